@@ -31,4 +31,7 @@ pub mod threads;
 pub mod unknown;
 mod vendor;
 
-pub use self::link::standalone::Config;
+pub use self::{
+    engine::State,
+    link::standalone::{Config, Ledger},
+};

@@ -1,55 +1,37 @@
-//! What a cluster has stored under an earlier version.
+//! What a cluster has stored under version 0.1. The simulated suite checks that the programs read it whole.
 
-use defib_common::resources::*;
-use defib_tests::{Cluster, Machine, project};
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+#[path = "../simulated/pinned.rs"]
+mod pinned;
 
-fn reread<K: Serialize + DeserializeOwned>(object: &Value) -> Value {
-    json!(serde_json::from_value::<K>(object.clone()).unwrap())
-}
+use defib_tests::{Cluster, Machine, binaries};
+use serde_json::Value;
 
-/// A later version may add fields.
-#[track_caller]
-fn assert_kept(old: &Value, new: &Value, path: &str) {
-    match old {
-        Value::Object(fields) => {
-            fields.iter().for_each(|(name, old)| assert_kept(old, &new[name], &format!("{path}.{name}")))
-        }
-        Value::Array(items) => items.iter().enumerate().for_each(|(index, old)| assert_kept(old, &new[index], path)),
-        _ => assert_eq!(old, new, "{path}"),
-    }
-}
+use self::pinned::{lost_fields, metric_names, no_longer_offered, saved_resources};
 
-/// They were saved from an API server with a repair, a firmware update, a driver upgrade and a DPU set under way or done.
+const NONE: [&str; 0] = [];
+
 #[test]
-fn the_resources_of_version_0_1_open_whole_in_the_programs_and_in_the_api_server() {
+fn the_api_server_keeps_the_resources_of_version_0_1_whole_and_the_reconciler_serves_its_metrics() {
     let cluster = Cluster::installed(false);
-    let saved = std::fs::read(project().join("tests/fixtures/resources-0.1.json")).unwrap();
-    let objects: Vec<Value> = serde_json::from_slice(&saved).unwrap();
-    for object in &objects {
-        let kind = object["kind"].as_str().unwrap();
-        let read = match kind {
-            "GPURecoveryPlan" => reread::<GPURecoveryPlan>,
-            "RecoveryApproval" => reread::<RecoveryApproval>,
-            "RecoveryRequest" => reread::<RecoveryRequest>,
-            "NodeRecovery" => reread::<NodeRecovery>,
-            "GPUFirmwareUpdate" => reread::<GPUFirmwareUpdate>,
-            "DriverUpgrade" => reread::<DriverUpgrade>,
-            "BFB" => reread::<BFB>,
-            "DPUFlavor" => reread::<DPUFlavor>,
-            "DPUSet" => reread::<DPUSet>,
-            "DPU" => reread::<DPU>,
-            "DPUCluster" => reread::<DPUCluster>,
-            other => panic!("{other} is no longer known"),
-        };
-        assert_kept(object, &read(object), kind);
-        std::fs::write(cluster.path("object.json"), object.to_string()).unwrap();
-        let restore = "kubectl create -f object.json >&2; kubectl patch -f object.json --subresource status --type merge --patch-file object.json -o json";
-        assert_kept(object, &serde_json::from_str(&cluster.run(restore)).unwrap(), kind);
+    for (index, (file, objects)) in saved_resources().into_iter().enumerate() {
+        for mut object in objects {
+            // The files have objects of the same name.
+            object["metadata"]["name"] = format!("{}-{index}", object["metadata"]["name"].as_str().unwrap()).into();
+            std::fs::write(cluster.path("object.json"), object.to_string()).unwrap();
+            let restored: Value = serde_json::from_str(&cluster.run(
+                "kubectl create -f object.json >&2
+                 kubectl patch -f object.json --subresource status --type merge --patch-file object.json -o json",
+            ))
+            .unwrap();
+            assert_eq!(lost_fields(&object, Some(&restored), object["kind"].as_str().unwrap()), NONE, "{file}");
+        }
     }
-    assert_eq!(
-        objects.iter().map(|object| object["kind"].as_str()).collect::<std::collections::BTreeSet<_>>().len(),
-        11
-    );
+
+    cluster.start_reconciler("reconciler", "");
+    let address = cluster.await_success("grep -o 'http://.*' reconciler.own.log");
+    let fetch = format!("{}/../vm/base/busybox wget -qO- {address}/metrics", binaries().display());
+    // The series of the 3 plans and 9 rollouts appear once the reconciler has listed them.
+    let series = "grep -cE '^defib_(plan_max_faulty_exceeded|rollout_stopped)[{]'";
+    cluster.await_success(&format!("[ $({fetch} | {series}) = 12 ]"));
+    assert_eq!(no_longer_offered("reconciler-metrics", &metric_names(&cluster.run(&fetch))), NONE);
 }

@@ -10,12 +10,16 @@ mod drain3;
 mod explain;
 mod faults;
 mod hooks;
+mod interface;
 mod mixed_fleet;
+mod pinned;
 mod reboots;
 mod reflashes;
 mod restarts;
 mod site_rules;
 mod slow_faults;
+mod stored_state;
+mod type_names;
 mod updates;
 mod vendor_tools;
 

@@ -20,10 +20,10 @@ use defib_common::{
 };
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::config::Config;
+pub use self::{config::Config, ledger::Ledger};
 use self::{
     fence::{Courier, Fence, Wanted},
-    ledger::{Ledger, Origin},
+    ledger::Origin,
 };
 use super::Link;
 use crate::{
