@@ -42,11 +42,12 @@ pub async fn events(world: &World, situation: &Situation, decided: &[EventId]) {
             _ => (EventType::Normal, "RecoveryWaiting"),
         };
         let place = event.device.map_or("the node".into(), |address| address.to_string());
+        let work =
+            if event.reason.is_fault() || event.reason == EventReason::Requested { "repair of" } else { "work on" };
+        let (id, state) = (&event.id, event.state.as_predicate());
         // The limit is 1 kB, and a character can take four bytes.
-        let note = printable(
-            &format!("{}: {} on {place} is {}: {}", event.id, event.reason, event.state, event.state_message),
-            250,
-        );
+        let note =
+            printable(&format!("{id} ({}): the {work} {place} {state}: {}", event.reason, event.state_message), 250);
         tracing::info!("{}: {note}", situation.name());
         let secondary = Some(situation.recovery.object_ref(&()));
         let announcement =

@@ -1,3 +1,5 @@
+mod crds;
+
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
@@ -23,7 +25,7 @@ enum Command {
 fn print_definitions() -> anyhow::Result<()> {
     let mut output = std::io::stdout();
     writeln!(output, "# Generated from the Rust types by `make manifests`.")?;
-    for definition in defib_common::cluster::definitions() {
+    for definition in crds::definitions()? {
         write!(output, "---\n{}", serde_saphyr::to_string(&definition)?)?;
     }
     Ok(())

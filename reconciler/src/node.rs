@@ -1,7 +1,7 @@
 //! One pass over one node.
 //!
-//! Closing goes slot, decision, fence, drain, grant; opening goes decision, fence, slot. Each step is a write of its
-//! own, so a pass that is cut short anywhere leaves the node closed rather than open.
+//! Closing goes slot, decision, fence, drain, pause, grant; opening goes decision, fence, slot. Each step is a write
+//! of its own, so a pass that is cut short anywhere leaves the node closed rather than open.
 
 use std::{sync::Arc, time::Duration};
 
@@ -102,7 +102,10 @@ async fn act(world: &Arc<World>, situation: &mut Situation) -> kube::Result<bool
                 (standing.pods.clone(), standing.claims.clone());
         }
     }
-    let wanted = situation.wanted(&decisions);
+    let mut wanted = situation.wanted(&decisions);
+    if wanted.is_working {
+        wanted.labels = standing.labels.into_iter().chain(wanted.labels).collect();
+    }
     let is_fenced = wanted.is_working || !wanted.quarantined.is_empty();
     write_spec(world, situation, decisions, is_fenced).await?;
     // A new object, or one from a backup, says nothing of the node until its agent has written to it.

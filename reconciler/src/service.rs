@@ -25,6 +25,9 @@ pub struct Options {
     /// Nodes under repair at once, over all plans and rollouts: a number, or a percentage of the nodes that have an agent
     #[arg(long, value_name = "COUNT", default_value = "10%", value_parser = budget::parse)]
     pub max_unavailable: IntOrString,
+    /// Quarantine a device by a DeviceTaintRule alone where that API is alpha or beta; needs the feature gate DRADeviceTaints on in the scheduler
+    #[arg(long)]
+    pub trust_device_taints: bool,
     /// Where to serve /metrics and /healthz
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9475")]
     pub metrics_address: SocketAddr,

@@ -1,9 +1,9 @@
 //! All that bears on one node, and what follows from it. Nothing here talks to the cluster.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use defib_common::{
-    PciAddress, clock,
+    clock,
     gate::{self, Approval, DrainProgress, Gate, rollout},
     resources::*,
 };
@@ -195,7 +195,12 @@ impl Situation {
                 let attempt = decision.work.as_ref().map_or(event.attempt_number(), |work| work.attempt);
                 wanted.attempt = Some(format!("{}/{attempt}", event.id));
                 wanted.is_granted |= decision.verdict != Verdict::Drain;
-                wanted.pause = gate.plan_of(event).map(|plan| plan.policy.pause.clone()).unwrap_or_default();
+                let pause = gate.plan_of(event).map(|plan| plan.policy.pause.clone()).unwrap_or_default();
+                wanted.restart_pods = pause.restart_pods;
+                // Until then, the drain says which labels are due.
+                if wanted.is_granted {
+                    wanted.labels = pause.node_labels;
+                }
             }
             let effect = gate.assignment_of(event).and_then(|own| own.dpus.as_ref()?.node_effect.as_ref());
             if let Some(effect) = effect.filter(|_| event.unproven || decision.is_some_and(Decision::is_active)) {
@@ -204,16 +209,18 @@ impl Situation {
             }
             let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.overwhelmed.contains(plan));
             if event.unproven || (gate.quarantines(event) && (!is_overwhelmed || self.marks.quarantined)) {
-                wanted.devices.extend(with_its_vfs(event));
-                wanted.quarantined.push(event.device);
+                let device = self.status.devices.iter().find(|device| Some(device.address) == event.device);
+                wanted.devices.extend(event.device);
+                wanted.devices.extend(device.iter().flat_map(|device| &device.virtual_functions));
+                wanted.quarantined.push(event.device.filter(|_| device.is_some_and(lists_every_vf)));
             }
         }
-        wanted.pause.node_labels.extend(effect_labels);
+        wanted.labels.extend(effect_labels);
         wanted
     }
 }
 
-fn with_its_vfs(event: &RecoveryEvent) -> BTreeSet<PciAddress> {
-    let function = event.option(RecoveryType::Rebind).map(|option| option.affected_devices.clone());
-    function.unwrap_or_default().into_iter().chain(event.device).collect()
+/// A card that has left the PCI tree took its VFs along, though a DRA driver may go on offering them.
+fn lists_every_vf(device: &Device) -> bool {
+    device.sriov.is_none_or(|sriov| device.virtual_functions.len() >= sriov.enabled.into())
 }

@@ -255,6 +255,12 @@ impl Engine {
         };
         let (firmware, firmware_message) = self.describe_firmware(address);
         let plan = self.policy_of(address).map(|named| named.plan.clone());
-        Some(Device { firmware, firmware_message, ..tracked.profile.describe(plan, health, message) })
+        let virtual_functions = self.tree.virtual_functions(address).map(|function| function.address).collect();
+        Some(Device {
+            firmware,
+            firmware_message,
+            virtual_functions,
+            ..tracked.profile.describe(plan, health, message)
+        })
     }
 }

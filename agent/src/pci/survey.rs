@@ -86,6 +86,7 @@ impl Profile {
             sriov: self.sriov,
             upstream: self.card.bridges().rev().collect(),
             companions: others.collect(),
+            virtual_functions: Vec::new(),
             firmware: Default::default(),
             firmware_message: None,
             plan,

@@ -10,7 +10,7 @@ use crate::{
 fn explain_target(id: &EventId, event: Option<&RecoveryEvent>) -> Result<(), Refusal> {
     let event = event.ok_or_else(|| Refusal::no_such_event(id))?;
     if !event.state.is_open() {
-        return Err(Refusal::Failed(format!("{id} is {}: {}", event.state, event.state_message)));
+        return Err(Refusal::Failed(format!("{id} {}: {}", event.state.as_predicate(), event.state_message)));
     }
     let running = event.running_attempt().map(|attempt| {
         format!(

@@ -37,6 +37,9 @@ pub struct Device {
     /// The link between the card and its port.
     pub link: Option<Link>,
     pub sriov: Option<Sriov>,
+    /// Those of its VFs that are in the PCI tree.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub virtual_functions: Vec<PciAddress>,
     /// The bridges above the device, from the root down.
     #[serde(default)]
     pub upstream: Vec<PciAddress>,

@@ -22,6 +22,7 @@ const ONE_LINE: &str = r"^[^\x00\r\n]+$";
 #[kube(printcolumn(name = "In use", type_ = "string", json_path = ".status.conditions[0].status"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
+// The shipped CRD has this rule in a cheaper form, from the reconciler's crds.rs. Change both together.
 #[x_kube(validation = (
     "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources \
      && quantity(string(self.systemReservedResources[name])).compareTo(quantity(string(self.dpuResources[name]))) <= 0))",

@@ -208,7 +208,7 @@ fn unit_list(_: &mut SchemaGenerator) -> Schema {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Pause {
-    /// Node labels to set for the repair and restore after it.
+    /// Node labels to set once the evictions are done, and to restore after the repair. A DRA driver's is set last.
     pub node_labels: Labels,
     /// systemd units to stop for the repair. Those that were running are started again.
     #[schemars(schema_with = "unit_list")]

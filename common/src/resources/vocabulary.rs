@@ -101,6 +101,21 @@ impl EventState {
     pub fn is_open(self) -> bool {
         !matches!(self, Self::Succeeded | Self::Cancelled)
     }
+
+    /// Completes a sentence that begins with the event.
+    pub fn as_predicate(self) -> &'static str {
+        match self {
+            Self::WaitingApproval => "is waiting for approval",
+            Self::MissingFirmware => "is waiting for firmware",
+            Self::Blocked => "is blocked",
+            Self::Draining => "is waiting for the drain",
+            Self::InProgress => "is in progress",
+            Self::Succeeded => "has succeeded",
+            Self::Failed => "has failed",
+            Self::Cancelled => "was cancelled",
+            Self::Unknown => "is in a state that this version does not know",
+        }
+    }
 }
 
 vocabulary! {
@@ -317,6 +332,23 @@ vocabulary! {
         /// It has failed, and the nodes that had begun are finishing.
         ErrorCleanup,
         Error,
+    }
+}
+
+impl UpdateState {
+    /// Completes a sentence that begins with the rollout.
+    pub fn as_predicate(self) -> &'static str {
+        match self {
+            Self::Pending => "is pending",
+            Self::Suspended => "is suspended",
+            Self::Draining => "is draining nodes",
+            Self::Updating => "is updating nodes",
+            Self::CanaryDone => "has finished its canary",
+            Self::Completed => "has completed",
+            Self::ErrorCleanup => "is stopping after a failure",
+            Self::Error => "has stopped after a failure",
+            Self::Unknown => "is in a state that this version does not know",
+        }
     }
 }
 

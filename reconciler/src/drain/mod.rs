@@ -3,6 +3,7 @@
 //! Each pass lists the node's pods afresh. The watch on them only says when to look, and lasts only for the drain.
 
 mod claims;
+mod pause;
 mod pods;
 
 use std::sync::Arc;
@@ -21,9 +22,19 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 
-pub use self::claims::{address_of, published_devices};
 use self::{claims::Published, pods::full_name};
-use crate::{freshness, queue::Key, rollouts::Owned, situation::Situation, world::World};
+pub use self::{
+    claims::{address_of, published_devices},
+    pods::is_daemon,
+};
+use crate::{
+    fence::{self, kmm},
+    freshness,
+    queue::Key,
+    rollouts::Owned,
+    situation::Situation,
+    world::World,
+};
 
 const MAX_BLOCKERS_SHOWN: usize = 20;
 /// A pod that tolerates the fence comes straight back, and evicting it without end would only churn.
@@ -33,13 +44,15 @@ pub struct Standing {
     pub progress: DrainProgress,
     pub pods: Vec<String>,
     pub claims: Vec<String>,
-    /// A DaemonSet that must be able to come back does not tolerate defib's taint. Every DaemonSet tolerates a cordon.
+    /// Those of the plan's `pause.nodeLabels` whose turn has come.
+    pub labels: Labels,
+    /// A DaemonSet on the node does not tolerate defib's taint.
     pub needs_cordon: bool,
 }
 
 impl Standing {
     pub fn of(progress: DrainProgress) -> Self {
-        Self { progress, pods: Vec::new(), claims: Vec::new(), needs_cordon: false }
+        Self { progress, pods: Vec::new(), claims: Vec::new(), labels: Labels::new(), needs_cordon: false }
     }
 
     pub fn pending(what: &str) -> Self {
@@ -98,12 +111,8 @@ pub async fn advance(
     let drainer =
         Drainer { world, situation, policy, assignment, work, started, on_node: ListParams::default().fields(&field) };
     let standing = async {
-        let pods: Vec<_> =
-            world.api::<Pod>().list(&drainer.on_node).await?.into_iter().filter(|pod| !pods::has_ended(pod)).collect();
-        if is_fenced {
-            return drainer.drain(&pods).await;
-        }
-        Ok(Standing { needs_cordon: drainer.needs_cordon(&pods).await?, ..Standing::pending("fencing the node") })
+        let pods = world.api::<Pod>().list(&drainer.on_node).await?.items;
+        if is_fenced { drainer.drain(pods).await } else { drainer.choose_barrier(event, &pods).await }
     };
     let standing = standing.await;
     if standing.as_ref().is_ok_and(|standing| !standing.pods.is_empty()) {
@@ -131,55 +140,71 @@ fn watch_pods(world: Arc<World>, node: String, field: &str) -> Owned {
 }
 
 impl Drainer<'_> {
-    async fn needs_cordon(&self, pods: &[Pod]) -> kube::Result<bool> {
-        let pause = &self.policy.pause;
-        let driver = self.assignment.and_then(|assignment| assignment.driver.as_ref()?.pod.as_ref());
-        let is_needed = |pod: &&Pod| {
-            driver.is_some_and(|driver| pod.metadata.uid.as_ref() == Some(&driver.uid))
-                || pods::is_defibs(pod, &self.world.options.namespace)
-                || pods::is_paused(pod, &pause.node_labels)
-        };
-        let mut needed: Vec<_> = pods.iter().filter(is_needed).cloned().collect();
-        for set in &pause.restart_pods {
-            let api = Api::<Pod>::namespaced(self.world.client.clone(), &set.namespace);
-            needed.extend(api.list(&self.on_node.clone().labels(&set.selector)).await?);
+    async fn choose_barrier(&self, event: &RecoveryEvent, pods: &[Pod]) -> kube::Result<Standing> {
+        let needs_cordon = fence::needs_cordon(pods);
+        if let (Some(_), Some(node)) = (event.device, &self.situation.node) {
+            let barrier = self.situation.marks.next_barrier(needs_cordon);
+            if let Some(conflict) = kmm::conflict(&self.world.client, node.labels(), barrier).await? {
+                return Ok(Standing::of(DrainProgress::Failed(conflict)));
+            }
         }
-        Ok(needed.iter().any(|pod| pods::is_daemon(pod) && !pods::tolerates_the_taint(pod)))
+        Ok(Standing { needs_cordon, ..Standing::pending("fencing the node") })
     }
 
-    async fn drain(&self, pods: &[Pod]) -> kube::Result<Standing> {
-        let settings = &self.policy.drain;
-        let is_exempt = |pod: &Pod| pods::is_exempt(pod, settings, &self.world.options.namespace);
-        let paused = pods.iter().filter(|pod| pods::is_paused(pod, &self.policy.pause.node_labels));
-        let mut blockers: Vec<_> = paused.map(|pod| (full_name(pod), "paused, and not gone yet".to_owned())).collect();
+    /// Only a restart ends a pod that is stuck on a hung GPU, so a restart does not wait for it.
+    fn is_left_to_restart(&self, pod: &Pod) -> bool {
+        self.work.r#type.restarts_host() && pods::is_stuck_terminating(pod, self.situation.now)
+    }
+
+    async fn drain(&self, mut pods: Vec<Pod>) -> kube::Result<Standing> {
+        pods.retain(|pod| !pods::has_ended(pod));
+        let (stuck, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| self.is_left_to_restart(pod));
         let unfinished = self.awaited_pods().await?;
         if !unfinished.is_empty() {
             return Ok(Standing::waiting_for(unfinished));
         }
-        if !settings.enable {
-            return Ok(if blockers.is_empty() {
-                Standing::of(DrainProgress::Done)
-            } else {
-                Standing::waiting_for(blockers)
-            });
+        if self.policy.drain.enable {
+            let standing = self.evict_workloads(&pods, &stuck).await?;
+            if standing.progress != DrainProgress::Done {
+                return Ok(standing);
+            }
         }
+        // Not before: a job that a disruption budget protects still needs its MPS daemon, monitor and DRA driver.
+        Ok(self.pause_daemons(&pods))
+    }
 
+    fn pause_daemons(&self, pods: &[Pod]) -> Standing {
+        let planned = &self.policy.pause.node_labels;
+        let pause::Step { labels, awaited } = pause::next_step(pods, planned, &self.situation.marks);
+        let standing = if !awaited.is_empty() {
+            let why = |pod| if pods::is_daemon(pod) { "paused, and not gone yet" } else { "terminating" };
+            Standing::waiting_for(awaited.into_iter().map(|pod| (full_name(pod), why(pod).into())).collect())
+        } else if labels != *planned {
+            Standing::pending("setting pause.nodeLabels")
+        } else {
+            Standing::of(DrainProgress::Done)
+        };
+        Standing { labels, ..standing }
+    }
+
+    async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<Standing> {
+        let is_exempt = |pod: &Pod| pods::is_exempt(pod, &self.policy.drain, &self.world.options.namespace);
         let published = published_devices(&self.world.client, self.situation.name()).await?;
         let chosen = match self.choose(pods.iter().filter(|pod| !is_exempt(pod)).collect(), &published).await? {
             Ok(chosen) => chosen,
             Err(protected) => return Ok(Standing::waiting_for(protected)),
         };
         // The cache may show a drain that another leader has long since ended.
-        if !self.situation.is_confirmed && chosen.iter().any(|pod| pod.metadata.deletion_timestamp.is_none()) {
+        if !self.situation.is_confirmed && !chosen.iter().all(|pod| pods::is_terminating(pod)) {
             freshness::check(self.world, &self.situation.recovery).await?;
         }
         let leaving =
             chosen.into_iter().map(async |pod| Ok::<_, kube::Error>((full_name(pod), self.remove(pod).await?)));
-        blockers.extend(futures::future::try_join_all(leaving).await?);
+        let blockers = futures::future::try_join_all(leaving).await?;
         if !blockers.is_empty() {
             return Ok(Standing::waiting_for(blockers));
         }
-        let claims = self.claims_on_the_card(pods.iter().filter(|pod| is_exempt(pod)), &published).await?;
+        let claims = self.claims_on_the_card(pods.iter().filter(|pod| is_exempt(pod)).chain(stuck), &published).await?;
         if claims.is_empty() {
             return Ok(Standing::of(DrainProgress::Done));
         }
@@ -199,7 +224,7 @@ impl Drainer<'_> {
         let pods = self.world.api::<Pod>().list(&self.on_node.clone().labels(&wait.pod_selector)).await?;
         Ok(pods
             .iter()
-            .filter(|pod| !pods::has_ended(pod))
+            .filter(|pod| !pods::has_ended(pod) && !self.is_left_to_restart(pod))
             .map(|pod| (full_name(pod), "left to finish".into()))
             .collect())
     }
@@ -272,7 +297,10 @@ impl Drainer<'_> {
 
     /// Asks the pod to leave, and returns why it is still there. Drained means gone, not terminating.
     async fn remove(&self, pod: &Pod) -> kube::Result<String> {
-        if pod.metadata.deletion_timestamp.is_some() {
+        if pods::is_stuck_terminating(pod, self.situation.now) {
+            return Ok("stuck terminating; a repair approved with --as reboot does not wait for it".into());
+        }
+        if pods::is_terminating(pod) {
             return Ok("terminating".into());
         }
         let (node, owner) = (
@@ -293,17 +321,17 @@ impl Drainer<'_> {
         Ok(refusal.unwrap_or("terminating".into()))
     }
 
-    /// Claims that no drain could release are not waited for: those of exempt pods, and those with no pod at all.
+    /// Claims that no drain could release are not waited for: those of pods that stay, and those with no pod at all.
     async fn claims_on_the_card(
         &self,
-        exempt: impl Iterator<Item = &Pod>,
+        staying: impl Iterator<Item = &Pod>,
         published: &Published,
     ) -> kube::Result<Vec<String>> {
         let affected = &self.work.affected_devices;
         if !published.values().any(|address| affected.contains(address)) {
             return Ok(Vec::new());
         }
-        let staying: Vec<_> = exempt.filter_map(ResourceExt::uid).collect();
+        let staying: Vec<_> = staying.filter_map(ResourceExt::uid).collect();
         let is_awaited = |claim: &&ResourceClaim| {
             claims::devices_of(claim, published).into_iter().flatten().any(|address| affected.contains(&address))
                 && claims::pods_of(claim).any(|pod| staying.iter().all(|uid| uid != pod))

@@ -1,10 +1,12 @@
 //! Which pods a drain must remove, wait for, or leave.
 
-use defib_common::resources::{Drain, Eviction, Labels, PodDeletion};
+use defib_common::resources::{Drain, Eviction, PodDeletion};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use crate::fence::TAINT;
+/// How long past its grace period a pod may take to go. The kubelet has sent SIGKILL by then, and normally needs seconds.
+const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn full_name(object: &impl ResourceExt) -> String {
     format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
@@ -14,11 +16,20 @@ pub fn has_ended(pod: &Pod) -> bool {
     matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
 }
 
+pub fn is_terminating(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+/// A process that waits in the driver of a hung GPU cannot be killed. `deletionTimestamp` is the grace period's end.
+pub fn is_stuck_terminating(pod: &Pod, now: Timestamp) -> bool {
+    pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| now.duration_since(deadline.0) > STUCK_AFTER)
+}
+
 pub fn is_daemon(pod: &Pod) -> bool {
     pod.owner_references().iter().any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet")
 }
 
-pub fn is_defibs(pod: &Pod, namespace: &str) -> bool {
+fn is_defibs(pod: &Pod, namespace: &str) -> bool {
     pod.metadata.namespace.as_deref() == Some(namespace)
         && pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "defib")
 }
@@ -44,22 +55,6 @@ pub fn protection(pod: &Pod, limits: &PodDeletion) -> Option<&'static str> {
         (!limits.delete_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()))
             .then_some("it has an emptyDir; set deleteEmptyDir")
     }
-}
-
-/// Whether its DaemonSet will remove it, now that the node has these labels.
-pub fn is_paused(pod: &Pod, labels: &Labels) -> bool {
-    let selector = pod.spec.iter().flat_map(|spec| spec.node_selector.iter().flatten());
-    is_daemon(pod) && selector.into_iter().any(|(key, value)| labels.get(key).is_some_and(|paused| paused != value))
-}
-
-pub fn tolerates_the_taint(pod: &Pod) -> bool {
-    pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten()).any(|toleration| {
-        let field = |field: &Option<String>| field.clone().unwrap_or_default();
-        let exists = field(&toleration.operator) == "Exists";
-        matches!(field(&toleration.effect).as_str(), "" | "NoSchedule")
-            && (field(&toleration.key) == TAINT || (exists && field(&toleration.key).is_empty()))
-            && (exists || field(&toleration.value).is_empty())
-    })
 }
 
 /// A device plugin does not say which device a pod has, and any extended resource may be backed by the card.

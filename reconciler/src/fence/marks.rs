@@ -8,6 +8,8 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Barrier;
+
 pub const MARKS: &str = "defib.dev/marks";
 pub const TAINT: &str = "defib.dev/recovery";
 
@@ -19,20 +21,15 @@ pub struct Wanted {
     /// As `EVENT/NUMBER`.
     pub attempt: Option<String>,
     pub is_granted: bool,
-    pub pause: Pause,
+    /// Node labels: a DPU set's node effect, and the plan's `pause.nodeLabels` as the drain comes to them.
+    pub labels: Labels,
+    pub restart_pods: Vec<PodSet>,
     /// A DPU set's node effect.
     pub taint: Option<NodeTaint>,
     /// The devices that new work must stay off. An empty entry is the whole node.
     pub quarantined: Vec<Option<PciAddress>>,
     /// The devices to taint, where the cluster can.
     pub devices: BTreeSet<PciAddress>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Barrier {
-    Taint,
-    Cordon,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +44,9 @@ pub struct Marks {
     pub taint: Option<NodeTaint>,
     /// DeviceTaintRules by name, each with its device.
     pub device_taints: BTreeMap<String, PciAddress>,
+    /// The scheduler is known to obey those rules, so they can stand in for the barrier.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub device_taints_suffice: bool,
     pub quarantined: bool,
     pub working: bool,
     /// So that each attempt writes to the Node, and a leader that was about to lift the last one's fence is refused.
@@ -61,6 +61,18 @@ pub struct Marks {
 pub struct LabelMark {
     pub ours: String,
     pub before: Option<String>,
+}
+
+impl LabelMark {
+    /// NVIDIA's driver manager pauses a label by adding a suffix to whatever value it finds.
+    fn is_source_of(&self, value: &str) -> bool {
+        value.strip_prefix(&self.ours).is_some_and(|rest| rest.is_empty() || rest.starts_with("_paused"))
+    }
+
+    /// A component that someone has switched off is not paused: NVIDIA's tools turn any paused label into "true".
+    fn leaves_alone(&self, present: Option<&String>) -> bool {
+        self.ours.starts_with("paused") && present.is_some_and(|value| value == "false")
+    }
 }
 
 fn taints(node: &Node) -> &[Taint] {
@@ -80,27 +92,34 @@ impl Marks {
         self.working || self.quarantined
     }
 
+    /// A cordon stays one until the node is released, since the pod that called for it may be gone for now.
+    pub fn next_barrier(&self, needs_cordon: bool) -> Barrier {
+        if needs_cordon || self.barrier == Some(Barrier::Cordon) { Barrier::Cordon } else { Barrier::Taint }
+    }
+
     /// The marks that `wanted` calls for, given the rules that taint its devices.
     pub fn toward(&self, wanted: &Wanted, mut device_taints: BTreeMap<String, PciAddress>, needs_cordon: bool) -> Self {
         device_taints.retain(|_, address| wanted.devices.contains(address));
-        let is_tainted = |device: &Option<PciAddress>| device_taints.values().any(|address| Some(*address) == *device);
+        let device_taints_suffice = self.device_taints_suffice && !device_taints.is_empty();
+        let is_tainted = |device: &Option<PciAddress>| {
+            device_taints_suffice && device_taints.values().any(|address| Some(*address) == *device)
+        };
         let needs_barrier = wanted.is_working || !wanted.quarantined.iter().all(is_tainted);
-        let barrier =
-            if needs_cordon || self.barrier == Some(Barrier::Cordon) { Barrier::Cordon } else { Barrier::Taint };
         // What is paused stays paused, and is restarted, whatever becomes of the plan meanwhile.
         let (mut labels, mut restart) =
             if wanted.is_working { (self.labels.clone(), self.restart.clone()) } else { Default::default() };
-        for (key, value) in &wanted.pause.node_labels {
+        for (key, value) in &wanted.labels {
             labels.entry(key.clone()).or_insert_with(|| LabelMark { ours: value.clone(), before: None });
         }
-        let new_sets = wanted.pause.restart_pods.iter().filter(|set| wanted.is_granted && !self.restart.contains(set));
+        let new_sets = wanted.restart_pods.iter().filter(|set| wanted.is_granted && !self.restart.contains(set));
         restart.extend(new_sets.cloned());
         Self {
-            barrier: needs_barrier.then_some(barrier),
+            barrier: needs_barrier.then_some(self.next_barrier(needs_cordon)),
             owns_cordon: false,
             labels,
             taint: self.taint.clone().filter(|_| wanted.is_working).or(wanted.taint.clone()),
             device_taints,
+            device_taints_suffice,
             quarantined: !wanted.quarantined.is_empty(),
             working: wanted.is_working,
             attempt: wanted.attempt.clone(),
@@ -141,11 +160,15 @@ impl Marks {
 
         let mut labels = serde_json::Map::new();
         for (key, mark) in &mut new.labels {
-            let present = node.labels().get(key);
-            // If someone has changed it since, theirs is the value to go back to.
-            let kept = old.labels.get(key).filter(|earlier| present == Some(&earlier.ours));
-            mark.before = kept.map_or(present.cloned(), |earlier| earlier.before.clone());
-            if present != Some(&mark.ours) {
+            let (present, earlier) = (node.labels().get(key), old.labels.get(key));
+            mark.before = match (present, earlier) {
+                (Some(value), Some(earlier)) if earlier.is_source_of(value) => earlier.before.clone(),
+                // If someone has changed it since, theirs is the value to go back to.
+                _ => present.cloned(),
+            };
+            // NVIDIA's GPU Operator removes the labels of components that it does not run, as often as they are set.
+            let was_removed = present.is_none() && earlier.is_some();
+            if present != Some(&mark.ours) && !was_removed && !mark.leaves_alone(present) {
                 labels.insert(key.clone(), json!(mark.ours));
             }
         }
@@ -176,6 +199,41 @@ mod tests {
         assert_eq!(marks.patch(node), None, "one write is enough");
     }
 
+    /// The label's value after each of another controller's writes to a paused node, and then after the release.
+    fn values_after(at_first: Option<&str>, writes: &[Option<&str>]) -> Vec<String> {
+        let mut node = Node::default();
+        let write = |node: &mut Node, value: Option<&str>| {
+            *node.labels_mut() = value.map(|value| ("gpu".into(), value.into())).into_iter().collect();
+        };
+        let read = |node: &Node| node.labels().get("gpu").cloned().unwrap_or("-".into());
+        let wanted = Wanted { is_working: true, labels: [("gpu".into(), "paused".into())].into(), ..Wanted::default() };
+        let mut values = Vec::new();
+        for &value in [at_first].iter().chain(writes) {
+            write(&mut node, value);
+            let marks = Marks::of(&node).toward(&wanted, BTreeMap::new(), false);
+            apply(&mut node, &marks);
+            values.push(read(&node));
+        }
+        apply(&mut node, &Marks::default());
+        values.push(read(&node));
+        values
+    }
+
+    #[test]
+    fn a_label_that_another_controller_writes_during_a_pause_is_not_left_paused() {
+        let (on, mig) = (Some("true"), Some("paused-for-mig-change"));
+        assert_eq!(values_after(on, &[mig, on]), ["paused", "paused", "paused", "true"]);
+        assert_eq!(values_after(mig, &[on]), ["paused", "paused", "true"]);
+        assert_eq!(values_after(on, &[Some("paused_paused-for-driver-upgrade")]), ["paused", "paused", "true"]);
+    }
+
+    #[test]
+    fn a_label_that_is_off_or_that_its_operator_removes_is_not_fought_over() {
+        assert_eq!(values_after(Some("false"), &[]), ["false", "false"]);
+        assert_eq!(values_after(None, &[]), ["paused", "-"]);
+        assert_eq!(values_after(None, &[None, Some("true")]), ["paused", "-", "paused", "true"]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -186,9 +244,9 @@ mod tests {
             let mut node: Node = serde_json::from_value(json!({ "metadata": { "labels": labels }, "spec": spec })).unwrap();
             let before = node.spec.clone();
             for (is_working, is_faulty, pauses, needs_cordon) in steps {
-                let node_labels = (pauses && is_working).then(|| ("gpu".into(), "false".into())).into_iter().collect();
+                let paused = (pauses && is_working).then(|| ("gpu".into(), "false".into())).into_iter().collect();
                 let quarantined = is_faulty.then_some(None).into_iter().collect();
-                let wanted = Wanted { is_working, quarantined, pause: Pause { node_labels, ..Pause::default() }, ..Wanted::default() };
+                let wanted = Wanted { is_working, quarantined, labels: paused, ..Wanted::default() };
                 let marks = Marks::of(&node).toward(&wanted, BTreeMap::new(), needs_cordon);
                 apply(&mut node, &marks);
                 let is_closed = taints(&node).len() == 2 || node.spec.as_ref().unwrap().unschedulable == Some(true);

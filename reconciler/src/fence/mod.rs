@@ -1,5 +1,7 @@
 //! Closes a node or its devices to new work, and opens them again.
 
+mod barrier;
+pub mod kmm;
 mod marks;
 mod rules;
 
@@ -12,6 +14,7 @@ use kube::{
 use serde_json::json;
 
 pub use self::{
+    barrier::{Barrier, needs_cordon},
     marks::{MARKS, Marks, TAINT, Wanted},
     rules::discover as discover_taint_rules,
 };
@@ -26,7 +29,7 @@ pub fn has_finalizer(recovery: &NodeRecovery) -> bool {
 
 /// Returns the Node, if it was written to.
 pub async fn apply(world: &World, node: &Node, wanted: &Wanted, needs_cordon: bool) -> kube::Result<Option<Node>> {
-    let old = Marks::of(node);
+    let mut old = Marks::of(node);
     let kind =
         if wanted.devices.is_empty() && old.device_taints.is_empty() { None } else { rules::kind(world).await? };
     let mut rules = Vec::new();
@@ -36,7 +39,17 @@ pub async fn apply(world: &World, node: &Node, wanted: &Wanted, needs_cordon: bo
     // A rule stays while its device is wanted, though a driver may stop publishing a device that has failed.
     let mut names = if kind.is_some() { old.device_taints.clone() } else { Default::default() };
     names.extend(rules.iter().map(|(rule, address)| (rule.name_any(), *address)));
-    let written = replace(&world.client, node, &old.toward(wanted, names.clone(), needs_cordon), kind.as_ref()).await?;
+    // An API server serves the alpha and beta kinds even with the feature gate off, and the scheduler then ignores them.
+    old.device_taints_suffice =
+        world.options.trust_device_taints || kind.as_ref().is_some_and(|kind| kind.version == "v1");
+    let mut marks = old.toward(wanted, names.clone(), needs_cordon);
+    // A drain has looked at the node's pods already.
+    let needs_cordon = needs_cordon
+        || (marks.barrier == Some(Barrier::Taint) && !wanted.is_working && quarantine_needs_cordon(world, node).await);
+    if needs_cordon {
+        marks = old.toward(wanted, names.clone(), needs_cordon);
+    }
+    let written = replace(&world.client, node, &marks, kind.as_ref()).await?;
     // After they are on record, so that none can be left behind.
     let recorded = names.len();
     for (kind, (rule, _)) in kind.iter().flat_map(|kind| rules.iter().map(move |rule| (kind, rule))) {
@@ -59,6 +72,22 @@ pub async fn apply(world: &World, node: &Node, wanted: &Wanted, needs_cordon: bo
         return Ok(replace(&world.client, &node, &marks, None).await?.or(Some(node)));
     }
     Ok(written)
+}
+
+/// A quarantine must not wait, so the pods come from the API server's cache, and a failure only means the taint.
+async fn quarantine_needs_cordon(world: &World, node: &Node) -> bool {
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any())).match_any();
+    match world.api::<Pod>().list(&on_node).await {
+        Ok(pods) => needs_cordon(&pods.items),
+        Err(error) => {
+            tracing::warn!(
+                "{}: its DaemonSets' tolerations are not known: {}",
+                node.name_any(),
+                cluster::explain(&error)
+            );
+            false
+        }
+    }
 }
 
 /// Undoes the marks that `new` lacks, and records `new`.

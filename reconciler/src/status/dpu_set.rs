@@ -93,7 +93,7 @@ impl Pass<'_> {
         let taken = reports
             .flat_map(|report| report.dpus.iter().filter(|card| is_in(card) || (report.id != id && is_joining(card))))
             .count();
-        let link = connection.as_deref().map_err(|(phase, why)| format!("DPUCluster {name} is {phase}: {why}"));
+        let link = connection.as_deref().map_err(|(_, why)| format!("DPUCluster {name} cannot be used: {why}"));
         let (earlier, mut problem) = (self.set.resource.status.clone().unwrap_or_default(), link.clone().err());
         let mut joins = earlier.joins.clone();
         for member in self.members {

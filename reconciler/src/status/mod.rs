@@ -31,6 +31,6 @@ const WHILE_ROLLING: std::time::Duration = std::time::Duration::from_secs(1);
 
 fn tell_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
     if let Some(state) = now.filter(|_| now != earlier) {
-        tracing::info!("{kind} {name} is {state}: {message}");
+        tracing::info!("{kind} {name} {}: {message}", state.as_predicate());
     }
 }
