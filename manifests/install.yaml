@@ -536,7 +536,9 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: Node labels to set for the repair and restore after it.
+                    description: >-
+                      Node labels to set once the evictions are done, and to restore after the
+                      repair. A DRA driver's is set last.
                     type: object
                   restartPods:
                     default: []
@@ -2639,7 +2641,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: each of systemReservedResources must be in dpuResources, and no larger there
-              rule: "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources && quantity(string(self.systemReservedResources[name])).compareTo(quantity(string(self.dpuResources[name]))) <= 0))"
+              rule: "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources && (type(self.systemReservedResources[name]) == int ? quantity('0').add(int(self.systemReservedResources[name])) : quantity(self.systemReservedResources[name])).compareTo((type(self.dpuResources[name]) == int ? quantity('0').add(int(self.dpuResources[name])) : quantity(self.dpuResources[name]))) <= 0))"
             - message: a DPUFlavor cannot be changed; create another
               rule: self == oldSelf
           status:
@@ -3671,9 +3673,6 @@ spec:
                               maxProperties: 8
                               type: object
                           type: object
-                          x-kubernetes-validations:
-                          - message: each of systemReservedResources must be in dpuResources, and no larger there
-                            rule: "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources && quantity(string(self.systemReservedResources[name])).compareTo(quantity(string(self.dpuResources[name]))) <= 0))"
                         host:
                           description: The host's part in an install. A change to it installs nothing.
                           properties:
@@ -4559,7 +4558,9 @@ spec:
                               additionalProperties:
                                 type: string
                               default: {}
-                              description: Node labels to set for the repair and restore after it.
+                              description: >-
+                                Node labels to set once the evictions are done, and to restore after the
+                                repair. A DRA driver's is set last.
                               type: object
                             restartPods:
                               default: []
@@ -5138,6 +5139,13 @@ spec:
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
+                    virtualFunctions:
+                      description: Those of its VFs that are in the PCI tree.
+                      items:
+                        example: "0000:03:00.0"
+                        pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
+                        type: string
+                      type: array
                   required:
                   - address
                   - deviceId
@@ -5665,6 +5673,20 @@ spec:
       status: {}
 
 ---
+# Source: defib/templates/quota.yaml
+# GKE admits a pod with a critical priority class only to a namespace that has a quota for that class. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: defib-critical-pods
+  namespace: defib-system
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+
+---
 # Source: defib/templates/agent.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -5729,6 +5751,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, create, delete]}
+  # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
+  - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 # Source: defib/templates/roles.yaml
@@ -5867,6 +5891,8 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          # The default is in /dev, which is the host's here.
+          terminationMessagePath: /tmp/termination-log
           ports:
             - {name: metrics, containerPort: 9474}
           readinessProbe:

@@ -5,13 +5,15 @@ metadata:
   name: amd-instinct
 spec:
   vendorId: "0x1002"
-  # The agent starts with a bus reset, with the GPU's whole XGMI hive unbound.
+  # In an XGMI hive the agent starts with the driver's own reset of the whole hive, as flr; a GPU that is in no hive
+  # gets a bus reset. slot is refused in a hive and in a virtual machine, and the agent then goes on to reboot.
   escalation: [slot, reboot]
   drain:
     # A hive is usually all of a node's GPUs.
     scope: node
     timeoutSeconds: 1800
   pause:
+    # Under AMD's GPU Operator the exporter is a pod: docs/cluster.md says how to pause it, and what the driver must tolerate.
     services: [amd-metrics-exporter.service, gpuagent.service]
   timeouts:
     # A ring that hangs again is reported only when its job times out.

@@ -13,4 +13,5 @@ spec:
     scope: device
     timeoutSeconds: 900
   pause:
-    services: [xpumd.service]
+    # XPU Manager 1.x. Version 2 ships no unit: if you have written one for xpumd, add it. For its pod, see docs/cluster.md.
+    services: [xpum.service]

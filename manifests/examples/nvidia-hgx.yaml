@@ -14,13 +14,31 @@ spec:
     timeoutSeconds: 1800
   pause:
     # Not nvidia-fabricmanager: without it, an A100 can be reset only together with all the others.
-    services: [nvidia-dcgm-exporter.service, nvidia-dcgm.service, nvsm.service, nvidia-persistenced.service]
-    # Each of the GPU Operator's DaemonSets runs where its label is "true". The driver's must stay.
+    # A unit that a host does not have is passed over.
+    services:
+      - nvidia-dcgm-exporter.service
+      - dcgm-exporter.service
+      - nvidia-dcgm.service
+      - nvsm.service
+      - nvidia-imex.service
+      - nvidia-persistenced.service
+    # Each of the GPU Operator's DaemonSets runs where its label is "true". Those of the driver, the container toolkit
+    # and the MIG manager must stay: after a reboot they set the GPUs up again.
+    # NVIDIA's MIG manager and driver manager read these labels, and may write them back after defib has restored them.
+    # This is the one value that both turn into "true"; "false" would stay for good.
     nodeLabels:
-      nvidia.com/gpu.deploy.device-plugin: "false"
-      nvidia.com/gpu.deploy.gpu-feature-discovery: "false"
-      nvidia.com/gpu.deploy.dcgm: "false"
-      nvidia.com/gpu.deploy.dcgm-exporter: "false"
+      # With the MPS control daemon.
+      nvidia.com/gpu.deploy.device-plugin: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.gpu-feature-discovery: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.dcgm: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.dcgm-exporter: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.nvsm: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.client: paused-for-driver-upgrade
+      # The operator's DRA components. defib pauses the DRA driver last. Its IMEX daemons leave with their workloads.
+      nvidia.com/gpu.deploy.dcgm-dra: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.dcgm-exporter-dra: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.dra-validator: paused-for-driver-upgrade
+      nvidia.com/gpu.deploy.dra-driver: paused-for-driver-upgrade
   timeouts:
     # The driver waits several seconds for a GPU's firmware before it reports a fault.
     settleSeconds: 30

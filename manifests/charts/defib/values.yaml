@@ -10,12 +10,13 @@ imagePullSecrets: []
 ipv6: false
 
 # Each agent looks after a simulated 8-GPU host, and gets no access to its node. Fences and drains are real.
+# The host's vendor is intel, nvidia or amd; true means intel.
 simulate: false
 
 agent:
   # Detect and decide, but fence, drain and reset nothing.
   dryRun: false
-  # Scripts by name: pause, validate, resume, notify, node-effect. They run in the agent's container.
+  # Scripts by name: pause, validate, resume, notify, node-effect, reboot. They run in the agent's container.
   hooks: {}
   # Rules that add or override fault signatures, such as {name: nvidia-xid-31, action: reset}.
   signatures: []
@@ -28,6 +29,9 @@ agent:
   # An image with xpu-smi or mstflint, and with sh and cp. Its tools come before the host's.
   # It is copied to each node once for each name, so give a digest or a tag that does not move.
   toolImage: ""
+  # Folders on the host that are the root of a vendor's tools, such as a driver container's. They come after toolImage
+  # and before the host's own root. The GPU Operator's and GKE's usual folders are searched without being listed.
+  toolRoots: []
   # A volume, such as {nfs: {server: files, path: /firmware}}, whose folders a volumeSource can name.
   # Empty means /var/lib/defib/firmware on the node.
   firmwareVolume: {}
@@ -45,6 +49,9 @@ reconciler:
   replicas: 1
   # Nodes under repair at once, over all plans and rollouts: a number, or a percentage of the nodes that have an agent.
   maxUnavailable: 10%
+  # Quarantine a device by a DeviceTaintRule alone, and leave its node open, where that API is still alpha or beta.
+  # Set it only if the feature gate DRADeviceTaints is on in the scheduler: otherwise the rules are accepted and ignored.
+  trustDeviceTaints: false
   # Secrets in defib's namespace that a DPUCluster may name as its kubeconfig.
   secrets: []
   nodeSelector: {}

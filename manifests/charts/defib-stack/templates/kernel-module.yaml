@@ -17,7 +17,8 @@ kind: Module
 metadata: {name: intel-gpu, namespace: {{ toJson $.Release.Namespace }}, labels: {app.kubernetes.io/part-of: defib-stack}}
 spec:
   selector: {{ include "stack.gpuNodes" $ }}
-  tolerations: {{ include "stack.tolerations" $ }}
+  {{- /* KMM unloads the module under any taint that is not listed here, and a fence may be a cordon. */}}
+  tolerations: {{ append (include "stack.tolerations" $ | fromJsonArray) (dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists") | toJson }}
   {{- with $.Values.pullSecret }}
   imageRepoSecret: {{ toJson . }}
   {{- end }}

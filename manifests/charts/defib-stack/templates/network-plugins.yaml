@@ -13,6 +13,8 @@
         - name: plugin
           image: {{ include "stack.image" . | toJson }}
           securityContext: {privileged: true}
+          # The default is in /dev, which may be the host's here.
+          terminationMessagePath: /tmp/termination-log
           volumeMounts:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}

@@ -527,7 +527,9 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: Node labels to set for the repair and restore after it.
+                    description: >-
+                      Node labels to set once the evictions are done, and to restore after the
+                      repair. A DRA driver's is set last.
                     type: object
                   restartPods:
                     default: []
@@ -2630,7 +2632,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: each of systemReservedResources must be in dpuResources, and no larger there
-              rule: "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources && quantity(string(self.systemReservedResources[name])).compareTo(quantity(string(self.dpuResources[name]))) <= 0))"
+              rule: "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources && (type(self.systemReservedResources[name]) == int ? quantity('0').add(int(self.systemReservedResources[name])) : quantity(self.systemReservedResources[name])).compareTo((type(self.dpuResources[name]) == int ? quantity('0').add(int(self.dpuResources[name])) : quantity(self.dpuResources[name]))) <= 0))"
             - message: a DPUFlavor cannot be changed; create another
               rule: self == oldSelf
           status:
@@ -3662,9 +3664,6 @@ spec:
                               maxProperties: 8
                               type: object
                           type: object
-                          x-kubernetes-validations:
-                          - message: each of systemReservedResources must be in dpuResources, and no larger there
-                            rule: "!has(self.systemReservedResources) || (has(self.dpuResources) && self.systemReservedResources.all(name, name in self.dpuResources && quantity(string(self.systemReservedResources[name])).compareTo(quantity(string(self.dpuResources[name]))) <= 0))"
                         host:
                           description: The host's part in an install. A change to it installs nothing.
                           properties:
@@ -4550,7 +4549,9 @@ spec:
                               additionalProperties:
                                 type: string
                               default: {}
-                              description: Node labels to set for the repair and restore after it.
+                              description: >-
+                                Node labels to set once the evictions are done, and to restore after the
+                                repair. A DRA driver's is set last.
                               type: object
                             restartPods:
                               default: []
@@ -5129,6 +5130,13 @@ spec:
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
+                    virtualFunctions:
+                      description: Those of its VFs that are in the PCI tree.
+                      items:
+                        example: "0000:03:00.0"
+                        pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
+                        type: string
+                      type: array
                   required:
                   - address
                   - deviceId

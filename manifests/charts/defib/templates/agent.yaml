@@ -44,6 +44,12 @@ data:
         {{- end }}
 {{- end }}
 {{- $tools := .Values.agent.toolImage | sha256sum | trunc 16 }}
+{{- /* A state folder keeps the simulated host that it was first given, so each vendor has its own folder. */}}
+{{- $vendor := toString .Values.simulate }}
+{{- $state := "/var/lib/defib" }}
+{{- if .Values.simulate }}
+{{- $state = has $vendor (list "true" "intel") | ternary "" (print "-" $vendor) | print $state "-simulated" }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -107,7 +113,14 @@ spec:
             {{- if .Values.agent.toolImage }}
             - --tool-root=/tools
             {{- end }}
-            - {{ ternary "--simulate" "--tool-root=/proc/1/root" .Values.simulate }}
+            {{- if .Values.simulate }}
+            - --simulate{{ if ne $vendor "true" }}={{ $vendor }}{{ end }}
+            {{- else }}
+            {{- range .Values.agent.toolRoots }}
+            - {{ print "--tool-root=/proc/1/root" (clean .) | quote }}
+            {{- end }}
+            - --tool-root=/proc/1/root
+            {{- end }}
             {{- if .Values.agent.dryRun }}
             - --dry-run
             {{- end }}
@@ -117,6 +130,8 @@ spec:
             {{- range $name, $value := .Values.agent.env }}
             - {name: {{ quote $name }}, value: {{ replace "$" "$$" $value | toJson }}}
             {{- end }}
+          # The default is in /dev, which is the host's here.
+          terminationMessagePath: /tmp/termination-log
           ports:
             - {name: metrics, containerPort: 9474}
           readinessProbe:
@@ -163,7 +178,7 @@ spec:
             {{- end }}
       volumes:
         - name: state
-          hostPath: {path: /var/lib/defib{{ ternary "-simulated" "" .Values.simulate }}, type: DirectoryOrCreate}
+          hostPath: {path: {{ $state }}, type: DirectoryOrCreate}
         - name: hooks
           configMap: {name: defib-hooks, defaultMode: 0755}
         - name: scratch

@@ -23,6 +23,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, create, delete]}
+  # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
+  - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -89,6 +91,9 @@ spec:
             - run
             - --namespace={{ .Release.Namespace }}
             - --max-unavailable={{ .Values.reconciler.maxUnavailable }}
+            {{- if .Values.reconciler.trustDeviceTaints }}
+            - --trust-device-taints
+            {{- end }}
             - --metrics-address={{ ternary "[::]" "0.0.0.0" .Values.ipv6 }}:9475
           ports:
             - {name: metrics, containerPort: 9475}
