@@ -39,9 +39,23 @@ omitStages: [RequestReceived, ResponseStarted]
 rules: [{level: Metadata, userGroups: ["system:serviceaccounts:defib-system"]}]
 END
 
-gates=--feature-gates=DRADeviceTaints=${DEVICE_TAINTS:-false}
+# The rule that GKE adds: a pod with a critical priority class needs a quota for that class in its namespace.
+cat >admission.yaml <<'END'
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes: [{scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}]
+END
+
+gates=--feature-gates=${FEATURE_GATES:-}
 etcd --data-dir etcd --unsafe-no-fsync >etcd.log 2>&1 &
-kube-apiserver "$gates" --runtime-config="resource.k8s.io/v1alpha3=${DEVICE_TAINTS:-false}" \
+kube-apiserver "$gates" --runtime-config="${RUNTIME_CONFIG:-}" --admission-control-config-file=admission.yaml \
     --etcd-servers=http://127.0.0.1:2379 --secure-port=443 --advertise-address=10.96.0.1 --endpoint-reconciler-type=none \
     --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement \

@@ -13,12 +13,14 @@ if [ "$(cat stamp 2>/dev/null)" = "$digest" ]; then
     exit 0
 fi
 echo "set-up: fetching Kubernetes and its tools into $PWD; this takes a minute, once"
-rm -rf stamp venv conda debian
+rm -rf stamp venv conda conda-1.30 debian
 python3 -m venv venv
 venv/bin/pip install --quiet --disable-pip-version-check py-rattler==0.30.0 sushy-tools==2.2.0 drain3==0.9.11 ruff mypy \
     jsonschema jsonpatch configobj oauthlib pyyaml
 venv/bin/python "$here/conda_install.py" "$PWD/conda" \
     kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm=4.2 runc
+# The oldest release that the charts allow.
+venv/bin/python "$here/conda_install.py" "$PWD/conda-1.30" kubernetes-server=1.30
 rm -rf conda-cache
 
 mkdir debian

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::{Machine, Output, binaries, eventually, project};
 
+const ALPHA_API: (&str, &str) = ("RUNTIME_CONFIG", "resource.k8s.io/v1alpha3=true");
+
 pub struct Cluster {
     folder: tempfile::TempDir,
     bed: Child,
@@ -30,32 +32,49 @@ impl Cluster {
     /// With `install.yaml` applied, the reconciler running under its own account, and an agent on a simulated host for
     /// each node. The nodes have no kubelet, so the chart's own pods never start.
     pub fn with(nodes: &[&str], plan: &str) -> Self {
-        Self::installed(false).populate(nodes, plan)
+        Self::installed(false).populate(nodes, plan, "")
     }
 
+    /// The same, with device taints switched on, and the reconciler told so.
     pub fn with_device_taints(nodes: &[&str], plan: &str) -> Self {
-        Self::installed(true).populate(nodes, plan)
+        Self::installed(true).populate(nodes, plan, "--trust-device-taints")
+    }
+
+    /// The same, where the API server serves DeviceTaintRules but their feature gate is off, so nothing obeys them.
+    pub fn with_ignored_device_taints(nodes: &[&str], plan: &str) -> Self {
+        Self::installed_with(&[ALPHA_API]).populate(nodes, plan, "")
     }
 
     /// With `install.yaml` applied, and nothing of defib's running.
     pub fn installed(device_taints: bool) -> Self {
-        Self::control_plane("DEVICE_TAINTS", device_taints)
+        Self::installed_with(if device_taints { &[ALPHA_API, ("FEATURE_GATES", "DRADeviceTaints=true")] } else { &[] })
     }
 
     /// The same, without the controller manager and the scheduler, which would take a benchmark's cores.
     pub fn bare() -> Self {
-        Self::control_plane("BARE", true)
+        Self::installed_with(&[("BARE", "true")])
     }
 
-    fn control_plane(setting: &str, value: bool) -> Self {
+    /// With nothing of defib's installed, and no node.
+    pub fn empty() -> Self {
+        Self::control_plane(&[])
+    }
+
+    fn installed_with(settings: &[(&str, &str)]) -> Self {
+        let manifest = project().join("manifests/install.yaml");
+        Self::control_plane(&[settings, &[("MANIFEST", manifest.to_str().unwrap())]].concat())
+    }
+
+    fn control_plane(settings: &[(&str, &str)]) -> Self {
         let script = project().join("tests/cluster/control-plane.sh");
         let mut command = Command::new("unshare");
         command.args(["--net", "--pid", "--fork", "--kill-child"]).arg(script);
-        command.env(setting, value.to_string()).env("MANIFEST", project().join("manifests/install.yaml"));
+        command.envs(settings.iter().copied()).env("PATH", tools_path());
         Self::launch(tempfile::tempdir().unwrap(), command, "ready")
     }
 
-    /// One node, `node1`, with a real kubelet and containerd, and the images `localhost/{base,defib}:test`.
+    /// Kubernetes 1.30, the oldest that the chart allows. Its one node, `node1`, has a real kubelet and containerd, and
+    /// the images `localhost/{base,defib}:test`.
     pub fn with_real_node() -> Self {
         let (folder, scripts) = (tempfile::tempdir().unwrap(), project().join("tests/cluster"));
         let mut build = Command::new(scripts.join("build-images.sh"));
@@ -73,6 +92,7 @@ impl Cluster {
             .args("unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc".split(' '))
             .arg(scripts.join("node.sh"));
         command.env("CNI_PLUGINS", binaries().join("../cluster/debian/usr/lib/cni"));
+        command.env("PATH", format!("{}:{}", binaries().join("../cluster/conda-1.30/bin").display(), tools_path()));
         let cluster = Self::launch(folder, command, "node-started");
         cluster.await_success("kubectl wait node/node1 --for condition=Ready --timeout 5s");
         cluster
@@ -81,12 +101,7 @@ impl Cluster {
     fn launch(folder: tempfile::TempDir, mut command: Command, sign: &str) -> Self {
         assert!(nix::unistd::geteuid().is_root(), "a cluster's namespaces need root; run `make test`");
         let log = fs::File::create(folder.path().join("bed.log")).unwrap();
-        command
-            .current_dir(folder.path())
-            .env("PATH", tools_path())
-            .env("HOME", folder.path())
-            .stdout(log.try_clone().unwrap())
-            .stderr(log);
+        command.current_dir(folder.path()).env("HOME", folder.path()).stdout(log.try_clone().unwrap()).stderr(log);
         let mut cluster = Self { bed: command.spawn().unwrap(), folder, programs: RefCell::default() };
         eventually(|| {
             assert_eq!(
@@ -100,9 +115,9 @@ impl Cluster {
         cluster
     }
 
-    fn populate(self, nodes: &[&str], plan: &str) -> Self {
+    fn populate(self, nodes: &[&str], plan: &str, reconciler_flags: &str) -> Self {
         self.apply(&crate::plan(plan));
-        self.start_reconciler("reconciler", "--max-unavailable 100%");
+        self.start_reconciler("reconciler", &format!("--max-unavailable 100% {reconciler_flags}"));
         for node in nodes {
             self.add_node(node);
             self.start_agent(node);
@@ -220,6 +235,15 @@ impl Cluster {
         self.run(&format!("kubectl patch -f manifest.yaml --subresource status --type merge -p '{running}'"));
     }
 
+    /// Publishes the node's devices, by name and PCI address, as Intel's DRA driver would.
+    pub fn publish_devices(&self, node: &str, devices: &[(&str, &str)]) {
+        let device = |(name, address): &(&str, &str)| json!({ "name": name, "attributes": { "resource.kubernetes.io/pciBusID": { "string": address } } });
+        let pool = json!({ "name": node, "generation": 1, "resourceSliceCount": 1 });
+        let devices: Vec<_> = devices.iter().map(device).collect();
+        let spec = json!({ "driver": "gpu.intel.com", "nodeName": node, "pool": pool, "devices": devices });
+        self.apply(&json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": node }, "spec": spec }).to_string());
+    }
+
     pub fn pods(&self) -> String {
         self.run("kubectl get pods -o name | cut -d/ -f2 | paste -sd ' ' -")
     }
@@ -273,6 +297,10 @@ impl Cluster {
 
     pub fn is_tainted(&self, node: &str) -> bool {
         self.get(&format!("node {node}"))["spec"].to_string().contains("defib.dev/recovery")
+    }
+
+    pub fn is_cordoned(&self, node: &str) -> bool {
+        self.get(&format!("node {node}"))["spec"]["unschedulable"] == true
     }
 
     #[track_caller]

@@ -28,7 +28,7 @@ fn a_fault_is_seen_approved_repaired_and_leaves_no_mark() {
     cluster.await_success(
         "defib approvals | tr -s ' ' | grep -A 9 'spent approver' | grep -A 1 'sbr failed' | grep 'slot succeeded'",
     );
-    cluster.await_success("kubectl get events | grep -A 99 DeviceFault | grep RecoverySucceeded");
+    cluster.await_success("kubectl get events | grep -A 99 DeviceFault | grep 'RecoverySucceeded.* the repair of 0000:07:00.0 has succeeded'");
 
     cluster.refuses(&format!("defib repair {GPU}"), 2, "say which with --node");
     cluster.run(&format!("defib repair {GPU} --node node2 --as flr"));

@@ -4,15 +4,15 @@ use serde_json::{Value, json};
 
 use crate::*;
 
-const BUDGET: &str = "kubectl create poddisruptionbudget guard --selector app=db --min-available 1";
+pub const BUDGET: &str = "kubectl create poddisruptionbudget guard --selector app=db --min-available 1";
 
-fn approve(cluster: &Cluster, address: &str) -> EventId {
+pub fn approve(cluster: &Cluster, address: &str) -> EventId {
     let id = cluster.inject("node1", address, "wedged").id;
     cluster.run(&format!("defib approve {id}"));
     id
 }
 
-fn await_blockers(cluster: &Cluster, address: &str, pods: &[&str]) -> RecoveryEvent {
+pub fn await_blockers(cluster: &Cluster, address: &str, pods: &[&str]) -> RecoveryEvent {
     cluster.await_on("node1", address, |event| event.state == Draining && event.pods_blocking_drain == pods)
 }
 
@@ -81,10 +81,7 @@ fn add_claim(cluster: &Cluster, name: &str, device: &str, owner: Value) {
 #[test]
 fn each_scope_evicts_what_it_should_and_a_reset_waits_for_claims() {
     let cluster = Cluster::with_device_taints(&["node1"], "drain: {scope: device}");
-    let device = |name, address| json!({ "name": name, "attributes": { "resource.kubernetes.io/pciBusID": { "string": address } } });
-    let pool = json!({ "name": "node1", "generation": 1, "resourceSliceCount": 1 });
-    let spec = json!({ "driver": "gpu.intel.com", "nodeName": "node1", "pool": pool, "devices": [device("gpu-a", GPU), device("gpu-b", OTHER)] });
-    cluster.apply(&json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": "node1" }, "spec": spec }).to_string());
+    cluster.publish_devices("node1", &[("gpu-a", GPU), ("gpu-b", OTHER)]);
     add_claim(&cluster, "on-faulty", "gpu-a", json!({}));
     add_claim(&cluster, "on-healthy", "gpu-b", json!({}));
     // Of a group that the cluster lacks, so that no controller removes it.
@@ -139,7 +136,7 @@ fn each_scope_evicts_what_it_should_and_a_reset_waits_for_claims() {
     }
 }
 
-fn workload(kind: &str, name: &str, pod_spec: Value) -> String {
+pub fn workload(kind: &str, name: &str, pod_spec: Value) -> String {
     let mut template = json!({ "metadata": { "labels": { "app": name } }, "spec": pod_spec });
     template["spec"]["containers"] = json!([{ "name": "c", "image": "none" }]);
     template["spec"]["terminationGracePeriodSeconds"] = 0.into();
@@ -170,7 +167,7 @@ fn a_drain_lets_jobs_finish_pauses_daemons_and_names_a_pod_that_keeps_coming_bac
         (&true.into(), false),
         "these DaemonSets pass only a cordon"
     );
-    assert_eq!(node["metadata"]["labels"]["monitor"], "paused");
+    assert_eq!(node["metadata"]["labels"]["monitor"], "on", "a job keeps its monitor");
 
     cluster
         .run("kubectl patch pod job --subresource status --type merge -p '{\"status\": {\"phase\": \"Succeeded\"}}'");
@@ -181,9 +178,30 @@ fn a_drain_lets_jobs_finish_pauses_daemons_and_names_a_pod_that_keeps_coming_bac
     await_blockers(&cluster, GPU, &["default/slow"]);
     assert_eq!(cluster.resets("node1"), 0, "a terminating pod may still use the card");
 
-    cluster.run("kubectl delete pod slow --force");
+    cluster.run("touch linger; kubectl delete pod slow --force");
+    cluster.await_on("node1", GPU, |event| event.step == Some(Step::Validate));
+    assert_eq!(
+        cluster.run("kubectl get pods -l app=monitor -o name; kubectl get nodes -o jsonpath={..labels.monitor}"),
+        "paused"
+    );
+    cluster.run("rm linger");
     cluster.await_state_on("node1", GPU, Succeeded);
     cluster.await_no_mark();
     cluster.await_success(&format!("{}; {} | grep -v {plugin}", bound("monitor"), bound("plugin")));
     assert_eq!(cluster.get("node node1")["spec"].get("unschedulable"), None);
+}
+
+#[test]
+fn a_pod_that_is_stuck_terminating_blocks_a_reset_but_not_a_reboot() {
+    let cluster = Cluster::with(&["node1"], "");
+    cluster.publish_devices("node1", &[("gpu-a", GPU)]);
+    // As with a process that waits in the driver, its object outlasts its grace period and keeps its claim.
+    add_claim(&cluster, "hung", "gpu-a", json!({ "finalizers": ["test.example/hung"] }));
+    let id = approve(&cluster, GPU);
+    let blocked = cluster.await_on("node1", GPU, |event| event.state_message.contains("stuck terminating"));
+    assert_eq!((blocked.state, cluster.resets("node1")), (Draining, 0));
+
+    cluster.run(&format!("defib approve {id} --as reboot"));
+    let attempts = cluster.await_state_on("node1", GPU, Succeeded).attempts;
+    assert_eq!((attempts.last().unwrap().r#type, cluster.pods().as_str()), (RecoveryType::Reboot, "hung"));
 }

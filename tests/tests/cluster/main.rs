@@ -8,6 +8,7 @@ mod drains;
 mod drivers;
 mod fixtures;
 mod manifests;
+mod operators;
 mod outages;
 mod real;
 mod rights;

@@ -70,6 +70,10 @@ const CORPUS: &[(&str, &str, Option<&str>)] = &[
         "dpuResources: {memory: 1Gi}, systemReservedResources: {memory: 2G}",
         Some("systemReservedResources"),
     ),
+    ("DPUFlavor", "dpuResources: {cpu: 8, a: 1k, b: 2}, systemReservedResources: {cpu: 8, a: 1000, b: 500m}", None),
+    ("DPUFlavor", "dpuResources: {cpu: 8}, systemReservedResources: {cpu: 9}", Some("no larger there")),
+    ("DPUFlavor", "dpuResources: {cpu: 500m}, systemReservedResources: {cpu: 1}", Some("no larger there")),
+    ("DPUFlavor", "dpuResources: {cpu: 8}, systemReservedResources: {memory: 1}", Some("must be in dpuResources")),
     ("DPUFlavor", "bfcfgParameters: ['reboot; A=b']", Some("spec.bfcfgParameters[0]")),
     ("DPUFlavor", "configFiles: [{path: /a, permissions: 644}]", Some("spec.configFiles[0].permissions")),
     (
@@ -204,6 +208,29 @@ fn the_generated_manifests_are_current_and_the_chart_and_alerts_pass_their_check
             .iter()
             .all(|access| !simulated.contains(access))
     );
+
+    for (value, flag, folder) in [
+        ("true", "--simulate", "defib-simulated"),
+        ("intel", "--simulate=intel", "defib-simulated"),
+        ("nvidia", "--simulate=nvidia", "defib-simulated-nvidia"),
+        ("amd", "--simulate=amd", "defib-simulated-amd"),
+    ] {
+        let rendered = shell.run(&format!("{template} --set simulate={value}"));
+        assert!(
+            rendered.contains(&format!("- {flag}\n")) && rendered.contains(&format!("{{path: /var/lib/{folder},")),
+            "{value}"
+        );
+        assert!(!rendered.contains("privileged: true"), "{value}");
+    }
+    shell.refuses(&format!("{template} --set simulate=arc"), 1, "simulate");
+    let real = shell.run(&format!(
+        "{template} --set 'agent.toolImage=tools,agent.toolRoots={{/opt/a/,/b}},reconciler.trustDeviceTaints=true'"
+    ));
+    let roots: Vec<_> =
+        real.lines().filter_map(|line| Some(line.split_once("--tool-root=")?.1.trim_end_matches('"'))).collect();
+    assert_eq!(roots, ["/tools", "/proc/1/root/opt/a", "/proc/1/root/b", "/proc/1/root"]);
+    assert!(real.contains("- --trust-device-taints") && real.contains("terminationMessagePath: /tmp/"));
+    shell.refuses(&format!("{template} --set 'agent.toolRoots={{opt}}'"), 1, "toolRoots");
 
     // The reference lists the metrics, and other tests hold it to what the programs serve.
     let used = shell.run("grep -oh 'defib_[a-z_]*' fresh/charts/defib/files/* | sed 's/_bucket$//' | sort -u");

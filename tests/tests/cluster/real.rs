@@ -5,8 +5,14 @@ use serde_json::json;
 use crate::*;
 
 #[test]
-fn on_a_real_kubelet_the_chart_installs_repairs_survives_a_rollout_and_uninstalls() {
+fn on_kubernetes_1_30_with_a_real_kubelet_the_chart_installs_repairs_survives_a_rollout_and_uninstalls() {
     let cluster = Cluster::with_real_node();
+    assert_eq!(
+        cluster.run(
+            "kubectl get --raw /version | grep minor; kubectl get nodes -o jsonpath={..kubeletVersion} | cut -d. -f2"
+        ),
+        "  \"minor\": \"30\",\n30"
+    );
     let linger = "#!/bin/sh\nif test -e /var/lib/defib/linger; then exit 75; fi\n";
     let image = json!({ "repository": "localhost/defib", "tag": "test", "pullPolicy": "Never" });
     let authority = cluster.run("openssl req -x509 -newkey ed25519 -noenc -keyout /dev/null -subj /CN=private");
@@ -19,6 +25,9 @@ fn on_a_real_kubelet_the_chart_installs_repairs_survives_a_rollout_and_uninstall
         chart.display()
     ));
     cluster.apply(&plan(""));
+    cluster
+        .write("flavor.yaml", &resource("DPUFlavor", "dpuResources: {cpu: 8}, systemReservedResources: {cpu: 8100m}"));
+    cluster.refuses("kubectl create -f flavor.yaml", 1, "no larger there");
     cluster.run("kubectl create deployment work --image localhost/base:test; kubectl rollout status deployment/work --timeout 4m");
     let worker = cluster.pods();
     cluster.await_success("[ $(defib devices | grep -c ' test .*healthy') = 8 ]");
@@ -72,7 +81,10 @@ fn on_a_real_kubelet_the_chart_installs_repairs_survives_a_rollout_and_uninstall
     cluster.run("helm uninstall defib -n defib-system --wait --timeout 4m");
     cluster.await_no_mark();
     cluster.run("! kubectl get node node1 -o yaml | grep -e DeviceFault -e defib.dev");
-    assert_eq!(cluster.run("kubectl -n defib-system get leases,configmaps,jobs -o name"), "configmap/kube-root-ca.crt");
+    assert_eq!(
+        cluster.run("kubectl -n defib-system get leases,configmaps,jobs,resourcequotas -o name"),
+        "configmap/kube-root-ca.crt"
+    );
 }
 
 #[test]

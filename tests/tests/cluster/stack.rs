@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::*;
 
 /// Group, version, kind, plural and scope.
-const FOREIGN: [(&str, &str, &str, &str, &str); 8] = [
+pub const FOREIGN: [(&str, &str, &str, &str, &str); 8] = [
     ("kmm.sigs.x-k8s.io", "v1beta1", "Module", "modules", "Namespaced"),
     ("nfd.k8s-sigs.io", "v1alpha1", "NodeFeatureRule", "nodefeaturerules", "Cluster"),
     ("kueue.x-k8s.io", "v1beta2", "ClusterQueue", "clusterqueues", "Cluster"),
@@ -19,7 +19,7 @@ const FOREIGN: [(&str, &str, &str, &str, &str); 8] = [
 ];
 
 /// These take any field. The projects' own definitions are not in this repository.
-fn define(cluster: &Cluster, kinds: &[(&str, &str, &str, &str, &str)]) {
+pub fn define(cluster: &Cluster, kinds: &[(&str, &str, &str, &str, &str)]) {
     for (group, version, kind, plural, scope) in kinds {
         let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
         let versions = json!([{ "name": version, "served": true, "storage": true, "schema": schema }]);
@@ -92,6 +92,12 @@ fn the_stack_installs_shows_in_status_and_its_monitor_leaves_a_node_for_a_repair
     let plugin = serde_json::from_str::<Value>(&config).unwrap()["plugins"][0].take();
     assert_eq!(plugin, json!({ "type": "macvlan", "master": master, "mode": "bridge", "mtu": 9000, "ipam": {} }));
     assert_eq!(cluster.run("kubectl get clusterqueues -o jsonpath={..resources[1].nominalQuota}"), "33 32");
+    assert_eq!(
+        cluster.run("kubectl -n defib-system get module intel-gpu -o jsonpath={.spec.tolerations[*].key}"),
+        "defib.dev/recovery gpu node.kubernetes.io/unschedulable"
+    );
+    // So that the stack's pods depend on its own quota, as they do in a namespace without defib.
+    cluster.run("kubectl -n defib-system delete resourcequota defib-critical-pods");
 
     let labels = "kubernetes.io/arch=amd64 intel.feature.node.kubernetes.io/gpu=true kmm.node.kubernetes.io/defib-system.intel-gpu.ready=";
     let offer = json!({ "status": { "allocatable": { "gpu.intel.com/monitoring": 1 }, "capacity": { "gpu.intel.com/monitoring": 1 } } });

@@ -33,3 +33,24 @@ fn a_health_taint_raises_one_event_that_no_selector_covers_and_none_when_it_outl
     let states: Vec<_> = cluster.events().iter().map(|event| event.state).collect();
     assert_eq!(states, [Succeeded]);
 }
+
+#[test]
+fn a_dead_cards_vfs_are_tainted_and_its_node_stays_open_only_if_the_rules_are_known_to_hold() {
+    let cluster = Cluster::with_ignored_device_taints(&["node1"], "");
+    let card = "0000:03:00.0";
+    cluster.publish_devices("node1", &[("pf", card), ("vf1", "0000:03:00.1"), ("vf2", "0000:03:00.2"), ("other", GPU)]);
+    // Such a card is refused a rebind, so no option lists its VFs alone.
+    cluster.inject("node1", card, "all-ones");
+    let tainted = "kubectl get devicetaintrules -o jsonpath={..deviceSelector.device} | xargs -n 1 | sort | xargs";
+    cluster.await_success(&format!("{tainted} | grep -x 'pf vf1 vf2'"));
+    assert!(cluster.is_tainted("node1"), "the scheduler may be ignoring the rules");
+
+    cluster.kill("reconciler");
+    cluster.run("kubectl -n defib-system delete lease defib-reconciler");
+    cluster.start_reconciler("reconciler", "--trust-device-taints");
+    eventually(|| (!cluster.is_tainted("node1")).then_some(()).ok_or("the node is still tainted".into()));
+
+    // The agent cannot name the VFs of a card that has left the PCI tree.
+    cluster.inject("node1", card, "vanished");
+    cluster.await_taint("node1");
+}
