@@ -1,10 +1,14 @@
 //! One record of `/dev/kmsg`.
 
+use std::time::Duration;
+
 use defib_common::PciAddress;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
     pub sequence: u64,
+    /// Since the boot, by a clock that is good only for comparing records.
+    pub time: Option<Duration>,
     /// User space can write to the log too, but never as facility 0.
     pub from_kernel: bool,
     /// A message of several lines is one record.
@@ -20,8 +24,9 @@ impl Record {
         let (header, text) = first.split_at(first.iter().position(|&byte| byte == b';')?);
         let mut fields = str::from_utf8(header).ok()?.split(',');
         let (priority, sequence): (u32, u64) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let time = fields.next().and_then(|micros| micros.parse().ok()).map(Duration::from_micros);
         let device = lines.find_map(|line| str::from_utf8(line.strip_prefix(b" DEVICE=+pci:")?).ok()?.parse().ok());
-        Some(Self { sequence, from_kernel: priority >> 3 == 0, text: unescape(&text[1..]), device })
+        Some(Self { sequence, time, from_kernel: priority >> 3 == 0, text: unescape(&text[1..]), device })
     }
 }
 
@@ -52,8 +57,11 @@ mod tests {
     fn a_record_keeps_its_lines_together_and_names_its_device() {
         let record =
             Record::parse(b"3,812,99,-,caller=T1;one\\x0atwo; three\n SUBSYSTEM=pci\n DEVICE=+pci:0000:03:00.0\n");
-        let device = "03:00.0".parse().ok();
-        assert_eq!(record, Some(Record { sequence: 812, from_kernel: true, text: b"one\ntwo; three".into(), device }));
+        let (time, device) = (Some(Duration::from_micros(99)), "03:00.0".parse().ok());
+        assert_eq!(
+            record,
+            Some(Record { sequence: 812, time, from_kernel: true, text: b"one\ntwo; three".into(), device })
+        );
         assert!(!Record::parse(b"11,813,99,-;from user space\n").unwrap().from_kernel);
     }
 
@@ -67,7 +75,7 @@ mod tests {
                 _ => format!("\\x{byte:02x}"),
             };
             let raw = format!("{priority},{sequence},1,-;{}\n", text.iter().map(escape).collect::<String>());
-            let expected = Record { sequence, from_kernel: priority < 8, text, device: None };
+            let expected = Record { sequence, time: Some(Duration::from_micros(1)), from_kernel: priority < 8, text, device: None };
             prop_assert_eq!(Record::parse(raw.as_bytes()), Some(expected));
         }
 

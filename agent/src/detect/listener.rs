@@ -1,27 +1,41 @@
 //! Reads the kernel log and uevents, and keeps reading through overruns and errors.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use defib_common::{PciAddress, resources::Detector};
 
-use super::{Signal, kmsg::Record, signatures::Signatures, uevent};
+use super::{
+    Correlator, Fault, Signal,
+    kmsg::Record,
+    signatures::{Signatures, observation},
+    uevent,
+};
 use crate::host::{Host, Reading, Source, Uevent, Wake};
 
 /// So that a flood cannot keep the caller from its other work. It takes a few milliseconds to read.
 const BATCH: usize = 4096;
 /// A backlog is held in memory whole, so of its unknown messages only the newest are kept.
 const UNKNOWN_KEPT: usize = BATCH;
+/// How long a failed start waits for its probe's error code, which the kernel prints once the driver has cleaned up.
+const LONGEST_HOLD: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
 pub enum Observation {
     Signal(Signal),
+    /// NVIDIA's driver has reported a fault without saying of which GPU.
+    UnnamedGpuFault {
+        fault: Fault,
+        /// The driver also says this in the wake of a fault that it has reported with an Xid.
+        is_echo: bool,
+    },
     /// A function was added or removed.
     Plugged(PciAddress),
     /// A driver or a device node came or went.
     Rebound,
     /// The kernel said something about a function that no signature knows. `message` is safe to show.
     Unknown {
-        address: PciAddress,
+        /// Absent for a message of NVIDIA's driver that names no GPU.
+        address: Option<PciAddress>,
         message: String,
     },
     /// Messages were lost, so every device needs a fresh look.
@@ -30,7 +44,7 @@ pub enum Observation {
 
 impl Observation {
     pub fn may_change_tree(&self) -> bool {
-        !matches!(self, Self::Signal(_) | Self::Unknown { .. })
+        !matches!(self, Self::Signal(_) | Self::UnnamedGpuFault { .. } | Self::Unknown { .. })
     }
 }
 
@@ -38,6 +52,9 @@ pub struct Listener {
     host: Arc<dyn Host>,
     wake: Option<Wake>,
     signatures: Arc<Signatures>,
+    correlator: Correlator<Record>,
+    /// Since when the correlator has held a message back, on the host's steady clock.
+    holding_since: Option<Duration>,
     log: Feed<Vec<u8>>,
     uevents: Feed<Uevent>,
     /// The sequence number of the last record read. The log always opens at its oldest.
@@ -51,11 +68,11 @@ struct Feed<T> {
 
 impl<T> Feed<T> {
     /// Returns whether there may be more.
-    fn read(&mut self, found: &mut Vec<Observation>, mut interpret: impl FnMut(T) -> Option<Observation>) -> bool {
+    fn read(&mut self, found: &mut Vec<Observation>, mut interpret: impl FnMut(T, &mut Vec<Observation>)) -> bool {
         for _ in 0..BATCH {
             let Ok(source) = &mut self.source else { return false };
             match source.next() {
-                Ok(Reading::Message(message)) => found.extend(interpret(message)),
+                Ok(Reading::Message(message)) => interpret(message, found),
                 Ok(Reading::Overrun) => {
                     self.overruns += 1;
                     found.push(Observation::Gap);
@@ -104,6 +121,8 @@ impl Listener {
     ) -> anyhow::Result<Self> {
         Ok(Self {
             signatures: signatures.map_or_else(|| Signatures::built_in().map(Arc::new), Ok)?,
+            correlator: Correlator::default(),
+            holding_since: None,
             log: Feed { source: host.kernel_log(wake.clone()), overruns: 0 },
             uevents: Feed { source: host.uevents(wake.clone()), overruns: 0 },
             host,
@@ -123,6 +142,10 @@ impl Listener {
         if self.read_batch(&mut found) {
             self.wake.iter().for_each(|wake| wake());
         }
+        let clock = self.host.elapsed();
+        if !self.correlator.is_holding() || clock - *self.holding_since.get_or_insert(clock) >= LONGEST_HOLD {
+            self.release_held(&mut found);
+        }
         found
     }
 
@@ -138,20 +161,33 @@ impl Listener {
         if (0..256).all(read) {
             found.push(Observation::Gap);
         }
+        self.release_held(&mut found);
         found
     }
 
-    fn read_batch(&mut self, found: &mut Vec<Observation>) -> bool {
-        let more_log = self.log.read(found, |raw| {
-            let record = Record::parse(&raw).filter(|record| Some(record.sequence) > self.cursor)?;
-            self.cursor = Some(record.sequence);
-            self.signatures.observe(&record)
-        });
-        self.uevents.read(found, |uevent| uevent::interpret(&uevent)) || more_log
+    fn release_held(&mut self, found: &mut Vec<Observation>) {
+        self.holding_since = None;
+        self.correlator.flush(|meaning, record| found.extend(observation(meaning, &record)));
     }
 
-    /// Reopens a source that has failed. Returns whether one came back.
+    fn read_batch(&mut self, found: &mut Vec<Observation>) -> bool {
+        let more_log = self.log.read(found, |raw, found| {
+            if let Some(record) = Record::parse(&raw).filter(|record| Some(record.sequence) > self.cursor) {
+                self.cursor = Some(record.sequence);
+                self.signatures.observe(record, &mut self.correlator, found);
+            }
+        });
+        self.uevents.read(found, |uevent, found| found.extend(uevent::interpret(&uevent))) || more_log
+    }
+
+    /// To be called every few seconds. Reopens a source that has failed, and returns whether one came back.
     pub fn mend(&mut self) -> bool {
+        // A silent kernel wakes nobody, and only `read` ends a hold.
+        if let Some(wake) = &self.wake
+            && self.correlator.is_holding()
+        {
+            wake();
+        }
         self.log.mend(|| self.host.kernel_log(self.wake.clone()))
             | self.uevents.mend(|| self.host.uevents(self.wake.clone()))
     }
@@ -167,5 +203,52 @@ impl Listener {
 
     pub fn health(&self) -> [Detector; 2] {
         [self.log.health("kmsg"), self.uevents.health("uevent")]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::Simulator;
+
+    const GPU: PciAddress = PciAddress::new(0, 7, 0, 0);
+
+    /// The driver has reported a failed start, and the kernel has not yet printed the probe's error code.
+    fn listen_to_a_failed_start() -> (Simulator, Listener) {
+        let simulator = Simulator::default();
+        let mut listener = Listener::open(Arc::new(simulator.clone()), None, None, None).unwrap();
+        listener.catch_up();
+        simulator.change(|machine| {
+            machine.skipped_time = Some(Duration::ZERO);
+            machine.printk(0, &format!("amdgpu {GPU}: amdgpu: Fatal error during GPU init"), Some(GPU));
+        });
+        assert_eq!(listener.read(), []);
+        (simulator, listener)
+    }
+
+    fn faults(found: &[Observation]) -> usize {
+        found.iter().filter(|found| matches!(found, Observation::Signal(Signal { fault: Some(_), .. }))).count()
+    }
+
+    #[test]
+    fn a_failed_start_waits_for_the_probes_error_code() {
+        for (error, expected) in [(-12, 0), (-110, 1)] {
+            let (simulator, mut listener) = listen_to_a_failed_start();
+            let text = format!("amdgpu: probe of {GPU} failed with error {error}");
+            simulator.change(|machine| machine.printk(0, &text, None));
+            let found = listener.read();
+            assert_eq!((found.len(), faults(&found)), (2, expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_failed_start_is_a_fault_if_no_error_code_follows() {
+        let (simulator, mut listener) = listen_to_a_failed_start();
+        let (woken, wakes) = std::sync::mpsc::channel();
+        listener.wake = Some(Arc::new(move || woken.send(()).unwrap()));
+        simulator.sleep(LONGEST_HOLD);
+        listener.mend();
+        assert_eq!(wakes.try_iter().count(), 1);
+        assert_eq!(faults(&listener.read()), 1);
     }
 }

@@ -1,6 +1,7 @@
 //! Turns what the kernel says, and what a look at the device shows, into faults.
 
 mod backlog;
+mod correlation;
 mod kmsg;
 mod listener;
 mod probe;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     backlog::still_standing,
+    correlation::{Correlator, HostProblem, Position, Role},
     kmsg::Record,
     listener::{Listener, Observation},
     probe::{Depth, probe},
@@ -55,6 +57,8 @@ pub struct Traits {
     pub is_engine_reset: bool,
     /// With `Phase::RecoveryBegins`: how long that recovery may take, if not the usual time.
     pub recovery_seconds: Option<u32>,
+    /// Set if the message changes the meaning of those around it, or they change its own.
+    pub role: Option<Role>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -25,10 +25,9 @@ pub fn interpret(uevent: &Uevent) -> Option<Observation> {
         ("pci", "change") => match value("ERROR_EVENT")? {
             "BEGIN_RECOVERY" => signal("ERROR_EVENT", false, None, Phase::RecoveryBegins),
             "SUCCESSFUL_RECOVERY" => signal("ERROR_EVENT", false, None, Phase::RecoveryEnds),
-            // Depending on the kernel, this one comes from the device or from the port above it.
-            "FAILED_RECOVERY" => {
-                signal("ERROR_EVENT", true, Some((EventReason::PciError, Need::Reset)), Phase::RecoveryEnds)
-            }
+            // Depending on the kernel, this one comes from the device or from the port above it. It follows non-fatal
+            // errors too, so whether there is a fault is left to the log and to a probe.
+            "FAILED_RECOVERY" => signal("ERROR_EVENT", true, None, Phase::RecoveryEnds),
             _ => None,
         },
         ("pci", "add" | "remove") => Some(Observation::Plugged(address)),

@@ -10,6 +10,7 @@ use crate::{
     detect::{Observation, Signal},
     firmware::source::Wish,
     journal::{Journal, Opened},
+    pci::Profile,
     unknown::{Baseline, Table},
 };
 
@@ -65,7 +66,14 @@ impl Engine {
         })
     }
 
-    fn mine(&mut self, origin: PciAddress, message: &str, is_learning: bool, now: Timestamp) -> bool {
+    /// A notice needs a device, so a message of NVIDIA's driver that names none is listed under its first GPU.
+    fn first_nvidia_gpu(&self) -> Option<PciAddress> {
+        let mut profiles = self.state.devices.values().map(|tracked| &tracked.profile);
+        profiles.find(|profile| profile.last_driver.as_deref() == Some("nvidia")).map(Profile::address)
+    }
+
+    fn mine(&mut self, named: Option<PciAddress>, message: &str, is_learning: bool, now: Timestamp) -> bool {
+        let Some(origin) = named.or_else(|| self.first_nvidia_gpu()) else { return false };
         let mut owners = self
             .state
             .devices
@@ -79,7 +87,9 @@ impl Engine {
         let baseline =
             self.baseline_source(address).and_then(|source| self.stock(&errand_for(source)).ok()?.baseline.clone());
         // What a reset makes a driver say is no news.
-        let is_learning = is_learning || self.state.is_in_hand(address);
+        let is_under_repair =
+            if named.is_some() { self.state.is_in_hand(address) } else { self.state.repair.is_some() };
+        let is_learning = is_learning || is_under_repair;
         let notice = self.novelties.table.observe(
             address,
             message,
@@ -91,6 +101,10 @@ impl Engine {
         self.novelties.save_at = self.novelties.save_at.into_iter().chain([self.setup.host.elapsed() + pause]).min();
         let Some(notice) = notice else { return false };
         tracing::warn!(device = %address, "a kernel message is unknown and {}: {}", notice.reason, notice.example);
+        // It may be about any GPU, so it is no evidence against this one.
+        if named.is_none() {
+            return true;
+        }
         let (text, traits) = (format!("unknown and {}: {}", notice.reason, notice.example), Default::default());
         self.remark(
             address,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Engine;
 use crate::{
-    detect::{self, Bearing, Depth, Fault, Observation, Phase, Signal},
+    detect::{self, Bearing, Depth, Fault, Observation, Phase, Role, Signal},
     events::Case,
 };
 
@@ -54,6 +54,11 @@ impl Engine {
                     Some("the error is from before the agent first ran, and the card may have worked since".into());
             }
         }
+        for observation in &backlog {
+            if let Observation::UnnamedGpuFault { fault, is_echo } = observation {
+                self.on_unnamed_gpu_fault(fault, *is_echo);
+            }
+        }
         // What a host has said before the agent first ran is all that it can learn from.
         self.mine_all(&backlog, has_no_cursor, now);
         if backlog.iter().any(Observation::may_change_tree) {
@@ -70,6 +75,7 @@ impl Engine {
                     to_probe.extend(self.addresses().into_iter().map(|address| (address, Depth::Thorough)))
                 }
                 Observation::Plugged(address) => self.replugged(*address),
+                Observation::UnnamedGpuFault { fault, is_echo } => self.on_unnamed_gpu_fault(fault, *is_echo),
                 Observation::Rebound | Observation::Signal(_) | Observation::Unknown { .. } => {}
             }
         }
@@ -103,10 +109,15 @@ impl Engine {
                     Bearing::Direct => self.hear(address, signal, now),
                     Bearing::Incidental => self.remark(address, signal, now),
                 };
-                // In a debug mode xe says that it needs no recovery, and stays wedged.
+                // A recovery that ends with no fault proves nothing. In a debug mode xe says that it needs none, and
+                // stays wedged; and the kernel may have reset the link after a PCIe error that was not fatal.
                 let claims_recovery = signal.fault.is_none() && signal.phase == Some(Phase::RecoveryEnds);
+                let has_pci_error =
+                    self.state.open_case(address).is_some_and(|case| case.event.reason == EventReason::PciError);
                 let depth = to_probe.entry(address).or_insert(Depth::Glance);
-                *depth = if claims_recovery { Depth::Thorough } else { *depth };
+                if claims_recovery && !has_pci_error {
+                    *depth = Depth::Thorough;
+                }
             }
         }
         for (address, depth) in to_probe {
@@ -119,6 +130,10 @@ impl Engine {
         is_news
     }
 
+    fn on_unnamed_gpu_fault(&self, fault: &Fault, is_echo: bool) {
+        tracing::warn!(is_echo, "the nvidia driver reports a fault, and names no GPU: {}", fault.text);
+    }
+
     fn replugged(&mut self, address: PciAddress) {
         let was_lost = self.state.open_case(address).is_some_and(|case| case.event.reason == EventReason::GpuLost);
         let is_in_hand = self.state.is_in_hand(address);
@@ -129,6 +144,14 @@ impl Engine {
     }
 
     fn hear(&mut self, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
+        // The host is to blame, so there is no event. But a repair that ends like this has not brought the card back.
+        let fails_repair = matches!(signal.traits.role, Some(Role::HostFailure(_)))
+            && self.relapse(address, &Fault::wedged(&signal.text));
+        let degrades = self.update_degradation(address, signal);
+        self.apply_signal(address, signal, now) || fails_repair || degrades
+    }
+
+    fn apply_signal(&mut self, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
         if self.state.is_in_hand(address) {
             // Messages caused by a repair belong to it, until the card is on its way back.
             let is_listening = self.state.repair.as_ref().is_some_and(|record| record.progress.listening);

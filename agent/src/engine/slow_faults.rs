@@ -5,7 +5,11 @@ use std::time::Duration;
 use defib_common::{PciAddress, resources::HealthChecks, text::listed};
 
 use super::{Engine, Report};
-use crate::{detect::Vitals, threads, vendor};
+use crate::{
+    detect::{Phase, Role, Signal, Vitals},
+    events::Symptom,
+    threads, vendor,
+};
 
 /// Asking a driver costs far more than a look at config space, so it is done at every sixth check.
 const CHECKS_PER_SAMPLE: u64 = 6;
@@ -55,12 +59,37 @@ impl Engine {
             !vendor::of(&tracked.profile.function.ids).is_some_and(|vendor| vendor.narrows_link_when_idle());
         tracked.widest_link = tracked.widest_link.max(vitals.link_width).filter(|_| is_steady);
         vigil.wear.follow(vitals, tracked.widest_link, &limits, self.setup.host.elapsed());
+        self.log_degradation(address, before);
+        self.publish_wear();
+    }
+
+    /// For the kernel messages that degrade a device, or end that. Returns whether its health has changed.
+    pub(super) fn update_degradation(&mut self, address: PciAddress, signal: &Signal) -> bool {
+        let (before, clock) = (self.degradation(address), self.setup.host.elapsed());
+        // A message from before the agent started may be of any age, and a repair causes errors of its own.
+        let is_fresh = !self.is_catching_up && !self.state.is_in_hand(address);
+        let vigil = self.vigils.entry(address).or_default();
+        match (signal.traits.role, signal.phase) {
+            (Some(Role::HostFailure(problem)), _) => vigil.wear.note_host_failure(problem, signal.phase, clock),
+            (Some(Role::UnrecoveredNonFatalPciError), _) if is_fresh => vigil.wear.note_non_fatal_error(clock),
+            (_, Some(Phase::DriverStarted)) if !vigil.starts_broken => vigil.wear.set(Symptom::HostSetup, None),
+            _ => return false,
+        }
+        let has_changed = self.log_degradation(address, before);
+        if has_changed {
+            self.publish_wear();
+        }
+        has_changed
+    }
+
+    /// Returns whether it differs from `before`.
+    fn log_degradation(&self, address: PciAddress, before: Option<String>) -> bool {
         match self.degradation(address) {
-            now if now == before => {}
+            now if now == before => return false,
             Some(why) => tracing::warn!(device = %address, "{address} is degraded: {why}"),
             None => tracing::info!(device = %address, "{address} is no longer degraded"),
         }
-        self.publish_wear();
+        true
     }
 
     pub(super) fn publish_wear(&self) {

@@ -7,11 +7,12 @@ use std::{
 
 use defib_common::resources::HealthChecks;
 
-use crate::detect::{Sensor, Vitals};
+use crate::detect::{HostProblem, Phase, Sensor, Vitals};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// So that a card that hovers at its limit does not flap.
 const COOLING_DEGREES: i64 = 5;
+const NON_FATAL_ERROR: &str = "a non-fatal PCIe error in the last hour";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
@@ -23,6 +24,8 @@ pub enum Symptom {
     MemoryTemperature,
     EngineResets,
     HealthTaint,
+    /// The host lacks something that the driver needs to start the card.
+    HostSetup,
 }
 
 /// How much a counter has risen, in all and in the last hour.
@@ -63,6 +66,9 @@ pub struct Wear {
     pub pcie_corrected: Tally,
     pub memory_corrected: Tally,
     pub engine_resets: Tally,
+    last_non_fatal_error: Option<Duration>,
+    /// When `Symptom::HostSetup` lapses. Absent if it lasts until the driver starts afresh.
+    host_failure_until: Option<Duration>,
     /// Their words hold no reading that moves, since each change is a write to the API server.
     pub symptoms: BTreeMap<Symptom, String>,
 }
@@ -82,8 +88,12 @@ impl Wear {
         let lost = link_width.zip(widest).filter(|(width, widest)| width < widest);
         let uncorrected =
             memory_uncorrected.filter(|&count| count > 0).map(|_| "its RAS counters show an uncorrected error".into());
+        let non_fatal = self.last_non_fatal_error.filter(|&time| clock - time < HOUR).map(|_| NON_FATAL_ERROR.into());
+        if self.host_failure_until.take_if(|until| clock >= *until).is_some() {
+            self.set(Symptom::HostSetup, None);
+        }
         let found = [
-            (Symptom::PcieErrors, hourly(&self.pcie_corrected, errors, "corrected PCIe errors")),
+            (Symptom::PcieErrors, non_fatal.or(hourly(&self.pcie_corrected, errors, "corrected PCIe errors"))),
             (Symptom::MemoryErrors, uncorrected.or(hourly(&self.memory_corrected, errors, "corrected RAS errors"))),
             (Symptom::LinkWidth, lost.map(|(width, widest)| format!("its link is x{width}, and was x{widest}"))),
             self.heat(Symptom::CoreTemperature, &vitals, limits.core_temperature_threshold),
@@ -92,6 +102,18 @@ impl Wear {
         ];
         found.into_iter().for_each(|(symptom, words)| self.set(symptom, words));
         self.vitals = Vitals { link_width, memory_uncorrected, ..vitals };
+    }
+
+    pub fn note_non_fatal_error(&mut self, clock: Duration) {
+        self.last_non_fatal_error = Some(clock);
+        self.set(Symptom::PcieErrors, Some(NON_FATAL_ERROR.into()));
+    }
+
+    /// It lapses, because NVIDIA's driver fails again at each open and logs nothing once it succeeds. i915 says it once
+    /// and then stays bound to a wedged GPU, which `phase` shows.
+    pub fn note_host_failure(&mut self, problem: HostProblem, phase: Option<Phase>, clock: Duration) {
+        self.host_failure_until = if phase == Some(Phase::DriverStarting) { None } else { Some(clock + HOUR) };
+        self.set(Symptom::HostSetup, Some(format!("its driver could not start it, because {}", problem.description())));
     }
 
     pub fn set(&mut self, symptom: Symptom, words: Option<String>) {
@@ -147,6 +169,17 @@ mod tests {
                 symptoms(&mut wear, Vitals { link_width, ..Vitals::default() }, 0) == [Symptom::LinkWidth],
                 is_degraded
             );
+        }
+    }
+
+    #[test]
+    fn what_a_message_has_shown_lapses_after_an_hour_unless_the_driver_stays_broken() {
+        for (phase, left) in [(None, vec![]), (Some(Phase::DriverStarting), vec![Symptom::HostSetup])] {
+            let mut wear = Wear::default();
+            wear.note_non_fatal_error(Duration::ZERO);
+            wear.note_host_failure(HostProblem::Firmware, phase, Duration::ZERO);
+            assert_eq!(symptoms(&mut wear, Vitals::default(), 59), [Symptom::PcieErrors, Symptom::HostSetup]);
+            assert_eq!(symptoms(&mut wear, Vitals::default(), 60), left);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The step to take about a finding.
 
-use defib_agent::detect::{Action, Need};
+use defib_agent::detect::{Action, HostProblem, Need};
 
 use super::host::{Sighting, is_from_port};
 
@@ -13,7 +13,27 @@ pub enum Sequel {
     DriverRestarted,
 }
 
+fn host_advice(problem: HostProblem) -> &'static str {
+    match problem {
+        HostProblem::Firmware => {
+            "Mend the host, not the card: install the firmware files that go with this driver under /lib/firmware, \
+             and in the initramfs if the driver loads from there. Then load the driver again."
+        }
+        HostProblem::Memory => {
+            "Mend the host, not the card: free some memory, or look for BARs that the kernel could not assign \
+             (above-4G decoding, a VM's MMIO window). Then load the driver again."
+        }
+        HostProblem::Driver => {
+            "Mend the host, not the card: install a driver that supports this model. NVIDIA's open kernel modules and \
+             its closed ones support different models."
+        }
+    }
+}
+
 pub fn advice(action: Action, lead: &Sighting, sequel: Sequel) -> String {
+    if let Some(problem) = lead.host_problem() {
+        return host_advice(problem).into();
+    }
     let (search, device) = match lead.meaning.address {
         Some(port) if is_from_port(&lead.text) => {
             (format!("Find the card with `lspci -t`, below {port}. "), "DEVICE".into())

@@ -40,6 +40,9 @@ pub struct Finding {
     pub file: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quoted_from: Option<String>,
+    /// The host lacks a firmware file, memory or the right driver, and no card is at fault.
+    #[serde(skip)]
+    pub blames_host: bool,
 }
 
 impl Finding {
@@ -53,8 +56,12 @@ pub struct Diagnosis {
     pub kernel_messages: u64,
 }
 
-/// `unknown` is given each device's message that no signature knows.
-pub fn diagnose(path: &Path, signatures: &Signatures, mut unknown: impl FnMut(PciAddress, &str)) -> Result<Diagnosis> {
+/// `unknown` is given each driver's message that no signature knows, with its device if it names one.
+pub fn diagnose(
+    path: &Path,
+    signatures: &Signatures,
+    mut unknown: impl FnMut(Option<PciAddress>, &str),
+) -> Result<Diagnosis> {
     let mut tally = Tally::default();
     let has_text = log::read_file(path, |message| {
         judge(message, signatures, |parts, line| {
@@ -95,7 +102,7 @@ fn judge(message: &Message, signatures: &Signatures, mut verdict: impl FnMut(&[(
     let judged = |parts: &[(u64, String)]| signatures.judge(joined(parts).as_bytes());
     let stands_alone = |(_, text): &(u64, String)| match signatures.judge(text.as_bytes()) {
         Line::Known(meaning) => meaning.address.is_some(),
-        Line::Unknown { .. } => true,
+        Line::Unknown { address, .. } => address.is_some(),
         Line::Foreign => false,
     };
     let action = |line: &Line| if let Line::Known(meaning) = line { meaning.action } else { None };
@@ -122,7 +129,7 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, origin: &Origin, meaning: Meaning, parts: &[(u64, String)]) {
-        if meaning.action.is_none() && meaning.phase.is_none() {
+        if meaning.action.is_none() && meaning.phase.is_none() && meaning.traits.role.is_none() {
             return;
         }
         let lines = parts.iter().map(|(number, _)| *number).collect();

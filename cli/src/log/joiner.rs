@@ -28,10 +28,15 @@ pub struct Joiner<F> {
     first_damaged_line: Option<u64>,
 }
 
-/// Syslog gives each line of this message a prefix of its own, and only the first names the device.
+/// Syslog gives each line of these messages a prefix of its own, and only one of the lines names the device.
 fn continues_nvidia_sentence(message: &Message, text: &str) -> bool {
-    matches!(&message.parts[..], [(_, first)] | [(_, first), _]
-        if first.starts_with("NVRM: The NVIDIA GPU ") && !first.contains('\n') && text.starts_with("NVRM: "))
+    let Some((_, first)) = message.parts.first().filter(|_| text.starts_with("NVRM: ")) else { return false };
+    let has_more = if first.starts_with("NVRM: The NVIDIA GPU ") {
+        message.parts.len() < 3
+    } else {
+        first.starts_with("NVRM: This PCI I/O region ") && message.parts.len() < 2
+    };
+    has_more && !first.contains('\n')
 }
 
 impl<F: FnMut(&Message)> Joiner<F> {

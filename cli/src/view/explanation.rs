@@ -21,10 +21,10 @@ pub struct Occurrences {
 }
 
 impl Occurrences {
-    pub fn count(&mut self, device: PciAddress) {
+    pub fn count(&mut self, device: Option<PciAddress>) {
         self.count += 1;
         if self.devices.len() < 2 {
-            self.devices.insert(device);
+            self.devices.extend(device);
         }
     }
 }
@@ -45,7 +45,11 @@ pub fn explanation(findings: &[Finding], unknowns: &Unknowns, kernel_messages: u
 }
 
 fn finding(finding: &Finding) -> String {
-    let device = finding.device.map_or("an unnamed device".into(), |device| device.to_string());
+    let device = match finding.device {
+        Some(device) => device.to_string(),
+        None if finding.blames_host => "the host".into(),
+        None => "an unnamed device".into(),
+    };
     let clause = |word, name: &Option<String>| name.as_ref().map(|name| format!(" {word} {name}")).unwrap_or_default();
     let more =
         if finding.lines.len() > SHOWN_LINES { format!(", ... ({} messages)", finding.count) } else { "".into() };
@@ -67,7 +71,11 @@ fn templates(unknowns: &Unknowns) -> String {
     let mut groups: Vec<_> = unknowns.groups().iter().collect();
     groups.sort_by_key(|group| Reverse(group.notes.count));
     let rows = groups.iter().take(SHOWN_TEMPLATES).map(|group| {
-        let devices = if group.notes.devices.len() == 1 { listed(&group.notes.devices) } else { "several".into() };
+        let devices = match group.notes.devices.len() {
+            0 => "unnamed".into(),
+            1 => listed(&group.notes.devices),
+            _ => "several".into(),
+        };
         [group.notes.count.to_string(), devices, group.template.to_string()]
     });
     let rest = match groups.len().saturating_sub(SHOWN_TEMPLATES) {

@@ -99,9 +99,14 @@ fn faults_from_while_the_agent_was_away_are_found_and_repaired_ones_are_not() {
 }
 
 #[test]
-fn a_fatal_pci_error_raises_one_event_for_its_own_card() {
+fn a_non_fatal_pci_error_degrades_its_card_and_a_fatal_one_raises_one_event() {
     let guest = Guest::with_agent("");
     guest.run(&format!("guest-tool report-errors {SWITCHED}"));
+    guest.monitor("pcie_aer_inject_error switched POISON_TLP");
+    guest.await_success("dmesg | grep 'device recovery failed'");
+    guest.await_success(&format!("defib devices | grep '{SWITCHED}.*degraded (a non-fatal PCIe error'"));
+    assert_eq!(guest.events(), []);
+
     guest.monitor("pcie_aer_inject_error switched MALF_TLP");
     let event =
         guest.await_event(SWITCHED, |event| event.state == WaitingApproval && sources(event) == ["kmsg", "uevent"]);

@@ -10,6 +10,7 @@ mod drain3;
 mod explain;
 mod faults;
 mod hooks;
+mod incidents;
 mod interface;
 mod mixed_fleet;
 mod pinned;

@@ -101,6 +101,7 @@
   drivers: [amdgpu]
   patterns: ['Fatal error during GPU init']
   action: reset
+  role: startFailureInProbe
   explanation: The driver could not start the GPU
   source: drivers/gpu/drm/amd/amdgpu/amdgpu_kms.c
   examples: ['amdgpu 0000:03:00.0: amdgpu: Fatal error during GPU init']
@@ -210,6 +211,7 @@
     - 'GPU recovery disabled'
     - 'VRAM is lost due to GPU reset'
   action: watch
+  role: deviceTrouble
   explanation: The GPU's firmware or a queue did not answer; the driver resets the GPU if it must
   source: drivers/gpu/drm/amd/amdgpu/mes_v11_0.c, amdkfd/, pm/swsmu/
   examples:

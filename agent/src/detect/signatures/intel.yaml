@@ -11,6 +11,47 @@
     - 'i915 0000:03:00.0: [drm] python3[812] context reset due to GPU hang'
     - 'i915 0000:03:00.0: python3[812] context reset due to GPU hang'
 
+# These three blame the host, as the rows of host.yaml do.
+- name: intel-firmware-file-unusable
+  drivers: [xe, i915]
+  patterns:
+    - 'GuC firmware \S+: fetch failed'
+    - 'GuC: Failed to fetch firmware'
+    - 'Failed to (?:early )?initialize uC \(-(?:ENOENT|ENOEXEC)\)'
+  action: watch
+  role: {hostProblem: firmware}
+  explanation: The host has no GuC firmware that the driver can use
+  source: drivers/gpu/drm/xe/xe_uc_fw.c, xe_uc.c, i915/gt/uc/intel_uc_fw.c
+  examples:
+    - 'xe 0000:03:00.0: [drm] GuC firmware xe/lnl_guc_70.bin: fetch failed with error -2'
+    - 'i915 0000:03:00.0: [drm] *ERROR* GT0: GuC firmware i915/mtl_guc_70.bin: fetch failed -ENOENT'
+    - 'xe 0000:03:00.0: [drm] *ERROR* GT0: Failed to early initialize uC (-ENOEXEC)'
+
+- name: intel-start-without-firmware
+  drivers: [xe, i915]
+  patterns: ['GuC (?:initialization failed|init failed with) -(?:2|8|ENOENT|ENOEXEC)\b']
+  action: watch
+  role: {hostFailure: firmware}
+  explanation: The driver could not start the GPU, because the host has no GuC firmware that it can use
+  source: drivers/gpu/drm/xe/xe_guc.c, i915/gt/uc/intel_uc.c
+  examples:
+    - 'xe 0000:03:00.0: [drm] *ERROR* GT0: GuC init failed with -ENOENT'
+    - 'i915 0000:03:00.0: [drm] *ERROR* GuC initialization failed -8'
+
+- name: intel-start-without-memory
+  drivers: [xe, i915]
+  patterns:
+    - 'GuC (?:initialization failed|init failed with) -(?:12|ENOMEM)\b'
+    - 'Failed to (?:early )?initialize uC \(-ENOMEM\)'
+    - 'Device initialization failed \(-12\)'
+  action: watch
+  role: {hostFailure: memory}
+  explanation: The driver could not start the GPU, because an allocation on the host failed
+  source: drivers/gpu/drm/xe/xe_guc.c, i915/gt/uc/intel_uc.c, i915/i915_driver.c
+  examples:
+    - 'i915 0000:03:00.0: [drm] *ERROR* GT0: GuC initialization failed -ENOMEM'
+    - 'i915 0000:03:00.0: Device initialization failed (-12)'
+
 - name: xe-wedged
   drivers: [xe]
   patterns: ['CRITICAL: Xe has declared device \S+ as wedged']
@@ -166,10 +207,11 @@
     - '(?:GUC: )?CT: (?:No response for request|Communication stalled)'
     - 'Force wake domain \d+ failed to ack'
   action: watch
+  role: deviceTrouble
   explanation: The GPU's firmware did not load or answer; if that lasts, the driver declares a wedge
   source: drivers/gpu/drm/xe/xe_guc.c, xe_guc_ct.c, i915/gt/uc/
   examples:
-    - 'xe 0000:03:00.0: [drm] *ERROR* GT0: GuC init failed with -ENOENT'
+    - 'xe 0000:03:00.0: [drm] *ERROR* GT0: GuC init failed with -EIO'
     - 'xe 0000:03:00.0: [drm] *ERROR* GT0: load failed: status = 0x400000A0, time = 9ms'
     - 'xe 0000:03:00.0: [drm] *ERROR* GT0: TLB invalidation fence timeout, seqno=81 recv=80'
     - 'i915 0000:03:00.0: [drm] *ERROR* GT0: Failed to reset GuC, ret = -110'
@@ -197,6 +239,7 @@
   action: reset
   reason: gpu-wedged
   phase: driver-starting
+  role: startFailure
   explanation: The driver could not start the GPU
   source: drivers/gpu/drm/i915/i915_gem.c
   examples: ['i915 0000:03:00.0: [drm] *ERROR* Failed to initialize GPU, declaring it wedged!']

@@ -14,6 +14,27 @@
     - 'mlx5_core 0000:03:00.0: health recovery flow aborted since the nic state is invalid'
     - 'mlx5_core 0000:03:00.0: mlx5_fw_fatal_reporter_err_work:310:(pid 52): Driver is in error state. Unloading'
 
+# Sensor 1 is a read of the firmware's version that gives all ones. Older kernels print the values that they have read.
+# The driver then waits for the adapter, and says whether it came back.
+- name: mlx5-lost
+  drivers: [mlx5_core]
+  patterns:
+    - 'Fatal error 1 detected'
+    - 'PCI slot is unavailable'
+    - '(?:hw_id|raw fw_ver) 0xffffffff'
+    - '(?:fw_ver|firmware version:) 65535\.65535\.65535'
+  action: reset
+  reason: gpu-lost
+  need: power-cycle
+  phase: recovery-begins
+  explanation: The adapter reads all ones, or has left its slot
+  source: drivers/net/ethernet/mellanox/mlx5/core/health.c
+  examples:
+    - 'mlx5_core 0000:03:00.0: poll_health:310:(pid 52): Fatal error 1 detected'
+    - 'mlx5_core 0000:03:00.0: print_health_info:310:(pid 52): PCI slot is unavailable'
+    - 'mlx5_core 0000:03:00.0: print_health_info:310:(pid 52): raw fw_ver 0xffffffff'
+    - 'mlx5_core 0000:03:00.0: firmware version: 65535.65535.65535'
+
 # No phase, because older kernels log nothing when it succeeds.
 - name: mlx5-recovery-begins
   drivers: [mlx5_core]
@@ -54,14 +75,14 @@
     - 'Health issue observed'
     - 'synd 0x'
     - 'handling bad device here'
-    - 'PCI slot is unavailable'
+    - 'PCI channel offline, stop waiting'
   action: watch
   explanation: The firmware reports an error or has stalled; the driver recovers it if it must
   source: drivers/net/ethernet/mellanox/mlx5/core/health.c
   examples:
     - 'mlx5_core 0000:03:00.0 eth0: TX timeout detected'
     - "mlx5_core 0000:03:00.0: poll_health:310:(pid 52): device's health compromised - reached miss count"
-    - 'mlx5_core 0000:03:00.0: poll_health:310:(pid 52): Fatal error 1 detected'
+    - 'mlx5_core 0000:03:00.0: poll_health:310:(pid 52): Fatal error 3 detected'
     - 'mlx5_core 0000:03:00.0: print_health_info:310:(pid 52): synd 0x8: unrecoverable hardware error'
 
 - name: mlx5-command-timeout

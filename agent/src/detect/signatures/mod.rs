@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use defib_common::{PciAddress, resources::EventReason, text::printable};
 
 use self::{prefix::Parts, table::Signature};
-use super::{Action, Need, Observation, Phase, Signal, Traits, kmsg::Record};
+use super::{Action, Correlator, Fault, Need, Observation, Phase, Position, Signal, Traits, kmsg::Record};
 
 /// Enough for any driver's first sentences.
 const EVIDENCE_LENGTH: usize = 400;
@@ -23,7 +23,8 @@ pub enum Line {
     /// It is about a PCI device, and no signature knows it. `message` begins with the driver's name, and has the
     /// address taken out.
     Unknown {
-        address: PciAddress,
+        /// Absent for a message of NVIDIA's driver that names no GPU, as most of its messages do.
+        address: Option<PciAddress>,
         message: String,
     },
     Foreign,
@@ -88,9 +89,10 @@ impl Signatures {
         let worded = places.iter().map(|&place| &self.worded[place]).find(|signature| signature.knows(&parts));
         match worded.map(|signature| signature.meaning(&parts)).or_else(|| self.judge_xid(&parts)) {
             Some(meaning) => Line::Known(meaning),
-            None => parts
-                .address
-                .map_or(Line::Foreign, |address| Line::Unknown { address, message: parts.without_address() }),
+            None if parts.address.is_some() || parts.is_from_nvidia() => {
+                Line::Unknown { address: parts.address, message: parts.without_address() }
+            }
+            None => Line::Foreign,
         }
     }
 
@@ -103,32 +105,56 @@ impl Signatures {
         })
     }
 
-    /// What the engine is to hear of a record.
-    pub fn observe(&self, record: &Record) -> Option<Observation> {
+    /// Adds to `found` what the engine is to hear of a record, and of any that `correlator` has held back for it.
+    pub fn observe(&self, record: Record, correlator: &mut Correlator<Record>, found: &mut Vec<Observation>) {
         if !record.from_kernel {
-            return None;
+            return;
         }
-        let text = || printable(&String::from_utf8_lossy(&record.text), EVIDENCE_LENGTH);
-        let agreed = |named: Option<PciAddress>| match (named, record.device) {
-            (Some(named), Some(device)) if named != device => None,
-            _ => named.or(record.device),
+        let line = self.judge(&record.text);
+        let named = match &line {
+            Line::Known(Meaning { address, .. }) | Line::Unknown { address, .. } => *address,
+            Line::Foreign => None,
         };
-        Some(match self.judge(&record.text) {
-            Line::Known(Meaning { action: None, phase: None, .. }) => return None,
-            Line::Known(Meaning { address, reaches_below, fault, phase, traits, .. }) => Observation::Signal(Signal {
-                address: agreed(address)?,
-                reaches_below,
-                source: "kmsg",
-                text: text(),
-                fault,
-                phase,
-                traits,
-            }),
-            Line::Unknown { address, message } => {
-                Observation::Unknown { address: agreed(Some(address))?, message: printable(&message, EVIDENCE_LENGTH) }
+        if named.zip(record.device).is_some_and(|(named, device)| named != device) {
+            return;
+        }
+        let address = named.or(record.device);
+        match line {
+            Line::Known(meaning) => {
+                let position = Position { line: record.sequence, time: record.time };
+                let emit = |meaning, record| found.extend(observation(meaning, &record));
+                correlator.push(Meaning { address, ..meaning }, position, record, emit);
             }
-            Line::Foreign => Observation::Unknown { address: record.device?, message: text() },
-        })
+            Line::Unknown { message, .. } => {
+                found.push(Observation::Unknown { address, message: printable(&message, EVIDENCE_LENGTH) });
+            }
+            Line::Foreign if address.is_some() => {
+                found.push(Observation::Unknown { address, message: evidence(&record) });
+            }
+            Line::Foreign => {}
+        }
+    }
+}
+
+fn evidence(record: &Record) -> String {
+    printable(&String::from_utf8_lossy(&record.text), EVIDENCE_LENGTH)
+}
+
+/// What the engine is to hear of a record whose meaning the correlator has settled.
+pub fn observation(meaning: Meaning, record: &Record) -> Option<Observation> {
+    let Meaning { action, address, reaches_below, fault, phase, traits, .. } = meaning;
+    if action.is_none() && phase.is_none() {
+        return None;
+    }
+    let text = evidence(record);
+    match (address, fault) {
+        (Some(address), _) => {
+            Some(Observation::Signal(Signal { address, reaches_below, source: "kmsg", text, fault, phase, traits }))
+        }
+        (None, Some((reason, need))) if Parts::of(&record.text).is_from_nvidia() => {
+            Some(Observation::UnnamedGpuFault { fault: Fault { reason, need, text }, is_echo: traits.is_echo })
+        }
+        (None, _) => None,
     }
 }
 

@@ -33,10 +33,41 @@
   source: open-gpu-kernel-modules, nv_gpu_ops.c
   examples: ['NVRM: nvGpuOpsReportFatalError: uvm encountered global fatal error 0x60, requiring os reboot to recover.']
 
+# Neither this row nor the next names a GPU. Both also follow any Xid that stops a GPU's firmware, hence `echo`.
+- name: nvidia-link-discovery-failed
+  drivers: [nvidia]
+  patterns:
+    - '(?:GPU\d+ )?\w+: Getting peer\d+''s postRxDetLinkMask failed'
+    - '(?:GPU\d+ )?\w+: Failed to update Rx Detect Link mask'
+  action: reboot
+  echo: true
+  explanation: The driver cannot read the state of a GPU's NVLinks, and jobs that use several GPUs hang
+  source: open-gpu-kernel-modules, kernel_nvlink_gh100.c, kernel_nvlink.c
+  examples:
+    - "NVRM: GPU3 knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!"
+    - 'NVRM: GPU3 knvlinkUpdatePostRxDetectLinkMask_IMPL: Failed to update Rx Detect Link mask!'
+
+# Status 0x62 is NV_ERR_RESET_REQUIRED.
+- name: nvidia-reset-required
+  drivers: [nvidia]
+  patterns:
+    - '(?:GPU\d+ )?(?:\w+: )?(?:Assertion|Check) failed: (?:Reset required \[NV_ERR_RESET_REQUIRED\]|0x00000062 returned|GPU marked for reset)'
+    - '(?:GPU\d+ )?\w+: GspRm\w+ failed: (?:\w+=0x\w+; )*status=0x00000062'
+  action: reset
+  reason: gpu-wedged
+  echo: true
+  explanation: The driver refuses all work for a GPU until it is reset
+  source: open-gpu-kernel-modules, kernel_gsp.c, nvassert.c, rpc.c
+  examples:
+    - 'NVRM: GPU1 nvCheckOkFailedNoLog: Check failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062) returned from pRmApi->Control() @ gpu.c:100'
+    - 'NVRM: nvAssertFailedNoLog: Assertion failed: GPU marked for reset @ kernel_gsp.c:2607'
+    - 'NVRM: rpcRmApiFree_GSP: GspRmFree failed: hClient=0xc1d00001; hObject=0x5c000002; paramsStatus=0x00000000; status=0x00000062'
+
 - name: nvidia-start-failed
   drivers: [nvidia]
   patterns: ['RmInitAdapter failed!']
   action: reset
+  role: startFailure
   explanation: The driver could not start the GPU
   source: open-gpu-kernel-modules, osinit.c
   examples:
@@ -64,9 +95,10 @@
   patterns:
     - 'GPU at (?:PCI:)?\S+: GPU-'
     - 'GPU Board Serial Number: '
+    - 'loading NVIDIA '
   action: none
-  explanation: The driver names a GPU before its first Xid
-  source: open-gpu-kernel-modules, kernel_rc.c
+  explanation: The driver names its version, or a GPU before its first Xid
+  source: open-gpu-kernel-modules, kernel_rc.c, nv.c
   examples: ['NVRM: GPU Board Serial Number: 1650000000001']
 
 # The driver logs no start for a single GPU. The PCI core logs this one when the GPU comes fresh from enumeration.
@@ -102,8 +134,9 @@
   drivers: [nvidia]
   patterns:
     - '(?:GPU\d+ )?(?:\w+: )?(?:Assertion|Check) failed: GPU lost from the bus'
-    - '(?:GPU\d+ )?\w+: \(the GPU is likely in a bad state'
+    - '(?:GPU\d+ )?\w+: \(the GPU (?:is likely|may be) in a bad state'
   action: watch
+  role: deviceTrouble
   explanation: The driver has met a GPU that is lost or will not start; an Xid or a failed start says which
   source: src/nvidia/src/kernel/gpu/gsp/kernel_gsp.c
   examples: ['NVRM: nvCheckOkFailedNoLog: Check failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST] (0x0000000F)']

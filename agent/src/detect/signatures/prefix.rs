@@ -30,15 +30,19 @@ impl<'a> Parts<'a> {
             rest.strip_prefix(b"SXid (").into_iter().for_each(|rest| parts.read_bracketed_address(rest));
         } else if text.starts_with(b"[drm") {
             parts.driver = drm_tag(text).and_then(|(tag, _)| drm_driver(tag)).unwrap_or(b"drm");
-        } else if text.starts_with(b"amdgpu: ") {
+        } else if parts.read_device_prefix().or_else(|| parts.read_probe_prefix()).is_none()
+            && text.starts_with(b"amdgpu: ")
+        {
             parts.driver = b"amdgpu";
-        } else {
-            parts.read_device_prefix();
         }
         while let Some(rest) = parts.after_tag() {
             parts.message = rest;
         }
         parts
+    }
+
+    pub fn is_from_nvidia(&self) -> bool {
+        self.driver == b"nvidia"
     }
 
     pub fn without_address(&self) -> String {
@@ -59,6 +63,18 @@ impl<'a> Parts<'a> {
         };
         self.driver = driver;
         self.found(address, rest, length);
+        Some(())
+    }
+
+    /// `xe: probe of 0000:03:00.0 failed`, as older kernels report a failed probe.
+    fn read_probe_prefix(&mut self) -> Option<()> {
+        let (driver, rest) = span(self.text, is_word);
+        let message = rest.strip_prefix(b": ")?;
+        let rest = message.strip_prefix(b"probe of ")?;
+        let (word, _) = span(rest, |byte| byte != b' ');
+        self.found(address(word)?, rest, word.len());
+        self.driver = driver;
+        self.message = message;
         Some(())
     }
 

@@ -6,7 +6,7 @@ use defib_common::{
 };
 
 use super::{
-    Action, Line, Phase, Signatures,
+    Action, Line, Phase, Signatures, Traits,
     pattern::Pattern,
     prefix::Parts,
     table::{Signature, action_of},
@@ -98,7 +98,8 @@ impl Signatures {
         if action.is_none() {
             // The end of a recovery must still be heard, or the wait for it would raise a fault.
             signature.phase = signature.phase.filter(|&phase| phase != Phase::RecoveryBegins);
-            signature.traits = Default::default();
+            // Silencing a cause must not turn the message that it explains into a fault.
+            signature.traits = Traits { role: signature.traits.role, ..Traits::default() };
         }
         if let Some(explanation) = &rule.explanation {
             signature.explanation = printable(explanation, usize::MAX);

@@ -9,10 +9,12 @@ use super::{
     pattern::Pattern,
     prefix::{Parts, address},
 };
+use crate::detect::Role;
 
 /// With their titles, in the order in which they are tried.
-pub const TABLES: [(&str, &str); 7] = [
+pub const TABLES: [(&str, &str); 8] = [
     ("Intel", include_str!("intel.yaml")),
+    ("Problems of the host", include_str!("host.yaml")),
     ("AMD", include_str!("amd.yaml")),
     ("NVIDIA", include_str!("nvidia.yaml")),
     ("NVIDIA Xids", include_str!("xid.yaml")),
@@ -42,6 +44,8 @@ pub struct Row {
     need: Option<Need>,
     phase: Option<Phase>,
     recovery_seconds: Option<u32>,
+    /// For a message whose meaning depends on those around it, or theirs on it. correlation.rs has the rules.
+    role: Option<Role>,
     #[serde(default)]
     below: bool,
     #[serde(default)]
@@ -86,6 +90,7 @@ impl Row {
                 is_echo: self.echo,
                 is_engine_reset: self.engine_reset,
                 recovery_seconds: self.recovery_seconds,
+                role: self.role,
             },
             ..Signature::new(name, self.explanation.clone(), action_of(self.action))
         })

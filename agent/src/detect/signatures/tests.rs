@@ -38,7 +38,14 @@ fn known(signatures: &Signatures, text: &str) -> Meaning {
 }
 
 fn observe(text: &str, from_kernel: bool, device: &str) -> Option<Observation> {
-    BUILT_IN.observe(&Record { sequence: 0, from_kernel, text: text.into(), device: device.parse().ok() })
+    observe_alone(Record { sequence: 0, time: None, from_kernel, text: text.into(), device: device.parse().ok() })
+}
+
+fn observe_alone(record: Record) -> Option<Observation> {
+    let (mut correlator, mut found) = (Correlator::default(), Vec::new());
+    BUILT_IN.observe(record, &mut correlator, &mut found);
+    correlator.flush(|meaning, record| found.extend(observation(meaning, &record)));
+    found.pop()
 }
 
 fn with_rules(rules: &str) -> Result<Signatures, String> {
@@ -68,7 +75,7 @@ fn names_are_unique_and_the_catalog_has_no_gaps() {
     let names: std::collections::BTreeSet<_> = all.iter().map(|signature| &signature.name).collect();
     assert_eq!(names.len(), all.len());
     assert!(all.iter().all(|signature| signature.reason != EventReason::Unknown));
-    assert!((1..=172).all(|code| names.contains(&format!("nvidia-xid-{code}"))));
+    assert!((1..=176).all(|code| names.contains(&format!("nvidia-xid-{code}"))));
 }
 
 #[test]
@@ -114,13 +121,45 @@ fn a_fault_counts_only_from_the_kernel_at_the_start_of_its_own_drivers_line() {
 
 #[test]
 fn an_unknown_message_loses_its_address_or_takes_the_records() {
-    let unknown =
-        |message: &str| Some(Observation::Unknown { address: DEVICE.parse().unwrap(), message: message.into() });
+    let unknown = |message: &str| Some(Observation::Unknown { address: DEVICE.parse().ok(), message: message.into() });
     assert_eq!(observe("xe 0000:03:00.0: [drm] news", true, ""), unknown("xe: [drm] news"));
     assert_eq!(observe("NVRM: GPU 0000:03:00.0: news", true, ""), unknown("NVRM: GPU: news"));
     assert_eq!(observe("mlx5_core 0000:03:00.0 eth2: Link up", true, ""), unknown("mlx5_core eth2: Link up"));
     assert_eq!(observe("news", true, DEVICE), unknown("news"));
     assert_eq!((observe("news", true, ""), observe("xe 0000:03:00.0: news", false, "")), (None, None));
+}
+
+#[test]
+fn a_message_of_nvidias_driver_that_names_no_gpu_is_passed_on() {
+    let news = Observation::Unknown { address: None, message: "NVRM: kbusFoo_GH100: news".into() };
+    assert_eq!(observe("NVRM: kbusFoo_GH100: news", true, ""), Some(news));
+    for (text, need, is_echo) in [
+        ("NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!", Need::Reboot, true),
+        ("NVRM: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)", Need::Reset, true),
+        ("NVRM: RmInitAdapter failed! (0x26:0x65:1113)", Need::Reset, false),
+    ] {
+        let Some(Observation::UnnamedGpuFault { fault, is_echo: found }) = observe(text, true, "") else {
+            panic!("{text}")
+        };
+        assert_eq!((fault.text.as_str(), fault.need, found), (text, need, is_echo));
+    }
+    assert_eq!(observe("[drm:amdgpu_job_timedout [amdgpu]] *ERROR* GPU Recovery Failed: -62", true, ""), None);
+}
+
+#[test]
+fn xid_149_is_judged_by_its_subcode_whatever_the_other_bits_are() {
+    for (subcode, other_bits) in (0..64u32).flat_map(|subcode| [(subcode, 0x1c6), (subcode, 0xfc0f_ff91)]) {
+        let word = subcode << 20 | other_bits;
+        let text =
+            format!("NVRM: Xid (PCI:0000:03:00): 149, NETIR_LINK_EVT  Fatal   XC0 i0 Link 07 ({word:#010x} 0x0)");
+        let expected = match subcode {
+            0x26 | 0x28 => "nvidia-xid-149-software",
+            0x02 | 0x04 | 0x0a | 0x2a | 0x2b => "nvidia-xid-149-signal",
+            0x15 | 0x20..=0x25 => "nvidia-xid-149-peer",
+            _ => "nvidia-xid-149-fatal",
+        };
+        assert_eq!(known(&BUILT_IN, &text).name, expected, "{text}");
+    }
 }
 
 #[test]
@@ -218,7 +257,7 @@ proptest! {
         });
         for raw in records.chain([[b"3,1,1,-;", &garbage[..]].concat(), garbage.clone()]) {
             if let Some(Observation::Signal(Signal { text, .. }) | Observation::Unknown { message: text, .. }) =
-                Record::parse(&raw).and_then(|record| BUILT_IN.observe(&record))
+                Record::parse(&raw).and_then(observe_alone)
             {
                 prop_assert!(!text.contains(char::is_control));
             }

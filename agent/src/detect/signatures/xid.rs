@@ -10,7 +10,7 @@ pub const NAME_PREFIX: &str = "nvidia-xid-";
 
 /// The code, and the words that may hold a verdict.
 pub fn read<'a>(parts: &Parts<'a>) -> Option<(u32, &'a [u8])> {
-    let rest = parts.message.strip_prefix(b"Xid (").filter(|_| parts.driver == b"nvidia")?;
+    let rest = parts.message.strip_prefix(b"Xid (").filter(|_| parts.is_from_nvidia())?;
     let rest = span(rest, |byte| byte != b')').1.strip_prefix(b"): ")?;
     let (code, rest) = span(rest, |byte| byte.is_ascii_digit());
     let mut words = rest.strip_prefix(b",").unwrap_or(rest);

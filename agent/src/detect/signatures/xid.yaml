@@ -29,6 +29,51 @@
     - 'NVRM: Xid (PCI:0000:03:00): {}, GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)'
     - 'NVRM: Xid (PCI:0000:03:00): {}, pid=41, name=python3, GPU recovery action changed from 0x2 (Node Reboot Required) to 0x0 (None)'
 
+- name: nvidia-xid-{}-no-spares
+  patterns:
+    - 'Row Remapper Error: (?:\(\w+\) - )?(?:All reserved rows for bank are remapped|Row Remapping table is full)'
+    - 'DRAM Retirement failed due to (?:no spare for retirement|HW limit reached|full inforom object)'
+  action: replace
+  reason: memory-error
+  xids: [64]
+  explanation: Failing memory cannot be retired, because the card has no spare rows left
+  source: open-gpu-kernel-modules, the RAS events
+  examples:
+    - 'NVRM: Xid (PCI:0000:03:00): {}, pid=41, name=python3, Row Remapper Error: (0x0000000012345600) - All reserved rows for bank are remapped'
+    - 'NVRM: Xid (PCI:0000:03:00): {}, Row Remapper Error: (0x0000000012345600) - Row Remapping table is full'
+    - 'NVRM: Xid (PCI:0000:03:00): {}, DRAM Retirement failed due to no spare for retirement at 0x0000000012345600'
+
+# For a link that went down, bits 25 to 20 of the first word in brackets are a subcode that says why. They are the low
+# two bits of the word's second hex digit, and all of its third. The subcodes without a row get the general one below.
+- name: nvidia-xid-{}-software
+  patterns: ['NETIR_LINK_(?:EVT|DOWN) +Fatal [^(]*\(0x[0-9a-f][26ae][68]']
+  action: watch
+  xids: [149]
+  explanation: An NVLink went down because of software or the host (subcodes 0x26 and 0x28), and no reset is called for
+  examples:
+    - 'NVRM: Xid (PCI:0000:03:00): {}, NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x026045c6 0x00000000)'
+    - 'NVRM: Xid (PCI:0000:03:00): {}, pid=41, name=python3, NETIR_LINK_DOWN Fatal XC1 i0 Link 02 (0x06800111 0x00000000)'
+
+- name: nvidia-xid-{}-signal
+  patterns: ['NETIR_LINK_(?:EVT|DOWN) +Fatal [^(]*\(0x[0-9a-f](?:[048c][24a]|[26ae][ab])']
+  action: reset
+  xids: [149]
+  echo: true
+  explanation: An NVLink went down for poor signal (subcodes 0x02, 0x04, 0x0a, 0x2a and 0x2b); have its cables or cartridge checked
+  examples:
+    - 'NVRM: Xid (PCI:0000:03:00): {}, NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x004045c6 0x00000000)'
+    - 'NVRM: Xid (PCI:0000:03:00): {}, NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x02b045c6 0x00000000)'
+
+- name: nvidia-xid-{}-peer
+  patterns: ['NETIR_LINK_(?:EVT|DOWN) +Fatal [^(]*\(0x[0-9a-f](?:[159d]5|[26ae][0-5])']
+  action: reset
+  xids: [149]
+  echo: true
+  explanation: An NVLink was taken down by its other end (subcodes 0x15 and 0x20 to 0x25); look at that switch or GPU too
+  examples:
+    - 'NVRM: Xid (PCI:0000:03:00): {}, NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x015045c6 0x00000000)'
+    - 'NVRM: Xid (PCI:0000:03:00): {}, NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x025045c6 0x00000000)'
+
 - name: nvidia-xid-{}-fatal
   patterns: ['(?:[\w/]+ +){1,3}Fatal\b']
   action: reset
@@ -158,6 +203,14 @@
    explanation: 'The SEC2 controller has halted; the catalog names no action, so Xid 154 decides'}
 - {name: 'nvidia-xid-{}', xids: [171, 172], action: watch, reason: memory-error,
    explanation: 'Says whether the Xid 48 beside it was in DRAM (171) or SRAM (172)'}
+- {name: 'nvidia-xid-{}', xids: [173], action: watch, source: 'open-gpu-kernel-modules, nverror.h',
+   explanation: 'The link to the CPU has failed; the catalog names no action, so Xid 154 decides'}
+- {name: 'nvidia-xid-{}', xids: [174], action: watch, source: 'open-gpu-kernel-modules, nverror.h',
+   explanation: "A workload's channel was reset, and its process ended"}
+- {name: 'nvidia-xid-{}', xids: [175], action: reset, reason: gpu-wedged, source: 'open-gpu-kernel-modules, kernel_gsp.c',
+   explanation: 'The memory subsystem has hung, and the driver has marked the GPU for a reset'}
+- {name: 'nvidia-xid-{}', xids: [176], action: watch, source: 'open-gpu-kernel-modules, nverror.h',
+   explanation: 'The PCIe link has had correctable errors'}
 - {name: 'nvidia-xid-{}', action: watch, explanation: 'A code that the catalog lists as unused on current GPUs',
    xids: [1, 2, 3, 4, 5, 6, 7, 9, 10, 12, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 26, 27, 28, 29, 30, 33, 34, 35,
           36, 42, 49, 50, 51, 52, 53, 55, 56, 57, 58, 59, 61, 81, 87, 90, 91, 108, 111, 112, 113, 114, 115, 116, 117,
