@@ -27,6 +27,7 @@ pub enum Hook {
     Drain,
     NodeEffect,
     Pause,
+    Reboot,
     Validate,
     Resume,
     Release,
@@ -102,6 +103,7 @@ impl Hooks {
             .env("DEFIB_NODE", &event.node_name)
             .env("DEFIB_DEVICE", event.device.map(|address| address.to_string()).unwrap_or_default())
             .env("DEFIB_REASON", event.reason.to_string())
+            .env("DEFIB_TYPE", event.recovery_type.r#type.map(|kind| kind.to_string()).unwrap_or_default())
             .env("DEFIB_STATE", event.state.to_string());
         let input = format!("{}\n", serde_json::json!(event));
         let answer = match process::run(&mut command, input.as_bytes(), limit, cancel) {

@@ -13,5 +13,5 @@ fn main() -> ExitCode {
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("defib-agent: {error}");
-    ExitCode::from(if matches!(error, Error::Config(_)) { 2 } else { 1 })
+    ExitCode::from(if matches!(error, Error::Config(_) | Error::TwoAgents(_)) { 2 } else { 1 })
 }

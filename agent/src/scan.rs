@@ -10,10 +10,11 @@ use defib_common::{
 use serde::Serialize;
 
 use crate::{
-    detect::{self, Depth, Listener, Observation, Signal, Signatures},
+    detect::{self, Depth, Fault, Listener, Observation, Role, Signal, Signatures},
     host::Host,
     link::standalone::this_node,
     pci::{self, Function, Profile, Tree, Waking},
+    vendor::{self, GpuStates},
 };
 
 pub struct Scan {
@@ -51,27 +52,42 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
 
     let is_own_fault = |heard: &Observation| matches!(heard, Observation::Signal(signal) if signal.fault.is_some() && !signal.traits.is_echo);
     let has_culprit = backlog.iter().any(is_own_fault);
+    let unnamed = backlog.iter().find_map(|heard| match heard {
+        Observation::UnnamedGpuFault { fault, is_echo } if !(*is_echo && has_culprit) => Some(fault),
+        _ => None,
+    });
 
-    let mut devices = Vec::new();
+    let (mut devices, mut card_bridges) = (Vec::new(), Vec::new());
     for function in tree.functions() {
         let plan = policies.iter().find(|named| function.is_covered_by(&named.policy)).map(|named| named.plan.clone());
         if plan.is_none() && !function.is_always_managed() {
             continue;
         }
         let profile = Profile::survey(&*host, &tree, function, None);
-        let logged = detect::still_standing(&backlog, &profile)
-            .into_iter()
+        let standing = detect::still_standing(&backlog, &profile);
+        let logged = standing
+            .iter()
+            .copied()
             .filter(|signal| !(signal.traits.is_echo && has_culprit))
             .filter_map(Signal::as_fault);
         let probed = detect::probe(&*host, function, Depth::Thorough);
-        let worst = logged.chain(probed.iter().flatten().cloned()).rev().max_by_key(|fault| fault.reason);
+        let named = unnamed.and_then(|fault| {
+            let finding = vendor::of(&function.ids)?.needs_reset(&*host, function, &GpuStates::new())?;
+            Some(Fault { text: finding.into_text(), ..fault.clone() })
+        });
+        let host_failure = standing.iter().rfind(|signal| matches!(signal.traits.role, Some(Role::HostFailure(_))));
+        let worst = logged.chain(probed.iter().flatten().cloned()).chain(named).rev().max_by_key(|fault| fault.reason);
         let (health, message) = match (worst, probed, &log.error) {
             (Some(fault), ..) => (Health::Faulty, Some(format!("{}: {}", fault.reason, fault.text))),
             (None, Err(error), _) => (Health::Unknown, Some(format!("cannot be read: {error}"))),
             (None, Ok(_), Some(_)) => (Health::Unknown, Some("the kernel log was not read".into())),
-            (None, Ok(_), None) => function.health_without_a_fault(),
+            (None, Ok(_), None) => match host_failure {
+                Some(signal) => (Health::Degraded, Some(format!("the host kept it from starting: {}", signal.text))),
+                None => function.health_without_a_fault(),
+            },
         };
         let options = pci::options(&*host, &tree, &profile, Waking::Forbidden);
+        card_bridges.extend(profile.card.own_bridges.last());
         devices.push(Scanned { device: profile.describe(plan, health, message), options });
     }
 
@@ -80,15 +96,17 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
         let own = function.physical.unwrap_or(function.address);
         devices.iter().any(|found| root(found.device.address) == root(own) || found.device.companions.contains(&own))
     };
-    let branches = tree.functions().filter(is_shown).map(|function| branch(&tree, function)).collect();
+    let branches = tree.functions().filter(is_shown).map(|function| branch(&tree, function, &card_bridges)).collect();
     let notes =
         log.error.map(|error| format!("cannot read the kernel log ({error}), so faults may be missed; run it as root"));
     Ok(Scan { devices, branches, notes: notes.into_iter().collect() })
 }
 
-fn branch(tree: &Tree, function: &Function) -> Branch {
+/// `card_bridges` holds the upstream port of each card's own switch.
+fn branch(tree: &Tree, function: &Function, card_bridges: &[PciAddress]) -> Branch {
     let mut children = tree.functions().filter(|child| child.parent == Some(function.address));
-    let is_card_switch = function.is_bridge() && crate::vendor::is_card_bridge(&function.ids);
+    let is_card_switch = function.is_bridge()
+        && card_bridges.iter().any(|&edge| function.address == edge || function.parent == Some(edge));
     let parent = tree.above(function.address).next().map(|parent| parent.address);
     Branch {
         address: function.address,

@@ -69,9 +69,9 @@ pub enum Command {
     Demo,
     /// Show this host's GPUs, their health, and what each reset would take down; read-only, needs no agent
     Scan {
-        /// Look at the demo's simulated host instead
-        #[arg(long)]
-        simulate: bool,
+        /// Look at a simulated host instead; the demo's is Intel's
+        #[arg(long, value_name = "VENDOR", num_args = 0..=1, require_equals = true, default_missing_value = "intel")]
+        simulate: Option<defib_agent::host::Platform>,
     },
     /// Say what a saved kernel log shows, and what to do about it; needs no agent
     Explain {

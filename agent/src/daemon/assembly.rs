@@ -55,6 +55,13 @@ impl Assembly<'_> {
         let (options, now) = (self.options, clock::now());
         let node_name = self.node_name()?;
         let state = Journal::<State>::open(&options.state_dir, "journal").map_err(anyhow::Error::from)?;
+        if let Some(event) = state.state.foreign_repair(options.standalone) {
+            let (other, flag) = if options.standalone { ("a cluster's", "without") } else { ("a standalone", "with") };
+            return Err(Error::TwoAgents(format!(
+                "{other} agent began the repair of {event}, which is unfinished and needs that agent's plans and \
+                 hooks; start it again, or run the agent once {flag} --standalone"
+            )));
+        }
         let novelties = Novelties::new(Journal::open(&options.state_dir, "messages").map_err(anyhow::Error::from)?);
         let (snapshots, heartbeat) = (watch::Sender::default(), watch::Sender::new(Instant::now()));
         let metrics = Metrics::default();
@@ -97,6 +104,8 @@ impl Assembly<'_> {
             simulator,
             node_name,
             dry_run: options.dry_run,
+            standalone: options.standalone,
+            allow_virtual_slots: options.allow_virtual_slots,
             policies: link.policies(),
             hooks,
             signatures: loan.map(|loan| loan.signatures.clone()).or(link.signatures()),

@@ -1,43 +1,76 @@
 //! One agent to a host, and one to a state folder.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
     path::Path,
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 
-use super::Options;
+use super::{DEFAULT_STATE_DIR, Error, Options};
 
-/// Fixed, so that agents with different flags still meet here.
+/// Fixed, so that agents with different flags still meet here. It says whether its holder is a cluster's agent.
 const HOST_LOCK: &str = "/run/defib/host.lock";
+const IN_CLUSTER: &str = "cluster";
 
 /// The locks last while the files are open.
-pub fn take(options: &Options) -> anyhow::Result<Vec<File>> {
+pub fn take(options: &Options) -> Result<Vec<File>, Error> {
     let mut locks = Vec::new();
     if options.simulate.is_none() {
         if !nix::unistd::geteuid().is_root() {
-            bail!("the agent needs root to read the kernel log and reset devices; use sudo, or try `defib demo`");
+            return Err(anyhow!(
+                "the agent needs root to read the kernel log and reset devices; use sudo, or try `defib demo`"
+            )
+            .into());
         }
-        locks.push(lock(Path::new(HOST_LOCK), 0o755, "this host")?);
+        locks.push(lock_host(options)?);
     }
-    let state = lock(&options.state_dir.join("state.lock"), 0o700, "this state folder");
+    let path = options.state_dir.join("state.lock");
+    let state = lock(&path, 0o700).and_then(|file| file.ok_or_else(|| taken("this state folder", &path)));
     locks.push(state.context("cannot use the state folder (--state-dir)")?);
+    // The kubelet makes it readable by all. Any other folder may be shared, and has the mode that its owner chose.
+    if options.state_dir == Path::new(DEFAULT_STATE_DIR) {
+        fs::set_permissions(DEFAULT_STATE_DIR, Permissions::from_mode(0o700))
+            .context("cannot protect the state folder")?;
+    }
     Ok(locks)
 }
 
-fn lock(path: &Path, folder_mode: u32, what: &str) -> anyhow::Result<File> {
+fn lock_host(options: &Options) -> Result<File, Error> {
+    let path = Path::new(HOST_LOCK);
+    let Some(mut file) = lock(path, 0o755)? else {
+        // A unit that kept trying would win the lock whenever the pod is replaced.
+        if options.standalone && fs::read_to_string(path).is_ok_and(|holder| holder == IN_CLUSTER) {
+            return Err(Error::TwoAgents(format!(
+                "a cluster's agent has this host (it holds {HOST_LOCK}); run `systemctl disable defib-agent`, or keep \
+                 the chart's pod off this node"
+            )));
+        }
+        return Err(taken("this host", path).into());
+    };
+    let holder = if options.standalone { "standalone" } else { IN_CLUSTER };
+    file.set_len(0)
+        .and_then(|()| file.write_all(holder.as_bytes()))
+        .with_context(|| format!("cannot write {HOST_LOCK}"))?;
+    Ok(file)
+}
+
+fn taken(what: &str, path: &Path) -> anyhow::Error {
+    anyhow!("another agent has {what} (it holds {}); stop that one first", path.display())
+}
+
+/// Absent if another process holds it.
+fn lock(path: &Path, folder_mode: u32) -> anyhow::Result<Option<File>> {
     let open = || {
         DirBuilder::new().recursive(true).mode(folder_mode).create(path.parent().unwrap_or(Path::new(".")))?;
         File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
     };
     let file = open().with_context(|| format!("cannot create {}", path.display()))?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!("another agent has {what} (it holds {}); stop that one first", path.display())
-        }
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", path.display())),
     }
 }

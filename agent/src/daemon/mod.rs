@@ -22,6 +22,7 @@ use self::{
 use crate::{host::Platform, telemetry};
 
 pub const DEFAULT_CONFIG_DIR: &str = "/etc/defib";
+const DEFAULT_STATE_DIR: &str = "/var/lib/defib";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -35,7 +36,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_CONFIG_DIR)]
     pub config_dir: PathBuf,
     /// The folder for the journal and the firmware cache
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/defib")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
     pub state_dir: PathBuf,
     /// Where the defib command reaches a standalone agent
     #[arg(long, value_name = "PATH", default_value = defib_common::socket::DEFAULT_PATH)]
@@ -52,6 +53,9 @@ pub struct Options {
     /// Detect and decide, but run no hook and touch no hardware
     #[arg(long)]
     pub dry_run: bool,
+    /// In a virtual machine, offer `slot` although most hypervisors then unplug the card for good
+    #[arg(long)]
+    pub allow_virtual_slots: bool,
     /// Look after a simulated 8-GPU host, kept in the state folder, instead of this one
     #[arg(long, value_name = "VENDOR", num_args = 0..=1, require_equals = true, default_missing_value = "intel")]
     #[arg(overrides_with = "simulate")]
@@ -62,6 +66,9 @@ pub struct Options {
 pub enum Error {
     #[error("the configuration is not valid:{}", .0.iter().map(|problem| format!("\n{problem}")).collect::<String>())]
     Config(Vec<Problem>),
+    /// Both a standalone agent and a cluster's are set up on this host. Starting again would not mend that.
+    #[error("{0}")]
+    TwoAgents(String),
     #[error("{0:#}")]
     Other(#[from] anyhow::Error),
 }

@@ -131,6 +131,8 @@ impl Engine {
             .iter()
             .find(|case| case.is_open() && case.event.id == *id && case.event.not_ready.is_none())?;
         let (mut policy, mut progress) = (self.policy_for(&case.event), Progress::new(case.owed.clone()));
+        progress.gpu_states = self.state.gpu_states.clone();
+        progress.persistence_off = case.persistence_off.clone();
         let (scope, digest, target) = match case.event.device {
             Some(address) => {
                 let tracked = self.state.devices.get(&address).filter(|tracked| case.is_about(&tracked.profile))?;
@@ -161,6 +163,7 @@ impl Engine {
             claimed: false,
             restarts: 0,
             rebooted: false,
+            standalone: Some(self.setup.standalone),
             progress,
             target,
         })
@@ -206,6 +209,8 @@ impl Engine {
             Report::Errand(flag, news) => self.hear_errand(&flag, news),
             Report::Read(readings) => self.take_readings(readings),
             Report::Sampled(address, vitals) => self.take_sample(address, vitals),
+            Report::GpuStates(states) => self.take_gpu_states(states),
+            Report::Culprits(fault, culprits) => self.take_culprits(fault, culprits, now),
             Report::Narration(..) => {}
         }
         true
@@ -347,7 +352,9 @@ impl Engine {
         self.account_for_node_work(&record, &outcome);
         let repaired = record.card().filter(|work| work.flash.as_ref().is_none_or(|plan| plan.is_rescue));
         let card = repaired.map(|work| self.state.identity(work.device.address()));
+        self.state.gpu_states.extend(record.progress.gpu_states.clone());
         let Some(case) = self.state.cases.iter_mut().find(|case| case.event.id == record.event_id) else { return };
+        case.persistence_off = record.progress.persistence_off.clone();
         if outcome.touched_hardware {
             if let Some(card) = card.filter(|_| case.event.pending_escalation().is_none()) {
                 self.state.history.record(&card, now);

@@ -7,6 +7,7 @@ use super::{Engine, orders::attribution, worker::Checker};
 use crate::{
     events::Case,
     repair::{Baseline, Check},
+    vendor::DRIVER_START_LIMIT,
 };
 
 impl Engine {
@@ -50,10 +51,15 @@ impl Engine {
         tracked.recheck = false;
         // A new card need not be like the old one, but the slot's lanes are the same.
         let baseline = match order {
-            Some(_) => Baseline { nodes: Vec::new(), ..tracked.baseline.after(true) },
+            Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..tracked.baseline.after(true) },
             None => tracked.baseline.after(true),
         };
-        let check = Check { device: tracked.profile.clone(), baseline, timeouts, event };
+        let mut gpu_states = self.state.gpu_states.clone();
+        if order.is_some() {
+            gpu_states.entry(address).and_modify(|state| *state = state.without_partitions());
+        }
+        let after_boot = self.is_first_of_boot && self.setup.host.elapsed() < DRIVER_START_LIMIT;
+        let check = Check { device: tracked.profile.clone(), baseline, gpu_states, after_boot, timeouts, event };
         let checker = Checker::spawn(&self.setup, check, order, self.listener.hearing())
             .map_err(|error| format!("cannot start a thread: {error}"))?;
         self.vigils.entry(address).or_default().checker = Some(checker);

@@ -171,7 +171,7 @@ impl Engine {
         let is_quiet =
             self.state.repair.is_none() && self.state.open_case(card.address()).is_none() && !self.setup.dry_run;
         let installed = self.installed_on(card).filter(|_| is_quiet && card.present)?.clone();
-        let ports = card.card.endpoints.iter().map(|port| port.address).collect();
+        let ports = card.card.network_ports();
         Some(Errand::Upkeep { ports, network: task.host.host_network.clone(), installed })
     }
 

@@ -48,7 +48,7 @@ pub enum Errand {
     CheckDriver(Box<DriverCheck>),
 }
 
-/// For `Greet`, it is empty.
+/// For `Greet`, the evidence is the ResetType that the BMC would be sent.
 #[derive(Default)]
 pub struct Stock {
     pub fetched: Option<Fetched>,
@@ -139,7 +139,11 @@ impl Errand {
     fn run(&self, setup: &Setup, progress: &dyn Fn(String), cancel: &AtomicBool) -> Result<Stock, String> {
         let (wish, kinds, model) = match self {
             Self::Greet(secret) => {
-                return setup.access.bmc(&*setup.host, secret)?.reset_type().map(|_| Stock::default());
+                return setup
+                    .access
+                    .bmc(&*setup.host, secret)?
+                    .reset_type()
+                    .map(|evidence| Stock { evidence, ..Stock::default() });
             }
             Self::Baseline(wish) => return read_baseline(&setup.store.fetch(wish, &drop, cancel)?),
             Self::Bfb(wish) => return validate_bfb(setup.store.fetch(wish, progress, cancel)?),

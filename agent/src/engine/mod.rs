@@ -8,6 +8,7 @@ mod dpus;
 mod drivers;
 mod echoes;
 mod errands;
+mod gpu_states;
 mod inventory;
 mod novelties;
 mod offers;
@@ -19,6 +20,7 @@ mod signals;
 mod slow_faults;
 mod state;
 mod taints;
+mod unnamed_faults;
 mod updates;
 mod versions;
 mod worker;
@@ -63,6 +65,8 @@ pub struct Setup {
     /// The same as `host`, if that is simulated.
     pub simulator: Option<Simulator>,
     pub dry_run: bool,
+    pub standalone: bool,
+    pub allow_virtual_slots: bool,
     pub policies: Vec<NamedPolicy>,
     pub hooks: Hooks,
     pub signatures: Option<Arc<Signatures>>,
@@ -89,6 +93,9 @@ pub struct Engine {
     reader: Option<Arc<AtomicBool>>,
     /// A granted repair is waiting for that thread to end, or is about to begin.
     is_reader_barred: bool,
+    state_reader: gpu_states::StateReader,
+    /// Whether this agent is the first since the host booted.
+    is_first_of_boot: bool,
     /// Absent until the gate has spoken.
     updates: Option<Vec<UpdateOrder>>,
     /// Absent until the gate has spoken.
@@ -149,6 +156,8 @@ impl Engine {
             errands: Vec::new(),
             reader: None,
             is_reader_barred: false,
+            state_reader: Default::default(),
+            is_first_of_boot: rebooted,
             updates: None,
             assignments: None,
             handshakes: BTreeMap::new(),

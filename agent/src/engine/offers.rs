@@ -13,7 +13,8 @@ use super::{
 use crate::{
     events::Case,
     firmware::{FlashPlan, Standing, Subject},
-    pci::{self, Method, Scope, Waking},
+    hooks::Hook,
+    pci::{self, Conditions, Method, Scope, Waking},
     vendor::tool::{Release, Tool, tool_for},
 };
 
@@ -21,6 +22,8 @@ pub struct Offer {
     pub scope: Scope,
     pub flash: Option<FlashPlan>,
     image: Option<String>,
+    /// Where the method does less than its name says.
+    note: Option<&'static str>,
 }
 
 pub(super) fn refused(why: impl Into<String>) -> Cause {
@@ -29,7 +32,7 @@ pub(super) fn refused(why: impl Into<String>) -> Cause {
 
 impl Offer {
     fn plain(scope: Scope) -> Self {
-        Self { scope, flash: None, image: None }
+        Self { scope, flash: None, image: None, note: None }
     }
 
     pub fn digest(&self) -> Option<defib_common::Sha256Digest> {
@@ -43,6 +46,7 @@ impl Offer {
             _ if files.is_empty() => self.scope.method.to_string(),
             warning => format!("flash {files}{warning}, then {}", self.scope.method),
         };
+        let method = self.note.map_or(method.clone(), |note| format!("{method} (but {note})"));
         let firmware_digest = self.digest();
         RepairOption {
             firmware_digest,
@@ -70,10 +74,10 @@ impl Engine {
             (RecoveryType::FirmwareUpdate, Some(order)) => self.update(tracked, order, &policy),
             (RecoveryType::FirmwareUpdate, None) => Err(refused("its update has gone")),
             (RecoveryType::Reboot | RecoveryType::Powercycle, _) => {
-                let scope = self.restart(case, kind, &policy)?;
+                let restart = self.restart(case, kind, &policy)?;
                 let flash =
                     order.filter(|_| case.requested == Some(kind)).map(|order| self.activation_plan(tracked, order));
-                Ok(Offer { flash: flash.transpose()?, ..Offer::plain(scope) })
+                Ok(Offer { flash: flash.transpose()?, ..restart })
             }
             _ => self.reset(tracked, kind).map(Offer::plain),
         }
@@ -101,8 +105,9 @@ impl Engine {
 
     fn reset(&self, tracked: &Tracked, kind: RecoveryType) -> Result<Scope, Cause> {
         let paused = self.policy_or_default(Some(tracked.profile.address())).pause.services;
-        let scope = pci::scope(&*self.setup.host, &self.tree, &tracked.profile, kind, Waking::Allowed, &paused)
-            .map_err(refused)?;
+        let allow_virtual_slots = self.setup.allow_virtual_slots;
+        let conditions = Conditions { paused: &paused, allow_virtual_slots, ..Conditions::new(Waking::Allowed) };
+        let scope = pci::scope(&*self.setup.host, &self.tree, &tracked.profile, kind, conditions).map_err(refused)?;
         if kind == RecoveryType::Amc {
             let (tool, release) = self.tool(tracked)?;
             tool.amc_reset(&release, tracked.profile.address()).map_err(refused)?;
@@ -110,28 +115,34 @@ impl Engine {
         Ok(scope)
     }
 
-    fn restart(&self, case: &Case, kind: RecoveryType, policy: &Policy) -> Result<Scope, Cause> {
+    fn restart(&self, case: &Case, kind: RecoveryType, policy: &Policy) -> Result<Offer, Cause> {
         if let Some(other) = self.restarting_event().filter(|other| other.id != case.event.id) {
             // An update can wait its turn. A card that is faulty is checked again after the boot.
             let reason = if case.event.ordered_by().is_some() { StateReason::NodeBusy } else { StateReason::Refused };
             return Err(reason.because(format!("{} is to restart the host, which serves this card too", other.id)));
         }
         let by_bmc = kind == RecoveryType::Powercycle;
-        if by_bmc {
+        let note = if by_bmc {
             let secret =
                 policy.bmc_credentials_secret.clone().ok_or_else(|| refused("the plan has no bmcCredentialsSecret"))?;
-            self.stock(&Errand::Greet(secret))?;
+            crate::redfish::restart_note(&self.stock(&Errand::Greet(secret))?.evidence)
         } else {
             self.can_reboot()?;
-        }
-        Ok(Scope::new(Method::Restart { by_bmc }, self.addresses()))
+            None
+        };
+        Ok(Offer { note, ..Offer::plain(Scope::new(Method::Restart { by_bmc }, self.addresses())) })
     }
 
     fn can_reboot(&self) -> Result<(), Cause> {
-        self.setup.host.check_tool("systemctl", None).map_err(|error| refused(error.to_string()))
+        if self.setup.hooks.has(Hook::Reboot) {
+            return Ok(());
+        }
+        let missing = |error| refused(format!("{error}; on a host without systemd, give the agent a reboot hook"));
+        self.setup.host.check_tool("systemctl", None).map_err(missing)
     }
 
-    /// The one event that may restart the host: whichever is doing so, or was approved to, or is the oldest to want to.
+    /// The one event that may restart the host: whichever is doing so, or was approved to, or has lost its card,
+    /// or is the oldest to want to. A lost GPU makes its driver ask for a reboot on every other GPU too.
     fn restarting_event(&self) -> Option<&RecoveryEvent> {
         let is_next = |case: &&Case| case.event.final_failure().is_none() || case.event.state != EventState::Failed;
         let open = self.state.cases.iter().filter(|case| case.is_open()).filter(is_next).map(|case| &case.event);
@@ -139,7 +150,8 @@ impl Engine {
             event.recovery_type.r#type.or(event.wanted_type()).is_some_and(RecoveryType::restarts_host)
         });
         restarting.min_by_key(|event| {
-            (event.running_attempt().is_none(), event.drain_started_at.is_none(), event.approval_id.is_none())
+            let is_lost = event.reason == EventReason::GpuLost;
+            (event.running_attempt().is_none(), event.drain_started_at.is_none(), event.approval_id.is_none(), !is_lost)
         })
     }
 
@@ -248,6 +260,6 @@ impl Engine {
             plan.due().flat_map(|part| &part.shared_with).filter_map(|address| self.state.devices.get(address));
         let shared = shared.flat_map(|other| self.tree.functions_of(&other.profile.card));
         scope.affected = shared.chain(scope.affected).collect::<BTreeSet<_>>().into_iter().collect();
-        Ok(Offer { scope, flash: Some(plan), image })
+        Ok(Offer { scope, flash: Some(plan), image, note: None })
     }
 }

@@ -26,6 +26,7 @@ impl Engine {
             self.review_events(now);
         }
         self.read_versions();
+        self.read_gpu_states();
         self.sample_due();
     }
 
@@ -78,6 +79,7 @@ impl Engine {
         let Some(case) = self.state.open_case_mut(address) else { return };
         case.event.plan = plan;
         let suggestion = case.suggestion(&policy);
+        case.event.recovery_type.refused_type = case.refused_first_step(&policy);
         let stands = |earlier: Option<RecoveryType>| earlier.is_none_or(|earlier| suggestion <= earlier);
         if stands(case.event.recovery_type.suggested_type) || stands(case.event.wanted_type()) {
             case.event.recovery_type.suggested_type = Some(suggestion);

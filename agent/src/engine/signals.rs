@@ -130,10 +130,6 @@ impl Engine {
         is_news
     }
 
-    fn on_unnamed_gpu_fault(&self, fault: &Fault, is_echo: bool) {
-        tracing::warn!(is_echo, "the nvidia driver reports a fault, and names no GPU: {}", fault.text);
-    }
-
     fn replugged(&mut self, address: PciAddress) {
         let was_lost = self.state.open_case(address).is_some_and(|case| case.event.reason == EventReason::GpuLost);
         let is_in_hand = self.state.is_in_hand(address);

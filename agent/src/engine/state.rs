@@ -15,6 +15,7 @@ use crate::{
     firmware::CardFirmware,
     pci::Profile,
     repair::{Baseline, Record},
+    vendor::GpuStates,
 };
 
 /// The content of `journal.json`. A change that an older file would not satisfy needs a new format and a migration.
@@ -43,6 +44,9 @@ pub struct State {
     /// The assignments whose event was dismissed, with who did that.
     #[serde(default)]
     pub(super) declined: Vec<AssignmentReport>,
+    /// The links and partitions of each GPU when it was last well.
+    #[serde(default)]
+    pub(super) gpu_states: GpuStates,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +100,11 @@ pub struct Vigil {
 impl State {
     pub fn has_unfinished_repair(&self) -> bool {
         self.repair.is_some()
+    }
+
+    /// The event of an unfinished repair that the other kind of agent began, under its own plans and hooks.
+    pub fn foreign_repair(&self, standalone: bool) -> Option<&EventId> {
+        self.repair.as_ref().filter(|record| record.standalone == Some(!standalone)).map(|record| &record.event_id)
     }
 
     /// The events as the agent last knew them.

@@ -124,7 +124,7 @@ impl Engine {
         }
         self.reader.iter().for_each(|cancel| cancel.store(true, Ordering::SeqCst));
         self.is_reader_barred = true;
-        self.reader.is_some()
+        self.yield_to_state_reader() || self.reader.is_some()
     }
 
     pub(super) fn next_reading(&self) -> Option<Duration> {

@@ -13,10 +13,11 @@ use defib_common::{
 
 use super::{Setup, errands::News};
 use crate::{
-    detect::Vitals,
+    detect::{Fault, Vitals},
     firmware::Reading,
     repair::{self, Acknowledgement, Check, Checkpoint, Grant, Outcome, Record, Supervisor},
     threads,
+    vendor::{GpuStates, VerifyError},
 };
 
 /// If the engine takes longer than this to answer, its disk has hung, and a slot must not stay off for that.
@@ -35,6 +36,9 @@ pub enum Report {
     Errand(Arc<AtomicBool>, News),
     Read(Vec<(PciAddress, Reading)>),
     Sampled(PciAddress, Vitals),
+    GpuStates(GpuStates),
+    /// A fault that named no GPU, and the GPUs that turn out to have one.
+    Culprits(Fault, Vec<(PciAddress, VerifyError)>),
 }
 
 /// Hands a report to the engine's thread.

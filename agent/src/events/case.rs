@@ -35,6 +35,9 @@ pub struct Case {
     pub hearsay: Option<String>,
     /// The card as it was before the first attempt, which later attempts must restore too.
     pub owed: Vec<Saved>,
+    /// The GPUs whose persistence mode an earlier attempt could not switch on again.
+    #[serde(default)]
+    pub persistence_off: BTreeSet<PciAddress>,
     /// All that is known of its fault is what other cards' faults make a card say too.
     #[serde(default)]
     pub is_echo: bool,
@@ -96,6 +99,7 @@ impl Case {
             doubt: None,
             hearsay: None,
             owed: Vec::new(),
+            persistence_off: BTreeSet::new(),
             is_echo: false,
             mandate: None,
         }
@@ -142,7 +146,20 @@ impl Case {
 
     pub fn suggestion(&self, policy: &Policy) -> RecoveryType {
         let choose = |need| choice::choose(need, self.ids, policy, &self.event.options);
-        self.need.map(choose).max(self.requested).unwrap_or_else(|| choose(Need::Reset))
+        let for_fault = self.need.map(choose).map(|first| self.in_place_of(first, policy).unwrap_or(first));
+        for_fault.max(self.requested).unwrap_or_else(|| choose(Need::Reset))
+    }
+
+    /// The reset that the fault calls for, if it is refused and a later step of the plan is suggested in its place.
+    pub fn refused_first_step(&self, policy: &Policy) -> Option<RecoveryType> {
+        let first = choice::choose(self.need?, self.ids, policy, &self.event.options);
+        self.in_place_of(first, policy).map(|_| first)
+    }
+
+    /// Once an attempt has been made, its own escalation says what follows.
+    fn in_place_of(&self, first: RecoveryType, policy: &Policy) -> Option<RecoveryType> {
+        let may_go_on = self.need != Some(Need::Replace) && self.event.last_concluded_attempt().is_none();
+        choice::step_after_refusal(policy, first, &self.event.options).filter(|_| may_go_on)
     }
 
     /// Ends this event and returns the one that takes its place, so that no approval carries over.
@@ -151,7 +168,7 @@ impl Case {
         let event = RecoveryEvent {
             serial: self.event.serial.clone(),
             plan: self.event.plan.clone(),
-            recovery_type: TypeChoice { r#type: Some(kind), suggested_type: Some(kind) },
+            recovery_type: TypeChoice { r#type: Some(kind), suggested_type: Some(kind), ..self.event.recovery_type },
             evidence: self.event.evidence.clone(),
             options: self.event.options.clone(),
             unproven: self.event.unproven,
@@ -196,7 +213,9 @@ impl Case {
         attempt.message = Some(printable(&outcome.cause.message, 1000));
 
         let did_not_cure = matches!(outcome.cause.reason, StateReason::VerificationFailed | StateReason::ResetFailed);
-        if did_not_cure && outcome.touched_hardware && self.event.rollout.is_none() {
+        // Some refusals show only after the drain, such as that of a GPU which nvidia-smi cannot let go of.
+        let was_refused = outcome.cause.reason == StateReason::Refused && self.need.is_some();
+        if ((did_not_cure && outcome.touched_hardware) || was_refused) && self.event.rollout.is_none() {
             // No reset mends firmware, but restarting the host may load what a reflash has written.
             let has_reflashed =
                 self.event.attempts.iter().any(|tried| tried.r#type == RecoveryType::Reflash && tried.touched_hardware);

@@ -8,7 +8,7 @@ fn is_possible(options: &[RepairOption], kind: RecoveryType) -> bool {
     options.iter().any(|option| option.r#type == kind && option.refusal.is_none())
 }
 
-/// A plan's own choice stands even where it is refused: the operator then sees why, and picks another.
+/// A plan's own choice stands even where it is refused: only the plan's escalation, or the operator, picks another.
 pub fn choose(need: Need, model: Option<DeviceIds>, policy: &Policy, options: &[RepairOption]) -> RecoveryType {
     use RecoveryType::*;
     let preferred: &[RecoveryType] = match need {
@@ -24,6 +24,15 @@ pub fn choose(need: Need, model: Option<DeviceIds>, policy: &Policy, options: &[
     };
     let automatic = || preferred.iter().copied().find(|&kind| is_possible(options, kind));
     policy.default_reset_type.or_else(automatic).unwrap_or(preferred[0])
+}
+
+/// The plan's first possible step after `first`, if that is a reset and is refused outright.
+pub fn step_after_refusal(policy: &Policy, first: RecoveryType, options: &[RepairOption]) -> Option<RecoveryType> {
+    let option = options.iter().find(|option| option.r#type == first && first.is_reset())?;
+    if option.refusal.is_none() || option.refusal_reason.is_some() {
+        return None;
+    }
+    policy.escalation_after(first).iter().copied().find(|&kind| is_possible(options, kind))
 }
 
 /// The plan's next step after the last of `attempts` has failed: one that is possible, and not yet tried in this climb.

@@ -43,6 +43,7 @@ pub trait Host: Send + Sync {
     fn pci_devices(&self) -> io::Result<Vec<PathBuf>>;
     /// A file's text, without its closing newline.
     fn read(&self, path: &str) -> io::Result<String>;
+    fn read_bytes(&self, path: &str) -> io::Result<Vec<u8>>;
     /// The last component of a symbolic link's target.
     fn link_name(&self, path: &str) -> io::Result<String>;
     fn list(&self, path: &str) -> io::Result<Vec<Entry>>;
@@ -53,8 +54,8 @@ pub trait Host: Send + Sync {
     fn read_rshim(&self, device: &str) -> io::Result<String>;
     /// Opens a DRM node, asks for the driver's version and closes it again.
     fn query_drm(&self, node: &DeviceNode) -> io::Result<()>;
-    /// Opens a node and closes it again. May block for ever.
-    fn open_node(&self, node: &DeviceNode) -> io::Result<()>;
+    /// May block for ever.
+    fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode>;
     /// The processes that have one of the nodes open or mapped.
     fn holders(&self, nodes: &[DeviceNode]) -> io::Result<Vec<Process>>;
 
@@ -76,7 +77,14 @@ pub trait Host: Send + Sync {
     fn terminate(&self, grant: &Grant, process: &Process, force: bool) -> io::Result<()>;
     fn run_tool(&self, grant: &Grant, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit>;
     /// Starts a program that nothing will end, and that outlives the agent.
-    fn start_job(&self, grant: &Grant, name: &str, program: &str, arguments: &[String]) -> io::Result<()>;
+    fn start_job(
+        &self,
+        grant: &Grant,
+        name: &str,
+        kind: JobKind,
+        program: &str,
+        arguments: &[String],
+    ) -> io::Result<()>;
 
     /// The same, for the install of a BlueField.
     fn start_install(&self, grant: &Grant, name: &str, install: &rshim::Install) -> io::Result<()>;
@@ -107,6 +115,17 @@ impl fmt::Display for Control<'_> {
             Self::DriversProbe => f.write_str("/sys/bus/pci/drivers_probe"),
         }
     }
+}
+
+/// A device node stays open until this is dropped.
+pub type OpenNode = Box<dyn Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobKind {
+    /// A shutdown of the host waits for it, since half an image can kill the card.
+    Flash,
+    /// A shutdown does not: a reboot is what cures a reset that hangs.
+    Reset,
 }
 
 pub struct Job {

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::{Function, Tree};
 use crate::vendor;
 
+const NETWORK: u8 = 0x02;
+
 /// A card and its place in the tree. It is remembered, because a card that has left the bus can no longer be asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,7 +25,7 @@ pub struct Card {
 impl Card {
     pub fn of(tree: &Tree, device: &Function) -> Self {
         let bridges: Vec<_> = tree.above(device.address).collect();
-        let own = bridges.iter().take_while(|bridge| vendor::is_card_bridge(&bridge.ids)).count();
+        let own = vendor::of(&device.ids).map_or(0, |vendor| vendor.own_bridges(tree, device));
         let addresses = |bridges: &[&Function]| bridges.iter().map(|bridge| bridge.address).collect::<Vec<_>>();
         let (own_bridges, ports) = (addresses(&bridges[..own]), addresses(&bridges[own..]));
         let edge = own_bridges.last().copied().unwrap_or(device.address);
@@ -42,6 +44,11 @@ impl Card {
         })
     }
 
+    /// The card's network functions.
+    pub fn network_ports(&self) -> Vec<PciAddress> {
+        self.endpoints.iter().filter(|own| own.base_class() == NETWORK).map(|own| own.address).collect()
+    }
+
     /// Every bridge above the device, the nearest first.
     pub fn bridges(&self) -> impl DoubleEndedIterator<Item = PciAddress> {
         self.own_bridges.iter().chain(&self.ports).copied()
@@ -53,9 +60,16 @@ impl Card {
 fn is_companion(device: &Function, other: &Function) -> bool {
     const AUDIO: u32 = 0x0403;
     const USB_C: [u32; 2] = [0x0c03, 0x0c80];
+    const DMA: u32 = 0x0801;
 
     let kind = other.class >> 8;
+    // A BlueField's management function, through which rshim reaches it, calls itself a DMA controller.
+    let manages = |a: &Function, b: &Function| a.class >> 8 == DMA && b.base_class() == NETWORK;
     other.physical.is_none()
         && other.ids.vendor_id == device.ids.vendor_id
-        && (other.base_class() == device.base_class() || kind == AUDIO || USB_C.contains(&kind))
+        && (other.base_class() == device.base_class()
+            || kind == AUDIO
+            || USB_C.contains(&kind)
+            || manages(other, device)
+            || manages(device, other))
 }

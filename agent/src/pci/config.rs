@@ -8,6 +8,23 @@ use crate::host::{Host, attribute};
 
 pub const BRIDGE_CONTROL: u16 = 0x3e;
 pub const BUS_RESET: u16 = 0x40;
+/// IORESOURCE_MEM.
+const MEMORY: u64 = 0x200;
+
+/// The start, end and flags of each BAR, as the kernel has assigned them. This wakes nothing.
+fn bars(host: &dyn Host, address: PciAddress) -> io::Result<Vec<[u64; 3]>> {
+    let numbers = |line: &str| {
+        let numbers = line.split(' ').filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        numbers.collect::<Vec<_>>().try_into().unwrap_or_default()
+    };
+    Ok(host.read(&attribute(address, "resource"))?.lines().take(6).map(numbers).collect())
+}
+
+/// In bytes. On a GPU it is the window on its memory, which the driver enlarges if the bridges above have room.
+pub fn largest_bar(host: &dyn Host, address: PciAddress) -> Option<u64> {
+    let assigned = bars(host, address).ok()?.into_iter().filter(|&[start, _, flags]| start != 0 && flags & MEMORY != 0);
+    assigned.filter_map(|[start, end, _]| end.checked_sub(start)?.checked_add(1)).max()
+}
 
 /// Whether a physical function is on the bus. The `vendor` file is cached, and looks normal on a dead card.
 pub fn answers(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
@@ -18,15 +35,12 @@ pub fn answers(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
 /// Whether the function still has the addresses that the kernel gave it. A reset that nobody restores from clears them,
 /// such as the kernel's own after a fatal error: the function then answers, and its driver may even bind, but it is dead.
 pub fn is_configured(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
-    const MEMORY: u64 = 0x200;
     /// IORESOURCE_PCI_FIXED and IORESOURCE_PCI_EA_BEI: the address does not come from the register.
     const NOT_IN_REGISTER: u64 = 0x30;
     const WIDE: u32 = 0x4;
 
-    for (index, line) in (0..6).zip(host.read(&attribute(address, "resource"))?.lines()) {
-        let numbers: Vec<_> =
-            line.split(' ').filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
-        if matches!(numbers[..], [start, _, flags] if start != 0 && flags & (MEMORY | NOT_IN_REGISTER) == MEMORY) {
+    for (index, [start, _, flags]) in (0..).zip(bars(host, address)?) {
+        if start != 0 && flags & (MEMORY | NOT_IN_REGISTER) == MEMORY {
             let low = host.read_config(address, 0x10 + 4 * index)?;
             let high = if low & WIDE == 0 { 0 } else { host.read_config(address, 0x14 + 4 * index)? };
             return Ok(low & !0xf != 0 || high != 0);

@@ -20,6 +20,10 @@ pub enum Method {
     Tool {
         program: String,
     },
+    /// The driver's own reset of the GPU and its peers, which a read of this file sets off.
+    Driver {
+        file: String,
+    },
     /// The port's `reset_subordinate` file, with the kernel saving and restoring config space.
     Subordinate {
         port: PciAddress,
@@ -49,12 +53,21 @@ impl Method {
     pub fn port(&self, device: &Profile) -> Option<PciAddress> {
         match self {
             Self::Function { method } if method == "bus" => device.function.parent,
-            Self::Rebind | Self::Function { .. } | Self::Tool { .. } | Self::Keep | Self::Restart { .. } => None,
+            Self::Rebind
+            | Self::Function { .. }
+            | Self::Tool { .. }
+            | Self::Driver { .. }
+            | Self::Keep
+            | Self::Restart { .. } => None,
             Self::Subordinate { port }
             | Self::Reenumerate { port, .. }
             | Self::Slot { port, .. }
             | Self::Amc { port } => Some(*port),
         }
+    }
+
+    pub fn is_vendors_own(&self) -> bool {
+        matches!(self, Self::Tool { .. } | Self::Driver { .. })
     }
 
     /// The type of reset that it is a way to.
@@ -63,7 +76,7 @@ impl Method {
             Self::Rebind => Some(RecoveryType::Rebind),
             Self::Function { method } if method != "bus" => Some(RecoveryType::Flr),
             Self::Function { .. } | Self::Subordinate { .. } | Self::Reenumerate { .. } => Some(RecoveryType::Sbr),
-            Self::Tool { .. } => Some(RecoveryType::Flr),
+            Self::Tool { .. } | Self::Driver { .. } => Some(RecoveryType::Flr),
             Self::Slot { .. } => Some(RecoveryType::Slot),
             Self::Amc { .. } => Some(RecoveryType::Amc),
             Self::Keep | Self::Restart { .. } => None,
@@ -78,6 +91,7 @@ impl fmt::Display for Method {
             Self::Function { method } if method == "bus" => f.write_str("reset the device's bus"),
             Self::Function { .. } => f.write_str("reset the function"),
             Self::Tool { program } => write!(f, "reset the GPU with {program}"),
+            Self::Driver { .. } => f.write_str("have the driver reset the GPU and its peers"),
             Self::Subordinate { port } => write!(f, "reset the bus below port {port}"),
             Self::Reenumerate { port, .. } => write!(f, "reset and rescan the bus below port {port}"),
             Self::Slot { name, .. } => write!(f, "power-cycle slot {name}"),

@@ -9,14 +9,15 @@ mod peers;
 mod scope;
 mod survey;
 mod tree;
+mod virtual_machine;
 
 pub use self::{
     card::Card,
-    config::{BRIDGE_CONTROL, BUS_RESET, answers, bridge_control, decodes_memory, is_configured, serial},
+    config::{BRIDGE_CONTROL, BUS_RESET, answers, bridge_control, decodes_memory, is_configured, largest_bar, serial},
     function::Function,
     method::Method,
     nodes::{device_nodes, node_of},
-    scope::{Scope, Waking, options, scope},
+    scope::{Conditions, Scope, Waking, options, scope},
     survey::{Profile, link},
     tree::{Slot, Tree},
 };

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{Card, Function, Method, Scope, Tree, Waking, config};
-use crate::{host::Host, vendor::Peers};
+use super::{Card, Function, Scope, Tree, Waking, config};
+use crate::{
+    host::Host,
+    vendor::{self, Peers},
+};
 
 pub fn widen(host: &dyn Host, tree: &Tree, scope: Scope, peers: Peers, waking: Waking) -> Result<Scope, String> {
-    let Peers { fabric, gpus, needs_tool } = peers;
-    let is_by_tool = matches!(scope.method, Method::Tool { .. });
-    if let Some(program) = needs_tool.filter(|_| !is_by_tool) {
-        return Err(format!(
-            "its {fabric} links to other GPUs survive only a reset by {program}, which flr uses if it is installed and \
-             the GPU answers"
-        ));
+    let Peers { fabric, gpus, objection } = peers;
+    if !scope.method.is_vendors_own() {
+        return Err(objection);
     }
     let mut affected: BTreeSet<_> = scope.affected.into_iter().collect();
     for peer in gpus.iter().filter_map(|&address| tree.get(address)) {
@@ -21,8 +20,11 @@ pub fn widen(host: &dyn Host, tree: &Tree, scope: Scope, peers: Peers, waking: W
         if tree.functions().any(|function| card.has(function) && function.is_passed_through()) {
             return objection("is passed through to a guest");
         }
-        if is_by_tool && peer.driver.is_none() {
+        if peer.driver.is_none() {
             return objection("has no driver to reset it through");
+        }
+        if let Some(obstacle) = vendor::of(&peer.ids).and_then(|vendor| vendor.reset_obstacle(host, peer)) {
+            return Err(obstacle);
         }
         let may_read = waking == Waking::Allowed || Function::is_awake(host, address);
         if may_read && !config::answers(host, address).unwrap_or(true) {

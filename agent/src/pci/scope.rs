@@ -9,7 +9,7 @@ use defib_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Function, Method, Profile, Slot, Tree, config, peers};
+use super::{Function, Method, Profile, Slot, Tree, config, peers, virtual_machine};
 use crate::{
     host::{Host, LOCKDOWN, attribute},
     vendor,
@@ -39,30 +39,49 @@ pub enum Waking {
     Forbidden,
 }
 
+/// What bears on a reset besides the hardware.
+#[derive(Clone, Copy)]
+pub struct Conditions<'a> {
+    pub waking: Waking,
+    /// The units that will be stopped for the reset.
+    pub paused: &'a [String],
+    pub allow_virtual_slots: bool,
+    /// The vendor's program is installed, but does not find the GPU.
+    pub without_vendor_tool: bool,
+}
+
+impl Conditions<'_> {
+    pub fn new(waking: Waking) -> Self {
+        Self { waking, paused: &[], allow_virtual_slots: false, without_vendor_tool: false }
+    }
+}
+
 /// The resets that need no firmware tool, each possible or refused.
 pub fn options(host: &dyn Host, tree: &Tree, device: &Profile, waking: Waking) -> Vec<RepairOption> {
-    let option = |kind| match scope(host, tree, device, kind, waking, &[]) {
+    let option = |kind| match scope(host, tree, device, kind, Conditions::new(waking)) {
         Ok(Scope { method, affected, .. }) => RepairOption::possible(kind, method.to_string(), affected),
         Err(why) => RepairOption::refused(kind, StateReason::Refused.because(why)),
     };
     [RecoveryType::Rebind, RecoveryType::Flr, RecoveryType::Sbr, RecoveryType::Slot].map(option).into()
 }
 
-/// `paused` names the units that will be stopped for the reset.
 pub fn scope(
     host: &dyn Host,
     tree: &Tree,
     device: &Profile,
     kind: RecoveryType,
-    waking: Waking,
-    paused: &[String],
+    conditions: Conditions<'_>,
 ) -> Result<Scope, String> {
     if device.function.is_fabric_switch() {
         return Err("every GPU's links run through this switch, and only a restart of the host sets it up again".into());
     }
-    let scope = within_tree(host, tree, device, kind, waking)?;
-    match vendor::of(&device.function.ids).and_then(|vendor| vendor.peers(host, tree, device, paused)) {
-        Some(peers) => peers::widen(host, tree, scope, peers, waking),
+    let vendor = vendor::of(&device.function.ids);
+    if let Some(obstacle) = tree.get(device.address()).and_then(|function| vendor?.reset_obstacle(host, function)) {
+        return Err(obstacle);
+    }
+    let scope = within_tree(host, tree, device, kind, conditions)?;
+    match vendor.and_then(|vendor| vendor.peers(host, tree, device, conditions.paused)) {
+        Some(peers) => peers::widen(host, tree, scope, peers, conditions.waking),
         None => Ok(scope),
     }
 }
@@ -72,14 +91,14 @@ fn within_tree(
     tree: &Tree,
     device: &Profile,
     kind: RecoveryType,
-    waking: Waking,
+    conditions: Conditions<'_>,
 ) -> Result<Scope, String> {
     let address = device.address();
     let present = tree.get(address).filter(|function| function.ids == device.function.ids);
-    let may_read = waking == Waking::Allowed || Function::is_awake(host, address);
+    let may_read = conditions.waking == Waking::Allowed || Function::is_awake(host, address);
     let answers = present.is_some() && (!may_read || config::answers(host, address).unwrap_or(true));
     let is_intact = answers && (!may_read || config::is_configured(host, address).unwrap_or(true));
-    let site = Site { host, tree, device, waking, answers, is_intact };
+    let site = Site { host, tree, device, conditions, answers, is_intact };
     match kind {
         RecoveryType::Rebind | RecoveryType::Flr | RecoveryType::Amc if !answers => {
             Err("the device does not answer on the bus".into())
@@ -106,7 +125,7 @@ struct Site<'a> {
     host: &'a dyn Host,
     tree: &'a Tree,
     device: &'a Profile,
-    waking: Waking,
+    conditions: Conditions<'a>,
     answers: bool,
     /// Whether its config space is worth saving across a reset.
     is_intact: bool,
@@ -125,9 +144,9 @@ impl Site<'_> {
 
     fn function_level(&self) -> Result<Scope, String> {
         let function = self.tree.get(self.device.address());
-        if let Some(program) = function.and_then(|function| vendor::of(&function.ids)?.reset_tool(self.host, function))
-        {
-            return Ok(self.function_alone(Method::Tool { program: program.into() }));
+        let own = function.and_then(|function| vendor::of(&function.ids)?.own_reset(self.host, function));
+        if let Some(method) = own.filter(|_| !self.conditions.without_vendor_tool) {
+            return Ok(self.function_alone(method));
         }
         let mut methods = self.reset_methods().unwrap_or_default().into_iter();
         let method = methods.find(|method| matches!(method.as_str(), "flr" | "af_flr"));
@@ -190,7 +209,13 @@ impl Site<'_> {
         if !self.host.exists(&Slot::file(name, "power")) {
             return Err(format!("no hot-plug driver controls slot {name}"));
         }
-        if self.waking == Waking::Forbidden && !Function::is_awake(self.host, port) {
+        if !self.conditions.allow_virtual_slots && virtual_machine::is_emulated(self.host, self.tree.get(port)) {
+            return Err(format!(
+                "slot {name} is a hypervisor's, and switching it off would unplug the card from this virtual machine; \
+                 if yours plugs it in again, give the agent --allow-virtual-slots"
+            ));
+        }
+        if self.conditions.waking == Waking::Forbidden && !Function::is_awake(self.host, port) {
             return Err(format!("port {port} is asleep, and was not woken to ask whether slot {name} can cut power"));
         }
         match config::has_power_controller(self.host, port) {

@@ -30,6 +30,7 @@ pub struct Profile {
     pub slot: Option<String>,
     /// Names the group of GPUs that it is linked with, which only a bound driver can tell.
     pub fabric: Option<String>,
+    pub largest_bar: Option<u64>,
 }
 
 impl Profile {
@@ -52,6 +53,7 @@ impl Profile {
             fabric: vendor::of(&function.ids)
                 .and_then(|vendor| vendor.fabric_of(host, function))
                 .or_else(|| earlier?.fabric.clone()),
+            largest_bar: config::largest_bar(host, address),
             card,
         };
         if Function::is_awake(host, address) && config::answers(host, address).unwrap_or(false) {

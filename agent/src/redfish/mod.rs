@@ -17,7 +17,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use self::{address::Address, identity::Marks, service::Service};
-pub use self::{identity::Identity, task::Task, update::Component};
+pub use self::{identity::Identity, reset::restart_note, task::Task, update::Component};
 use crate::secrets::{Secret, Secrets};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

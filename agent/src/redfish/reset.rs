@@ -14,6 +14,12 @@ const RESET_TYPES: [&str; 3] = ["PowerCycle", "FullPowerCycle", "ForceRestart"];
 const RESET_LIMIT: Duration = Duration::from_secs(60);
 const DEED: &str = "the power cycle";
 
+/// What to tell of a ResetType that is less than a power cycle.
+pub fn restart_note(reset_type: &str) -> Option<&'static str> {
+    (reset_type == "ForceRestart")
+        .then_some("the BMC offers only ForceRestart, a warm reset that leaves the cards powered")
+}
+
 impl Bmc {
     /// The ResetType that `power_cycle` would send, or why there is none. Changes nothing.
     pub fn reset_type(&self) -> Result<String, String> {

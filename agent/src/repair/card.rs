@@ -2,10 +2,17 @@
 
 use std::io;
 
-use defib_common::resources::{StateReason, Step};
+use defib_common::{
+    resources::{StateReason, Step},
+    text::listed,
+};
 
-use super::{CardWork, Flaw, Halt, Record, Repair, Saved, Task, interrupted, quiesce, restart::Restart};
-use crate::{pci::Method, vendor::Holders};
+use super::{CardWork, Halt, Record, Repair, Saved, Task, VerifyError, interrupted, quiesce, restart::Restart};
+use crate::{
+    host::OpenNode,
+    pci::{Function, Method},
+    vendor::Holders,
+};
 
 impl Task for CardWork {
     fn carry_out(repair: &mut Repair<'_>) -> Result<String, Halt> {
@@ -17,15 +24,31 @@ impl Task for CardWork {
             // Whatever went wrong, no slot stays off and no driver unbound.
             result = result.and(repair.restore());
         }
-        result.and_then(|()| repair.verify("the card")).and_then(|evidence| repair.prove_firmware(evidence))
+        // The fabric cannot be proven without the units that set it up.
+        let fabric = repair.vendor().map_or(Ok(()), |vendor| repair.start_services(|unit| vendor.is_fabric_unit(unit)));
+        let persistence = repair.restore_persistence();
+        let evidence = result
+            .and(fabric.map_err(Halt::failed(StateReason::ResumeFailed)))
+            .and_then(|()| repair.restore_and_verify())
+            .and_then(|evidence| repair.prove_firmware(evidence))?;
+        // Last, since a GPU that is still faulty refuses it too, and its fault is the better reason.
+        persistence
+            .map_err(|why| Halt::Failed(StateReason::ResumeFailed.because(format!("the card works, but {why}"))))?;
+        Ok(listed(repair.record.progress.restart_note.iter().chain([&evidence])))
     }
 
-    fn inspect(repair: &Repair<'_>) -> Result<String, Flaw> {
+    fn inspect(repair: &Repair<'_>) -> Result<String, VerifyError> {
         repair.inspect_card()
     }
 
     fn holders(repair: &Repair<'_>) -> io::Result<Holders> {
         repair.card_holders()
+    }
+
+    fn keep_running(repair: &Repair<'_>) -> Result<Vec<OpenNode>, VerifyError> {
+        let Some(vendor) = repair.vendor() else { return Ok(Vec::new()) };
+        let gpus = repair.gpus().into_iter().filter_map(|gpu| Function::at(repair.host, gpu));
+        gpus.filter_map(|gpu| vendor.keep_running(repair.host, &gpu).transpose()).collect()
     }
 
     fn confirm_job(repair: &mut Repair<'_>, step: Step) -> Result<(), String> {
@@ -70,9 +93,24 @@ impl Repair<'_> {
             }
             Method::Amc { .. } => self.reset_by_amc(),
             Method::Tool { program } => self.reset_by_tool(&program),
+            Method::Driver { file } => self.reset_by_driver(&file),
             Method::Keep => Ok(()),
             _ => self.unbind_all().and_then(|()| self.reset()),
         }
+    }
+
+    fn restore_and_verify(&mut self) -> Result<String, Halt> {
+        let unrestored = match self.restore_gpu_states() {
+            // The verification would wait as long again.
+            Err(error @ VerifyError::NoDriver(_)) => return Err(error.into()),
+            result => result.err(),
+        };
+        self.verify("the card").map_err(|halt| match (halt, unrestored) {
+            (Halt::Failed(cause), Some(error)) => {
+                Halt::Failed(cause.reason.because(format!("{}; before that, {}", cause.message, error.text())))
+            }
+            (halt, _) => halt,
+        })
     }
 
     /// Ends with all that must be restored in the journal.
@@ -82,12 +120,19 @@ impl Repair<'_> {
         if matches!(self.method(), Method::Amc { .. }) {
             self.amc_invocation()?;
         }
-        self.pause()?;
         if self.record.restarts_host() {
-            return Ok(());
+            return self.pause();
         }
+        self.save_gpu_states()?;
+        self.pause()?;
+        self.switch_persistence_off()?;
         self.await_no_holders()?;
+        let granted = self.method();
         self.confirm_scope()?;
+        // Fabric Manager is no holder for nvidia-smi's reset, and is one for the kernel's.
+        if granted.is_vendors_own() && !self.method().is_vendors_own() {
+            self.await_no_holders()?;
+        }
         self.record.progress.saved =
             Saved::gather(self.host, &self.record).map_err(Halt::failed(StateReason::ResetFailed))?;
         self.record.progress.nodes = self.affected_nodes().map_err(quiesce::cannot_tell)?;

@@ -6,7 +6,7 @@ use defib_common::{PciAddress, resources::*, text::listed};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Baseline, Flaw, Halt, Repair, Task, insist, interrupted,
+    Baseline, Halt, Repair, Task, VerifyError, insist, interrupted,
     job::Proof,
     restart::Restart,
     verify::inspect,
@@ -21,7 +21,7 @@ use crate::{
         rshim::{CLEAN_FINISH, Findings, Install, Misc},
     },
     pci::{self, Profile},
-    vendor::tool::tool_for,
+    vendor::{GpuStates, tool::tool_for},
 };
 
 /// How long a card's system may take to shut down. NVIDIA's operator gives it as long.
@@ -77,12 +77,10 @@ impl Task for DpuWork {
         Ok(listed([evidence, firmware, network].into_iter().chain(repair.await_join()?)))
     }
 
-    fn inspect(repair: &Repair<'_, Self>) -> Result<String, Flaw> {
-        repair
-            .work
-            .cards
-            .iter()
-            .try_for_each(|card| inspect(repair.host, &card.device, &card.baseline, &[]).map(drop))?;
+    fn inspect(repair: &Repair<'_, Self>) -> Result<String, VerifyError> {
+        repair.work.cards.iter().try_for_each(|card| {
+            inspect(repair.host, &card.device, &card.baseline, &[], &GpuStates::new()).map(drop)
+        })?;
         Ok(format!(
             "{} is installed on {} cards, each bound and healthy",
             repair.work.file_name,
@@ -232,7 +230,7 @@ impl Repair<'_, DpuWork> {
         let mut evidence = Vec::new();
         for card in self.work.cards.clone() {
             self.report(Step::Network, &format!("setting up the VFs of {}", card.device.address()));
-            let ports: Vec<_> = card.device.card.endpoints.iter().map(|port| port.address).collect();
+            let ports = card.device.card.network_ports();
             let set_up = self.eventually(|repair| {
                 network::set_up(repair.host, repair.grant, &ports, &repair.work.host.host_network)
             });

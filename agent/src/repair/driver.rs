@@ -6,7 +6,7 @@ use defib_common::{PciAddress, resources::*, text::listed};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Baseline, Flaw, Halt, Repair, Saved, Task, insist,
+    Baseline, Halt, Repair, Saved, Task, VerifyError, insist,
     verify::inspect,
     wait::{Wait, Word},
 };
@@ -14,7 +14,7 @@ use crate::{
     hooks::{Hook, Hooks},
     host::{Host, Process},
     pci::{Function, Profile, Tree},
-    vendor::{self, Holders},
+    vendor::{self, GpuStates, Holders},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,11 +119,13 @@ impl DriverState {
         is_shown.then(|| listed(&evidence)).ok_or_else(unchanged)
     }
 
-    fn inspect(&self, host: &dyn Host, task: &DriverTask, saved: &[Saved]) -> Result<String, Flaw> {
-        let modules = self.judge_modules(host, task).map_err(Flaw::Missing)?;
+    fn inspect(&self, host: &dyn Host, task: &DriverTask, saved: &[Saved]) -> Result<String, VerifyError> {
+        let modules = self.judge_modules(host, task).map_err(VerifyError::Missing)?;
         for (device, baseline) in &self.devices {
             let is_its = |saved: &&Saved| saved.function.physical.unwrap_or(saved.function.address) == device.address();
-            inspect(host, device, baseline, &saved.iter().filter(is_its).cloned().collect::<Vec<_>>())?;
+            let saved: Vec<_> = saved.iter().filter(is_its).cloned().collect();
+            // Partitions go with the old driver, and are for whatever made them to set up again.
+            inspect(host, device, baseline, &saved, &GpuStates::new())?;
         }
         Ok(format!("{modules}, {} devices are bound and healthy", self.devices.len()))
     }
@@ -149,16 +151,14 @@ impl Task for DriverWork {
         }
         repair.report(Step::Verify, "putting back the devices' VFs");
         // What it fails to put back, the verification names.
-        let bound = repair.eventually(|repair| {
-            repair.work.before.inspect(repair.host, &repair.work.task, &[]).map_err(Flaw::into_text)
-        });
-        if bound.map_err(Halt::failed(StateReason::VerificationFailed)).map(|_| !repair.record.rebooted)? {
+        repair.await_proof(|repair| repair.work.before.inspect(repair.host, &repair.work.task, &[]))?;
+        if !repair.record.rebooted {
             drop(repair.restore_functions());
         }
         repair.verify("the driver")
     }
 
-    fn inspect(repair: &Repair<'_, Self>) -> Result<String, Flaw> {
+    fn inspect(repair: &Repair<'_, Self>) -> Result<String, VerifyError> {
         // After a boot, VFs are the business of whatever made them.
         let saved = if repair.record.rebooted { &[][..] } else { &repair.record.progress.saved };
         repair.work.before.inspect(repair.host, &repair.work.task, saved)
@@ -237,7 +237,7 @@ impl PartialEq for DriverCheck {
 
 impl DriverCheck {
     pub fn run(&self, host: &dyn Host, hooks: &Hooks) -> Result<String, String> {
-        let look = || self.work.before.inspect(host, &self.work.task, &self.saved).map_err(Flaw::into_text);
+        let look = || self.work.before.inspect(host, &self.work.task, &self.saved).map_err(VerifyError::into_text);
         look()?;
         host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
         insist(host, hooks, Hook::Validate, &self.event, Duration::from_secs(self.timeouts.reset_seconds.into()))?;

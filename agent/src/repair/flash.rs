@@ -7,7 +7,10 @@ use crate::{
     firmware::{FlashPlan, Part, Reading, source},
     pci::{Method, Profile},
     redfish::PostError,
-    vendor::tool::{Burn, path_argument, tool_for},
+    vendor::{
+        GpuStates, VerifyError,
+        tool::{Burn, path_argument, tool_for},
+    },
 };
 
 impl Repair<'_> {
@@ -106,7 +109,8 @@ impl Repair<'_> {
             let address = other.device.address();
             self.report(Step::Verify, &format!("checking {address}"));
             let proven = self.eventually(|repair| {
-                inspect(repair.host, &other.device, &other.baseline, &[]).map_err(|flaw| flaw.into_text())?;
+                inspect(repair.host, &other.device, &other.baseline, &[], &GpuStates::new())
+                    .map_err(VerifyError::into_text)?;
                 repair.read_firmware(&other.device, &plan)
             });
             proven

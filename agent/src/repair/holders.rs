@@ -2,8 +2,6 @@
 
 use std::io;
 
-use defib_common::PciAddress;
-
 use super::{Repair, Task};
 use crate::{
     host::{DeviceNode, Process},
@@ -40,13 +38,9 @@ impl Repair<'_> {
         let Some(vendor) = vendor::of(&device.function.ids) else {
             return Ok(Holders { certain: self.host.holders(&self.affected_nodes()?)?, possible: Vec::new() });
         };
-        // Until the scope is confirmed, the peers are those of the grant.
-        let is_settled = self.record.progress.method.is_some();
-        let peers = if is_settled { &self.record.progress.peers } else { &self.record.scope.peers };
-        let gpus: Vec<PciAddress> = [&[device.address()], &peers[..]].concat();
         let nodes = self.affected_nodes()?;
         let hidden = match device.function.is_accelerator() {
-            true => vendor.hidden_holders(self.host, &gpus)?,
+            true => vendor.hidden_holders(self.host, &self.gpus())?,
             false => Holders::default(),
         };
         let is_by_tool = matches!(self.method(), Method::Tool { .. });

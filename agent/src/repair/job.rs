@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Halt, Repair, Task};
 use crate::{
-    host::JobState,
+    host::{JobKind, JobState},
     redfish::Task as BmcTask,
     vendor::tool::{Invocation, Tool},
 };
@@ -122,7 +122,8 @@ impl<T: Task> Repair<'_, T> {
         proof: Proof,
     ) -> Result<(), Halt> {
         let (host, grant) = (self.host, self.grant);
-        self.run_as_job(step, doing, program, proof, |name| host.start_job(grant, name, program, arguments))
+        let kind = if step == Step::Flash { JobKind::Flash } else { JobKind::Reset };
+        self.run_as_job(step, doing, program, proof, |name| host.start_job(grant, name, kind, program, arguments))
     }
 
     pub(super) fn run_as_job(

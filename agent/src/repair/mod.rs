@@ -9,6 +9,7 @@ mod check;
 mod dpus;
 mod driver;
 mod flash;
+mod gpu_state;
 mod grant;
 mod holders;
 mod job;
@@ -30,7 +31,6 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-use self::verify::Flaw;
 pub use self::{
     check::Check,
     dpus::{DpuCard, DpuWork},
@@ -42,15 +42,11 @@ pub use self::{
 use crate::{
     firmware::Access,
     hooks::{ASK_AGAIN, Answer, Hook, Hooks},
-    host::{Control, Host},
+    host::{Control, Host, OpenNode},
     redfish::Bmc,
-    vendor::Holders,
+    vendor::{Holders, PATIENCE, VerifyError},
 };
 
-/// How long a card has to show up, or its nodes to appear, once the kernel has returned. The kernel has by then done
-/// its own waiting of up to 60 s; this covers pciehp removing and adding the card, and drivers that finish in the
-/// background.
-const PATIENCE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(50);
 /// A look may read the whole PCI tree.
 const LONGEST_POLL: Duration = Duration::from_secs(1);
@@ -116,10 +112,15 @@ trait Task: Sized {
     /// Does what is left of it, and returns the evidence that it has worked.
     fn carry_out(repair: &mut Repair<'_, Self>) -> Result<String, Halt>;
     /// One look at whether all is well.
-    fn inspect(repair: &Repair<'_, Self>) -> Result<String, Flaw>;
+    fn inspect(repair: &Repair<'_, Self>) -> Result<String, VerifyError>;
 
     fn holders(repair: &Repair<'_, Self>) -> io::Result<Holders> {
         Ok(Holders { certain: repair.host.holders(&repair.present_nodes()?)?, possible: Vec::new() })
+    }
+
+    /// Starts the GPUs that run only while something has them open, so that the settling watches them at work.
+    fn keep_running(_repair: &Repair<'_, Self>) -> Result<Vec<OpenNode>, VerifyError> {
+        Ok(Vec::new())
     }
 
     /// Called when a job has reported success, before that is journalled.
@@ -169,7 +170,7 @@ impl<T: Task> Repair<'_, T> {
             self.record.progress.failure = Some(cause.clone());
         }
         // Before validation, which may need them, and after a failure too.
-        let services = self.start_services();
+        let services = self.start_services(|_| true);
         let result = result.and_then(|evidence| self.validate().map(|()| evidence));
         let resumed = services.and(self.run_resume_hook());
         let (result, cause) = match (result, resumed) {
@@ -272,7 +273,7 @@ impl<T: Task> Repair<'_, T> {
 
     /// Tries until it works or patience runs out, and returns the last complaint.
     fn eventually<R>(&self, attempt: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
-        // After a boot the driver may come from a container that has yet to start.
+        // After a boot, the kernel may still be finding the host's devices.
         let patience = if self.record.rebooted { Duration::MAX } else { PATIENCE };
         let deadline = self.host.elapsed() + patience.min(self.step_limit());
         let mut pause = POLL / 8;

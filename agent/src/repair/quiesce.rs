@@ -29,12 +29,16 @@ impl<T: Task> Repair<'_, T> {
             self.may_go_on().inspect_err(|_| self.record.progress.owes_resume_hook = false)?;
             self.run_hook(Hook::Pause, Step::Pause).map_err(&failed)?;
         }
-        for unit in self.record.policy.pause.services.clone() {
+        // A host without systemd, such as Talos, has no unit to stop. Whatever holds the card there shows as a holder.
+        let has_systemctl = self.host.check_tool("systemctl", None).is_ok();
+        let units = if has_systemctl { self.record.policy.pause.services.clone() } else { Vec::new() };
+        for unit in units {
             // Only what was running is started again, so a plan cannot be used to start a unit.
             let state = self.systemctl("is-active", &unit).map_err(&failed)?;
             match state.last_words.as_str() {
                 "inactive" | "failed" | "unknown" => continue,
                 "active" | "activating" | "deactivating" | "reloading" | "refreshing" => {}
+                _ if state.output.contains("not been booted with systemd") => break,
                 _ => return Err(failed(format!("systemctl is-active {unit} {state}"))),
             }
             self.record.progress.stopped_services.push(unit.clone());
@@ -45,16 +49,16 @@ impl<T: Task> Repair<'_, T> {
         Ok(())
     }
 
-    /// Tries them all, and returns the first complaint.
-    pub(super) fn start_services(&mut self) -> Result<(), String> {
+    /// Tries all of the stopped units that are wanted, and returns the first complaint.
+    pub(super) fn start_services(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<(), String> {
         let mut result = Ok(());
-        while let Some(unit) = self.record.progress.stopped_services.last().cloned() {
+        for unit in self.record.progress.stopped_services.clone().into_iter().rev().filter(|unit| is_wanted(unit)) {
             self.report(Step::Resume, &format!("starting {unit}"));
             // After a reboot, the boot has decided what runs.
             if !self.record.rebooted {
                 result = result.and(self.command_unit("start", &unit));
             }
-            self.record.progress.stopped_services.pop();
+            self.record.progress.stopped_services.retain(|stopped| *stopped != unit);
         }
         result
     }
@@ -116,8 +120,9 @@ impl<T: Task> Repair<'_, T> {
         grace: Duration,
     ) -> Result<(), Halt> {
         let now = self.host.elapsed();
-        // init may keep a card open on a session's behalf.
-        for process in processes.into_iter().filter(|process| process.holder.pid != 1) {
+        // init may keep a card open on a session's behalf, and the agent keeps one open while it checks it.
+        let is_spared = |process: &Process| [1, std::process::id() as i32].contains(&process.holder.pid);
+        for process in processes.into_iter().filter(|process| !is_spared(process)) {
             let force = match warned.iter().find(|(earlier, _)| *earlier == process) {
                 Some((_, since)) if now - *since < grace => continue,
                 earlier => earlier.is_some(),

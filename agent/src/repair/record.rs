@@ -1,6 +1,6 @@
 //! What the journal holds of a running attempt: the intent, and all that must be put back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use defib_common::{
     PciAddress,
@@ -14,6 +14,7 @@ use crate::{
     firmware::{FlashPlan, Reading},
     host::{DeviceNode, Host, attribute, rshim::Findings},
     pci::{Function, Method, Profile, Scope, Tree, device_nodes},
+    vendor::GpuStates,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +30,8 @@ pub struct Record {
     pub restarts: u32,
     /// The grant was for another boot, so it allows no more hardware writes.
     pub rebooted: bool,
+    /// Whether a standalone agent began it, or one in a cluster. Absent if the agent did not record that.
+    pub standalone: Option<bool>,
     pub progress: Progress,
     pub target: Target,
 }
@@ -101,6 +104,14 @@ pub struct Progress {
     /// The BlueFields whose install has finished cleanly.
     #[serde(default)]
     pub installed: BTreeMap<PciAddress, Findings>,
+    /// The links and partitions that the host's GPUs had.
+    #[serde(default)]
+    pub gpu_states: GpuStates,
+    /// The GPUs whose persistence mode must be switched on again.
+    #[serde(default)]
+    pub persistence_off: BTreeSet<PciAddress>,
+    /// How the host was restarted, where that was less than the type promises.
+    pub restart_note: Option<String>,
 }
 
 impl Progress {
@@ -125,6 +136,9 @@ impl Progress {
             after: None,
             waiting_since: None,
             installed: BTreeMap::new(),
+            gpu_states: GpuStates::new(),
+            persistence_off: BTreeSet::new(),
+            restart_note: None,
         }
     }
 }

@@ -6,11 +6,12 @@ use defib_common::{
     PciAddress,
     resources::{StateReason, Step},
 };
+use nix::errno::Errno;
 
 use super::{Halt, Repair};
 use crate::{
     host::{Control, attribute},
-    pci::{self, BRIDGE_CONTROL, BUS_RESET, Card, Function, Method, Scope, Slot, Tree, Waking},
+    pci::{self, BRIDGE_CONTROL, BUS_RESET, Card, Conditions, Function, Method, Scope, Slot, Tree, Waking},
 };
 
 /// PCIe asks for at least 1 ms; Linux holds it for 2.
@@ -24,11 +25,20 @@ impl Repair<'_> {
         let refused = Halt::failed(StateReason::Refused);
         let tree = self.tree().map_err(&refused)?;
         let device = &self.work.device;
-        let scope = match self.record.scope.method.reset_type() {
-            Some(kind) => {
-                pci::scope(self.host, &tree, device, kind, Waking::Allowed, &self.record.policy.pause.services)
-                    .map_err(&refused)?
-            }
+        let granted = &self.record.scope.method;
+        let tool_finds_it = match (granted, self.vendor()) {
+            (Method::Tool { .. }, Some(vendor)) => vendor.tool_finds(self.host, device.address()).map_err(&refused)?,
+            _ => true,
+        };
+        let conditions = Conditions {
+            waking: Waking::Allowed,
+            paused: &self.record.policy.pause.services,
+            // The engine has judged that before the grant.
+            allow_virtual_slots: true,
+            without_vendor_tool: !tool_finds_it,
+        };
+        let scope = match granted.reset_type() {
+            Some(kind) => pci::scope(self.host, &tree, device, kind, conditions).map_err(&refused)?,
             None => Scope::new(self.method(), tree.functions_of(&device.card).collect()),
         };
         if scope.affected.iter().any(|address| !self.record.scope.affected.contains(address)) {
@@ -98,9 +108,11 @@ impl Repair<'_> {
         let address = self.work.device.address();
         match &method {
             Method::Rebind => Ok(()),
-            Method::Amc { .. } | Method::Tool { .. } | Method::Keep | Method::Restart { .. } => {
-                Err(format!("the kernel cannot {method}"))
-            }
+            Method::Amc { .. }
+            | Method::Tool { .. }
+            | Method::Driver { .. }
+            | Method::Keep
+            | Method::Restart { .. } => Err(format!("the kernel cannot {method}")),
             Method::Function { method } => self
                 .write(Control::Device(address, "reset_method"), method)
                 .and_then(|()| self.write(Control::Device(address, "reset"), "1")),
@@ -125,10 +137,18 @@ impl Repair<'_> {
     fn reset_subordinate(&self, port: PciAddress) -> Result<(), String> {
         let control = Control::Device(port, "reset_subordinate");
         let failed = |error| format!("writing \"1\" to {control} failed: {error}");
-        // EAGAIN means that a device below was locked for a moment, and that nothing was reset.
-        self.eventually(|repair| match repair.host.write(repair.grant, control, "1") {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(failed(error)),
-            result => Ok(result.map_err(failed)),
+        self.eventually(|repair| {
+            let started = repair.host.elapsed();
+            let Err(error) = repair.host.write(repair.grant, control, "1") else { return Ok(Ok(())) };
+            match error.raw_os_error().map(Errno::from_raw) {
+                // A device below was locked for a moment, and nothing was reset.
+                Some(Errno::EAGAIN) => Err(failed(error)),
+                // The kernel says ENOTTY at once for a bus that it will not reset. It also says so after the reset, when
+                // it has waited a second for the port to report its link, as QEMU's never do under ACPI hot-plug.
+                // The card itself will tell whether it is back.
+                Some(Errno::ENOTTY) if repair.host.elapsed() - started >= LINK_TRAINING => Ok(Ok(())),
+                _ => Ok(Err(failed(error))),
+            }
         })?
     }
 

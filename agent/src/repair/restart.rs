@@ -8,8 +8,11 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-use super::{Halt, POLL, Repair, Task};
-use crate::redfish::PostError;
+use super::{Halt, POLL, Repair, Task, insist};
+use crate::{
+    hooks::Hook,
+    redfish::{PostError, restart_note},
+};
 
 /// A file system on a dead server must not put off the power cycle.
 const SYNC_LIMIT: Duration = Duration::from_secs(30);
@@ -36,7 +39,10 @@ impl<T: Task> Repair<'_, T> {
         };
         let (allowed, doing) = match how {
             Restart::Person(deed) => (MANUAL_LIMIT_SECONDS, format!("waiting for a person to {deed} the host")),
-            _ => (self.record.policy.timeouts.reboot_seconds, "waiting for the host to go down".into()),
+            _ => (
+                self.record.policy.timeouts.reboot_seconds,
+                "waiting for the host to go down, and for its agent to be back".into(),
+            ),
         };
         let deadline = self.deadline_from(asked_at, allowed);
         self.report_wait(Step::Reboot, &doing, deadline.saturating_sub(self.host.elapsed()));
@@ -52,6 +58,8 @@ impl<T: Task> Repair<'_, T> {
         let failed = Halt::failed(StateReason::RebootFailed);
         let secret = self.record.policy.bmc_credentials_secret.clone().filter(|_| by_bmc);
         let bmc = secret.map(|secret| self.bmc(&secret)).transpose().map_err(&failed)?;
+        let reset_type = bmc.as_ref().map(|bmc| bmc.reset_type()).transpose().map_err(&failed)?;
+        self.record.progress.restart_note = reset_type.as_deref().and_then(restart_note).map(String::from);
         let now = clock::now();
         self.record.progress.restart_asked_at = Some(now);
         let was_committed = self.record.progress.committed;
@@ -70,6 +78,14 @@ impl<T: Task> Repair<'_, T> {
             drop(self.host.run_tool(self.grant, "sync", &[], SYNC_LIMIT));
             // An answer may be lost because the power has gone.
             return if let Err(PostError::Refused(why)) = bmc.power_cycle() { Err(failed(why)) } else { Ok(now) };
+        }
+        if matches!(how, Restart::Systemd) && self.hooks.has(Hook::Reboot) {
+            let event = self
+                .heard
+                .event
+                .as_ref()
+                .ok_or_else(|| failed("the reboot hook was not run: its event is gone".into()))?;
+            return insist(self.host, self.hooks, Hook::Reboot, event, self.step_limit()).map(|()| now).map_err(failed);
         }
         let (program, arguments) = match how {
             Restart::Person(_) => return Ok(now),

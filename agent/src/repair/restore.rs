@@ -14,7 +14,16 @@ impl Repair<'_> {
         // Before the card is back, because the kernel binds its driver as soon as it finds it.
         self.record.progress.listening = true;
         self.report(Step::Wait, "waiting for the card to answer");
-        self.await_card().and(self.restore_functions()).map_err(Halt::failed(StateReason::VerificationFailed))
+        let mut result = self.await_card().and(self.restore_functions());
+        // `reset_subordinate` does not hide the reset from pciehp, which may remove the card under the bind and add it
+        // again. The card then has its usual driver, and has lost its override and its VFs.
+        let may_be_replugged = matches!(self.method(), Method::Subordinate { .. }) && self.work.device.slot.is_some();
+        let is_gone = |saved: &Saved| !self.host.exists(&attribute(saved.function.address, "vendor"));
+        if may_be_replugged && (result.is_err() || self.record.progress.saved.iter().any(is_gone)) {
+            self.host.sleep(LINK_TRAINING);
+            result = self.await_card().and(self.restore_functions());
+        }
+        result.map_err(Halt::failed(StateReason::VerificationFailed))
     }
 
     fn await_card(&self) -> Result<(), String> {

@@ -1,20 +1,37 @@
-//! Resets a GPU, and the peers that must go with it, through its vendor's program. The driver stays bound.
+//! Resets a GPU, and the peers that must go with it, by its vendor's own means. The driver stays bound.
 
 use defib_common::resources::{StateReason, Step};
 
 use super::{Halt, Repair, job::Proof};
-use crate::vendor;
 
 impl Repair<'_> {
     pub(super) fn reset_by_tool(&mut self, program: &str) -> Result<(), Halt> {
-        let device = &self.work.device;
-        let gpus = [&[device.address()], &self.record.progress.peers[..]].concat();
-        let reset = vendor::of(&device.function.ids).and_then(|vendor| vendor.tool_reset(&gpus));
+        let reset = self.vendor().and_then(|vendor| vendor.tool_reset(&self.gpus()));
         let reset =
             reset.ok_or_else(|| Halt::Failed(StateReason::Refused.because(format!("{program} cannot reset it"))))?;
         self.disable_vfs()?;
         self.await_no_holders()?;
         let proof = Proof { success: Vec::new(), confirmations: reset.confirmations };
         self.run_program(Step::Reset, format!("the reset by {program}"), program, &reset.arguments, proof)
+    }
+
+    /// Reading `file` has the driver make the reset, and gives its result: 0, or an error's number.
+    pub(super) fn reset_by_driver(&mut self, file: &str) -> Result<(), Halt> {
+        self.disable_vfs()?;
+        self.await_no_holders()?;
+        self.report(Step::Reset, &self.method().to_string());
+        self.may_go_on()?;
+        // By a child, since the read queues behind a recovery that hangs, and then only a reboot will do. The child is
+        // given up early enough for the attempt to fail, and escalate, before it would be overdue.
+        let why = match self.host.run_tool(self.grant, "cat", &[file], self.step_limit() * 9 / 10) {
+            Ok(exit) if exit.code == Some(0) && exit.last_words == "0" => {
+                self.record.progress.reset_done = true;
+                return Ok(());
+            }
+            Ok(exit) if exit.code == Some(0) => format!("the driver's reset failed with error {}", exit.last_words),
+            Ok(exit) => format!("cat {file} {exit}"),
+            Err(error) => format!("the driver's reset {error}"),
+        };
+        Err(Halt::Failed(StateReason::ResetFailed.because(why)))
     }
 }

@@ -8,13 +8,13 @@ use defib_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Halt, Repair, Saved, Task};
+use super::{Halt, LONGEST_POLL, POLL, Repair, Saved, Task};
 use crate::{
     detect::{self, Depth},
     hooks::Hook,
     host::{DeviceNode, Host},
     pci::{self, Function, Profile, Tree, device_nodes},
-    vendor::{self, Unproven},
+    vendor::{self, GpuStates, Patience, VerifyError},
 };
 
 /// How often a settling card's repair asks whether the kernel has complained.
@@ -28,6 +28,8 @@ pub struct Baseline {
     pub nodes: Vec<DeviceNode>,
     /// False only for a device that has had neither a driver nor a fault.
     pub needs_driver: bool,
+    /// In bytes.
+    pub largest_bar: Option<u64>,
 }
 
 impl Baseline {
@@ -38,6 +40,7 @@ impl Baseline {
         // Nodes go a moment before their driver does.
         if device.function.driver.is_some() && !device.nodes.is_empty() {
             self.nodes = device.nodes.clone();
+            self.largest_bar = device.largest_bar;
         }
     }
 
@@ -47,49 +50,54 @@ impl Baseline {
     }
 }
 
-pub enum Flaw {
-    /// Waiting will not mend it.
-    Fault(String),
-    /// It may be that the kernel has not finished.
-    Missing(String),
-}
-
-impl Flaw {
-    pub fn into_text(self) -> String {
-        let (Self::Fault(text) | Self::Missing(text)) = self;
-        text
+impl From<VerifyError> for Halt {
+    fn from(error: VerifyError) -> Self {
+        // The plan's escalation follows only a failed verification.
+        let is_defect = matches!(error, VerifyError::Defect(_));
+        let reason = if is_defect { StateReason::NeedsReplacement } else { StateReason::VerificationFailed };
+        Self::Failed(reason.because(error.into_text()))
     }
 }
 
-impl From<Unproven> for Flaw {
-    fn from(unproven: Unproven) -> Self {
-        match unproven {
-            Unproven::NotYet(text) => Self::Missing(text),
-            Unproven::Faulty(text) => Self::Fault(text),
+/// Fails while the device's driver is not in the kernel at all, as until its pod has built it after a boot.
+pub fn require_driver_loaded(host: &dyn Host, device: &Profile) -> Result<(), VerifyError> {
+    match &device.last_driver {
+        Some(driver) if !host.exists(&format!("/sys/bus/pci/drivers/{driver}")) => {
+            Err(VerifyError::NoDriver(format!("the {driver} driver is not loaded")))
         }
+        _ => Ok(()),
     }
 }
 
 /// Returns the evidence in words.
-pub fn inspect(host: &dyn Host, device: &Profile, baseline: &Baseline, saved: &[Saved]) -> Result<String, Flaw> {
+pub fn inspect(
+    host: &dyn Host,
+    device: &Profile,
+    baseline: &Baseline,
+    saved: &[Saved],
+    gpu_states: &GpuStates,
+) -> Result<String, VerifyError> {
     let address = device.address();
-    let missing = |error| Flaw::Missing(format!("cannot read {address}: {error}"));
+    let missing = |error| VerifyError::Missing(format!("cannot read {address}: {error}"));
     let tree = Tree::read(host).map_err(missing)?;
     let function = present(&tree, &device.function)?;
     // This also wakes the device, so that the probe below has something to ask.
     if !pci::answers(host, address).map_err(missing)? {
-        return Err(Flaw::Missing(format!("config space of {address} reads all ones")));
+        return Err(VerifyError::Missing(format!("config space of {address} reads all ones")));
     }
     if !pci::is_configured(host, address).map_err(missing)? {
-        return Err(Flaw::Missing(format!("the base address registers of {address} are empty")));
+        return Err(VerifyError::Missing(format!("the base address registers of {address} are empty")));
     }
     if let Some(fault) = detect::probe(host, function, Depth::Thorough).map_err(missing)? {
-        return Err(Flaw::Fault(fault.text));
+        return Err(VerifyError::Fault(fault.text));
     }
     let mut evidence = vec!["config space answers".to_owned()];
     match &function.driver {
         Some(driver) => evidence.push(format!("{driver} is bound")),
-        None if baseline.needs_driver => return Err(Flaw::Missing(format!("no driver is bound to {address}"))),
+        None if baseline.needs_driver => {
+            require_driver_loaded(host, device)?;
+            return Err(VerifyError::Missing(format!("no driver is bound to {address}")));
+        }
         None => {}
     }
     let nodes = nodes_like(host, function, &baseline.nodes.iter().map(|node| node.path.clone()).collect::<Vec<_>>())?;
@@ -99,37 +107,44 @@ pub fn inspect(host: &dyn Host, device: &Profile, baseline: &Baseline, saved: &[
     for saved in saved {
         let function = present(&tree, &saved.function)?;
         if let Some(driver) = saved.function.driver.as_ref().filter(|_| function.driver != saved.function.driver) {
-            return Err(Flaw::Missing(format!("{driver} is not bound to {}", function.address)));
+            return Err(VerifyError::Missing(format!("{driver} is not bound to {}", function.address)));
         }
         if saved.function.driver.is_some() {
             nodes_like(host, function, &saved.nodes)?;
         }
     }
+    // Level Zero does not start on an Arc whose BAR is smaller than its memory.
+    let bar = pci::largest_bar(host, address).unwrap_or_default();
+    if let Some(before) = baseline.largest_bar.filter(|&before| bar < before) {
+        let (now, then) = (bar >> 20, before >> 20);
+        return Err(VerifyError::Missing(format!("the largest BAR of {address} is {now} MiB, and was {then} MiB")));
+    }
     let vendor = vendor::of(&function.ids);
-    evidence.extend(vendor.map_or(Ok(None), |vendor| vendor.prove(host, function))?);
+    evidence.extend(vendor.map_or(Ok(None), |vendor| vendor.prove(host, function, gpu_states))?);
     if let Some(before) = baseline.link_width.filter(|_| !vendor.is_some_and(|vendor| vendor.narrows_link_when_idle()))
     {
         match pci::link(host, device.card.edge).map(|link| link.width) {
             Some(width) if width >= before => evidence.push(format!("link x{width}")),
-            Some(width) => return Err(Flaw::Missing(format!("the link is x{width}, and was x{before}"))),
-            None => return Err(Flaw::Missing(format!("the link's width cannot be read, and was x{before}"))),
+            Some(width) => return Err(VerifyError::Missing(format!("the link is x{width}, and was x{before}"))),
+            None => return Err(VerifyError::Missing(format!("the link's width cannot be read, and was x{before}"))),
         }
     }
     Ok(listed(evidence))
 }
 
-fn present<'a>(tree: &'a Tree, expected: &Function) -> Result<&'a Function, Flaw> {
-    let found =
-        tree.get(expected.address).ok_or_else(|| Flaw::Missing(format!("{} is not on the bus", expected.address)))?;
+fn present<'a>(tree: &'a Tree, expected: &Function) -> Result<&'a Function, VerifyError> {
+    let found = tree
+        .get(expected.address)
+        .ok_or_else(|| VerifyError::Missing(format!("{} is not on the bus", expected.address)))?;
     if found.ids == expected.ids {
         Ok(found)
     } else {
-        Err(Flaw::Fault(format!("{} came back as another device: {}", found.address, found.model())))
+        Err(VerifyError::Fault(format!("{} came back as another device: {}", found.address, found.model())))
     }
 }
 
 /// The function's nodes, provided that there is one of each kind that it had. Their numbers may have changed.
-fn nodes_like(host: &dyn Host, function: &Function, before: &[String]) -> Result<Vec<String>, Flaw> {
+fn nodes_like(host: &dyn Host, function: &Function, before: &[String]) -> Result<Vec<String>, VerifyError> {
     if vendor::of(&function.ids).is_some_and(|vendor| !vendor.brings_nodes_back(function)) {
         return Ok(Vec::new());
     }
@@ -138,11 +153,11 @@ fn nodes_like(host: &dyn Host, function: &Function, before: &[String]) -> Result
     // A frame buffer comes and goes with a monitor.
     let mut expected = before.iter().filter(|path| kind(path) != "/dev/fb");
     if let Some(gone) = expected.find(|old| !nodes.iter().any(|new| kind(new) == kind(old))) {
-        return Err(Flaw::Missing(format!("{} has nothing in place of {gone}", function.address)));
+        return Err(VerifyError::Missing(format!("{} has nothing in place of {gone}", function.address)));
     }
     let is_drm = |driver: &String| vendor::of(&function.ids).is_some_and(|vendor| vendor.is_drm_driver(driver));
     if function.driver.as_ref().is_some_and(is_drm) && !nodes.iter().any(|path| path.starts_with("/dev/dri/")) {
-        return Err(Flaw::Missing(format!("{} has a driver but no DRM node", function.address)));
+        return Err(VerifyError::Missing(format!("{} has a driver but no DRM node", function.address)));
     }
     Ok(nodes)
 }
@@ -151,12 +166,8 @@ impl<T: Task> Repair<'_, T> {
     pub(super) fn verify(&mut self, subject: &str) -> Result<String, Halt> {
         let settle = self.record.policy.timeouts.settle_seconds;
         self.listen(&format!("checking {subject}"))?;
-        self.eventually(|repair| match T::inspect(repair) {
-            Err(Flaw::Missing(text)) => Err(text),
-            verdict => Ok(verdict.map_err(Flaw::into_text)),
-        })
-        .flatten()
-        .map_err(Halt::failed(StateReason::VerificationFailed))?;
+        self.await_proof(T::inspect)?;
+        let _running = self.await_proof(T::keep_running)?;
 
         let (began, period) = (self.host.elapsed(), Duration::from_secs(settle.into()));
         let (mut settled, mut overruns) = (began + period, self.heard.hearing.clone());
@@ -181,9 +192,38 @@ impl<T: Task> Repair<'_, T> {
             }
             self.host.sleep(left.min(SETTLE_POLL));
         }
-        let evidence =
-            T::inspect(self).map_err(Flaw::into_text).map_err(Halt::failed(StateReason::VerificationFailed))?;
+        let evidence = T::inspect(self)?;
         Ok(format!("{evidence}, no fault for {settle} s"))
+    }
+
+    /// Looks until `look` passes, or until its error has lasted longer than such an error may.
+    pub(super) fn await_proof<R>(&mut self, look: impl Fn(&Self) -> Result<R, VerifyError>) -> Result<R, VerifyError> {
+        let mut patience = Patience::new(self.record.rebooted, self.step_limit());
+        let (mut pause, mut has_reported) = (POLL / 8, false);
+        let result = loop {
+            let error = match look(self) {
+                Err(error) => error,
+                passed => break passed,
+            };
+            let left = patience.left(&error, self.host.elapsed());
+            if left.is_zero() {
+                break Err(error);
+            }
+            // A wait of minutes needs a visible reason, and each look may itself take a step's time.
+            if has_reported || matches!(error, VerifyError::NoDriver(_) | VerifyError::NoFabric(_)) {
+                self.report_wait(Step::Verify, &format!("waiting: {}", error.text()), left + self.step_limit());
+                has_reported = true;
+                if let Some(fault) = &self.heard.relapse {
+                    break Err(VerifyError::Fault(relapse(fault).message));
+                }
+            }
+            pause = LONGEST_POLL.min(pause * 2);
+            self.host.sleep(pause);
+        };
+        if has_reported {
+            self.record.progress.can_be_left = false;
+        }
+        result
     }
 
     pub(super) fn validate(&mut self) -> Result<(), Halt> {
@@ -193,7 +233,7 @@ impl<T: Task> Repair<'_, T> {
         // The hook's load may itself knock the card off the bus.
         let validated = self.run_hook(Hook::Validate, Step::Validate);
         validated
-            .and_then(|()| T::inspect(self).map(drop).map_err(Flaw::into_text))
+            .and_then(|()| T::inspect(self).map(drop).map_err(VerifyError::into_text))
             .map_err(Halt::failed(StateReason::VerificationFailed))
     }
 
@@ -204,17 +244,18 @@ impl<T: Task> Repair<'_, T> {
 }
 
 impl Repair<'_> {
-    pub(super) fn inspect_card(&self) -> Result<String, Flaw> {
+    pub(super) fn inspect_card(&self) -> Result<String, VerifyError> {
         let progress = &self.record.progress;
-        let evidence = inspect(self.host, &self.work.device, &self.work.baseline, &progress.saved)?;
+        let evidence =
+            inspect(self.host, &self.work.device, &self.work.baseline, &progress.saved, &progress.gpu_states)?;
         if progress.peers.is_empty() {
             return Ok(evidence);
         }
         // Their drivers and nodes are among what was saved.
-        let tree = self.tree().map_err(Flaw::Missing)?;
+        let tree = self.tree().map_err(VerifyError::Missing)?;
         for saved in progress.saved.iter().filter(|saved| progress.peers.contains(&saved.function.address)) {
             let peer = Profile::survey(self.host, &tree, present(&tree, &saved.function)?, None);
-            inspect(self.host, &peer, &Baseline::default(), &[])?;
+            inspect(self.host, &peer, &Baseline::default(), &[], &progress.gpu_states)?;
         }
         Ok(format!("{evidence}, {} peers are back", progress.peers.len()))
     }

@@ -48,10 +48,12 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
     context.narrate(&receipt.message)?;
     let mut verdict = Ok(());
     for event in concerned(&receipt, &snapshot) {
-        if let Some(Err(refusal)) = asked.or(event.recovery_type.r#type).map(|kind| event.option(kind)) {
+        let objection = asked.or(event.recovery_type.r#type).and_then(|kind| event.objection_to(kind));
+        // Firmware that is still being fetched, or a BMC that has yet to answer, is no refusal.
+        if let Some(refusal) = objection.filter(|cause| cause.reason != StateReason::Preparing) {
             verdict = Err(Failure::Failed(format!(
-                "{refusal}\n{0} stays open; to drop it, run `defib dismiss {0}`",
-                event.id
+                "{0}\n{1} stays open; to drop it, run `defib dismiss {1}`",
+                refusal.message, event.id
             )));
         } else if let Some(kind) = asked.filter(|&kind| event.recovery_type.r#type != Some(kind)) {
             verdict = Err(Failure::Failed(format!(

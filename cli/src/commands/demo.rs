@@ -42,6 +42,7 @@ pub fn run() -> Result {
         socket: folder.path().join("agent.sock"),
         metrics_address: None,
         dry_run: false,
+        allow_virtual_slots: false,
         simulate: Some(Default::default()),
     };
     let _agent = daemon::embed(&options).map_err(cannot_start)?;

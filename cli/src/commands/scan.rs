@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use defib_agent::host::{Host, Linux, Simulator};
+use defib_agent::host::{Host, Linux, Platform, Simulator};
 use defib_common::{document::Documents, resources::Health};
 
 use super::Context;
@@ -11,10 +11,13 @@ use crate::{
     site, view,
 };
 
-pub fn run(context: &Context, simulate: bool) -> Result {
+pub fn run(context: &Context, simulate: Option<Platform>) -> Result {
     // Plans can name devices that are not accelerators.
-    let documents = if simulate { Documents::default() } else { site::documents() };
-    let host: Arc<dyn Host> = if simulate { Arc::new(Simulator::default()) } else { Arc::new(Linux::new(Vec::new())) };
+    let documents = if simulate.is_some() { Documents::default() } else { site::documents() };
+    let host: Arc<dyn Host> = match simulate {
+        Some(platform) => Arc::new(Simulator::new(platform)),
+        None => Arc::new(Linux::new(Vec::new())),
+    };
     let scan = defib_agent::scan::scan(host, &documents.plans, site::signatures_in(&documents)?)
         .map_err(|error| Failure::Failed(format!("{error:#}")))?;
     context.print(&scan.devices, || view::scan(&scan))?;

@@ -59,6 +59,10 @@ fn columns(header: Option<&[&str]>, rows: Vec<Vec<String>>) -> String {
         rows.iter().map(|row| row.iter().map(|cell| printable(cell, 2000)).collect::<Vec<_>>()).collect();
     let mut table = Table::new();
     table.load_style(NOTHING);
+    // A serial console, or `kubectl exec -t` before its first resize, has a window of no size.
+    if table.width() == Some(0) {
+        table.force_no_tty();
+    }
     header.into_iter().for_each(|header| _ = table.set_header(header));
     table.add_rows(rows.clone());
     let widths = table.column_max_content_widths();

@@ -73,10 +73,9 @@ impl Approval {
         }
         let last = event.last_concluded_attempt();
         let escalating = event.pending_escalation().is_some();
-        if escalating
-            && last.is_some_and(|last| last.approval_id == self.id)
-            && terms.escalate_to.is_some_and(|heaviest| heaviest != RecoveryType::Unknown && wanted <= heaviest)
-        {
+        let may_escalate =
+            terms.escalate_to.is_some_and(|heaviest| heaviest != RecoveryType::Unknown && wanted <= heaviest);
+        if escalating && may_escalate && last.is_some_and(|last| last.approval_id == self.id) {
             return Some(wanted);
         }
         if !terms.persistent {
@@ -94,8 +93,12 @@ impl Approval {
             // Only its rollout knows whether the fleet can bear one more flash.
             return replacement.or(Some(wanted).filter(|&kind| kind != RecoveryType::FirmwareUpdate));
         };
-        if !selector.recovery_type.map_or(wanted.is_reset(), |selected| selected == wanted) {
-            return None;
+        let selects = |kind: RecoveryType| selector.recovery_type.map_or(kind.is_reset(), |selected| selected == kind);
+        if !selects(wanted) {
+            event.recovery_type.refused_type.filter(|&refused| last.is_none() && selects(refused))?;
+            // The first step, which this approval covers, is refused. It goes on as it would from a failed one.
+            let own_choice = replacement.filter(|&kind| kind.is_reset() && event.option(kind).is_ok());
+            return own_choice.or(may_escalate.then_some(wanted));
         }
         // Nobody looked at this event, so a selector swaps one reset for another and nothing more.
         match replacement.filter(|kind| kind.is_reset() && wanted.is_reset()) {

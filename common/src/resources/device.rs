@@ -121,10 +121,14 @@ pub struct Holder {
     pub command: String,
     #[serde(rename = "deviceNode")]
     pub node: String,
+    /// The pod, container or systemd unit that the process runs in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 impl std::fmt::Display for Holder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} (pid {}) holds {}", self.command, self.pid, self.node)
+        let owner = self.owner.as_ref().map(|owner| format!(" in {owner}")).unwrap_or_default();
+        write!(f, "{} (pid {}{owner}) holds {}", self.command, self.pid, self.node)
     }
 }

@@ -127,6 +127,8 @@ pub struct TypeChoice {
     pub r#type: Option<RecoveryType>,
     /// What the plan or the agent chose for this fault.
     pub suggested_type: Option<RecoveryType>,
+    /// The reset that would have come first, if it is refused and the plan's next step is suggested in its place.
+    pub refused_type: Option<RecoveryType>,
 }
 
 #[skip_serializing_none]
@@ -234,6 +236,9 @@ impl RecoveryEvent {
         let mut possible: Vec<_> = possible.rev().collect();
         possible.sort_by_key(|&other| Some(other) != self.recovery_type.suggested_type);
         let remedy = match possible[..] {
+            [] if self.option(RecoveryType::Reboot).is_ok() => {
+                "no reset is possible here; approve with --as reboot".to_owned()
+            }
             [] => "no reset is possible here".to_owned(),
             [only] => format!("approve with --as {only}"),
             [best, ref others @ ..] => format!("approve with --as {best} (or {})", listed(others)),

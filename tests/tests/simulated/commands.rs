@@ -123,7 +123,11 @@ fn the_example_files_and_the_yaml_in_the_docs_are_valid() {
     let host = Rehearsal::default();
     let root = project().display().to_string();
     host.run(&format!("cp {root}/systemd/plan.yaml config/; cp {root}/systemd/hooks/slurm/* config/hooks/"));
-    host.refuses("defib check config", 0, "GPURecoveryPlan gpus, hook quarantine, hook drain, hook release");
+    host.refuses(
+        "defib check config",
+        0,
+        "GPURecoveryPlan gpus, hook quarantine, hook drain, hook reboot, hook release",
+    );
     host.run(r"sed -i -E 's/^  # ( *(deviceId|approvals|- id|selector|persistent|window):)/  \1/' config/plan.yaml; defib check config");
 
     let docs = host.run(&format!("cat {root}/README.md {root}/docs/*.md"));

@@ -257,7 +257,7 @@ fn messages_of_nvidias_driver_that_name_no_gpu_are_not_passed_over() {
     host.write("config/plan.yaml", &plan(""));
     host.start("--simulate=nvidia");
     print_in_kernel(&host, &log, |_| ());
-    assert!(host.log().contains("postRxDetLinkMask"));
+    host.await_success("grep 'finds no GPU at fault.*postRxDetLinkMask' agent.log");
     host.refuses("defib status", 0, "NVRM: kbusFlush_GH100: the bus is out of step");
 }
 

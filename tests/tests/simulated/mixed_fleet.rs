@@ -102,22 +102,105 @@ fn an_nvswitch_is_covered_by_a_plan_without_ids_and_only_a_reboot_repairs_it() {
 }
 
 #[test]
-fn an_instinct_is_reset_with_its_hive_down_while_the_other_hive_works() {
+fn an_instincts_hive_is_reset_whole_while_the_other_hive_works() {
     let host = server("amd", "amd-instinct");
+    assert_eq!(host.device(HIVE[1]).link.unwrap().width, 8);
     host.run(&format!("defib inject {} held; defib inject {OTHER_HIVE} held", HIVE[2]));
     let event = stricken(&host, HIVE[1], "amdgpu-reset-fails");
-    let affected = &event.option(RecoveryType::Sbr).unwrap().affected_devices;
+    let affected = &event.option(RecoveryType::Flr).unwrap().affected_devices;
     assert_eq!(affected.iter().map(ToString::to_string).collect::<Vec<_>>(), HIVE);
+    host.refuses(&format!("defib approve {} --as sbr", event.id), 1, "the whole hive");
     host.run(&format!("defib approve {}", event.id));
     let holders = host.await_reason(HIVE[1], StateReason::DeviceHeld).holders;
     assert!(matches!(&holders[..], [only] if only.node == "/dev/kfd"), "{holders:?}");
 
     host.run(&format!("defib inject {} released", HIVE[2]));
-    assert!(host.await_state(HIVE[1], EventState::Succeeded).state_message.contains("3 peers are back"));
-    assert_eq!((host.resets(), services_are_running(&host)), (vec![HIVE[1].into()], true));
-    assert_eq!(host.device(HIVE[1]).link.unwrap().width, 1);
+    let evidence = host.await_state(HIVE[1], EventState::Succeeded).state_message;
+    assert!(evidence.contains("3 XGMI links, 3 peers are back"), "{evidence}");
+    assert_eq!((host.resets(), services_are_running(&host)), (HIVE.map(String::from).into(), true));
     assert!(HIVE.iter().all(|gpu| host.device(gpu).health == Health::Healthy));
     assert!(!host.hardware()["log"].to_string().contains(&format!("{OTHER_HIVE}: amdgpu")));
+}
+
+/// With the hooks that a reboot needs, and these persistent approvals.
+fn approved(vendor: &str, plan: &str, approvals: &str) -> Rehearsal {
+    let host = server(vendor, plan);
+    ["drain", "release"].iter().for_each(|name| host.hook(name, ""));
+    host.run(&format!("echo '  approvals: [{approvals}]' >>config/plan.yaml"));
+    host.reload();
+    host
+}
+
+fn attempts(event: &RecoveryEvent) -> Vec<RecoveryType> {
+    event.attempts.iter().map(|attempt| attempt.r#type).collect()
+}
+
+const RESETS: &str = "{id: resets, selector: {}, persistent: true}";
+const REBOOTS: &str = "{id: reboots, selector: {recoveryType: reboot}, persistent: true}";
+const ESCALATING: &str = "{id: all, selector: {}, escalateTo: reboot, persistent: true}";
+
+#[test]
+fn a_refused_first_step_goes_on_to_the_plans_next_as_far_as_that_is_approved() {
+    for (vendor, plan, gpu) in [("nvidia", "nvidia-hgx", H100), ("amd", "amd-instinct", HIVE[1])] {
+        for approvals in [REBOOTS, ESCALATING] {
+            let host = approved(vendor, plan, approvals);
+            host.run(&format!("defib inject {gpu} all-ones"));
+            assert_eq!(attempts(&host.await_state(gpu, EventState::Succeeded)), [RecoveryType::Reboot]);
+        }
+    }
+    let host = approved("nvidia", "nvidia-hgx", RESETS);
+    let event = stricken(&host, H100, "vanished");
+    assert_eq!(
+        (event.wanted_type(), event.recovery_type.refused_type),
+        (Some(RecoveryType::Reboot), Some(RecoveryType::Flr))
+    );
+    assert_eq!((event.state, attempts(&event)), (EventState::WaitingApproval, vec![]));
+    host.run(&format!("defib approve {}", event.id));
+    host.await_state(H100, EventState::Succeeded);
+}
+
+#[test]
+fn a_hive_whose_recovery_hangs_is_rebooted_when_its_reset_has_failed() {
+    let host = approved("amd", "amd-instinct", ESCALATING);
+    host.run("sed -i 's/settleSeconds: 0/&\\n    recoverySeconds: 1/' config/plan.yaml");
+    host.reload();
+    host.run(&format!("defib inject {} amdgpu-reset-hangs", HIVE[1]));
+    assert_eq!(attempts(&host.await_state(HIVE[1], EventState::Succeeded)), [RecoveryType::Flr, RecoveryType::Reboot]);
+}
+
+#[test]
+fn the_reboot_goes_to_the_gpu_that_was_lost_and_cures_one_that_hung_before_it() {
+    let host = approved("nvidia", "nvidia-hgx", REBOOTS);
+    stricken(&host, H100, "xid-reset");
+    host.try_run(&format!("defib inject {OTHER_H100} xid-fallen-off"));
+    assert_eq!(attempts(&host.await_state(OTHER_H100, EventState::Succeeded)), [RecoveryType::Reboot]);
+    assert_eq!(attempts(&host.await_reason(H100, StateReason::Recovered)), []);
+}
+
+#[test]
+fn a_fault_that_names_no_gpu_goes_to_the_one_that_nvidia_smi_names() {
+    let host = hgx();
+    host.stop();
+    host.alter_hardware(|hardware| {
+        hardware["functions"][H100]["nvidia"]["lasting"] = json!("reset-required");
+        let log = &mut hardware["log"];
+        let sequence = log["first"].as_u64().unwrap() + log["items"].as_array().unwrap().len() as u64;
+        let text = "NVRM: nvAssertFailedNoLog: Assertion failed: GPU marked for reset @ kernel_gsp.c:2607";
+        log["items"].as_array_mut().unwrap().push(json!(format!("3,{sequence},1,-;{text}\n")));
+    });
+    host.start("--simulate=nvidia");
+    let event = host.await_state(H100, EventState::WaitingApproval);
+    assert!(event.evidence.iter().any(|seen| seen.message.ends_with("is Reset")), "{event:#?}");
+    assert_eq!(host.events().len(), 1);
+}
+
+#[test]
+fn scan_shows_each_vendors_host_and_whole_words_on_a_terminal_of_no_size() {
+    let host = Rehearsal::default();
+    for (vendor, words) in [("intel", "card's switch"), ("nvidia", "GPU switch"), ("amd", "card's switch")] {
+        host.refuses(&format!("defib scan --simulate={vendor}"), 0, words);
+    }
+    host.refuses("script -qec 'stty rows 0 cols 0; defib scan --simulate' /dev/null", 0, "reset the bus below port");
 }
 
 #[test]

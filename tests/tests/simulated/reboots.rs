@@ -3,7 +3,7 @@
 use defib_common::resources::*;
 use defib_tests::{
     Machine, Rehearsal,
-    bmc::{OwnBmc, Sushy, write_key},
+    bmc::{OwnBmc, SYSTEM, Sushy, write_key},
     eventually,
 };
 use serde_json::json;
@@ -95,4 +95,47 @@ fn a_power_cycle_whose_answer_is_lost_is_not_sent_again() {
     host.try_run(&format!("defib inject {GPU} rebooted"));
     host.await_state(GPU, EventState::Succeeded);
     assert_eq!(bmc.resets(), ["PowerCycle"]);
+}
+
+#[test]
+fn a_reboot_hook_takes_the_place_of_systemctl_and_a_host_with_neither_is_refused_before_the_drain() {
+    let host = Rehearsal::with("", &HOOKS);
+    host.equip(json!({ "has_systemd": false }));
+    let id = host.inject(GPU, "wedged-hard").id;
+    host.refuses(&format!("defib approve {id} --as reboot"), 1, "give the agent a reboot hook");
+
+    host.hook("reboot", "echo $DEFIB_TYPE >type");
+    host.reload();
+    host.await_success(&format!("defib approve {id} --as reboot"));
+    host.await_event(GPU, |event| event.state_message.contains("go down"));
+    host.try_run(&format!("defib inject {GPU} rebooted"));
+    host.await_state(GPU, EventState::Succeeded);
+    assert_eq!((reboots(&host), host.run("cat type")), (0, "reboot".into()));
+}
+
+#[test]
+fn an_unfinished_repair_is_left_to_the_kind_of_agent_that_began_it() {
+    let host = Rehearsal::with(ALWAYS, &HOOKS);
+    host.equip(json!({ "quirk": "pretends" }));
+    host.run(&format!("defib repair {GPU} --as reboot"));
+    host.await_event(GPU, |event| event.state_message.contains("go down"));
+    host.stop();
+    let in_cluster = Rehearsal::AGENT.replace("--standalone", "");
+    host.refuses(&format!("KUBECONFIG=none {in_cluster}"), 2, "a standalone agent began the repair");
+    host.run("sed -i 's/\"standalone\":true/\"standalone\":false/' state/journal.json");
+    host.refuses(Rehearsal::AGENT, 2, "a cluster's agent began the repair");
+}
+
+#[test]
+fn a_bmc_that_offers_only_a_warm_reset_is_not_said_to_cycle_the_power() {
+    let (bmc, host) = (OwnBmc::start(), Rehearsal::with("bmcCredentialsSecret: bmc", &HOOKS));
+    bmc.write_secret(&host.path("config/secrets/bmc"));
+    bmc.edit(SYSTEM, |system| {
+        system["Actions"]["#ComputerSystem.Reset"]["ResetType@Redfish.AllowableValues"] = json!(["ForceRestart"])
+    });
+    let id = host.inject(GPU, "wedged-hard").id;
+    assert!(host.await_success(&format!("defib approve {id} --as powercycle")).contains("only ForceRestart"));
+    host.await_event(GPU, |event| event.state_message.contains("go down"));
+    host.try_run(&format!("defib inject {GPU} rebooted"));
+    assert!(host.await_state(GPU, EventState::Succeeded).state_message.contains("only ForceRestart"));
 }

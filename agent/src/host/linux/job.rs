@@ -14,8 +14,12 @@ use std::{
 
 use nix::sys::signal::{SigSet, Signal};
 
+use super::{
+    shutdown::{self, Inhibitor},
+    tools::ToolRoots,
+};
 use crate::{
-    host::{Exit, Job, JobState, rshim},
+    host::{Exit, Job, JobKind, JobState, rshim},
     process::KEPT_OUTPUT,
 };
 
@@ -28,6 +32,13 @@ const SCOPE_LIMIT: Duration = Duration::from_secs(30);
 pub enum Work {
     Program(Vec<String>),
     Install(rshim::Install),
+}
+
+/// What the agent tells the supervisor.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Instructions {
+    work: Work,
+    inhibit_command: Vec<String>,
 }
 
 fn file(name: &str) -> PathBuf {
@@ -60,7 +71,7 @@ pub fn look() -> io::Result<Option<Job>> {
 }
 
 /// If this fails, the program has not been started.
-pub fn start(name: &str, work: &Work) -> io::Result<()> {
+pub fn start(name: &str, kind: JobKind, work: Work, roots: &ToolRoots) -> io::Result<()> {
     if look()?.is_some_and(|job| job.state == JobState::Running) {
         return Err(io::Error::other("an earlier job is still running"));
     }
@@ -74,17 +85,23 @@ pub fn start(name: &str, work: &Work) -> io::Result<()> {
     let own_program = format!("/proc/{}/exe", std::process::id());
     let is_unit = std::env::var_os("INVOCATION_ID").is_some();
     let mut command = Command::new(if is_unit { "systemd-run" } else { &own_program });
+    let (unit, is_flash) = (format!("defib-{name}.scope"), kind == JobKind::Flash);
     if is_unit {
-        command.args(["--scope", "--quiet", "--collect", &format!("--unit=defib-{name}"), "--", &own_program]);
+        command.args(["--scope", "--quiet", "--collect", "--unit", &unit]);
+        command.args(is_flash.then_some(shutdown::NO_STOP_LIMIT)).args(["--", &own_program]);
     }
     command.arg("supervise").env_remove("NOTIFY_SOCKET").current_dir("/").process_group(0);
     let mut supervisor = command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output).spawn()?;
-    let moved = if is_unit { await_scope(&mut supervisor) } else { leave_cgroups(supervisor.id()) };
+    let has_scope = is_unit || (is_flash && shutdown::request_scope(roots, &unit, supervisor.id()));
+    let moved = if has_scope { await_scope(&mut supervisor) } else { leave_cgroups(supervisor.id()) };
+    let inhibit_command = if is_flash { shutdown::inhibit_command(roots, name) } else { Vec::new() };
     // Through a pipe, so that the supervisor starts nothing until it is out, and shows no password to `ps`.
     let input = supervisor.stdin.take().ok_or(io::ErrorKind::BrokenPipe);
     let told = moved
         .map_err(|error| io::Error::other(format!("cannot be moved out of the agent's cgroup: {error}")))
-        .and_then(|()| input?.write_all(serde_json::json!(work).to_string().as_bytes()));
+        .and_then(|()| {
+            input?.write_all(serde_json::json!(Instructions { work, inhibit_command }).to_string().as_bytes())
+        });
     drop(std::thread::Builder::new().name("reaper".into()).spawn(move || supervisor.wait()));
     told
 }
@@ -132,11 +149,13 @@ fn leave_cgroups(process: u32) -> io::Result<()> {
     if cgroups_of(process)? == own { Err(io::Error::other(format!("{CGROUPS} is not mounted"))) } else { Ok(()) }
 }
 
-/// The supervisor's whole life. The program inherits its blocked signals, so even a shutdown lets it finish.
+/// The supervisor's whole life. The program inherits its blocked signals, so a shutdown's SIGTERM does not end it.
 pub fn supervise() -> io::Result<()> {
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     // With the agent gone before it had spoken, this fails, and nothing is started.
-    let code = match serde_json::from_reader(io::stdin())? {
+    let Instructions { work, inhibit_command } = serde_json::from_reader(io::stdin())?;
+    let inhibitor = Inhibitor::take(&inhibit_command);
+    let code = match work {
         Work::Program(command_line) => {
             let (program, arguments) = command_line.split_first().ok_or(io::ErrorKind::InvalidInput)?;
             let status = Command::new(program).args(arguments).stdin(Stdio::null()).status();
@@ -148,6 +167,8 @@ pub fn supervise() -> io::Result<()> {
             Some(rshim::run(&mut super::rshim_files::Files::of(&install.device), &install, &mut say))
         }
     };
+    // First, since the agent may reboot the host as soon as it sees the end.
+    drop(inhibitor);
     fs::write(file("exit.new"), code.map(|code| code.to_string()).unwrap_or_default())?;
     fs::rename(file("exit.new"), file("exit"))
 }

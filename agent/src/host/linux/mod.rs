@@ -4,8 +4,10 @@ mod driver_files;
 mod drm;
 mod job;
 mod nodes;
+mod owners;
 mod processes;
 mod rshim_files;
+mod shutdown;
 mod sources;
 mod tools;
 
@@ -26,14 +28,13 @@ use super::*;
 
 pub struct Linux {
     started: Instant,
-    /// Where programs are looked for before `PATH`.
-    tool_roots: Vec<PathBuf>,
+    tool_roots: tools::ToolRoots,
     driver_files: driver_files::DriverFiles,
 }
 
 impl Linux {
     pub fn new(tool_roots: Vec<PathBuf>) -> Self {
-        Self { started: Instant::now(), tool_roots, driver_files: Default::default() }
+        Self { started: Instant::now(), tool_roots: tools::ToolRoots(tool_roots), driver_files: Default::default() }
     }
 }
 
@@ -45,8 +46,11 @@ impl Host for Linux {
     }
 
     fn read(&self, path: &str) -> io::Result<String> {
-        let bytes = if path.starts_with(driver_files::FOLDER) { self.driver_files.read(path) } else { fs::read(path) };
-        Ok(String::from_utf8_lossy(&bytes?).trim_end().to_owned())
+        Ok(String::from_utf8_lossy(&self.read_bytes(path)?).trim_end().to_owned())
+    }
+
+    fn read_bytes(&self, path: &str) -> io::Result<Vec<u8>> {
+        if path.starts_with(driver_files::FOLDER) { self.driver_files.read(path) } else { fs::read(path) }
     }
 
     fn link_name(&self, path: &str) -> io::Result<String> {
@@ -79,8 +83,8 @@ impl Host for Linux {
         drm::query(node)
     }
 
-    fn open_node(&self, node: &DeviceNode) -> io::Result<()> {
-        nodes::open(node).map(drop)
+    fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode> {
+        Ok(Box::new(nodes::open(node, &self.tool_roots.with_device_nodes())?))
     }
 
     fn holders(&self, nodes: &[DeviceNode]) -> io::Result<Vec<Process>> {
@@ -96,12 +100,12 @@ impl Host for Linux {
     }
 
     fn check_tool(&self, program: &str, file: Option<&Path>) -> io::Result<()> {
-        let tool = tools::locate(&self.tool_roots, program)?;
+        let tool = self.tool_roots.locate(program)?;
         file.map_or(Ok(()), |file| tool.check_sight(file))
     }
 
     fn ask_tool(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
-        let mut words = tools::locate(&self.tool_roots, program)?.command_line().into_iter();
+        let mut words = self.tool_roots.locate(program)?.command_line().into_iter();
         let mut command = Command::new(words.next().unwrap_or_default());
         crate::process::run(command.args(words).args(arguments), &[], limit, &AtomicBool::new(false))
     }
@@ -134,15 +138,13 @@ impl Host for Linux {
         self.ask_tool(program, arguments, limit)
     }
 
-    fn start_job(&self, _: &Grant, name: &str, program: &str, arguments: &[String]) -> io::Result<()> {
-        job::start(
-            name,
-            &job::Work::Program([&tools::locate(&self.tool_roots, program)?.command_line(), arguments].concat()),
-        )
+    fn start_job(&self, _: &Grant, name: &str, kind: JobKind, program: &str, arguments: &[String]) -> io::Result<()> {
+        let command_line = [&self.tool_roots.locate(program)?.command_line(), arguments].concat();
+        job::start(name, kind, job::Work::Program(command_line), &self.tool_roots)
     }
 
     fn start_install(&self, _: &Grant, name: &str, install: &rshim::Install) -> io::Result<()> {
-        job::start(name, &job::Work::Install(install.clone()))
+        job::start(name, JobKind::Flash, job::Work::Install(install.clone()), &self.tool_roots)
     }
 
     fn elapsed(&self) -> Duration {

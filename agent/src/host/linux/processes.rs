@@ -53,7 +53,8 @@ fn holder(pid: i32, nodes: &[DeviceNode]) -> io::Result<Option<Process>> {
     for file in files {
         if let Some(node) = node_behind(&file, nodes)? {
             let (command, started) = identity(pid)?;
-            return Ok(Some(Process { holder: Holder { pid, command, node: node.path.clone() }, started }));
+            let owner = super::owners::owner_of(pid).map(|owner| printable(&owner, 400));
+            return Ok(Some(Process { holder: Holder { pid, command, node: node.path.clone(), owner }, started }));
         }
     }
     Ok(None)

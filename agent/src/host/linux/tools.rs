@@ -9,6 +9,16 @@ use std::{
 const HOST_NETWORK: &str = "/proc/1/ns/net";
 const FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// Where the GPU Operator's driver container shows its root, on the host.
+const OPERATOR_DRIVER_ROOT: &str = "run/nvidia/driver";
+/// Where GKE installs NVIDIA's driver, with `bin` and `lib64`.
+const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
+/// Those that speak to the host's systemd. A tool image may have its own, which would ignore every command.
+const SYSTEMD_PROGRAMS: [&str; 3] = ["systemctl", "busctl", "systemd-inhibit"];
+
+/// The `--tool-root` folders, with the host's last.
+pub struct ToolRoots(pub Vec<PathBuf>);
+
 pub struct Located {
     root: Option<PathBuf>,
     /// As it is seen from inside the root.
@@ -19,35 +29,56 @@ fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-pub fn locate(roots: &[PathBuf], program: &str) -> io::Result<Located> {
-    let mut order: Vec<_> = roots.iter().map(|root| Some(root.clone())).collect();
-    // A tool image may have a systemctl of its own, which would ignore every command and exit with 0.
-    if program == "systemctl" {
-        order.reverse();
+impl ToolRoots {
+    fn operator_driver_root(&self) -> PathBuf {
+        self.0.last().map_or(Path::new("/"), PathBuf::as_path).join(OPERATOR_DRIVER_ROOT)
     }
-    let own = std::env::var_os("PATH").unwrap_or_default();
-    let folders: Vec<_> = std::env::split_paths(&own).chain(std::env::split_paths(FOLDERS)).collect();
-    let look = |root: Option<PathBuf>| {
-        let mut paths = folders.iter().filter(|folder| folder.is_absolute()).map(|folder| folder.join(program));
-        // A link's target may make sense only from inside the root.
-        let path =
-            paths.find(|path| under(root.as_deref().unwrap_or(Path::new("/")), path).symlink_metadata().is_ok())?;
-        Some(Located { root, path })
-    };
-    let missing =
-        || io::Error::new(io::ErrorKind::NotFound, format!("{program} is not on PATH or under a --tool-root"));
-    order.into_iter().chain([None]).find_map(look).ok_or_else(missing)
+
+    /// A container's /dev may lack a node that the host has, and a driver's container makes its nodes in its own.
+    pub fn with_device_nodes(&self) -> Vec<PathBuf> {
+        [&["/".into(), "/proc/1/root".into(), self.operator_driver_root()], &self.0[..]].concat()
+    }
+
+    pub fn locate(&self, program: &str) -> io::Result<Located> {
+        let own = std::env::var_os("PATH").unwrap_or_default();
+        let mut folders: Vec<_> = std::env::split_paths(&own).chain(std::env::split_paths(FOLDERS)).collect();
+        let mut roots = self.0.clone();
+        if SYSTEMD_PROGRAMS.contains(&program) {
+            roots.reverse();
+        } else if program == "nvidia-smi" {
+            // Before the host's own, which would not match the module that the container has loaded.
+            roots.insert(roots.len().saturating_sub(1), self.operator_driver_root());
+            folders.push(Path::new(GKE_DRIVER).join("bin"));
+        }
+        let look = |root: Option<PathBuf>| {
+            let mut paths = folders.iter().filter(|folder| folder.is_absolute()).map(|folder| folder.join(program));
+            // A link's target may make sense only from inside the root.
+            let path =
+                paths.find(|path| under(root.as_deref().unwrap_or(Path::new("/")), path).symlink_metadata().is_ok())?;
+            Some(Located { root, path })
+        };
+        let missing =
+            || io::Error::new(io::ErrorKind::NotFound, format!("{program} is not on PATH or under a --tool-root"));
+        roots.into_iter().map(Some).chain([None]).find_map(look).ok_or_else(missing)
+    }
 }
 
 impl Located {
     /// The words that run it.
     pub fn command_line(&self) -> Vec<String> {
-        let chroot = self.root.iter().flat_map(|root| ["chroot".into(), root.to_string_lossy().into_owned()]);
+        let mut words = Vec::new();
         // A pod has a network of its own, and the interfaces that matter are the host's.
-        let is_apart =
-            self.path.ends_with("ip") && fs::read_link(HOST_NETWORK).ok() != fs::read_link("/proc/self/ns/net").ok();
-        let nsenter = ["nsenter".into(), format!("--net={HOST_NETWORK}")].into_iter().filter(|_| is_apart);
-        nsenter.chain(chroot).chain([self.path.to_string_lossy().into_owned()]).collect()
+        if self.path.ends_with("ip") && fs::read_link(HOST_NETWORK).ok() != fs::read_link("/proc/self/ns/net").ok() {
+            words.extend(["nsenter".into(), format!("--net={HOST_NETWORK}")]);
+        }
+        if self.path.starts_with(GKE_DRIVER) {
+            words.extend(["env".into(), format!("LD_LIBRARY_PATH={GKE_DRIVER}/lib64")]);
+        }
+        if let Some(root) = &self.root {
+            words.extend(["chroot".into(), root.to_string_lossy().into_owned()]);
+        }
+        words.push(self.path.to_string_lossy().into_owned());
+        words
     }
 
     /// Another file of the same name would be flashed unverified.
@@ -79,15 +110,36 @@ mod tests {
             fs::create_dir_all(root.join("usr/bin")).unwrap();
             ["xpu-smi", "systemctl"].iter().for_each(|name| fs::write(root.join("usr/bin").join(name), "").unwrap());
         }
-        let root_of = |program| locate(&roots, program).map(|found| found.root).ok();
+        let root_of = |program| ToolRoots(roots.to_vec()).locate(program).map(|found| found.root).ok();
         assert_eq!(root_of("xpu-smi"), Some(Some(roots[1].clone())));
         assert_eq!(root_of("systemctl"), Some(Some(roots[2].clone())));
         assert_eq!((root_of("sh"), root_of("no-such-tool")), (Some(None), None));
 
-        let (image, tool) = (folder.path().join("image.bin"), locate(&roots, "xpu-smi").unwrap());
+        let (image, tool) = (folder.path().join("image.bin"), ToolRoots(roots.to_vec()).locate("xpu-smi").unwrap());
         fs::write(&image, "verified").unwrap();
         fs::create_dir_all(under(&roots[1], folder.path())).unwrap();
         fs::write(under(&roots[1], &image), "another").unwrap();
         assert!(tool.check_sight(&image).unwrap_err().to_string().contains("mount that folder at"));
+    }
+
+    #[test]
+    fn nvidia_smi_comes_from_the_driver_container_then_from_the_host_then_from_gkes_folder() {
+        let host = tempfile::tempdir().unwrap();
+        let places = ["run/nvidia/driver/usr/bin", "usr/bin", "home/kubernetes/bin/nvidia/bin"];
+        for place in places {
+            fs::create_dir_all(host.path().join(place)).unwrap();
+            fs::write(host.path().join(place).join("nvidia-smi"), "").unwrap();
+        }
+        let found = places.map(|place| {
+            let words = ToolRoots(vec![host.path().into()]).locate("nvidia-smi").unwrap().command_line().join(" ");
+            fs::remove_file(host.path().join(place).join("nvidia-smi")).unwrap();
+            words.replace(host.path().to_str().unwrap(), "HOST")
+        });
+        let expected = [
+            "chroot HOST/run/nvidia/driver /usr/bin/nvidia-smi",
+            "chroot HOST /usr/bin/nvidia-smi",
+            "env LD_LIBRARY_PATH=/home/kubernetes/bin/nvidia/lib64 chroot HOST /home/kubernetes/bin/nvidia/bin/nvidia-smi",
+        ];
+        assert_eq!(found, expected);
     }
 }

@@ -1,11 +1,17 @@
 //! The simulated amdgpu: its hives, its compute driver's files and its messages.
 
+use std::io;
+
 use defib_common::PciAddress;
 
-use super::machine::{Depth, Machine, Symptom};
+use super::{
+    machine::{Depth, Machine, Symptom},
+    tools::Said,
+};
 
 pub const DRIVER: &str = "amdgpu";
 pub const KFD_NODE: &str = "/dev/kfd";
+const MI300X_VF: u16 = 0x74b5;
 const KFD: &str = "/sys/class/kfd/kfd";
 
 #[derive(Clone, Copy)]
@@ -27,6 +33,9 @@ impl Machine {
 
     pub fn kfd_files(&self) -> Vec<(String, String)> {
         let mut files = vec![(format!("{KFD}/uevent"), "MAJOR=235\nMINOR=0\nDEVNAME=kfd".to_owned())];
+        // A guest has no say over the hive that its VF is in.
+        let physical = self.bound_to(DRIVER).into_iter().filter(|gpu| self.functions[gpu].ids.device_id.0 != MI300X_VF);
+        files.extend(physical.map(|gpu| (self.recovery_file(gpu), String::new())));
         if self.hides_kfd_topology {
             return files;
         }
@@ -56,14 +65,41 @@ impl Machine {
         files
     }
 
-    /// A GPU that is reset under a running hive takes the others with it.
+    fn hive_members(&self, address: PciAddress) -> Vec<PciAddress> {
+        let hive = self.functions.get(&address).and_then(|function| function.hive);
+        self.functions.iter().filter(|(_, other)| hive.is_some() && other.hive == hive).map(|(gpu, _)| *gpu).collect()
+    }
+
+    /// A GPU that is reset alone comes back without its links, and takes any running peer with it.
     pub fn disturb_hive(&mut self, address: PciAddress) {
-        let Some(hive) = self.functions.get(&address).and_then(|function| function.hive) else { return };
-        for peer in self.bound_to(DRIVER) {
-            if peer != address && self.functions[&peer].hive == Some(hive) {
-                self.recover(peer, Recovery::Fails);
+        for gpu in self.hive_members(address) {
+            self.update(gpu, |gpu| gpu.is_unlinked = true);
+            if gpu != address && self.bound_to(DRIVER).contains(&gpu) {
+                self.recover(gpu, Recovery::Fails);
             }
         }
+    }
+
+    fn recovery_file(&self, gpu: PciAddress) -> String {
+        format!("/sys/kernel/debug/dri/{}/amdgpu_gpu_recover", self.functions[&gpu].drm_minor)
+    }
+
+    /// `cat`, on the one file whose read resets a hive. It never ends behind a recovery that hangs.
+    pub fn read_recovery_file(&mut self, path: &str) -> io::Result<Said> {
+        let Some(address) = self.bound_to(DRIVER).into_iter().find(|&gpu| self.recovery_file(gpu) == path) else {
+            return Ok((1, format!("cat: {path}: No such file or directory")));
+        };
+        let hive = self.hive_members(address);
+        if hive.iter().any(|gpu| self.functions[gpu].shows(Symptom::Stuck)) {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "was still running at its deadline"));
+        }
+        self.dev_err(address, "amdgpu: GPU reset begin!");
+        hive.iter().for_each(|&gpu| self.treat(gpu, Depth::Function));
+        let is_cured = hive.iter().all(|gpu| self.functions[gpu].fault.is_none());
+        for gpu in hive {
+            self.dev_err(gpu, if is_cured { "amdgpu: GPU reset(2) succeeded!" } else { "amdgpu: GPU reset(2) failed" });
+        }
+        Ok((0, if is_cured { "0" } else { "-62" }.into()))
     }
 
     pub fn start_amdgpu(&mut self, address: PciAddress) {
@@ -91,8 +127,10 @@ impl Machine {
             ],
             Recovery::NeverEnds => &[],
         };
-        if !matches!(recovery, Recovery::Succeeds) {
-            self.afflict(address, Symptom::Wedged, Depth::Bus);
+        match recovery {
+            Recovery::Succeeds => {}
+            Recovery::Fails => self.afflict(address, Symptom::Wedged, Depth::Function),
+            Recovery::NeverEnds => self.afflict(address, Symptom::Stuck, Depth::Power),
         }
         for text in ["ring sdma0 timeout, signaled seq=7140, emitted seq=7142", "GPU reset begin!"].iter().chain(ending)
         {

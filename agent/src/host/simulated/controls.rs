@@ -3,7 +3,10 @@
 use defib_common::PciAddress;
 use nix::errno::Errno;
 
-use super::machine::{Depth, Function, Machine, Symptom};
+use super::{
+    machine::{AfterBusReset, Depth, Function, Machine, Symptom},
+    timers::Later,
+};
 use crate::host::{Control, attribute};
 
 impl Machine {
@@ -11,7 +14,9 @@ impl Machine {
         let target = value.parse().ok().and_then(|address| self.get(address));
         // NVIDIA's driver waits for its last user.
         let is_held = |function: &Function| {
-            function.nvidia_node().is_some_and(|node| self.processes.iter().any(|held| held.node == node))
+            function
+                .nvidia_node()
+                .is_some_and(|node| self.has_modeset || self.processes.iter().any(|held| held.node == node))
         };
         matches!(control, Control::Driver(_, "unbind"))
             && target.is_some_and(|function| function.shows(Symptom::Stuck) || is_held(function))
@@ -24,6 +29,11 @@ impl Machine {
     }
 
     pub fn write(&mut self, control: Control<'_>, value: &str) -> Result<(), Errno> {
+        // pciehp gets in just before the first bind.
+        if let Some(port) = self.replugs.take() {
+            self.below(port).into_iter().for_each(|address| self.remove(address));
+            self.after(1, Later::Replug(port));
+        }
         let named = || value.parse().ok().and_then(|address| Some((address, self.get(address)?))).ok_or(Errno::ENODEV);
         match control {
             Control::Device(address, name) => return self.write_attribute(address, name, value),
@@ -60,10 +70,13 @@ impl Machine {
         match name {
             "remove" => self.remove(address),
             "rescan" => self.rescan(address),
-            "reset_subordinate" => self.reset_below(address, Depth::Bus),
+            "reset_subordinate" => return self.reset_subordinate(address),
+            "current_compute_partition" => {
+                self.update(address, |gpu| gpu.extra_partitions = if value == "DPX" { 1 } else { 0 });
+            }
             "reset" => match (function.reset_methods.starts_with("bus"), function.parent) {
                 (true, Some(port)) => self.reset_below(port, Depth::Bus),
-                _ => self.treat(address, Depth::Function),
+                _ => self.reset_alone(address, Depth::Function),
             },
             "reset_method" => {
                 let is_alone = function.parent.is_some_and(|port| {
@@ -100,8 +113,26 @@ impl Machine {
         Ok(())
     }
 
+    fn reset_subordinate(&mut self, port: PciAddress) -> Result<(), Errno> {
+        if self.after_bus_reset != Some(AfterBusReset::IsRefused) {
+            self.reset_below(port, Depth::Bus);
+        }
+        match self.after_bus_reset {
+            Some(AfterBusReset::LinkIsNotReported | AfterBusReset::IsRefused) => return Err(Errno::ENOTTY),
+            Some(AfterBusReset::PciehpReplugs) => self.replugs = Some(port),
+            None => {}
+        }
+        Ok(())
+    }
+
     fn reset_below(&mut self, port: PciAddress, depth: Depth) {
-        self.below(port).into_iter().for_each(|address| self.treat(address, depth));
+        self.below(port).into_iter().for_each(|address| self.reset_alone(address, depth));
+    }
+
+    /// A reset that the device's driver has no part in.
+    fn reset_alone(&mut self, address: PciAddress, depth: Depth) {
+        self.disturb_hive(address);
+        self.treat(address, depth);
     }
 
     fn set_power(&mut self, name: &str, on: bool) -> Result<(), Errno> {

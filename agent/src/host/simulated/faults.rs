@@ -58,17 +58,19 @@ pub enum Injection {
     Puzzling,
     /// AMD: the RAS counters show an uncorrected error
     RasError,
-    /// NVIDIA: Xid 119, then Xid 154 asks for a reset; flr, sbr or slot cures it
+    /// NVIDIA: Xid 119, then Xid 154 asks for a reset; flr or sbr cures it
     XidReset,
     /// NVIDIA: Xid 79, then Xid 154 asks for a reboot on every GPU
     XidFallenOff,
+    /// NVIDIA: RmInitAdapter fails, so nvidia-smi does not find the GPU; flr or sbr cures it
+    InitFails,
     /// NVIDIA: a fatal SXid, on an NVSwitch
     SxidFatal,
     /// AMD: a ring hangs, and amdgpu's own reset succeeds
     AmdgpuRecovers,
-    /// AMD: that reset fails; sbr or slot cures it
+    /// AMD: that reset fails; flr, which has amdgpu reset the hive again, cures it
     AmdgpuResetFails,
-    /// AMD: that reset never ends; sbr or slot cures it
+    /// AMD: that reset never ends; only a reboot cures it
     AmdgpuResetHangs,
     /// The next version of the card's driver is loaded, as by a driver's pod
     DriverReplaced,
@@ -89,7 +91,7 @@ impl Injection {
         match self {
             Wedged | WedgedSoft | WedgedHard | Dead | Stuck | BadLanes | Survivability | Hang | Forged
             | HeldByService => Some(GPU_DRIVER),
-            XidReset | XidFallenOff => Some(nvidia::DRIVER),
+            XidReset | XidFallenOff | InitFails => Some(nvidia::DRIVER),
             SxidFatal => Some(nvidia::SWITCH_DRIVER),
             AmdgpuRecovers | AmdgpuResetFails | AmdgpuResetHangs | RasError => Some(amdgpu::DRIVER),
             AllOnes | Vanished | AerFatal | Held | Released | Swapped | FlashHangs | FlashEnds | Rebooted | Noisy
@@ -111,10 +113,11 @@ impl Machine {
         }) || self.dpus.iter().any(|dpu| dpu.card == Some(address));
         let own_driver = native.unwrap_or_default().to_owned();
         let bridges: Vec<_> = self.above(address).collect();
-        // An Intel card has a switch of its own: a downstream port, an upstream port, then the host's.
+        // An Intel or AMD card has a switch of its own: a downstream port, an upstream port, then the host's.
+        let has_switch = matches!(native, Some(GPU_DRIVER | amdgpu::DRIVER));
         let (downstream, upstream, port) = match &bridges[..] {
-            [downstream, upstream, port, ..] if is_known => (downstream, upstream, port),
-            [port] if is_known => (port, &address, port),
+            [downstream, upstream, port, ..] if has_switch => (downstream, upstream, port),
+            [port, ..] if is_known => (port, &address, port),
             _ => return Err(format!("{address} is not a simulated GPU; `defib devices` lists them")),
         };
         if let Some(driver) = injection.driver().filter(|&driver| Some(driver) != native) {
@@ -172,6 +175,7 @@ impl Machine {
             Injection::RasError => self.update(address, |gpu| gpu.wear.uncorrected += 1),
             Injection::XidReset => self.time_out_gsp(address),
             Injection::XidFallenOff => self.fall_off_the_bus(address),
+            Injection::InitFails => self.fail_to_start(address),
             Injection::SxidFatal => self.fail_switch(address),
             Injection::AmdgpuRecovers => self.recover(address, Recovery::Succeeds),
             Injection::AmdgpuResetFails => self.recover(address, Recovery::Fails),
@@ -190,7 +194,7 @@ impl Machine {
                 self.remove(*upstream);
                 self.update(address, |gpu| (gpu.fault, gpu.serial) = (None, gpu.serial.map(|old| old + (1 << 32))));
                 self.update(address, |gpu| gpu.chip.replace());
-                self.update(address, |gpu| gpu.wear = Default::default());
+                self.update(address, |gpu| (gpu.wear, gpu.nvidia) = Default::default());
                 bridges.iter().for_each(|&bridge| self.update(bridge, |bridge| bridge.link_width = 8));
                 self.update(address, |gpu| gpu.link_width = 8);
                 self.rescan(*port);

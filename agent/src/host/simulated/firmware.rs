@@ -3,7 +3,7 @@
 //! Any text file is an image, and its first line is its version. With `brick` on another line it leaves the card in
 //! survivability mode; with `reject`, the card will not take it.
 
-use std::{collections::BTreeMap, io::Read};
+use std::{collections::BTreeMap, io::Read, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,7 @@ use super::{
     layout::new_boot_id,
     machine::{Depth, Fault, Function, Machine, Symptom},
     ring::Ring,
+    timers::Later,
 };
 
 const FACTORY: [(&str, &str); 6] = [
@@ -98,11 +99,12 @@ impl Function {
 
 impl Machine {
     pub fn boot(&mut self) {
-        let ports: Vec<_> = self.slots.iter().map(|slot| slot.port).collect();
+        let ports: Vec<_> =
+            self.functions.iter().filter(|(_, found)| found.parent.is_none()).map(|(port, _)| *port).collect();
         ports.iter().for_each(|&port| self.remove(port));
         self.functions.keys().copied().collect::<Vec<_>>().into_iter().for_each(|address| {
             self.treat(address, Depth::Power);
-            self.update(address, |function| function.bridge_control = 0);
+            self.update(address, |function| (function.bridge_control, function.is_unlinked) = (0, false));
         });
         self.slots.iter_mut().for_each(|slot| slot.enabled = true);
         self.services.values_mut().for_each(|service| service.running = true);
@@ -110,6 +112,8 @@ impl Machine {
         (self.processes, self.tools.job) = (Vec::new(), None);
         self.tools.boots += 1;
         self.driver_wants_reboot = false;
+        self.timers
+            .extend(self.driver_container_seconds.map(|seconds| (Duration::from_secs(seconds), Later::DriverLoads)));
         self.restart_dpus();
         for port in ports {
             self.add(port, true);

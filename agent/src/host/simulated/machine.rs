@@ -8,7 +8,9 @@ use defib_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{amdgpu, firmware::Chip, ring::Ring, servers::Platform, sysfs::Rendered, tools::Tools};
+use super::{
+    amdgpu, firmware::Chip, nvidia, ring::Ring, servers::Platform, sysfs::Rendered, timers::Later, tools::Tools,
+};
 use crate::host::{DeviceNode, Uevent};
 
 pub const GPU_DRIVER: &str = "xe";
@@ -41,6 +43,19 @@ pub struct Machine {
     pub dpus: Vec<super::bluefield::Dpu>,
     #[serde(default)]
     pub module_reloads: BTreeMap<String, u32>,
+    /// nvidia-drm is loaded with `modeset=1`.
+    #[serde(default)]
+    pub has_modeset: bool,
+    /// The GPUs' driver and its daemons come from a container, this many seconds after each boot.
+    pub driver_container_seconds: Option<u64>,
+    #[serde(default)]
+    pub is_virtual: bool,
+    pub after_bus_reset: Option<AfterBusReset>,
+    #[serde(default)]
+    pub timers: Vec<(Duration, Later)>,
+    /// The port whose card pciehp is about to remove.
+    #[serde(skip)]
+    pub replugs: Option<PciAddress>,
     #[serde(skip)]
     pub uevents: Ring<Uevent>,
     #[serde(skip)]
@@ -52,9 +67,24 @@ pub struct Machine {
     #[cfg(test)]
     #[serde(skip)]
     pub mishap: Option<(usize, Mishap)>,
+    /// What nvidia-smi said on a real host: by field, and for `nvlink` and the `summary`.
+    #[cfg(test)]
+    #[serde(skip)]
+    pub replayed: BTreeMap<String, String>,
     /// If set, sleeping takes no time and adds to this.
     #[serde(skip)]
     pub skipped_time: Option<Duration>,
+}
+
+/// What some platforms add to a write to `reset_subordinate`.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum AfterBusReset {
+    /// The kernel waits a second for a port that never reports its link, and returns ENOTTY.
+    LinkIsNotReported,
+    /// The kernel returns ENOTTY at once, and resets nothing.
+    IsRefused,
+    /// pciehp takes the reset for a removal, and adds the card again.
+    PciehpReplugs,
 }
 
 #[cfg(test)]
@@ -97,6 +127,17 @@ pub struct Function {
     pub hive: Option<u64>,
     #[serde(default)]
     pub extra_partitions: u32,
+    /// It can be partitioned, as an MI300 can and an MI210 cannot.
+    #[serde(default)]
+    pub has_partition_modes: bool,
+    /// Its XGMI links did not train.
+    #[serde(default)]
+    pub is_unlinked: bool,
+    /// It gets a BAR of 256 MiB from its next reset on, since its port's window has no room for the large one.
+    #[serde(default)]
+    pub loses_large_bar: bool,
+    #[serde(default)]
+    pub nvidia: nvidia::Gpu,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -122,6 +163,8 @@ pub enum Symptom {
     BadLanes,
     AllOnes,
     Survivability,
+    /// Its driver binds, and cannot start it.
+    DoesNotStart,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -154,7 +197,9 @@ impl Function {
     }
 
     pub fn is_wedged(&self) -> bool {
-        [Symptom::Wedged, Symptom::Stuck, Symptom::BadLanes].into_iter().any(|symptom| self.shows(symptom))
+        [Symptom::Wedged, Symptom::Stuck, Symptom::BadLanes, Symptom::DoesNotStart]
+            .into_iter()
+            .any(|symptom| self.shows(symptom))
     }
 
     /// The card node, then the render node.
@@ -255,6 +300,9 @@ impl Machine {
     pub fn probe(&mut self, address: PciAddress) {
         let Some(function) = self.get(address).filter(|function| function.driver.is_none()).cloned() else { return };
         let Some(driver) = function.driver_override.clone().or(function.native_driver.clone()) else { return };
+        if self.is_unloaded(&driver) {
+            return;
+        }
         if function.unconfigured || !self.is_reachable(address) {
             return self.dev_err(address, &format!("probe with driver {driver} failed with error -22"));
         }
@@ -275,19 +323,28 @@ impl Machine {
         }
     }
 
+    pub fn is_unloaded(&self, driver: &str) -> bool {
+        self.awaits_driver() && [nvidia::DRIVER, nvidia::SWITCH_DRIVER, amdgpu::DRIVER].contains(&driver)
+    }
+
     pub fn unbind(&mut self, address: PciAddress) {
         let Some(function) = self.get(address).filter(|function| function.driver.is_some()) else { return };
         if !function.drm_nodes().is_empty() {
             self.drm_uevent("remove", address, &[]);
         }
-        self.update(address, |function| function.driver = None);
+        // Partitions go with the driver.
+        self.update(address, |function| {
+            function.driver = None;
+            function.extra_partitions = 0;
+            function.nvidia.mig_enabled = false;
+        });
         self.treat(address, Depth::Rebind);
         self.pci_uevent("unbind", address, &[]);
     }
 
     pub fn treat(&mut self, address: PciAddress, depth: Depth) {
         if depth > Depth::Rebind {
-            self.disturb_hive(address);
+            self.restart_nvidia(address);
         }
         let Some(function) = self.functions.get_mut(&address) else { return };
         if depth > Depth::Rebind {

@@ -13,9 +13,12 @@ mod mstflint;
 mod nvidia;
 mod nvidia_smi;
 mod processes;
+#[cfg(test)]
+mod real_machines;
 mod ring;
 mod servers;
 mod sysfs;
+mod timers;
 mod tools;
 mod xpu_smi;
 
@@ -31,8 +34,8 @@ use nix::errno::Errno;
 
 #[cfg(test)]
 pub use self::machine::Mishap;
-use self::ring::Ring;
 pub use self::{bluefield::InstallMishap, faults::Injection, machine::Machine, servers::Platform};
+use self::{machine::AfterBusReset, ring::Ring};
 use super::*;
 use crate::threads::{self, Write};
 
@@ -158,6 +161,14 @@ impl<T: Clone, M: From<T>> Source<M> for Reader<T> {
     }
 }
 
+struct OpenGpu(Simulator, PciAddress);
+
+impl Drop for OpenGpu {
+    fn drop(&mut self) {
+        self.0.machine().close_node(self.1);
+    }
+}
+
 impl Host for Simulator {
     fn pci_devices(&self) -> io::Result<Vec<PathBuf>> {
         let machine = self.machine();
@@ -166,6 +177,10 @@ impl Host for Simulator {
 
     fn read(&self, path: &str) -> io::Result<String> {
         self.machine().read(path)
+    }
+
+    fn read_bytes(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.read(path).map(String::into_bytes)
     }
 
     fn link_name(&self, path: &str) -> io::Result<String> {
@@ -192,8 +207,9 @@ impl Host for Simulator {
         self.machine().query_drm(node)
     }
 
-    fn open_node(&self, node: &DeviceNode) -> io::Result<()> {
-        self.machine().open_node(node)
+    fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode> {
+        let gpu = self.machine().open_node(node)?;
+        Ok(Box::new(OpenGpu(self.clone(), gpu)))
     }
 
     fn holders(&self, nodes: &[DeviceNode]) -> io::Result<Vec<Process>> {
@@ -230,6 +246,10 @@ impl Host for Simulator {
         while self.machine().blocks(control, value) {
             threads::sleep(Duration::from_millis(250));
         }
+        let waits_for_link = self.machine().after_bus_reset == Some(AfterBusReset::LinkIsNotReported);
+        if waits_for_link && matches!(control, Control::Device(_, "reset_subordinate")) {
+            self.sleep(Duration::from_secs(1));
+        }
         self.write_with(Write::Host(&control.to_string(), value), |machine| machine.write(control, value.trim()))
     }
 
@@ -249,7 +269,7 @@ impl Host for Simulator {
         })
     }
 
-    fn start_job(&self, _: &Grant, name: &str, program: &str, arguments: &[String]) -> io::Result<()> {
+    fn start_job(&self, _: &Grant, name: &str, _: JobKind, program: &str, arguments: &[String]) -> io::Result<()> {
         self.check_tool(program, None)?;
         self.write_with(Write::Host(program, &arguments.join(" ")), |machine| {
             machine.start_job(name, [&[program.to_owned()], arguments].concat(), None)
@@ -268,6 +288,9 @@ impl Host for Simulator {
     }
 
     fn sleep(&self, time: Duration) {
+        if !self.machine().timers.is_empty() {
+            self.change(|machine| machine.pass_time(time));
+        }
         let mut machine = self.machine();
         match &mut machine.skipped_time {
             Some(skipped) => *skipped += time,

@@ -7,13 +7,18 @@ impl Machine {
     pub fn module_files(&self) -> impl Iterator<Item = (String, String, bool)> {
         let drivers: std::collections::BTreeSet<_> =
             self.functions.values().filter_map(|function| function.native_driver.as_ref()).collect();
-        drivers.into_iter().flat_map(|driver| {
-            let version = format!("1.{}", self.module_reloads.get(driver).unwrap_or(&0));
-            [
-                (format!("/sys/module/{driver}/version"), version, false),
-                (format!("/sys/bus/pci/drivers/{driver}/module"), driver.clone(), true),
-            ]
-        })
+        let modeset = self.has_modeset.then(|| ("/sys/module/nvidia_drm/parameters/modeset".into(), "Y".into(), false));
+        drivers
+            .into_iter()
+            .filter(|driver| !self.is_unloaded(driver))
+            .flat_map(|driver| {
+                let version = format!("1.{}", self.module_reloads.get(driver).unwrap_or(&0));
+                [
+                    (format!("/sys/module/{driver}/version"), version, false),
+                    (format!("/sys/bus/pci/drivers/{driver}/module"), driver.clone(), true),
+                ]
+            })
+            .chain(modeset)
     }
 
     /// As a driver's pod does. VFs do not come back by themselves.

@@ -4,8 +4,12 @@ use std::io;
 
 use defib_common::PciAddress;
 use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
 
-use super::machine::{Depth, Function, Machine, Symptom};
+use super::{
+    machine::{Depth, Function, Machine, Symptom},
+    timers::Later,
+};
 use crate::host::DeviceNode;
 
 pub const DRIVER: &str = "nvidia";
@@ -15,6 +19,58 @@ pub const FABRIC_MANAGER_UNIT: &str = "nvidia-fabricmanager";
 pub const FABRIC_MANAGER: &str = "nv-fabricmanage";
 pub const FIRST_AMPERE: u16 = 0x2000;
 pub const FIRST_HOPPER: u16 = 0x2300;
+pub const PERSISTENCED: &str = "nvidia-persiste";
+pub const NVLINKS: u8 = 18;
+
+/// What only NVIDIA's driver knows of a GPU.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gpu {
+    pub fabric: Fabric,
+    pub mig_enabled: bool,
+    pub mig_instances: Vec<MigInstance>,
+    /// What will be wrong with it from its next reset on.
+    pub after_reset: Option<Lasting>,
+    pub lasting: Option<Lasting>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Fabric {
+    InProgress,
+    #[default]
+    Completed,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct MigInstance {
+    pub profile: u32,
+    pub start: u32,
+    pub compute_profile: Option<u32>,
+}
+
+/// What a reset does not cure, and the kernel's log does not show.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lasting {
+    /// Fabric Manager takes a minute over it.
+    SlowFabric,
+    NoFabric,
+    RemapFailure,
+    ResetRequired,
+    Timeouts,
+    PowerBrake,
+    NvlinkDown,
+    RefusesMig,
+    CorruptInforom,
+    /// It hangs once it has run for three seconds.
+    HangsWhenRunning,
+}
+
+impl Gpu {
+    pub fn has(&self, trouble: Lasting) -> bool {
+        self.lasting == Some(trouble)
+    }
+}
 
 impl Function {
     pub fn nvidia_path(&self) -> String {
@@ -43,17 +99,48 @@ impl Machine {
             (format!("/proc/driver/nvidia-nvswitch/devices/{address}/information"), "BIOS Version: N/A".into())
         });
         let majors = ("/proc/devices".into(), "Character devices:\n195 nvidia\n226 drm\n508 nvidia-nvswitch".into());
-        gpus.chain(switches).chain([majors]).collect()
+        let instances = self.bound_to(DRIVER).into_iter().flat_map(|address| {
+            let Function { drm_minor, nvidia, .. } = &self.functions[&address];
+            let access = move |id| format!("/proc/driver/nvidia/capabilities/gpu{drm_minor}/mig/gi{id}/access");
+            nvidia.mig_instances.iter().map(move |instance| (access(instance.start + 1), "DeviceFileMode: 292".into()))
+        });
+        gpus.chain(switches).chain(instances).chain([majors]).collect()
     }
 
-    pub fn open_node(&self, node: &DeviceNode) -> io::Result<()> {
+    /// The driver starts a GPU on the first open. Returns the GPU.
+    pub fn open_node(&mut self, node: &DeviceNode) -> io::Result<PciAddress> {
         let owner = self.listed().find(|address| self.functions[address].nvidia_node().as_ref() == Some(&node.path));
         let address = owner.ok_or(Errno::ENODEV)?;
-        if self.is_reachable(address) && !self.functions[&address].is_wedged() {
-            Ok(())
-        } else {
-            Err(Errno::EIO.into())
+        if !self.is_reachable(address) || self.functions[&address].is_wedged() {
+            return Err(Errno::EIO.into());
         }
+        if self.functions[&address].nvidia.has(Lasting::HangsWhenRunning) {
+            self.after(3, Later::Hang(address));
+        }
+        Ok(address)
+    }
+
+    /// The last close stops the GPU.
+    pub fn close_node(&mut self, address: PciAddress) {
+        self.timers.retain(|(_, what)| *what != Later::Hang(address));
+    }
+
+    /// A reset destroys the MIG instances, and the GPU must join the fabric again.
+    pub fn restart_nvidia(&mut self, address: PciAddress) {
+        let Some(gpu) = self.functions.get_mut(&address).map(|function| &mut function.nvidia) else { return };
+        gpu.mig_instances.clear();
+        gpu.lasting = gpu.after_reset.or(gpu.lasting);
+        let is_slow = gpu.has(Lasting::SlowFabric);
+        gpu.fabric = if is_slow || gpu.has(Lasting::NoFabric) { Fabric::InProgress } else { Fabric::Completed };
+        if is_slow {
+            self.after(60, Later::JoinFabric(address));
+        }
+    }
+
+    pub fn fail_to_start(&mut self, address: PciAddress) {
+        self.close_everywhere(address);
+        self.afflict(address, Symptom::DoesNotStart, Depth::Function);
+        self.printk(0, &format!("NVRM: GPU {address}: RmInitAdapter failed! (0x62:0x40:1860)"), None);
     }
 
     fn xid(&mut self, address: PciAddress, code: u32, text: &str) {

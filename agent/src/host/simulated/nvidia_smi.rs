@@ -1,10 +1,10 @@
-//! A stand-in for nvidia-smi, with the exit codes of its manual.
+//! A stand-in for nvidia-smi. Its words and exit codes are those of release 550, and of 570 for the fields that differ.
 
-use defib_common::PciAddress;
+use defib_common::{PciAddress, resources::Holder};
 
 use super::{
-    machine::{Depth, Machine},
-    nvidia::{DRIVER, FABRIC_MANAGER, FIRST_AMPERE, FIRST_HOPPER},
+    machine::{Depth, Machine, Symptom},
+    nvidia::{DRIVER, FABRIC_MANAGER, FIRST_AMPERE, FIRST_HOPPER, Fabric, Lasting, MigInstance, NVLINKS, PERSISTENCED},
     tools::{Quirk, Said, value},
 };
 
@@ -14,45 +14,163 @@ fn printed(address: PciAddress) -> String {
 
 impl Machine {
     pub fn nvidia_smi(&mut self, arguments: &[&str]) -> Said {
-        let all = self.bound_to(DRIVER);
+        let mut all = self.bound_to(DRIVER);
         if all.is_empty() {
             return (9, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.".into());
         }
+        all.retain(|gpu| !self.functions[gpu].shows(Symptom::DoesNotStart));
         let find = |name: &str| name.parse().ok().filter(|address| all.contains(address));
         let named = value(arguments, "-i").map_or(Some(all.clone()), |names| names.split(',').map(find).collect());
-        let Some(gpus): Option<Vec<PciAddress>> = named else { return (6, "No devices were found".into()) };
+        let Some(gpus): Option<Vec<PciAddress>> = named.filter(|gpus| !gpus.is_empty()) else {
+            return (6, "No devices were found".into());
+        };
         if let Some(lost) = gpus.iter().find(|&&gpu| !self.is_reachable(gpu)) {
             return (15, format!("Unable to determine the device handle for GPU {lost}: GPU is lost."));
         }
-        match arguments.iter().find_map(|word| word.strip_prefix("--query-gpu=")) {
-            Some(fields) => self.query_gpus(&gpus, fields),
-            None if arguments.iter().any(|word| matches!(*word, "--gpu-reset" | "-r")) => self.reset_gpus(&gpus, &all),
-            None => (2, "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.".into()),
+        #[cfg(test)]
+        if let Some(text) = self.replayed.get(if arguments[0] == "-i" { "summary" } else { arguments[0] }) {
+            return (0, text.clone());
+        }
+        let is_query = |word: &str| word.starts_with("--query-gpu=") || word.starts_with("--query-remapped-rows=");
+        match arguments {
+            [query, ..] if is_query(query) => self.query_gpus(&gpus, query.split_once('=').unwrap_or_default().1),
+            ["--gpu-reset" | "-r", ..] => self.reset_gpus(&gpus, &all),
+            ["-pm", mode, ..] => self.set_persistence(gpus[0], *mode == "1"),
+            ["-mig", mode, ..] => {
+                self.update(gpus[0], |gpu| gpu.nvidia.mig_enabled = *mode == "1");
+                (0, "All done.".into())
+            }
+            ["mig", command @ ..] => self.mig(gpus[0], command),
+            ["nvlink", "--status", ..] => (0, self.nvlink_status(gpus[0])),
+            ["-i", _] if self.functions[&gpus[0]].nvidia.has(Lasting::CorruptInforom) => {
+                (14, format!("WARNING: infoROM is corrupted at gpu {}", gpus[0]))
+            }
+            ["-i", _] => (0, "|  No running processes found  |".into()),
+            _ => (2, "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.".into()),
         }
     }
 
-    /// It exits with 0 for a GPU that needs a reset.
+    /// It exits with 0 whatever a field says.
     fn query_gpus(&self, gpus: &[PciAddress], fields: &str) -> Said {
-        let cell = |gpu: PciAddress, field| {
-            let is_wedged = self.functions[&gpu].is_wedged();
-            let text = match field {
-                "pci.bus_id" => return Some(printed(gpu)),
-                "gpu_recovery_action" if self.driver_wants_reboot => "Reboot",
-                "gpu_recovery_action" if is_wedged => "Reset",
-                "gpu_recovery_action" => "None",
-                "pstate" | "temperature.gpu" if is_wedged => "[GPU requires reset]",
-                "pstate" => "P0",
-                "temperature.gpu" => "31",
-                "memory.total" => "81559 MiB",
-                _ => return None,
-            };
-            Some(text.to_owned())
-        };
         let row = |&gpu: &PciAddress| {
-            Some(fields.split(',').map(|field| cell(gpu, field)).collect::<Option<Vec<_>>>()?.join(", ") + "\n")
+            Some(fields.split(',').map(|field| self.field(gpu, field)).collect::<Option<Vec<_>>>()?.join(", ") + "\n")
         };
         let rows: Option<String> = gpus.iter().map(row).collect();
         rows.map_or((2, format!("Field \"{fields}\" is not a valid field to query.")), |rows| (0, rows))
+    }
+
+    fn field(&self, address: PciAddress, field: &str) -> Option<String> {
+        #[cfg(test)]
+        if let Some(text) = self.replayed.get(field) {
+            return Some(text.clone());
+        }
+        let (function, is_550) = (&self.functions[&address], self.tools.has_nvidia_550);
+        let (gpu, is_wedged) = (&function.nvidia, function.is_wedged());
+        let needs_reset = is_wedged || gpu.has(Lasting::ResetRequired);
+        let fabric = Some(gpu.fabric).filter(|_| function.ids.device_id.0 >= FIRST_HOPPER);
+        let either = |is_so, yes, no| if is_so { yes } else { no };
+        let text = match field {
+            "pci.bus_id" | "gpu_bus_id" => return Some(printed(address)),
+            "gpu_recovery_action" if is_550 => return None,
+            _ if gpu.has(Lasting::Timeouts) => "[Timeout]",
+            "gpu_recovery_action" if self.driver_wants_reboot => "Reboot",
+            "gpu_recovery_action" => either(needs_reset, "Reset", "None"),
+            _ if field.starts_with("reset_status.") && !is_550 => "[Requested functionality has been deprecated]",
+            "reset_status.reset_required" => either(needs_reset, "Yes", "No"),
+            "reset_status.drain_and_reset_recommended" => "No",
+            "name" => "NVIDIA H100 80GB HBM3",
+            "pstate" => either(is_wedged, "[GPU requires reset]", "P0"),
+            "temperature.gpu" => either(is_wedged, "[GPU requires reset]", "31"),
+            "memory.total" => "81559",
+            "persistence_mode" => either(self.is_persistent(address), "Enabled", "Disabled"),
+            "mig.mode.current" => either(gpu.mig_enabled, "Enabled", "Disabled"),
+            "fabric.state" => match fabric {
+                None => "state  N/A",
+                Some(Fabric::InProgress) => "state  In Progress",
+                Some(Fabric::Completed) => "state  Completed",
+            },
+            "fabric.status" => either(fabric == Some(Fabric::Completed), "status Success", "status N/A"),
+            "remapped_rows.pending" => "0",
+            "remapped_rows.failure" => either(gpu.has(Lasting::RemapFailure), "1", "0"),
+            "retired_pages.pending" => "[N/A]",
+            "clocks_throttle_reasons.hw_slowdown" | "clocks_throttle_reasons.hw_power_brake_slowdown" => {
+                either(gpu.has(Lasting::PowerBrake), "Active", "Not Active")
+            }
+            "clocks_throttle_reasons.hw_thermal_slowdown" => "Not Active",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    }
+
+    fn is_persistent(&self, gpu: PciAddress) -> bool {
+        self.processes
+            .iter()
+            .any(|held| held.command == PERSISTENCED && held.node == self.functions[&gpu].nvidia_path())
+    }
+
+    fn set_persistence(&mut self, gpu: PciAddress, on: bool) -> Said {
+        if self.functions[&gpu].nvidia.has(Lasting::Timeouts) {
+            let error = format!("Unable to determine current persistence mode for GPU {}: Timeout", printed(gpu));
+            return (255, format!("{error}\nTerminating early due to previous errors."));
+        }
+        let node = self.functions[&gpu].nvidia_path();
+        self.processes.retain(|held| held.command != PERSISTENCED || held.node != node);
+        let daemon = self.processes.iter().find(|held| on && held.command == PERSISTENCED).cloned();
+        self.processes.extend(daemon.map(|daemon| Holder { node, ..daemon }));
+        (0, "All done.".into())
+    }
+
+    fn nvlink_status(&self, address: PciAddress) -> String {
+        let gpu = &self.functions[&address].nvidia;
+        if gpu.mig_enabled {
+            return "NVML: Unable to retrieve NVLink information as all links are inActive".into();
+        }
+        let is_down = |link| link == 3 && gpu.has(Lasting::NvlinkDown);
+        (0..NVLINKS)
+            .map(|link| format!("\t Link {link}: {}\n", if is_down(link) { "<inactive>" } else { "26.562 GB/s" }))
+            .collect()
+    }
+
+    /// An instance's id is its first slice plus 1.
+    fn mig(&mut self, address: PciAddress, command: &[&str]) -> Said {
+        let mut gpu = self.functions[&address].nvidia.clone();
+        let number = |word: &str| word.parse::<u32>().unwrap_or_default();
+        match command {
+            _ if !gpu.mig_enabled => return (0, "No MIG-enabled devices found.".into()),
+            ["-lgi" | "-lci", ..] if gpu.mig_instances.is_empty() => {
+                return (6, "No GPU instances found: Not Found".into());
+            }
+            ["-lgi", ..] => {
+                let row = |one: &MigInstance| {
+                    format!("|   0  MIG 3g.40gb  {}  {}  {}:4  |\n", one.profile, one.start + 1, one.start)
+                };
+                return (0, gpu.mig_instances.iter().map(row).collect());
+            }
+            ["-lci", ..] => {
+                let row = |one: &MigInstance| {
+                    Some(format!("|   0  {}  MIG 3g.40gb  {}  0  0:3  |\n", one.start + 1, one.compute_profile?))
+                };
+                return (0, gpu.mig_instances.iter().filter_map(row).collect());
+            }
+            ["-cgi", ..] if gpu.has(Lasting::RefusesMig) => {
+                return (23, "Failed to create GPU instances: Insufficient Resources".into());
+            }
+            ["-cgi", placed, ..] => {
+                let (profile, start) = placed.split_once(':').unwrap_or_default();
+                gpu.mig_instances.push(MigInstance {
+                    profile: number(profile),
+                    start: number(start),
+                    compute_profile: None,
+                });
+            }
+            ["-cci", profile, "-gi", id, ..] => {
+                let instance = gpu.mig_instances.iter_mut().find(|one| one.start + 1 == number(id));
+                instance.into_iter().for_each(|one| one.compute_profile = Some(number(profile)));
+            }
+            _ => return (2, "Invalid combination of input arguments.".into()),
+        }
+        self.update(address, |function| function.nvidia = gpu);
+        (0, "Successfully created".into())
     }
 
     fn reset_gpus(&mut self, gpus: &[PciAddress], all: &[PciAddress]) -> Said {
@@ -63,7 +181,8 @@ impl Machine {
             if (model < FIRST_AMPERE || (model < FIRST_HOPPER && !has_fabric_manager)) && gpus.len() < all.len() {
                 return (255, format!("GPU {name} must be reset together with its NVLink peers."));
             }
-            if self.processes.iter().any(|held| held.node == function.nvidia_path() && held.command != FABRIC_MANAGER) {
+            let is_client = |held: &Holder| held.node == function.nvidia_path() && held.command != FABRIC_MANAGER;
+            if self.has_modeset || self.processes.iter().any(is_client) {
                 return (
                     255,
                     format!("The following GPUs could not be reset:\n  GPU {name}: In use by another client"),

@@ -45,6 +45,13 @@ impl Machine {
         for unit in daemons.map(|(unit, _)| unit.clone()).collect::<Vec<_>>() {
             self.systemctl("start", &unit);
         }
+        // No unit stops those of a driver's container.
+        if self.platform == Platform::Nvidia && self.driver_container_seconds.is_some() && !self.awaits_driver() {
+            for daemon in ["nvidia-persistenced", FABRIC_MANAGER_UNIT] {
+                self.processes.retain(|holder| holder.command != command_of(daemon));
+                self.spawn(command_of(daemon), self.nodes_of_daemon(daemon));
+            }
+        }
     }
 
     /// Up to Ampere, Fabric Manager has the GPUs open as well as the switches.
@@ -65,7 +72,7 @@ impl Machine {
 
     fn spawn(&mut self, command: &str, nodes: Vec<String>) -> i32 {
         let pid = self.processes.iter().map(|holder| holder.pid + 1).max().unwrap_or(4242);
-        self.processes.extend(nodes.into_iter().map(|node| Holder { pid, command: command.into(), node }));
+        self.processes.extend(nodes.into_iter().map(|node| Holder { pid, command: command.into(), node, owner: None }));
         self.kfd_users.remove(&pid);
         pid
     }

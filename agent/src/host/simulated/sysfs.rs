@@ -54,7 +54,17 @@ impl Machine {
         }
         let lockdown =
             if self.locked_down { "none [integrity] confidentiality" } else { "[none] integrity confidentiality" };
-        let others = [(BOOT_ID, self.boot_id.as_str()), (LOCKDOWN, lockdown), (PRODUCT_UUID, UUID)];
+        let features = if self.is_virtual {
+            "cpu:type:x86,ven0000fam0006mod008F:feature:,0000,009F"
+        } else {
+            "cpu:type:x86,ven0000fam0006mod008F:feature:,0000"
+        };
+        let others = [
+            (BOOT_ID, self.boot_id.as_str()),
+            (LOCKDOWN, lockdown),
+            (PRODUCT_UUID, UUID),
+            ("/sys/devices/system/cpu/modalias", features),
+        ];
         let others = others.into_iter().map(|(path, text)| (path.into(), text.into()));
         let commands =
             self.processes.iter().map(|holder| (format!("/proc/{}/comm", holder.pid), holder.command.clone()));
@@ -117,8 +127,9 @@ impl Machine {
         text("power/runtime_status", &if function.asleep { "suspended" } else { "active" });
         text("current_link_speed", &if answers { "16.0 GT/s PCIe" } else { "Unknown" });
         text("current_link_width", &if answers { function.link_width } else { 63 });
-        text("max_link_width", &8);
-        text("resource", &"0x0000004000000000 0x0000004000ffffff 0x000000000014220c");
+        text("max_link_width", &function.link_width.max(8));
+        let bar: u64 = if function.loses_large_bar && function.resets > 0 { 256 << 20 } else { 16 << 30 };
+        text("resource", &format!("0x0000004000000000 {:#018x} 0x000000000014220c", 0x40_0000_0000 + bar - 1));
         text("aer_dev_correctable", &format!("RxErr 0\nBadTLP {0}\nTOTAL_ERR_COR {0}", function.wear.corrected));
         if !function.drm_nodes().is_empty() && function.physical.is_none() {
             text("hwmon/hwmon0/temp2_label", &"pkg");
@@ -133,7 +144,7 @@ impl Machine {
             text("reset", &"");
         }
         if let Some(bus) = function.secondary_bus {
-            text(&format!("pci_bus/0000:{bus:02x}/cpuaffinity"), &"f");
+            text(&format!("pci_bus/{}/cpuaffinity", bus_below(address, bus)), &"f");
             if !self.lacks_reset_subordinate {
                 text("reset_subordinate", &"");
             }
@@ -145,6 +156,14 @@ impl Machine {
         if let Some(hive) = function.hive.filter(|_| function.driver == function.native_driver) {
             text("xgmi_hive_info/xgmi_hive_id", &hive);
             text("xgmi_device_id", &function.drm_minor);
+            text("xgmi_num_links", &if function.is_unlinked { "00 00 00 00" } else { "00 01 01 01" });
+        }
+        if function.has_partition_modes && function.driver.is_some() {
+            text("current_compute_partition", &if function.extra_partitions == 0 { "SPX" } else { "DPX" });
+            text("current_memory_partition", &"NPS1");
+        }
+        if self.has_modeset && function.nvidia_node().is_some() {
+            text(&format!("drm/card{}/power/control", function.drm_minor), &"auto");
         }
         for node in function.drm_nodes() {
             let name = node.path.trim_start_matches("/dev/dri/");
@@ -179,7 +198,9 @@ impl Machine {
             let bus = self.get(slot.port).and_then(|port| port.secondary_bus).unwrap_or_default();
             // pciehp offers `power` even where it cannot cut it, and there it always reads 1.
             let power = u8::from(slot.enabled || !slot.has_power_controller).to_string();
-            for (name, text) in [("address", format!("0000:{bus:02x}:00")), ("power", power), ("adapter", "1".into())] {
+            for (name, text) in
+                [("address", format!("{}:00", bus_below(slot.port, bus))), ("power", power), ("adapter", "1".into())]
+            {
                 files.insert(format!("{}/{name}", slot.name), File::Text(text));
             }
         }
@@ -219,6 +240,11 @@ impl Machine {
         self.wake(address);
         if wedged { Err(Errno::ECANCELED.into()) } else { Ok(()) }
     }
+}
+
+/// `dddd:bb`, in the bridge's domain.
+fn bus_below(bridge: PciAddress, bus: u8) -> String {
+    format!("{}:{bus:02x}", bridge.bus().split(':').next().unwrap_or_default())
 }
 
 fn device_path(path: &str) -> Option<(PciAddress, &str)> {

@@ -14,6 +14,9 @@ pub struct Tools {
     /// Its release, if it is installed.
     pub xpu_smi: Option<String>,
     pub has_nvidia_smi: bool,
+    /// Its release is 550, which has no recovery action.
+    pub has_nvidia_550: bool,
+    pub has_systemd: bool,
     pub quirk: Option<Quirk>,
     pub hangs: bool,
     pub job: Option<Started>,
@@ -26,6 +29,8 @@ impl Default for Tools {
         Self {
             xpu_smi: Some("2.1.0".into()),
             has_nvidia_smi: false,
+            has_nvidia_550: false,
+            has_systemd: true,
             quirk: None,
             hangs: false,
             job: None,
@@ -80,9 +85,10 @@ pub fn value<'a>(arguments: &[&'a str], flag: &str) -> Option<&'a str> {
 
 impl Machine {
     pub fn check_tool(&self, program: &str) -> io::Result<()> {
-        if matches!(program, "systemctl" | "mstflint" | "mstfwreset" | "ip")
+        if matches!(program, "cat" | "mstflint" | "mstfwreset" | "ip")
+            || (program == "systemctl" && self.tools.has_systemd)
             || (program == "xpu-smi" && self.tools.xpu_smi.is_some())
-            || (program == "nvidia-smi" && self.tools.has_nvidia_smi)
+            || (program == "nvidia-smi" && self.tools.has_nvidia_smi && !self.awaits_driver())
         {
             return Ok(());
         }
@@ -102,6 +108,7 @@ impl Machine {
                 self.is_going_down = !self.has_quirk(Quirk::Pretends);
                 (0, String::new())
             }
+            ("cat", [path]) => self.read_recovery_file(path)?,
             ("xpu-smi", _) => self.xpu_smi(arguments),
             ("nvidia-smi", _) => self.nvidia_smi(arguments),
             ("mstflint", _) => self.mstflint(arguments),

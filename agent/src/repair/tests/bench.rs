@@ -12,7 +12,7 @@ use defib_common::{
 
 use crate::{
     host::{Injection, Simulator},
-    pci::{self, Profile, Tree, Waking},
+    pci::{self, Conditions, Profile, Tree, Waking},
     repair::*,
     secrets::Secrets,
 };
@@ -48,7 +48,14 @@ fn arrangement(host: &Simulator) -> Vec<String> {
         });
         let slots = machine.slots.iter().map(|slot| format!("slot {} {}", slot.name, slot.enabled));
         let services = machine.services.iter().map(|(name, service)| format!("{name} {}", service.running));
-        functions.chain(slots).chain(services).collect()
+        let partitions = machine.functions.iter().map(|(address, gpu)| {
+            format!(
+                "{address} has {} partitions and {} MIG instances",
+                gpu.extra_partitions,
+                gpu.nvidia.mig_instances.len()
+            )
+        });
+        functions.chain(slots).chain(services).chain(partitions).collect()
     })
 }
 
@@ -60,18 +67,30 @@ impl Bench {
         let device = Profile::survey(&host, &tree, tree.get(gpu).unwrap(), None);
         let mut baseline = Baseline::default();
         baseline.follow(&device);
+        let read = |function: &pci::Function| {
+            Some((function.address, crate::vendor::of(&function.ids)?.read_state(&host, function).unwrap()?))
+        };
+        let gpu_states = tree.functions().filter(|function| function.is_accelerator()).filter_map(read).collect();
         host.inject(gpu, fault).unwrap();
         let mut policy = Policy::default();
         policy.pause.services = paused.iter().map(ToString::to_string).collect();
         let record = Record {
             event_id: "evt-test".parse().unwrap(),
             r#type: kind,
-            scope: pci::scope(&host, &tree, &device, kind, Waking::Allowed, &policy.pause.services).unwrap(),
+            scope: pci::scope(
+                &host,
+                &tree,
+                &device,
+                kind,
+                Conditions { paused: &policy.pause.services, ..Conditions::new(Waking::Allowed) },
+            )
+            .unwrap(),
             policy,
             claimed: true,
             restarts: 0,
             rebooted: false,
-            progress: Progress::new(Vec::new()),
+            standalone: None,
+            progress: Progress { gpu_states, ..Progress::new(Vec::new()) },
             target: Target::Card(CardWork { device, baseline, flash: None }.into()),
         };
         Self { before: arrangement(&host), host, journal: record.into(), dies_at: Cell::new(None) }

@@ -8,7 +8,7 @@ use defib_common::{
 use super::bench::Bench;
 use crate::{
     host::{Injection, Injection::*, Mishap, Platform, Simulator},
-    pci::{self, Method, Profile, Tree, Waking},
+    pci::{self, Conditions, Method, Profile, Tree, Waking},
     repair::*,
 };
 
@@ -33,6 +33,8 @@ fn hgx(model: u16, has_tool: bool) -> Simulator {
     host.change(|machine| {
         machine.functions.values_mut().filter(|gpu| gpu.class >> 16 == 3).for_each(|gpu| gpu.ids.device_id.0 = model);
         machine.tools.has_nvidia_smi = has_tool;
+        // As on a server with PCIe cards.
+        machine.slots.iter_mut().for_each(|slot| slot.has_power_controller = true);
         machine.start_daemons();
     });
     host
@@ -44,14 +46,20 @@ fn nvidia(model: u16, has_tool: bool, kind: RecoveryType, fault: Injection) -> B
 
 fn amd(kind: RecoveryType, fault: Injection) -> Bench {
     let host = Simulator::new(Platform::Amd);
-    host.change(|machine| machine.functions.values_mut().for_each(|gpu| gpu.extra_partitions = 1));
+    host.change(|machine| {
+        machine
+            .functions
+            .values_mut()
+            .filter(|gpu| gpu.hive.is_some())
+            .for_each(|gpu| (gpu.has_partition_modes, gpu.extra_partitions) = (true, 1))
+    });
     Bench::granted(host, AMD, kind, fault, &MONITORS)
 }
 
 fn affected(host: &Simulator, gpu: PciAddress, kind: RecoveryType) -> Result<usize, String> {
     let tree = Tree::read(host).unwrap();
     let device = Profile::survey(host, &tree, tree.get(gpu).unwrap(), None);
-    pci::scope(host, &tree, &device, kind, Waking::Allowed, &[]).map(|scope| scope.affected.len())
+    pci::scope(host, &tree, &device, kind, Conditions::new(Waking::Allowed)).map(|scope| scope.affected.len())
 }
 
 /// Gives up on holders after a second, and ends those that it may.
@@ -75,8 +83,8 @@ fn an_agent_that_dies_anywhere_in_a_vendors_reset_leaves_every_gpu_as_it_was() {
         ("with NVLink peers", 8, || Bench::granted(hgx(A100, true), NVIDIA, Flr, XidReset, &ALL_SERVICES)),
         ("no nvidia-smi", 1, || nvidia(H100, false, Flr, XidReset)),
         ("a silent GPU", 1, || nvidia(H100, true, Slot, AllOnes)),
-        ("a hive", 1, || amd(Sbr, AmdgpuResetFails)),
-        ("a hive with a silent GPU", 1, || amd(Slot, AllOnes)),
+        ("a hive", 4, || amd(Flr, AmdgpuResetFails)),
+        ("a GPU that nvidia-smi does not find", 1, || nvidia(H100, true, Flr, InitFails)),
     ];
     for ((name, gpus, setting), at_write) in settings.into_iter().flat_map(|one| [(one, false), (one, true)]) {
         for step in 0.. {
@@ -179,7 +187,7 @@ fn a_remembered_node_that_is_now_another_gpus_holds_nothing() {
 #[test]
 fn only_kfd_users_of_the_hive_are_holders() {
     for (used, is_holder) in [(AMD, true), (HIVE_PEER, true), (OTHER_HIVE, false)] {
-        let bench = amd(Sbr, AmdgpuResetFails);
+        let bench = amd(Flr, AmdgpuResetFails);
         bench.host.inject(used, Held).unwrap();
         let outcome = run_impatiently(&bench, HolderPolicy::Terminate);
         assert_eq!((outcome.result, is_running(&bench, "train.py")), (AttemptResult::Succeeded, !is_holder), "{used}");
@@ -188,7 +196,7 @@ fn only_kfd_users_of_the_hive_are_holders() {
 
 #[test]
 fn without_the_kfd_topology_all_its_holders_are_waited_for_and_none_is_ended() {
-    let bench = amd(Sbr, AmdgpuResetFails);
+    let bench = amd(Flr, AmdgpuResetFails);
     bench.host.inject(OTHER_HIVE, Held).unwrap();
     bench.host.change(|machine| machine.hides_kfd_topology = true);
     let outcome = run_impatiently(&bench, HolderPolicy::Terminate);
@@ -200,21 +208,23 @@ fn without_the_kfd_topology_all_its_holders_are_waited_for_and_none_is_ended() {
 
 #[test]
 fn a_partitions_render_node_holds_its_gpu() {
-    let bench = amd(Sbr, AmdgpuResetFails);
-    let holder = Holder { pid: 7, command: "serve".into(), node: "/dev/dri/renderD209".into() };
+    let bench = amd(Flr, AmdgpuResetFails);
+    let holder = Holder { pid: 7, command: "serve".into(), node: "/dev/dri/renderD209".into(), owner: None };
     bench.host.change(|machine| machine.processes.push(holder));
     assert_eq!(run_impatiently(&bench, HolderPolicy::Wait).cause.reason, StateReason::DeviceHeld);
 }
 
 #[test]
 fn a_hive_is_remembered_or_else_taken_at_its_widest_and_a_guests_gpu_in_it_bars_the_reset() {
-    let bench = amd(Sbr, Vanished);
+    let bench = amd(Flr, AmdgpuResetFails);
+    bench.host.inject(AMD, Vanished).unwrap();
     let (tree, device) = (Tree::read(&bench.host).unwrap(), bench.work().device.clone());
-    let peers = |device: &Profile| pci::scope(&bench.host, &tree, device, Sbr, Waking::Allowed, &[]).unwrap().peers;
+    let amd = crate::vendor::of(&device.function.ids).unwrap();
+    let peers = |device: &Profile| amd.peers(&bench.host, &tree, device, &[]).unwrap().gpus;
     assert_eq!(peers(&device), [at(0x05), HIVE_PEER, at(0x65)]);
     assert_eq!(peers(&Profile { fabric: None, ..device }).len(), 7);
 
     let host = Simulator::new(Platform::Amd);
     host.change(|machine| machine.update(HIVE_PEER, |peer| peer.driver = Some("vfio-pci".into())));
-    assert!(affected(&host, AMD, Sbr).unwrap_err().ends_with("passed through to a guest"));
+    assert!(affected(&host, AMD, Flr).unwrap_err().ends_with("passed through to a guest"));
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod fleet;
+mod platforms;
 
 use defib_common::{
     PciAddress, Sha256Digest,
@@ -138,7 +139,12 @@ fn a_restarted_repair_still_sees_a_holder_of_a_node_that_has_gone() {
     // Just after the GPU's unbind, which a process has slipped in ahead of.
     bench.host.change(|machine| machine.mishap = Some((2, Mishap::AgentDies)));
     assert_eq!(bench.run(), None);
-    let holder = defib_common::resources::Holder { pid: 7, command: "late".into(), node: "/dev/dri/renderD128".into() };
+    let holder = defib_common::resources::Holder {
+        pid: 7,
+        command: "late".into(),
+        node: "/dev/dri/renderD128".into(),
+        owner: None,
+    };
     bench.host.change(|machine| machine.processes.push(holder));
     let outcome = bench.run().unwrap();
     assert_eq!(
