@@ -7,9 +7,15 @@ SlurmctldHost=guest(127.0.0.1)
 SlurmUser=slurm
 StateSaveLocation=/var/lib/slurm/slurmctld
 SlurmdSpoolDir=/var/lib/slurm/slurmd
+SlurmctldLogFile=/var/log/slurm/slurmctld.log
 ProctrackType=proctrack/linuxproc
 MpiDefault=none
 MessageTimeout=60
+KillWait=1
+UnkillableStepTimeout=1
+Epilog=/usr/local/bin/epilog
+RebootProgram=/usr/sbin/reboot
+ResumeTimeout=600
 NodeName=guest NodeAddr=127.0.0.1 CPUs=1 State=UNKNOWN
 PartitionName=all Nodes=guest Default=YES State=UP
 ";
@@ -25,7 +31,7 @@ fn the_hardened_unit_repairs_a_card_and_the_journal_tells_its_story() {
     let property = |name: &str| guest.run(&format!("systemctl show defib-agent --value -p {name}"));
     let process = guest.run(&format!("cat /proc/{}/status", property("MainPID")));
     assert!(
-        ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000400281024"].iter().all(|line| process.contains(line)),
+        ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t00000004082c1024"].iter().all(|line| process.contains(line)),
         "{process}"
     );
 
@@ -57,6 +63,7 @@ fn the_hardened_unit_repairs_a_card_and_the_journal_tells_its_story() {
         "approved by nobody (as root)",
         "stopping monitor",
         "terminating a holder: sleep",
+        "in unit job.service) holds",
         "unbinding xe from 0000:04:00.0",
         "reset the bus below port 0000:00:03.0",
         "binding xe to 0000:04:00.0",
@@ -71,6 +78,17 @@ fn the_hardened_unit_repairs_a_card_and_the_journal_tells_its_story() {
         "config space answers",
     );
 
+    let event = guest.wedge(PLAIN);
+    guest.refuses(
+        &format!("defib approve {} --as slot", event.id),
+        1,
+        "would unplug the card from this virtual machine",
+    );
+    guest.write(
+        "/etc/systemd/system/defib-agent.service.d/slots.conf",
+        "[Service]\nExecStart=\nExecStart=defib-agent run --standalone --allow-virtual-slots\n",
+    );
+    guest.run("systemctl daemon-reload; systemctl restart defib-agent");
     for kind in ["slot", "flr"] {
         guest.watch();
         guest.run(&format!("defib approve {} --as {kind} --wait", guest.wedge(PLAIN).id));
@@ -104,8 +122,9 @@ fn the_slurm_hooks_drain_wait_and_resume_only_what_defib_drained() {
         "mkdir -p /etc/defib; cd /usr/local/share/defib; cp plan.yaml /etc/defib/; cp -r hooks/slurm /etc/defib/hooks",
     );
     // With 127.0.0.1 as its only address, the resolver tells Slurm that there is no IPv4.
-    guest.run("busybox ip address add 127.0.0.2/8 dev lo");
-    guest.run("systemctl start slurmctld slurmd defib-agent");
+    let start = "busybox ip address add 127.0.0.2/8 dev lo; systemctl start slurmctld slurmd defib-agent";
+    guest.write("/usr/local/bin/epilog", "#!/bin/sh\nwhile [ -e /run/stuck ]; do sleep 1; done\n");
+    guest.run(&format!("chmod +x /usr/local/bin/epilog; {start}"));
     let await_node = |wanted: &str| guest.await_success(&format!("sinfo -h -o '%T %E' | grep '^{wanted}'"));
     await_node("idle");
     let job = guest.run("cd /tmp; sbatch --parsable --wrap 'sleep 1000'");
@@ -122,6 +141,31 @@ fn the_slurm_hooks_drain_wait_and_resume_only_what_defib_drained() {
     guest.run(&format!("scancel {job}"));
     guest.await_state(PLAIN, Succeeded);
     await_node("idle");
+
+    // Slurm's own reasons, from before the fault or over defib's, do not keep the node out.
+    guest.run("scontrol update NodeName=guest State=DOWN Reason='Not responding'");
+    let event = guest.wedge(PLAIN);
+    guest.await_success("scontrol show node guest | grep 'State=.*+DRAIN'");
+    guest.run("scontrol update NodeName=guest State=DRAIN Reason='Kill task failed'");
+    guest.run(&format!("defib approve {} --wait", event.id));
+    await_node("idle");
+
+    // A job that never leaves COMPLETING holds up a reset, and not a restart.
+    let job = guest.run("touch /run/stuck; cd /tmp; sbatch --parsable --wrap true");
+    guest.await_success("squeue -h -o %T | grep COMPLETING");
+    let drain = |kind| {
+        format!("DEFIB_NODE=guest DEFIB_REASON=r DEFIB_DEVICE=d DEFIB_EVENT=e DEFIB_TYPE={kind} /etc/defib/hooks/drain")
+    };
+    guest.await_success(&drain("reboot"));
+    guest.refuses(&drain("sbr"), 75, &format!("waiting for Slurm jobs {job}"));
+    guest.run("rm /run/stuck");
+    guest.await_success(&drain("sbr"));
+
+    guest.reboot_by(&format!("defib approve {} --as reboot", guest.wedge(PLAIN).id));
+    guest.run(start);
+    guest.await_state(PLAIN, Succeeded);
+    await_node("idle");
+    guest.run("grep 'reboot request queued' /var/log/slurm/slurmctld.log");
 
     guest.run("scontrol update NodeName=guest State=DRAIN Reason='fan swap'");
     guest.run(&format!("defib approve {} --wait", guest.wedge(PLAIN).id));
