@@ -1,6 +1,7 @@
 """conda_install.py PREFIX SPEC...: installs packages from conda-forge, with no conda on the machine."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -17,3 +18,5 @@ async def main(prefix: Path, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(Path(sys.argv[1]), sys.argv[2:]))
+    # rattler's threads can crash the interpreter as it shuts down.
+    os._exit(0)

@@ -36,6 +36,8 @@ pub mod pci {
     pub const SRIOV: &str = "0000:0b:00.0";
     /// Only in a guest that is near a cluster. It has no driver until `edu.ko` is loaded.
     pub const EDU: &str = "0000:00:0c.0";
+    /// Only in a guest that was asked to have it.
+    pub const NVIDIA: &str = "0000:0c:00.0";
     pub const INTEGRATED: &str = "0000:00:08.0";
 }
 
@@ -71,6 +73,13 @@ const DEVICES: &[&str] = &[
     "nvme-subsys,id=subsystem",
     "nvme,serial=1,bus=port5,subsys=subsystem,sriov_max_vfs=2,sriov_vq_flexible=4,sriov_vi_flexible=2",
     "virtio-rng-pci,disable-legacy=on,id=integrated,bus=pcie.0,addr=8.0",
+];
+
+pub(crate) const NVIDIA_DEVICES: [&str; 4] = [
+    "-device",
+    "pcie-root-port,id=port6,bus=pcie.0,addr=7.0,chassis=6,slot=6",
+    "-device",
+    "virtio-rng-pci,aer=on,id=nvidia,bus=port6",
 ];
 
 /// What QEMU, and not the guest, has seen happen to the hardware.
@@ -143,6 +152,11 @@ impl Guest {
         Self::launch("intel_iommu=on", &["-device", "intel-iommu"]).under(plan)
     }
 
+    /// A guest whose slots belong to ACPI, as in QEMU's default, and not to pciehp. It has no agent yet.
+    pub fn with_acpi_hot_plug() -> Self {
+        Self::launch("", &["-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=on"])
+    }
+
     fn under(self, plan: &str) -> Self {
         self.write("/etc/defib/plan.yaml", &crate::plan(plan));
         self.start_agent();
@@ -154,7 +168,30 @@ impl Guest {
         Self::launch_systemd(&[])
     }
 
-    /// The same, with copies of these files in `/media`. They come on a disk, since the serial line is slow.
+    pub fn with_nvidia_gpu() -> Self {
+        Self::launch_systemd(&NVIDIA_DEVICES)
+    }
+
+    /// Leaves the real nvidia-smi under `/run/nvidia/driver`, and the GPU held by nvidia-persistenced.
+    pub fn start_nvidia_driver_container(&self) {
+        self.run("/usr/local/share/defib/nvidia-driver/start");
+    }
+
+    pub fn nvidia_smi(&self, arguments: &str) -> String {
+        self.run(&format!("chroot /run/nvidia/driver nvidia-smi {arguments}"))
+    }
+
+    /// For a guest with systemd, in which a flash is being held.
+    pub fn assert_shutdown_waits_for_flash(&self) {
+        self.refuses("systemctl reboot", 1, "firmware is being written");
+        let scope = self.run("systemctl list-units --plain --no-legend 'defib-evt-*.scope' | cut -d ' ' -f 1");
+        // As a shutdown that overrides the inhibitor does.
+        self.run(&format!("systemctl stop --no-block {scope}"));
+        let stopping = format!("systemctl show {scope} --value -p SubState | grep stop-sigterm");
+        self.await_success(&format!("{stopping}; systemctl show {scope} --value -p TimeoutStopUSec | grep infinity"));
+    }
+
+    /// A guest with systemd, and copies of these files in `/media`. They come on a disk, since the serial line is slow.
     pub fn with_systemd_and_files(files: &[PathBuf]) -> Self {
         let mut archive = tar::Builder::new(tempfile::NamedTempFile::new().unwrap());
         files.iter().for_each(|file| archive.append_path_with_name(file, file.file_name().unwrap()).unwrap());
@@ -184,27 +221,24 @@ impl Guest {
 
     /// A guest with systemd in which the cluster's API server is at 10.96.0.2, and nothing else is reachable.
     fn near(cluster: &crate::Cluster) -> Self {
-        let relay = format!(
-            "nsenter --net --target {} {} nc 10.96.0.1 443",
-            cluster.pid(),
-            images().join("base/busybox").display()
-        );
-        let network = format!(
-            "user,id=network,restrict=on,net=10.96.0.0/24,host=10.96.0.9,guestfwd=tcp:10.96.0.2:443-cmd:{relay}"
-        );
-        let guest = Self::launch_systemd(&[
-            "-netdev",
-            &network,
-            "-device",
-            "virtio-net-pci,netdev=network,romfile=,addr=a.0",
-            "-device",
-            "edu,addr=c.0",
-        ]);
+        let network = Self::network_to(cluster, "10.96.0.2");
+        let guest =
+            Self::launch_systemd(&[&network.each_ref().map(String::as_str)[..], &["-device", "edu,addr=c.0"]].concat());
         guest.run("busybox ip link set eth0 up; busybox ip address add 10.96.0.15/24 dev eth0");
         guest
     }
 
-    fn launch_systemd(extra: &[&str]) -> Self {
+    /// QEMU's flags for a network in which only the cluster's API server answers, at `address`.
+    pub(crate) fn network_to(cluster: &crate::Cluster, address: &str) -> [String; 4] {
+        let busybox = images().join("base/busybox");
+        let relay = format!("nsenter --net --target {} {} nc 10.96.0.1 443", cluster.pid(), busybox.display());
+        let network = format!(
+            "user,id=network,restrict=on,net=10.96.0.0/24,host=10.96.0.9,guestfwd=tcp:{address}:443-cmd:{relay}"
+        );
+        ["-netdev", &network, "-device", "virtio-net-pci,netdev=network,romfile=,addr=a.0"].map(String::from)
+    }
+
+    pub(crate) fn launch_systemd(extra: &[&str]) -> Self {
         let disk = format!("if=none,id=root,format=raw,snapshot=on,file={}", images().join("base/root.ext4").display());
         let root = ["-drive", &disk, "-device", "virtio-blk-pci,drive=root,addr=9.0"];
         let guest = Self::launch("defib.systemd rw systemd.show_status=no net.ifnames=0", &[&root, extra].concat());
@@ -240,7 +274,7 @@ impl Guest {
     }
 
     pub fn start_agent(&self) {
-        self.run("defib-agent run --standalone >>/run/agent.log 2>&1 & echo $! >/run/agent.pid");
+        self.run("defib-agent run --standalone --allow-virtual-slots >>/run/agent.log 2>&1 & echo $! >/run/agent.pid");
         self.await_success("defib status");
     }
 
@@ -340,7 +374,8 @@ impl Drop for Guest {
     fn drop(&mut self) {
         if std::thread::panicking() {
             // Not through try_run, which would panic again if the guest is dead.
-            let script = "dmesg | tail -n 30; cat /run/agent.log || journalctl -n 80 -u defib-agent -u 'slurm*'";
+            let script = "dmesg | tail -n 30; cat /run/agent.log || journalctl -n 80 -u defib-agent -u 'slurm*' -u kubelet; \
+                          tail -n 40 /var/log/pods/defib*/*/*.log";
             let commands = self.commands.get_mut();
             let mut answer = String::new();
             let _ = commands.get_ref().set_read_timeout(Some(LIMIT / 10));

@@ -9,12 +9,15 @@ pub mod contract;
 pub mod dpus;
 mod guest;
 mod machine;
+mod node;
 mod qmp;
 pub mod registry;
 mod rehearsal;
 
 use std::{
     path::PathBuf,
+    process::Command,
+    sync::OnceLock,
     time::{Duration, Instant},
 };
 
@@ -46,11 +49,30 @@ pub fn eventually<T>(mut look: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
-/// Where cargo has put `defib` and `defib-agent`.
+/// Where cargo has put `defib` and `defib-agent`. `cargo test` does not build another package's programs, so this does.
 pub fn binaries() -> PathBuf {
-    let program = std::env::current_exe().unwrap();
-    let folder = program.ancestors().skip(1).take(2).find(|folder| folder.join("defib-agent").exists());
-    folder.expect("the programs are not built; run `make test`").into()
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    let find_and_build = || {
+        let program = std::env::current_exe().unwrap();
+        let own = program.parent().unwrap();
+        // The benchmark is itself one of the programs, and was built with them.
+        let Some(folder) = own.parent().filter(|_| own.ends_with("deps")) else { return own.into() };
+        // Under sudo the files would become root's. `make test` builds them before it runs a suite that way.
+        if std::env::var_os("SUDO_USER").is_none() {
+            let profile = folder.file_name().unwrap().to_str().unwrap().replace("debug", "dev");
+            let mut build = Command::new(env!("CARGO"));
+            build.args(["build", "--quiet", "--locked", "--workspace", "--profile", &profile]).current_dir(project());
+            // What cargo sets for a test would make some build scripts run again.
+            for (name, _) in std::env::vars()
+                .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+            {
+                build.env_remove(name);
+            }
+            assert!(build.status().unwrap().success(), "the programs do not build");
+        }
+        folder.into()
+    };
+    FOLDER.get_or_init(find_and_build).clone()
 }
 
 pub fn project() -> PathBuf {

@@ -31,6 +31,12 @@ if ! is_current module "$here"/module/*; then
             EDU_RELEASE=$release -C "/usr/src/linux-headers-$(cat "$out/base/version")" modules
         cp "$builder/module/edu.ko" "$out/edu-$release.ko"
     done
-    cp "$builder/module/testbed.ko" "$out/"
+    cp "$builder/module/testbed.ko" "$builder/module/nvidia.ko" "$out/"
+    echo "$digest" >"$stamp"
+fi
+
+if ! is_current nvidia "$here"/nvidia/* "$here/module/nvidia.h"; then
+    echo "set-up: building a driver container's files around nvidia-smi"
+    "$here/nvidia/build-driver-root.sh" "$out/base" "$out/nvidia-driver"
     echo "$digest" >"$stamp"
 fi

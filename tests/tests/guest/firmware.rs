@@ -40,7 +40,7 @@ fn survivability_mode_is_reflashed_from_a_tool_root_by_a_flash_that_outlives_the
         mount -t cgroup2 none /sys/fs/cgroup; mkdir /sys/fs/cgroup/pod"
     ));
     let start = || {
-        let agent = "defib-agent run --standalone --tool-root /tools";
+        let agent = "defib-agent run --standalone --allow-virtual-slots --tool-root /tools";
         guest.run(&format!("sh -c 'echo $$ >/sys/fs/cgroup/pod/cgroup.procs; exec {agent}' >>/run/agent.log 2>&1 &"));
         guest.await_success("defib status");
     };
@@ -67,7 +67,7 @@ fn survivability_mode_is_reflashed_from_a_tool_root_by_a_flash_that_outlives_the
     assert_eq!(guest.seen(), Seen::power_cut(SWITCHED_PORT, &[SWITCHED, SWITCHED_AUDIO]));
 
     // With its supervisor gone, nobody can say how a flash ended.
-    guest.run(&format!("touch {KEPT}/hold; defib repair {PLAIN} --as reflash || true"));
+    guest.run(&format!("touch {KEPT}/hold; defib repair {PLAIN} --as reflash"));
     guest.run(&format!("defib approve {}", guest.await_state(PLAIN, WaitingApproval).id));
     await_flash(&guest, PLAIN);
     guest.watch();
@@ -87,7 +87,7 @@ fn under_the_hardened_unit_a_flash_outlives_sigkill_and_a_stop_and_a_reboot_is_f
         );
     }
     guest.run(&format!(
-        "chmod +x /etc/defib/hooks/*; systemctl enable --now defib-agent; defib repair {PLAIN} --as reflash || true"
+        "chmod +x /etc/defib/hooks/*; systemctl enable --now defib-agent; defib repair {PLAIN} --as reflash"
     ));
     let event = guest.await_state(PLAIN, WaitingApproval);
     guest.watch();
@@ -96,6 +96,7 @@ fn under_the_hardened_unit_a_flash_outlives_sigkill_and_a_stop_and_a_reboot_is_f
     guest.run("echo 1 >/sys/fs/cgroup/system.slice/defib-agent.service/cgroup.kill");
     guest.await_success("[ $(systemctl show defib-agent --value -p NRestarts) = 1 ]; defib status");
     guest.run("systemctl stop defib-agent; systemctl start defib-agent");
+    guest.assert_shutdown_waits_for_flash();
     assert_flashing(&guest);
     finish_flash(&guest, PLAIN);
 

@@ -169,3 +169,17 @@ fn a_card_bound_to_vfio_needs_its_own_approval_and_goes_back_to_vfio() {
     guest.await_state(PLAIN, Succeeded);
     assert_eq!((guest.device(PLAIN).driver.unwrap().as_str(), guest.seen().power_cuts.len()), ("vfio-pci", 1));
 }
+
+#[test]
+fn under_acpi_hot_plug_a_bus_reset_counts_though_the_kernel_says_enotty_and_a_slot_is_refused() {
+    let guest = Guest::with_acpi_hot_plug();
+    guest.refuses(&format!("echo 1 >/sys/bus/pci/devices/{PLAIN_PORT}/reset_subordinate"), 1, "Inappropriate ioctl");
+    guest.write("/etc/defib/plan.yaml", &defib_tests::plan("escalation: [slot]"));
+    guest.run("defib-agent run --standalone >>/run/agent.log 2>&1 &");
+    guest.await_success("defib status");
+    guest.watch();
+    let event = guest.wedge(PLAIN);
+    guest.refuses(&format!("defib approve {} --as slot", event.id), 1, "--allow-virtual-slots");
+    guest.run(&format!("defib approve {} --wait", event.id));
+    assert_eq!(guest.seen(), Seen::bus_reset(PLAIN_PORT, &[PLAIN]));
+}

@@ -17,15 +17,13 @@
 #include <drm/drm_file.h>
 #include <drm/drm_ioctl.h>
 
-#define STATUS_BAR 4
-#define STATUS_OFFSET 0x14
-#define STATUS_ARMED 0x03
-#define STATUS_WEDGED 0x80
+#include "status.h"
+
 #define SERIAL_CAPABILITY 0xf00
 
 struct disguise {
 	u8 bus, devfn;
-	u16 device;
+	u16 vendor, device;
 	u32 class;
 	/* How many more resets the wedge will outlast. */
 	unsigned int stubborn;
@@ -35,7 +33,7 @@ struct disguise {
 static char *roles[16];
 static int role_count;
 module_param_array(roles, charp, &role_count, 0);
-MODULE_PARM_DESC(roles, "BUS:DEVICE.FUNCTION=ID/CLASS, in hex");
+MODULE_PARM_DESC(roles, "BUS:DEVICE.FUNCTION=ID/CLASS[/VENDOR], in hex");
 
 static struct disguise disguises[ARRAY_SIZE(roles)];
 static struct pci_ops *real_ops;
@@ -61,7 +59,7 @@ static int read_config(struct pci_bus *bus, unsigned int devfn, int where, int s
 	is_gpu = disguise->class >> 16 == PCI_BASE_CLASS_DISPLAY;
 	switch (where & ~3) {
 	case PCI_VENDOR_ID:
-		word = disguise->device << 16 | PCI_VENDOR_ID_INTEL;
+		word = disguise->device << 16 | disguise->vendor;
 		break;
 	case PCI_CLASS_REVISION:
 		word = disguise->class << 8 | (word & 0xff);
@@ -104,21 +102,6 @@ static void disguise_buses(struct pci_bus *bus)
 	pci_bus_set_ops(bus, &disguising_ops);
 	list_for_each_entry(child, &bus->children, node)
 		disguise_buses(child);
-}
-
-/* Sets bits in the device's status byte, and returns the byte. */
-static u8 status(struct pci_dev *pdev, u8 bits)
-{
-	void __iomem *registers = pci_iomap(pdev, STATUS_BAR, 0x100);
-	u8 value;
-
-	if (!registers)
-		return 0xff;
-	value = ioread8(registers + STATUS_OFFSET) | bits;
-	if (bits)
-		iowrite8(value, registers + STATUS_OFFSET);
-	pci_iounmap(pdev, registers);
-	return value;
 }
 
 static long xe_ioctl(struct file *file, unsigned int command, unsigned long argument)
@@ -295,11 +278,11 @@ static int __init testbed_init(void)
 	if (!root || !dmi_match(DMI_PRODUCT_NAME, "defib-testbed"))
 		return -ENODEV;
 	for (int i = 0; i < role_count; i++) {
-		unsigned int bus, device, function, id, class;
+		unsigned int bus, device, function, id, class, vendor = PCI_VENDOR_ID_INTEL;
 
-		if (sscanf(roles[i], "%x:%x.%x=%x/%x", &bus, &device, &function, &id, &class) != 5)
+		if (sscanf(roles[i], "%x:%x.%x=%x/%x/%x", &bus, &device, &function, &id, &class, &vendor) < 5)
 			return -EINVAL;
-		disguises[i] = (struct disguise){ bus, PCI_DEVFN(device, function), id, class };
+		disguises[i] = (struct disguise){ bus, PCI_DEVFN(device, function), vendor, id, class };
 	}
 	real_ops = root->ops;
 	disguise_buses(root);
