@@ -865,6 +865,12 @@ spec:
                       type: string
                     recoveryType:
                       properties:
+                        refusedType:
+                          description: >-
+                            The reset that would have come first, if it is refused and the plan's next step
+                            is suggested in its place.
+                          nullable: true
+                          type: string
                         suggestedType:
                           description: What the plan or the agent chose for this fault.
                           nullable: true
@@ -5285,6 +5291,10 @@ spec:
                             type: string
                           deviceNode:
                             type: string
+                          owner:
+                            description: The pod, container or systemd unit that the process runs in.
+                            nullable: true
+                            type: string
                           pid:
                             format: int32
                             type: integer
@@ -5375,6 +5385,12 @@ spec:
                       type: string
                     recoveryType:
                       properties:
+                        refusedType:
+                          description: >-
+                            The reset that would have come first, if it is refused and the plan's next step
+                            is suggested in its place.
+                          nullable: true
+                          type: string
                         suggestedType:
                           description: What the plan or the agent chose for this fault.
                           nullable: true
@@ -5481,6 +5497,12 @@ spec:
                         type: string
                       recoveryType:
                         properties:
+                          refusedType:
+                            description: >-
+                              The reset that would have come first, if it is refused and the plan's next step
+                              is suggested in its place.
+                            nullable: true
+                            type: string
                           suggestedType:
                             description: What the plan or the agent chose for this fault.
                             nullable: true

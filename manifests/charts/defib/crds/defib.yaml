@@ -856,6 +856,12 @@ spec:
                       type: string
                     recoveryType:
                       properties:
+                        refusedType:
+                          description: >-
+                            The reset that would have come first, if it is refused and the plan's next step
+                            is suggested in its place.
+                          nullable: true
+                          type: string
                         suggestedType:
                           description: What the plan or the agent chose for this fault.
                           nullable: true
@@ -5276,6 +5282,10 @@ spec:
                             type: string
                           deviceNode:
                             type: string
+                          owner:
+                            description: The pod, container or systemd unit that the process runs in.
+                            nullable: true
+                            type: string
                           pid:
                             format: int32
                             type: integer
@@ -5366,6 +5376,12 @@ spec:
                       type: string
                     recoveryType:
                       properties:
+                        refusedType:
+                          description: >-
+                            The reset that would have come first, if it is refused and the plan's next step
+                            is suggested in its place.
+                          nullable: true
+                          type: string
                         suggestedType:
                           description: What the plan or the agent chose for this fault.
                           nullable: true
@@ -5472,6 +5488,12 @@ spec:
                         type: string
                       recoveryType:
                         properties:
+                          refusedType:
+                            description: >-
+                              The reset that would have come first, if it is refused and the plan's next step
+                              is suggested in its place.
+                            nullable: true
+                            type: string
                           suggestedType:
                             description: What the plan or the agent chose for this fault.
                             nullable: true
