@@ -17,7 +17,7 @@ spec:
 
   pause:
     # Monitors that keep a card open. One that is not running is left alone.
-    services: [xpumd.service]
+    services: [xpum.service]
 
   # To repair without asking on weekday nights:
   # approvals:

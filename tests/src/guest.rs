@@ -183,7 +183,9 @@ impl Guest {
 
     /// For a guest with systemd, in which a flash is being held.
     pub fn assert_shutdown_waits_for_flash(&self) {
-        self.refuses("systemctl reboot", 1, "firmware is being written");
+        self.run("systemd-inhibit --list | grep 'shutdown.*firmware is being written.* block'");
+        // Only on a terminal does systemctl name the inhibitor.
+        self.refuses("systemctl reboot", 1, "Access denied");
         let scope = self.run("systemctl list-units --plain --no-legend 'defib-evt-*.scope' | cut -d ' ' -f 1");
         // As a shutdown that overrides the inhibitor does.
         self.run(&format!("systemctl stop --no-block {scope}"));

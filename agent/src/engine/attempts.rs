@@ -59,6 +59,7 @@ impl Engine {
                         result: AttemptResult::Failed,
                         cause: decision.cause.clone(),
                         touched_hardware: false,
+                        is_futile: false,
                     };
                     case.end_attempt(&outcome, &policy, now);
                     let event = case.event.clone();
@@ -187,7 +188,10 @@ impl Engine {
             Ok(worker) => self.worker = Some(worker),
             Err(error) => {
                 let cause = StateReason::Interrupted.because(format!("cannot start a thread: {error}"));
-                self.conclude(Outcome { result: AttemptResult::Failed, cause, touched_hardware }, now);
+                self.conclude(
+                    Outcome { result: AttemptResult::Failed, cause, touched_hardware, is_futile: false },
+                    now,
+                );
             }
         }
     }
@@ -356,7 +360,7 @@ impl Engine {
         let Some(case) = self.state.cases.iter_mut().find(|case| case.event.id == record.event_id) else { return };
         case.persistence_off = record.progress.persistence_off.clone();
         if outcome.touched_hardware {
-            if let Some(card) = card.filter(|_| case.event.pending_escalation().is_none()) {
+            if let Some(card) = card.filter(|_| !case.is_in_history()) {
                 self.state.history.record(&card, now);
             }
             // No approval from before this attempt outlives it, so a heavier suggestion needs no new id.

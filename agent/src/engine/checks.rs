@@ -54,10 +54,8 @@ impl Engine {
             Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..tracked.baseline.after(true) },
             None => tracked.baseline.after(true),
         };
-        let mut gpu_states = self.state.gpu_states.clone();
-        if order.is_some() {
-            gpu_states.entry(address).and_modify(|state| *state = state.without_partitions());
-        }
+        // Partitions are for whoever restarted or replaced the card to set up.
+        let gpu_states = self.state.gpu_states.iter().map(|(gpu, state)| (*gpu, state.without_partitions())).collect();
         let after_boot = self.is_first_of_boot && self.setup.host.elapsed() < DRIVER_START_LIMIT;
         let check = Check { device: tracked.profile.clone(), baseline, gpu_states, after_boot, timeouts, event };
         let checker = Checker::spawn(&self.setup, check, order, self.listener.hearing())

@@ -84,10 +84,14 @@ impl Engine {
             gpus.push((vendor, gpu.clone()));
         }
         let reader = &mut self.state_reader;
+        // Until the GPUs or their partitions change, a link that has gone down is still one that the GPU should have.
+        let mut earlier = GpuStates::new();
         if fingerprint != reader.fingerprint {
             (reader.fingerprint, reader.pause) = (fingerprint, FIRST_PAUSE);
         } else if gpus.is_empty() || clock < reader.next_reading {
             return;
+        } else {
+            earlier.clone_from(&self.state.gpu_states);
         }
         reader.next_reading = clock + reader.pause;
         reader.pause = LONGEST_PAUSE.min(reader.pause * 2);
@@ -98,6 +102,7 @@ impl Engine {
             let wanted = gpus.iter().take_while(|_| !cancel.load(Ordering::SeqCst));
             let awake = wanted.filter(|(_, gpu)| Function::is_awake(&*host, gpu.address));
             let states = awake.filter_map(|(vendor, gpu)| Some((gpu.address, vendor.read_state(&*host, gpu).ok()??)));
+            let states = states.map(|(gpu, state)| (gpu, state.keeping_links_of(earlier.get(&gpu))));
             reporter(Report::GpuStates(states.collect()));
         };
         reader.running = threads::spawn("gpu-states", read).ok().map(|()| (clock, flag));

@@ -15,7 +15,11 @@ use crate::{
     firmware::{FlashPlan, Standing, Subject},
     hooks::Hook,
     pci::{self, Conditions, Method, Scope, Waking},
-    vendor::tool::{Release, Tool, tool_for},
+    repair,
+    vendor::{
+        self,
+        tool::{Release, Tool, tool_for},
+    },
 };
 
 pub struct Offer {
@@ -107,12 +111,26 @@ impl Engine {
         let paused = self.policy_or_default(Some(tracked.profile.address())).pause.services;
         let allow_virtual_slots = self.setup.allow_virtual_slots;
         let conditions = Conditions { paused: &paused, allow_virtual_slots, ..Conditions::new(Waking::Allowed) };
-        let scope = pci::scope(&*self.setup.host, &self.tree, &tracked.profile, kind, conditions).map_err(refused)?;
+        let scope = pci::scope(&*self.setup.host, &self.tree, &tracked.profile, kind, conditions).map_err(|why| {
+            match self.is_driver_away(tracked) {
+                // The plan's next step may be a reboot, and this refusal may lift within minutes.
+                true => StateReason::Preparing.because(format!("{why}; waiting for the driver to come back")),
+                false => refused(why),
+            }
+        })?;
         if kind == RecoveryType::Amc {
             let (tool, release) = self.tool(tracked)?;
             tool.amc_reset(&release, tracked.profile.address()).map_err(refused)?;
         }
         Ok(scope)
+    }
+
+    /// Whether the driver, or the tool that came with it, was there and is gone, as while its pod restarts.
+    fn is_driver_away(&self, tracked: &Tracked) -> bool {
+        let (host, device) = (&*self.setup.host, &tracked.profile);
+        let has_no_tool = || vendor::of(&device.function.ids).is_some_and(|own| own.state_fingerprint(host).is_none());
+        self.state.gpu_states.contains_key(&device.address())
+            && (repair::require_driver_loaded(host, device).is_err() || has_no_tool())
     }
 
     fn restart(&self, case: &Case, kind: RecoveryType, policy: &Policy) -> Result<Offer, Cause> {

@@ -95,7 +95,7 @@ impl Engine {
             return dismissed;
         }
         if !case.is_open() {
-            return Some(Err(format!("{id} is over already: it is {}", case.event.state)));
+            return Some(Err(format!("{id} is over already: it {}", case.event.state.as_predicate())));
         }
         let record = self.state.repair.as_ref().filter(|record| record.event_id == *id);
         if let (Some(record), Some(worker)) = (record, &mut self.worker) {

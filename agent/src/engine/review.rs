@@ -6,7 +6,11 @@ use defib_common::{PciAddress, resources::*};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Engine;
-use crate::{detect::Need, events::Case, pci::Slot};
+use crate::{
+    detect::Need,
+    events::Case,
+    pci::{Function, Slot},
+};
 
 /// The signals of one fault arrive within milliseconds, and not always the gravest first. An event that is replaced
 /// this young was only a first impression, and is dropped rather than shown as cancelled.
@@ -35,16 +39,27 @@ impl Engine {
         if refresh_options {
             self.refresh_node_options();
         }
-        for address in self.addresses() {
-            if self.state.open_case(address).is_some_and(|case| case.event.running_attempt().is_none()) {
-                self.review_choice(address, refresh_options, now);
-            }
+        let has_new = self.state.cases.iter().any(|case| {
+            case.is_open() && case.event.device.is_some() && case.event.recovery_type.suggested_type.is_none()
+        });
+        self.review_choices(refresh_options, now);
+        // Which event may restart the host depends on what each wants, and a new one has only now said.
+        if has_new {
+            self.review_choices(true, now);
         }
         let unsaved = self.journal.error.as_ref().map(|error| StateReason::JournalUnwritable.because(error));
         let cautions = |case: &Case| (self.caution(case, now), self.hindrance(case).or(unsaved.clone()));
         let cautions: Vec<_> = self.state.cases.iter().filter(|case| case.is_open()).map(cautions).collect();
         for (case, caution) in self.state.cases.iter_mut().filter(|case| case.is_open()).zip(cautions) {
             (case.event.needs_event_approval, case.event.not_ready) = caution;
+        }
+    }
+
+    fn review_choices(&mut self, refresh_options: bool, now: Timestamp) {
+        for address in self.addresses() {
+            if self.state.open_case(address).is_some_and(|case| case.event.running_attempt().is_none()) {
+                self.review_choice(address, refresh_options, now);
+            }
         }
     }
 
@@ -122,18 +137,9 @@ impl Engine {
         }
         let Some(address) = case.event.device else { return damage().filter(|_| is_damaged && case.mandate.is_some()) };
         let policy = self.policy_or_default(Some(address));
-        // The steps of one escalation are one repair, which is in the history already.
         let repairs = self.state.history.count(&self.state.identity(address), policy.retry_window_seconds, now);
-        let repairs = repairs.saturating_sub(case.event.pending_escalation().is_some().into());
-        // A reboot drains the whole node, and is not held back by what another card is bound to.
-        let affected = case
-            .event
-            .options
-            .iter()
-            .filter(|option| !option.r#type.restarts_host())
-            .flat_map(|option| &option.affected_devices);
-        let passed_through =
-            affected.filter_map(|&address| self.tree.get(address)).find(|function| function.is_passed_through());
+        let repairs = repairs.saturating_sub(case.is_in_history().into());
+        let passed_through = self.passed_through(case, address);
         let torn = self.state.devices.get(&address).and_then(|tracked| tracked.firmware.torn.first());
         let absent_since = self.vigils.get(&address).and_then(|vigil| vigil.absent_since);
 
@@ -165,6 +171,18 @@ impl Engine {
         } else {
             None
         }
+    }
+
+    /// A function that a virtual machine may own, among those that the event's repair concerns.
+    fn passed_through(&self, case: &Case, address: PciAddress) -> Option<&Function> {
+        // A reboot that the fault itself calls for is not held back by what another card is bound to. One that stands
+        // in for a refused reset is, since that card may be the peer that the reset was refused for.
+        let stands_in = case.event.recovery_type.refused_type.is_some();
+        let options = case.event.options.iter().filter(|option| stands_in || !option.r#type.restarts_host());
+        let affected = options.flat_map(|option| option.affected_devices.iter().copied());
+        let own = self.state.devices.get(&address).map(|tracked| self.tree.functions_of(&tracked.profile.card));
+        let mut functions = affected.chain(own.into_iter().flatten()).filter_map(|address| self.tree.get(address));
+        functions.find(|function| function.is_passed_through())
     }
 
     /// Why the agent would not start now, even with an approval.

@@ -130,7 +130,12 @@ impl Worker {
 }
 
 pub fn not_started(why: String) -> Outcome {
-    Outcome { result: AttemptResult::Withdrawn, cause: StateReason::Withdrawn.because(why), touched_hardware: false }
+    Outcome {
+        result: AttemptResult::Withdrawn,
+        cause: StateReason::Withdrawn.because(why),
+        touched_hardware: false,
+        is_futile: false,
+    }
 }
 
 impl Checker {

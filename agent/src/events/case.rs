@@ -156,6 +156,12 @@ impl Case {
         self.in_place_of(first, policy).map(|_| first)
     }
 
+    /// The steps of one escalation are one repair, which is counted at the first of them that touches the hardware.
+    pub fn is_in_history(&self) -> bool {
+        let concluded = self.event.attempts.iter().rev().filter(|attempt| attempt.is_concluded());
+        concluded.take_while(|attempt| attempt.escalates_to.is_some()).any(|attempt| attempt.touched_hardware)
+    }
+
     /// Once an attempt has been made, its own escalation says what follows.
     fn in_place_of(&self, first: RecoveryType, policy: &Policy) -> Option<RecoveryType> {
         let may_go_on = self.need != Some(Need::Replace) && self.event.last_concluded_attempt().is_none();
@@ -215,7 +221,9 @@ impl Case {
         let did_not_cure = matches!(outcome.cause.reason, StateReason::VerificationFailed | StateReason::ResetFailed);
         // Some refusals show only after the drain, such as that of a GPU which nvidia-smi cannot let go of.
         let was_refused = outcome.cause.reason == StateReason::Refused && self.need.is_some();
-        if ((did_not_cure && outcome.touched_hardware) || was_refused) && self.event.rollout.is_none() {
+        if ((did_not_cure && outcome.touched_hardware && !outcome.is_futile) || was_refused)
+            && self.event.rollout.is_none()
+        {
             // No reset mends firmware, but restarting the host may load what a reflash has written.
             let has_reflashed =
                 self.event.attempts.iter().any(|tried| tried.r#type == RecoveryType::Reflash && tried.touched_hardware);

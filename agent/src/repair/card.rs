@@ -105,12 +105,18 @@ impl Repair<'_> {
             Err(error @ VerifyError::NoDriver(_)) => return Err(error.into()),
             result => result.err(),
         };
-        self.verify("the card").map_err(|halt| match (halt, unrestored) {
-            (Halt::Failed(cause), Some(error)) => {
-                Halt::Failed(cause.reason.because(format!("{}; before that, {}", cause.message, error.text())))
+        match (self.verify("the card"), unrestored) {
+            (Err(Halt::Failed(cause)), Some(error)) if cause.message != error.text() => {
+                Err(Halt::Failed(cause.reason.because(format!("{}; before that, {}", cause.message, error.text()))))
             }
-            (halt, _) => halt,
-        })
+            // The card's proof says nothing of the other GPUs, which lost their partitions to the same boot.
+            (Ok(evidence), Some(_)) if self.record.restarts_host() => {
+                let still_missing = |error: VerifyError| format!("the card works, but {}", error.text());
+                self.restore_gpu_states().map_err(still_missing).map_err(Halt::failed(StateReason::ResumeFailed))?;
+                Ok(evidence)
+            }
+            (result, _) => result,
+        }
     }
 
     /// Ends with all that must be restored in the journal.
@@ -120,10 +126,11 @@ impl Repair<'_> {
         if matches!(self.method(), Method::Amc { .. }) {
             self.amc_invocation()?;
         }
+        self.save_gpu_states()?;
         if self.record.restarts_host() {
             return self.pause();
         }
-        self.save_gpu_states()?;
+        self.note_persistence_of_all();
         self.pause()?;
         self.switch_persistence_off()?;
         self.await_no_holders()?;

@@ -29,7 +29,16 @@ impl Check {
         let look = || inspect(host, &self.device, &self.baseline, &[], &self.gpu_states);
         let (mut patience, mut awaits_driver) = (Patience::new(false, self.step_limit()), self.after_boot);
         let boot_deadline = host.elapsed() + DRIVER_START_LIMIT;
+        let keep_running = || {
+            let function = Function::at(host, self.device.address());
+            function.and_then(|function| Some(vendor::of(&function.ids)?.keep_running(host, &function))).transpose()
+        };
+        let mut joining = None;
         while let Err(error) = look() {
+            // A GPU that stops between two looks begins to join its fabric anew at each.
+            if matches!(error, VerifyError::NoFabric(_)) && joining.is_none() {
+                joining = keep_running().ok().flatten();
+            }
             // Only the driver is given longer after a boot. A card that is still faulty must not keep its event waiting.
             awaits_driver &= host.elapsed() < boot_deadline;
             let is_early = awaits_driver && matches!(error, VerifyError::NoDriver(_));
@@ -38,9 +47,7 @@ impl Check {
             }
             host.sleep(POLL * 5);
         }
-        let function = Function::at(host, self.device.address());
-        let running = function.and_then(|function| Some(vendor::of(&function.ids)?.keep_running(host, &function)));
-        let _running = running.transpose().map_err(VerifyError::into_text)?;
+        let _running = keep_running().map_err(VerifyError::into_text)?;
         host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
         if let Some(event) = &self.event {
             insist(host, hooks, Hook::Validate, event, self.step_limit())?;

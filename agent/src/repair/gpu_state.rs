@@ -29,19 +29,39 @@ impl Repair<'_> {
         let Some(vendor) = self.vendor().filter(|vendor| vendor.state_fingerprint(self.host).is_some()) else {
             return Ok(());
         };
-        self.report(Step::Pause, "reading the GPU's links and partitions");
+        self.report(Step::Pause, "reading the GPUs' links and partitions");
         self.may_go_on()?;
         // What an earlier attempt has left is not what the GPUs had.
         if self.heard.event.as_ref().is_some_and(|event| event.unproven) {
             return Ok(());
         }
-        for function in self.gpus().into_iter().filter_map(|gpu| Function::at(self.host, gpu)) {
+        let gpus = if self.record.restarts_host() { self.partitioned_gpus() } else { self.gpus() };
+        for function in gpus.into_iter().filter_map(|gpu| Function::at(self.host, gpu)) {
             // A driver that hangs for one GPU hangs for all, and each would cost a deadline.
             let Ok(Some(state)) = vendor.read_state(self.host, &function) else { break };
             let states = &mut self.record.progress.gpu_states;
             states.insert(function.address, state.keeping_links_of(states.get(&function.address)));
+            // Each GPU has a step's time.
+            self.report(Step::Pause, &format!("read the links and partitions of {}", function.address));
         }
         Ok(())
+    }
+
+    /// The card comes last, since it is the least likely to answer.
+    fn partitioned_gpus(&self) -> Vec<PciAddress> {
+        let states = self.record.progress.gpu_states.iter();
+        let mut gpus: Vec<_> = states.filter(|(_, state)| state.has_partitions()).map(|(gpu, _)| *gpu).collect();
+        gpus.sort_by_key(|&gpu| gpu == self.work.device.address());
+        gpus
+    }
+
+    /// Stopping the daemon switches the mode off on every GPU, and with `--no-persistence-mode` starting it does not
+    /// switch it on.
+    pub(super) fn note_persistence_of_all(&mut self) {
+        let Some(vendor) = self.vendor() else { return };
+        if self.record.policy.pause.services.iter().any(|unit| vendor.is_persistence_unit(unit)) {
+            self.record.progress.persistence_off.extend(vendor.held_by_persistence_daemon(self.host));
+        }
     }
 
     pub(super) fn switch_persistence_off(&mut self) -> Result<(), Halt> {
@@ -67,10 +87,16 @@ impl Repair<'_> {
 
     /// Tries them all, and returns the first error. A GPU that refuses stays in the journal, for the next attempt.
     pub(super) fn restore_persistence(&mut self) -> Result<(), String> {
-        let (Some(vendor), mut result) = (self.vendor(), Ok(())) else { return Ok(()) };
+        let Some(vendor) = self.vendor() else { return Ok(()) };
+        // Without the daemon, nvidia-smi would set the driver's own, deprecated mode.
+        let mut result = self.start_services(|unit| vendor.is_persistence_unit(unit));
         // After a reboot, the boot has decided.
         if self.record.rebooted {
             self.record.progress.persistence_off.clear();
+        }
+        if !self.record.progress.persistence_off.is_empty() {
+            let held = vendor.held_by_persistence_daemon(self.host);
+            self.record.progress.persistence_off.retain(|gpu| !held.contains(gpu));
         }
         for gpu in self.record.progress.persistence_off.clone() {
             self.report(Step::Resume, &format!("switching on the persistence mode of {gpu}"));

@@ -37,7 +37,7 @@ pub use self::{
     driver::{DriverCheck, DriverState, DriverWork},
     grant::{Arbiter, Grant},
     record::{CardWork, Progress, Record, Saved, Target},
-    verify::{Baseline, relapse},
+    verify::{Baseline, relapse, require_driver_loaded},
 };
 use crate::{
     firmware::Access,
@@ -89,12 +89,16 @@ pub struct Outcome {
     pub result: AttemptResult,
     pub cause: Cause,
     pub touched_hardware: bool,
+    /// The cause of the failure lies outside the card, so the plan's escalation does not follow.
+    pub is_futile: bool,
 }
 
 /// Why a step gave up.
 enum Halt {
     Withdrawn(Cause),
     Failed(Cause),
+    /// A failure that a heavier reset would not cure.
+    Futile(Cause),
 }
 
 impl Halt {
@@ -166,25 +170,26 @@ pub fn run(
 impl<T: Task> Repair<'_, T> {
     fn run(mut self) -> Outcome {
         let result = T::carry_out(&mut self);
-        if let (Err(Halt::Failed(cause)), None) = (&result, self.record.card()) {
+        if let (Err(Halt::Failed(cause) | Halt::Futile(cause)), None) = (&result, self.record.card()) {
             self.record.progress.failure = Some(cause.clone());
         }
         // Before validation, which may need them, and after a failure too.
         let services = self.start_services(|_| true);
         let result = result.and_then(|evidence| self.validate().map(|()| evidence));
         let resumed = services.and(self.run_resume_hook());
+        let is_futile = matches!(result, Err(Halt::Futile(_)));
         let (result, cause) = match (result, resumed) {
             (Ok(evidence), Ok(())) => (AttemptResult::Succeeded, StateReason::Verified.because(evidence)),
             (Ok(_), Err(why)) => {
                 (AttemptResult::Failed, StateReason::ResumeFailed.because(format!("the card works, but {why}")))
             }
             (Err(Halt::Withdrawn(cause)), Ok(())) => (AttemptResult::Withdrawn, cause),
-            (Err(Halt::Failed(cause)), Ok(())) => (AttemptResult::Failed, cause),
-            (Err(Halt::Withdrawn(cause) | Halt::Failed(cause)), Err(why)) => {
+            (Err(Halt::Failed(cause) | Halt::Futile(cause)), Ok(())) => (AttemptResult::Failed, cause),
+            (Err(Halt::Withdrawn(cause) | Halt::Failed(cause) | Halt::Futile(cause)), Err(why)) => {
                 (AttemptResult::Failed, StateReason::ResumeFailed.because(format!("{}; then {why}", cause.message)))
             }
         };
-        Outcome { result, cause, touched_hardware: self.record.progress.committed }
+        Outcome { result, cause, touched_hardware: self.record.progress.committed, is_futile }
     }
 
     /// What a restarted agent may go on with.

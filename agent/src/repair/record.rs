@@ -28,7 +28,7 @@ pub struct Record {
     pub claimed: bool,
     /// How often the agent has started with this attempt unfinished.
     pub restarts: u32,
-    /// The grant was for another boot, so it allows no more hardware writes.
+    /// The grant was for another boot, so it allows no more hardware writes, but for setting up partitions again.
     pub rebooted: bool,
     /// Whether a standalone agent began it, or one in a cluster. Absent if the agent did not record that.
     pub standalone: Option<bool>,

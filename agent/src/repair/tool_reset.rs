@@ -3,6 +3,7 @@
 use defib_common::resources::{StateReason, Step};
 
 use super::{Halt, Repair, job::Proof};
+use crate::host::attribute;
 
 impl Repair<'_> {
     pub(super) fn reset_by_tool(&mut self, program: &str) -> Result<(), Halt> {
@@ -23,7 +24,11 @@ impl Repair<'_> {
         self.may_go_on()?;
         // By a child, since the read queues behind a recovery that hangs, and then only a reboot will do. The child is
         // given up early enough for the attempt to fail, and escalate, before it would be overdue.
-        let why = match self.host.run_tool(self.grant, "cat", &[file], self.step_limit() * 9 / 10) {
+        let result = self.host.run_tool(self.grant, "cat", &[file], self.step_limit() * 9 / 10);
+        let power = self.host.read(&attribute(self.work.device.address(), "power/runtime_status"));
+        let why = match result {
+            // The file then says 0 as well.
+            Ok(_) if power.is_ok_and(|status| status == "error") => "the driver cannot wake the GPU to reset it".into(),
             Ok(exit) if exit.code == Some(0) && exit.last_words == "0" => {
                 self.record.progress.reset_done = true;
                 return Ok(());

@@ -52,10 +52,11 @@ impl Baseline {
 
 impl From<VerifyError> for Halt {
     fn from(error: VerifyError) -> Self {
-        // The plan's escalation follows only a failed verification.
-        let is_defect = matches!(error, VerifyError::Defect(_));
-        let reason = if is_defect { StateReason::NeedsReplacement } else { StateReason::VerificationFailed };
-        Self::Failed(reason.because(error.into_text()))
+        match error {
+            VerifyError::Defect(text) => Self::Futile(StateReason::NeedsReplacement.because(text)),
+            VerifyError::Throttled(text) => Self::Futile(StateReason::VerificationFailed.because(text)),
+            error => Self::Failed(StateReason::VerificationFailed.because(error.into_text())),
+        }
     }
 }
 
@@ -166,7 +167,15 @@ impl<T: Task> Repair<'_, T> {
     pub(super) fn verify(&mut self, subject: &str) -> Result<String, Halt> {
         let settle = self.record.policy.timeouts.settle_seconds;
         self.listen(&format!("checking {subject}"))?;
-        self.await_proof(T::inspect)?;
+        // A GPU that stops between two looks begins to join its fabric anew at each.
+        let mut joining = Vec::new();
+        self.await_proof(|repair| {
+            T::inspect(repair).inspect_err(|error| {
+                if matches!(error, VerifyError::NoFabric(_)) && joining.is_empty() {
+                    joining = T::keep_running(repair).unwrap_or_default();
+                }
+            })
+        })?;
         let _running = self.await_proof(T::keep_running)?;
 
         let (began, period) = (self.host.elapsed(), Duration::from_secs(settle.into()));
@@ -197,7 +206,10 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// Looks until `look` passes, or until its error has lasted longer than such an error may.
-    pub(super) fn await_proof<R>(&mut self, look: impl Fn(&Self) -> Result<R, VerifyError>) -> Result<R, VerifyError> {
+    pub(super) fn await_proof<R>(
+        &mut self,
+        mut look: impl FnMut(&Self) -> Result<R, VerifyError>,
+    ) -> Result<R, VerifyError> {
         let mut patience = Patience::new(self.record.rebooted, self.step_limit());
         let (mut pause, mut has_reported) = (POLL / 8, false);
         let result = loop {

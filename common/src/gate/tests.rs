@@ -141,6 +141,23 @@ fn an_event_approval_covers_one_attempt_even_when_given_twice() {
 }
 
 #[test]
+fn a_selector_goes_on_from_a_refused_reset_only_as_far_as_it_may_escalate() {
+    for (terms, granted) in [
+        (json!({ "selector": {} }), None),
+        (json!({ "selector": {}, "escalateTo": "slot" }), None),
+        (json!({ "selector": {}, "escalateTo": "reboot" }), Some(Reboot)),
+        (json!({ "selector": {}, "override": { "recoveryType": "flr" } }), Some(Flr)),
+    ] {
+        let mut scene = Scene::new();
+        let event = &mut scene.status.events[0];
+        (event.recovery_type.suggested_type, event.recovery_type.refused_type) = (Some(Reboot), Some(Amc));
+        event.options.push(RepairOption::possible(Reboot, String::new(), Vec::new()));
+        scene.approve(terms.clone());
+        assert_eq!(scene.granted(), granted, "{terms}");
+    }
+}
+
+#[test]
 fn escalation_is_covered_up_to_its_limit_and_no_further() {
     let mut scene = Scene::new();
     scene.approve(json!({ "eventId": "evt-0", "override": { "recoveryType": "flr" }, "escalateTo": "sbr" }));

@@ -5,6 +5,8 @@
 node=${SLURMD_NODENAME:-${DEFIB_NODE%%.*}}
 # It exists while the node's drain is defib's. The reason cannot tell that, since Slurm overwrites it.
 owned=${STATE_DIRECTORY:-/var/lib/defib}/slurm-drained
+# It exists once defib has seen someone else's reason, which Slurm may overwrite too.
+foreign=$owned-by-another
 
 # The controller may be restarting, so a failed call is worth another try.
 later() {
@@ -54,7 +56,12 @@ update_node() {
 # Someone else's reason stays, and with it their say over when the node returns.
 drain_node() {
     read_node
-    if ! is_out_of_service || is_slurms_reason; then
+    is_out_of_service || rm -f "$foreign"
+    if is_out_of_service && ! is_slurms_reason && ! is_defibs; then
+        touch "$foreign"
+        rm -f "$owned"
+    fi
+    if [ ! -e "$foreign" ]; then
         touch "$owned"
         has_state DRAIN || update_node State=DRAIN Reason="defib: $DEFIB_REASON $DEFIB_DEVICE $DEFIB_EVENT"
     elif ! has_state DRAIN && ! has_state FAIL; then

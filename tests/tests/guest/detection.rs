@@ -33,7 +33,7 @@ fn the_inventory_knows_each_card_and_only_root_may_ask() {
     guest.refuses(&as_nobody("defib status"), 1, "sudo");
     guest.refuses(&format!("chmod 666 /run/defib/agent.sock; {}", as_nobody("defib hold --for 1h")), 1, "only root");
     guest.refuses(&as_nobody("defib-agent run --standalone"), 1, "needs root");
-    guest.refuses(&as_nobody("defib scan"), 0, "only root can read whether slot 2 can cut power");
+    guest.refuses(&as_nobody("defib scan"), 0, "slot 2 is a hypervisor's");
     assert_eq!(guest.seen(), Seen::default());
 }
 

@@ -174,4 +174,10 @@ fn the_slurm_hooks_drain_wait_and_resume_only_what_defib_drained() {
         (guest.snapshot().fenced_for, guest.run("sinfo -h -o '%T %E'").replace('*', "")),
         (vec![], "drained fan swap".into())
     );
+
+    // The node stays that person's when Slurm writes over their reason.
+    guest.await_success("[ ! -e /var/lib/defib/slurm-drained-by-another ]");
+    guest.run(&format!("{}; scontrol update NodeName=guest State=DRAIN Reason='gres/gpu count too low'", drain("sbr")));
+    guest.run(&format!("{}; DEFIB_NODE=guest /etc/defib/hooks/release", drain("sbr")));
+    await_node("drained");
 }

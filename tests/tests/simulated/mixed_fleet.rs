@@ -71,7 +71,11 @@ fn nvidia_smi_exiting_with_0_is_no_success() {
 #[test]
 fn without_nvidia_smi_the_kernel_resets_the_gpu_and_its_node_is_the_proof() {
     let host = hgx();
-    host.equip(json!({ "has_nvidia_smi": false }));
+    // An agent that has seen nvidia-smi would wait for it to come back.
+    host.stop();
+    host.alter_hardware(|hardware| hardware["tools"]["has_nvidia_smi"] = json!(false));
+    host.run("rm state/journal.json*");
+    host.start("");
     let report = host.run(&format!("defib approve {} --wait", stricken(&host, H100, "xid-reset").id));
     assert!(report.contains("/dev/nvidia3 opens"), "{report}");
     assert_eq!(host.resets(), [H100]);
@@ -175,6 +179,54 @@ fn the_reboot_goes_to_the_gpu_that_was_lost_and_cures_one_that_hung_before_it() 
     host.try_run(&format!("defib inject {OTHER_H100} xid-fallen-off"));
     assert_eq!(attempts(&host.await_state(OTHER_H100, EventState::Succeeded)), [RecoveryType::Reboot]);
     assert_eq!(attempts(&host.await_reason(H100, StateReason::Recovered)), []);
+}
+
+#[test]
+fn a_reset_that_is_refused_while_the_drivers_tool_is_away_does_not_go_on_to_a_reboot() {
+    let host = approved("nvidia", "nvidia-hgx", REBOOTS);
+    host.await_success("grep -q nvlinks state/journal.json");
+    host.stop();
+    host.alter_hardware(|hardware| {
+        hardware["tools"]["has_nvidia_smi"] = json!(false);
+        // With NVLink peers that only nvidia-smi can reset.
+        let gpus = hardware["functions"].as_object_mut().unwrap().values_mut();
+        gpus.filter(|gpu| gpu["ids"]["deviceId"] == "0x2330").for_each(|gpu| gpu["ids"]["deviceId"] = json!("0x1db5"));
+    });
+    host.start("");
+    let event = stricken(&host, H100, "xid-reset");
+    assert_eq!(event.wanted_type(), Some(RecoveryType::Flr));
+    assert!(event.option(RecoveryType::Flr).unwrap_err().contains("waiting for the driver"), "{event:#?}");
+}
+
+#[test]
+fn a_reboot_after_a_refused_attempt_counts_against_the_plans_limit() {
+    let host = approved("nvidia", "nvidia-hgx", RESETS);
+    let set_trouble = |trouble| {
+        host.stop();
+        host.alter_hardware(|hardware| hardware["functions"][H100]["nvidia"]["lasting"] = trouble);
+        host.start("");
+    };
+    // Persistence mode cannot be switched off, under a daemon that no unit stops.
+    host.run("sed -i '/nvidia-persistenced/d' config/plan.yaml; echo '  maxRetries: 1' >>config/plan.yaml");
+    set_trouble(json!("timeouts"));
+    stricken(&host, H100, "xid-reset");
+    let event = host.await_reason(H100, StateReason::EscalationNeedsApproval);
+    set_trouble(json!(null));
+    host.try_run(&format!("defib approve {}", event.id));
+    assert_eq!(attempts(&host.await_state(H100, EventState::Succeeded)), [RecoveryType::Flr, RecoveryType::Reboot]);
+    stricken(&host, H100, "xid-reset");
+    host.await_reason(H100, StateReason::NeedsReplacement);
+}
+
+#[test]
+fn a_selector_does_not_reboot_for_a_hive_that_has_a_guests_gpu() {
+    let host = approved("amd", "amd-instinct", REBOOTS);
+    host.stop();
+    host.alter_hardware(|hardware| hardware["functions"][HIVE[2]]["driver"] = json!("vfio-pci"));
+    host.start("");
+    host.run(&format!("defib inject {} amdgpu-reset-fails", HIVE[1]));
+    let event = host.await_reason(HIVE[1], StateReason::NeedsEventApproval);
+    assert!(event.state_message.contains("bound to vfio") && event.attempts.is_empty(), "{event:#?}");
 }
 
 #[test]

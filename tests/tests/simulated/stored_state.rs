@@ -97,6 +97,12 @@ fn a_renamed_or_changed_field_counts_as_lost_and_a_new_one_does_not() {
 fn upgrade(host: &Rehearsal, folder: &str) -> Value {
     host.run(&format!("cp -r {} state", fixture("state").join(folder).display()));
     let mut journal: Value = serde_json::from_slice(&fs::read(host.path("state/journal.json")).unwrap()).unwrap();
+    // The simulated tool reads its image as the flash ends, from where the recording had it.
+    if let Some(part) = journal.pointer("/state/repair/target/card/flash/parts/0") {
+        host.write("image", &format!("{}\n", part["version"].as_str().unwrap()));
+        let image = host.path("image").display().to_string();
+        host.run(&format!(r#"sed -i 's|"/tmp/record/[^"]*"|"{image}"|' state/simulated-host.json"#));
+    }
     host.start("");
     journal["state"].take()
 }

@@ -161,9 +161,14 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(void *device, unsigned long long *
 	return get("error", SUCCESS);
 }
 
+static int profile_of(long handle);
+
 int nvmlDeviceGetRemappedRows(void *device, unsigned int *corrected, unsigned int *uncorrected, unsigned int *pending,
 			      unsigned int *failed)
 {
+	for (long handle = 1; handle <= SLICES; handle++)
+		if (profile_of(handle) >= 0)
+			return NOT_SUPPORTED;
 	*corrected = *uncorrected = 0;
 	*pending = get("remap_pending", 0);
 	return answer(failed, get("remap_failed", 0));

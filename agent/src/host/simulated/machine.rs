@@ -46,6 +46,9 @@ pub struct Machine {
     /// nvidia-drm is loaded with `modeset=1`.
     #[serde(default)]
     pub has_modeset: bool,
+    /// nvidia-persistenced runs with `--no-persistence-mode`, as Ubuntu's unit has it.
+    #[serde(default)]
+    pub starts_without_persistence: bool,
     /// The GPUs' driver and its daemons come from a container, this many seconds after each boot.
     pub driver_container_seconds: Option<u64>,
     #[serde(default)]

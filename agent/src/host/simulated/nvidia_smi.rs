@@ -90,6 +90,7 @@ impl Machine {
                 Some(Fabric::Completed) => "state  Completed",
             },
             "fabric.status" => either(fabric == Some(Fabric::Completed), "status Success", "status N/A"),
+            _ if field.starts_with("remapped_rows.") && !gpu.mig_instances.is_empty() => "[N/A]",
             "remapped_rows.pending" => "0",
             "remapped_rows.failure" => either(gpu.has(Lasting::RemapFailure), "1", "0"),
             "retired_pages.pending" => "[N/A]",

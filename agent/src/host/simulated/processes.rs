@@ -60,6 +60,9 @@ impl Machine {
         match self.platform {
             Platform::Intel | Platform::Bluefield => Vec::new(),
             Platform::Amd => devices.filter_map(|gpu| Some(gpu.drm_nodes().pop()?.path)).collect(),
+            Platform::Nvidia if self.starts_without_persistence && unit == "nvidia-persistenced" => {
+                vec![CONTROL_NODE.into()]
+            }
             Platform::Nvidia => {
                 let held = devices.filter(|device| match device.driver.as_deref() == Some(nvidia::SWITCH_DRIVER) {
                     true => unit == FABRIC_MANAGER_UNIT,

@@ -124,6 +124,37 @@ fn fewer_mig_instances_than_before_do_not_pass() {
 }
 
 #[test]
+fn mig_instances_do_not_hide_a_failed_row_remap_and_neither_that_nor_a_power_brake_escalates() {
+    for (trouble, words) in [("remap-failure", "must be replaced"), ("power-brake", "power brake")] {
+        let bench = Bench::granted(operated(&[H100]), H100, Flr, XidReset, &[]);
+        bench.host.change(|machine| machine.update(H100, |gpu| gpu.nvidia.after_reset = parse(json!(trouble))));
+        let outcome = bench.run().unwrap();
+        assert!(outcome.is_futile && outcome.cause.message.contains(words), "{outcome:?}");
+    }
+}
+
+#[test]
+fn every_gpu_is_persistent_again_though_the_daemon_starts_without_the_mode() {
+    let bench =
+        Bench::granted(Simulator::new(Platform::Nvidia), H100, Flr, XidReset, &["nvidia-persistenced", "nvidia-dcgm"]);
+    let held = || {
+        bench.host.inspect(|machine| machine.processes.iter().filter(|held| held.command == "nvidia-persiste").count())
+    };
+    let before = held();
+    bench.host.change(|machine| machine.starts_without_persistence = true);
+    assert_ends(&bench, StateReason::Verified, "");
+    assert!(before > 8 && held() == before, "{} of {before}", held());
+}
+
+#[test]
+fn a_reboot_is_no_success_while_another_gpu_lacks_its_mig_instances() {
+    let bench = Bench::granted(operated(&[OTHER_H100]), H100, Flr, XidReset, &[]);
+    reboot(&bench, H100);
+    bench.host.change(|machine| machine.update(OTHER_H100, |gpu| gpu.nvidia.lasting = parse(json!("refuses-mig"))));
+    assert_ends(&bench, StateReason::ResumeFailed, "the card works, but nvidia-smi mig -cgi");
+}
+
+#[test]
 fn a_gpu_whose_persistence_mode_cannot_be_switched_off_is_refused_at_once() {
     let bench = Bench::granted(operated(&[]), H100, Flr, XidReset, &[]);
     bench.host.change(|machine| machine.update(H100, |gpu| gpu.nvidia.lasting = parse(json!("timeouts"))));
