@@ -563,7 +563,7 @@ spec:
                     default: []
                     description: systemd units to stop for the repair. Those that were running are started again.
                     items:
-                      example: xpumd.service
+                      example: xpum.service
                       maxLength: 255
                       pattern: ^[a-zA-Z0-9_][a-zA-Z0-9_:@-]*((\.[a-zA-Z0-9_:@-]+)*\.(service|socket))?$
                       type: string
@@ -4591,7 +4591,7 @@ spec:
                               default: []
                               description: systemd units to stop for the repair. Those that were running are started again.
                               items:
-                                example: xpumd.service
+                                example: xpum.service
                                 maxLength: 255
                                 pattern: ^[a-zA-Z0-9_][a-zA-Z0-9_:@-]*((\.[a-zA-Z0-9_:@-]+)*\.(service|socket))?$
                                 type: string

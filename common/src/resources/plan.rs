@@ -200,7 +200,7 @@ pub struct WaitForCompletion {
 /// Service or socket units. None can start with `-` or hold a wildcard, so systemctl reads each as one unit's name.
 fn unit_list(_: &mut SchemaGenerator) -> Schema {
     let pattern = r"^[a-zA-Z0-9_][a-zA-Z0-9_:@-]*((\.[a-zA-Z0-9_:@-]+)*\.(service|socket))?$";
-    let unit = json_schema!({ "type": "string", "maxLength": 255, "pattern": pattern, "example": "xpumd.service" });
+    let unit = json_schema!({ "type": "string", "maxLength": 255, "pattern": pattern, "example": "xpum.service" });
     json_schema!({ "type": "array", "maxItems": 64, "items": unit })
 }
 

@@ -115,10 +115,10 @@ impl Simulator {
     }
 
     fn write_with(&self, what: Write<'_>, write: impl FnOnce(&mut Machine) -> Result<(), Errno>) -> io::Result<()> {
-        threads::write(what, || self.carry_out(write))
+        threads::write(what, || self.carry_out(|machine| Ok(write(machine)?)))
     }
 
-    fn carry_out(&self, write: impl FnOnce(&mut Machine) -> Result<(), Errno>) -> io::Result<()> {
+    fn carry_out<T>(&self, write: impl FnOnce(&mut Machine) -> io::Result<T>) -> io::Result<T> {
         self.machine().writes += 1;
         #[cfg(test)]
         {
@@ -132,7 +132,7 @@ impl Simulator {
                 later => self.machine().mishap = later.map(|(others, mishap)| (others - 1, mishap)),
             }
         }
-        Ok(self.change(write)?)
+        self.change(write)
     }
 
     fn reader<T>(&self, wake: Option<Wake>, position: u64, ring: fn(&Machine) -> &Ring<T>) -> Reader<T> {
@@ -265,7 +265,7 @@ impl Host for Simulator {
 
     fn run_tool(&self, _: &Grant, program: &str, arguments: &[&str], _limit: Duration) -> io::Result<Exit> {
         threads::write(Write::Host(program, &arguments.join(" ")), || {
-            self.change(|machine| machine.run(program, arguments))
+            self.carry_out(|machine| machine.run(program, arguments))
         })
     }
 

@@ -189,7 +189,8 @@ fn each_real_servers_gpus_are_offered_the_resets_that_they_can_bear() {
         ("gb200.lspci", &[(4, ALONE)]),
         ("azure-a100-vm.lspci-nn", &[(8, "flr 1"), (6, "")]),
         ("a10-vm.lspci-nn", &[(1, "rebind 1, flr 1, sbr 1")]),
-        ("dgx2.hwloc.xml", &[(16, "flr 16"), (12, "")]),
+        // The capture lists eleven of the board's twelve NVSwitches.
+        ("dgx2.hwloc.xml", &[(16, "flr 16"), (11, "")]),
         ("power8-p100.hwloc.xml", &[(4, "flr 4")]),
         ("mi250.rccl.xml", &[(8, "flr 8")]),
         ("mi250-16.rccl.xml", &[(16, "flr 16")]),
