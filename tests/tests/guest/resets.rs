@@ -48,7 +48,8 @@ fn a_reset_that_would_hit_a_bystander_or_only_pretend_is_refused() {
         let event = guest.wedge(address);
         assert_eq!((event.state, event.state_reason), (Blocked, StateReason::Refused));
         guest.refuses(&format!("defib approve {} --as {kind}", event.id), 1, why);
-        guest.refuses("defib scan", 1, why);
+        // Unlike this agent, `scan` has not been told that the guest's slots are safe.
+        guest.refuses("defib scan", 1, if address == ALWAYS_ON { "slot 4 is a hypervisor's" } else { why });
     }
     assert_eq!(guest.seen(), Seen::default());
 

@@ -7,12 +7,14 @@ use serde_json::json;
 const NODE: &str = "node1";
 const FLASHES: &str = "/run/defib/xpu-smi";
 
+type Stage = fn(&Cluster, &Guest);
+
 #[test]
 fn the_privileged_pod_repairs_cards_on_a_real_node() {
     let started = std::time::Instant::now();
     let cluster = Cluster::empty();
     let guest = Guest::node_of(&cluster);
-    let stages: [(&str, fn(&Cluster, &Guest)); 4] = [
+    let stages: [(&str, Stage); 4] = [
         ("the install", install),
         ("a bus reset", evicts_a_holder_and_resets_the_bus),
         ("an NVIDIA GPU", repairs_a_gpu_under_the_gpu_operator_with_the_example_plan),

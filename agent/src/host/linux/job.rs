@@ -88,7 +88,10 @@ pub fn start(name: &str, kind: JobKind, work: Work, roots: &ToolRoots) -> io::Re
     let (unit, is_flash) = (format!("defib-{name}.scope"), kind == JobKind::Flash);
     if is_unit {
         command.args(["--scope", "--quiet", "--collect", "--unit", &unit]);
-        command.args(is_flash.then_some(shutdown::NO_STOP_LIMIT)).args(["--", &own_program]);
+        if is_flash {
+            command.args(shutdown::SCOPE_PROPERTIES);
+        }
+        command.args(["--", &own_program]);
     }
     command.arg("supervise").env_remove("NOTIFY_SOCKET").current_dir("/").process_group(0);
     let mut supervisor = command.stdin(Stdio::piped()).stdout(output.try_clone()?).stderr(output).spawn()?;
@@ -149,7 +152,7 @@ fn leave_cgroups(process: u32) -> io::Result<()> {
     if cgroups_of(process)? == own { Err(io::Error::other(format!("{CGROUPS} is not mounted"))) } else { Ok(()) }
 }
 
-/// The supervisor's whole life. The program inherits its blocked signals, so a shutdown's SIGTERM does not end it.
+/// The supervisor's whole life. The program inherits its blocked signals, so a stray SIGTERM ends neither.
 pub fn supervise() -> io::Result<()> {
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     // With the agent gone before it had spoken, this fails, and nothing is started.

@@ -10,20 +10,24 @@ use std::{
     time::Duration,
 };
 
+use nix::sys::signal::Signal;
+
 use super::tools::ToolRoots;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
-/// For `systemd-run`.
-pub const NO_STOP_LIMIT: &str = "--property=TimeoutStopSec=infinity";
+/// For `systemd-run`. Stopping the scope must send no SIGTERM: blocking that is not enough, since a tool may unblock it.
+pub const SCOPE_PROPERTIES: [&str; 2] = ["--property=TimeoutStopSec=infinity", "--property=KillSignal=SIGCONT"];
 
 /// Asks the host's systemd, from a pod, to move a process into a new scope. Returns whether it has agreed.
 pub fn request_scope(roots: &ToolRoots, unit: &str, process: u32) -> bool {
     let Ok(busctl) = roots.locate("busctl").map(|found| found.command_line()) else { return false };
     let call = format!(
         "call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager StartTransientUnit \
-         ssa(sv)a(sa(sv)) {unit} fail 3 PIDs au 1 {process} TimeoutStopUSec t {} CollectMode s inactive-or-failed 0",
-        u64::MAX
+         ssa(sv)a(sa(sv)) {unit} fail 4 PIDs au 1 {process} TimeoutStopUSec t {} KillSignal i {} \
+         CollectMode s inactive-or-failed 0",
+        u64::MAX,
+        Signal::SIGCONT as i32
     );
     let Some((program, arguments)) = busctl.split_first() else { return false };
     let mut command = Command::new(program);

@@ -264,8 +264,11 @@ impl Host for Simulator {
     }
 
     fn run_tool(&self, _: &Grant, program: &str, arguments: &[&str], _limit: Duration) -> io::Result<Exit> {
+        // Stopping a service or persistence mode comes before the point of no return, and is no write to the hardware.
+        let is_pause = program == "systemctl" || arguments.contains(&"-pm");
+        let run = |machine: &mut Machine| machine.run(program, arguments);
         threads::write(Write::Host(program, &arguments.join(" ")), || {
-            self.carry_out(|machine| machine.run(program, arguments))
+            if is_pause { self.change(run) } else { self.carry_out(run) }
         })
     }
 

@@ -77,6 +77,7 @@ fn is_running(bench: &Bench, command: &str) -> bool {
 #[test]
 fn an_agent_that_dies_anywhere_in_a_vendors_reset_leaves_every_gpu_as_it_was() {
     type Setting = (&'static str, usize, fn() -> Bench);
+    const UNSEEN: &str = "a GPU that nvidia-smi does not find, and the kernel resets";
     let settings: [Setting; 7] = [
         ("nvidia-smi", 1, || nvidia(H100, true, Flr, XidReset)),
         ("with Fabric Manager", 1, || nvidia(A100, true, Flr, XidReset)),
@@ -84,7 +85,7 @@ fn an_agent_that_dies_anywhere_in_a_vendors_reset_leaves_every_gpu_as_it_was() {
         ("no nvidia-smi", 1, || nvidia(H100, false, Flr, XidReset)),
         ("a silent GPU", 1, || nvidia(H100, true, Slot, AllOnes)),
         ("a hive", 4, || amd(Flr, AmdgpuResetFails)),
-        ("a GPU that nvidia-smi does not find", 1, || nvidia(H100, true, Flr, InitFails)),
+        (UNSEEN, 1, || nvidia(H100, true, Flr, InitFails)),
     ];
     for ((name, gpus, setting), at_write) in settings.into_iter().flat_map(|one| [(one, false), (one, true)]) {
         for step in 0.. {
@@ -101,7 +102,9 @@ fn an_agent_that_dies_anywhere_in_a_vendors_reset_leaves_every_gpu_as_it_was() {
             let is_given_up = outcome.cause.message.contains("no record") && bench.resets().is_empty();
             let has_succeeded = outcome.result == AttemptResult::Succeeded;
             assert!(has_succeeded || is_given_up || (died && !outcome.touched_hardware), "{context}: {outcome:?}");
-            if has_succeeded && matches!(bench.journal.borrow().scope.method, Method::Tool { .. }) {
+            // Unlike the tool's, the kernel's reset is made again if the agent dies before it has recorded it.
+            let is_by_tool = matches!(bench.journal.borrow().scope.method, Method::Tool { .. });
+            if has_succeeded && is_by_tool && name != UNSEEN {
                 assert_eq!(bench.resets().len(), gpus, "{context}");
             }
             if !died {
