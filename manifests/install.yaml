@@ -749,6 +749,7 @@ spec:
                     openEvents:
                       additionalProperties:
                         format: uint32
+                        maximum: 4294967295
                         minimum: 0.0
                         type: integer
                       default: {}
@@ -767,6 +768,7 @@ spec:
                         properties:
                           attempt:
                             format: uint32
+                            maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           device:
@@ -784,6 +786,12 @@ spec:
                             pattern: ^sha256:[0-9a-fA-F]{64}$
                             type: string
                           nodeName:
+                            type: string
+                          reason:
+                            description: >-
+                              Why the attempt ended. With `DrainTimeout` or `DrainFailed`, the repair itself
+                              was never tried.
+                            nullable: true
                             type: string
                           recoveryType:
                             type: string
@@ -840,6 +848,7 @@ spec:
               counts:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -898,11 +907,13 @@ spec:
               matchedDevices:
                 default: 0
                 format: uint32
+                maximum: 4294967295
                 minimum: 0.0
                 type: integer
               matchedNodes:
                 default: 0
                 format: uint32
+                maximum: 4294967295
                 minimum: 0.0
                 type: integer
               messages:
@@ -1032,6 +1043,11 @@ spec:
               revoked:
                 default: false
                 type: boolean
+              revokedBy:
+                description: Who set `revoked`.
+                maxLength: 512
+                nullable: true
+                type: string
               selector:
                 nullable: true
                 properties:
@@ -1111,6 +1127,8 @@ spec:
               rule: has(self.eventId) != has(self.selector)
             - message: "persistent needs a selector: an eventId covers one attempt"
               rule: "!self.persistent || has(self.selector)"
+            - message: set revokedBy only together with revoked
+              rule: self.revoked || !has(self.revokedBy)
             - message: approvedBy cannot be changed; create another approval
               rule: "has(self.approvedBy) ? has(oldSelf.approvedBy) && self.approvedBy == oldSelf.approvedBy : !has(oldSelf.approvedBy)"
             - message: comment cannot be changed; create another approval
@@ -1131,6 +1149,8 @@ spec:
               rule: "has(self.window) ? has(oldSelf.window) && self.window == oldSelf.window : !has(oldSelf.window)"
             - message: a revoked approval stays revoked; create another
               rule: self.revoked || !oldSelf.revoked
+            - message: revokedBy cannot be changed once the approval is revoked
+              rule: "!oldSelf.revoked || (has(self.revokedBy) ? has(oldSelf.revokedBy) && self.revokedBy == oldSelf.revokedBy : !has(oldSelf.revokedBy))"
           status:
             nullable: true
             properties:
@@ -1168,6 +1188,7 @@ spec:
               openEvents:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -1186,6 +1207,7 @@ spec:
                   properties:
                     attempt:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     device:
@@ -1203,6 +1225,12 @@ spec:
                       pattern: ^sha256:[0-9a-fA-F]{64}$
                       type: string
                     nodeName:
+                      type: string
+                    reason:
+                      description: >-
+                        Why the attempt ended. With `DrainTimeout` or `DrainFailed`, the repair itself
+                        was never tried.
+                      nullable: true
                       type: string
                     recoveryType:
                       type: string
@@ -1332,6 +1360,11 @@ spec:
                 - reboot
                 - powercycle
                 type: string
+              releasedBy:
+                description: Who ended this hold early. Setting it ends the hold, which stays on record.
+                maxLength: 512
+                nullable: true
+                type: string
               requestedBy:
                 maxLength: 512
                 nullable: true
@@ -1350,8 +1383,30 @@ spec:
               rule: (self.action == 'dismiss') == has(self.eventId)
             - message: only repair takes a recoveryType
               rule: self.action == 'repair' || !has(self.recoveryType)
+            - message: only a hold can be released
+              rule: self.action == 'hold' || !has(self.releasedBy)
             - message: a request cannot be changed; create another
-              rule: self == oldSelf
+              rule: "(has(self.action) ? has(oldSelf.action) && self.action == oldSelf.action : !has(oldSelf.action))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.comment) ? has(oldSelf.comment) && self.comment == oldSelf.comment : !has(oldSelf.comment))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.device) ? has(oldSelf.device) && self.device == oldSelf.device : !has(oldSelf.device))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.eventId) ? has(oldSelf.eventId) && self.eventId == oldSelf.eventId : !has(oldSelf.eventId))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.expiresAt) ? has(oldSelf.expiresAt) && self.expiresAt == oldSelf.expiresAt : !has(oldSelf.expiresAt))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.fault) ? has(oldSelf.fault) && self.fault == oldSelf.fault : !has(oldSelf.fault))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.force) ? has(oldSelf.force) && self.force == oldSelf.force : !has(oldSelf.force))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.recoveryType) ? has(oldSelf.recoveryType) && self.recoveryType == oldSelf.recoveryType : !has(oldSelf.recoveryType))"
+            - message: a request cannot be changed; create another
+              rule: "!has(oldSelf.releasedBy) || (has(self.releasedBy) ? has(oldSelf.releasedBy) && self.releasedBy == oldSelf.releasedBy : !has(oldSelf.releasedBy))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy : !has(oldSelf.requestedBy))"
           status:
             nullable: true
             properties:
@@ -1393,7 +1448,7 @@ spec:
                 type: string
               state:
                 default: ""
-                description: "`pending`, then `done` or `failed`. A hold is `active`, then `expired`."
+                description: "`pending`, then `done` or `failed`. A hold is `active`, then `expired` or `released`."
                 type: string
             type: object
         required:
@@ -1783,6 +1838,14 @@ spec:
                 items:
                   type: string
                 type: array
+              awaitedNodes:
+                description: >-
+                  How many selected nodes have yet to report their cards, or to fetch the files
+                  if they were asked to.
+                format: uint32
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
               canaryNode:
                 nullable: true
                 type: string
@@ -1879,6 +1942,7 @@ spec:
               counts:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -1962,6 +2026,7 @@ spec:
               retry:
                 default: 0
                 format: uint32
+                maximum: 4294967295
                 minimum: 0.0
                 type: integer
               revision:
@@ -3023,6 +3088,7 @@ spec:
               dpuStatistics:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -3536,6 +3602,42 @@ spec:
           spec:
             description: The gate's instructions for one node.
             properties:
+              allowedAttempts:
+                description: >-
+                  The last attempts that the reconciler allowed. An approval's audit trail takes
+                  no others from this node.
+                items:
+                  description: An attempt that the gate granted, or whose drain it gave up.
+                  properties:
+                    approvalId:
+                      type: string
+                    attempt:
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    eventId:
+                      example: evt-4k7m2q9x
+                      pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
+                      type: string
+                    firmwareDigest:
+                      maxLength: 71
+                      nullable: true
+                      pattern: ^sha256:[0-9a-fA-F]{64}$
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - approvalId
+                  - attempt
+                  - eventId
+                  - time
+                  - type
+                  type: object
+                type: array
               assignments:
                 description: The driver upgrades and DPU sets that have work for this node, or may have.
                 items:
@@ -3986,6 +4088,7 @@ spec:
                           type: string
                         timeoutSeconds:
                           format: uint32
+                          maximum: 4294967295
                           minimum: 0.0
                           type: integer
                       required:
@@ -4033,6 +4136,7 @@ spec:
                       type: boolean
                     retry:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -4102,6 +4206,7 @@ spec:
                           type: string
                         attempt:
                           format: uint32
+                          maximum: 4294967295
                           minimum: 0.0
                           type: integer
                         bootId:
@@ -4228,6 +4333,11 @@ spec:
                           - reboot
                           - powercycle
                           type: string
+                        releasedBy:
+                          description: Who ended this hold early. Setting it ends the hold, which stays on record.
+                          maxLength: 512
+                          nullable: true
+                          type: string
                         requestedBy:
                           maxLength: 512
                           nullable: true
@@ -4246,6 +4356,8 @@ spec:
                         rule: (self.action == 'dismiss') == has(self.eventId)
                       - message: only repair takes a recoveryType
                         rule: self.action == 'repair' || !has(self.recoveryType)
+                      - message: only a hold can be released
+                        rule: self.action == 'hold' || !has(self.releasedBy)
                   required:
                   - name
                   - request
@@ -4793,6 +4905,7 @@ spec:
                       type: string
                     retry:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -4956,6 +5069,7 @@ spec:
                     retry:
                       default: 0
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -5209,6 +5323,7 @@ spec:
                           number:
                             description: Counts from 1, and is never reused within an event.
                             format: uint32
+                            maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           reason:
@@ -5254,6 +5369,7 @@ spec:
                         properties:
                           count:
                             format: uint32
+                            maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           message:
@@ -5474,6 +5590,7 @@ spec:
                     type: string
                   devices:
                     format: uint32
+                    maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   dryRun:
@@ -5528,6 +5645,7 @@ spec:
                     type: object
                   faulty:
                     format: uint32
+                    maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   message:
@@ -5660,6 +5778,7 @@ spec:
                       type: object
                     retry:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -5757,6 +5876,8 @@ metadata:
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [get, list, watch]}
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans/status, recoveryapprovals/status, recoveryrequests/status, gpufirmwareupdates/status], verbs: [patch]}
+  # To label requests that have finished, and to delete the oldest of those that the defib command made.
+  - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [patch, delete]}
   - {apiGroups: [defib.dev], resources: [driverupgrades, dpusets], verbs: [get, list, watch]}
   # For the finalizer that keeps one while it is in use.
   - {apiGroups: [defib.dev], resources: [bfbs, dpuflavors, dpuclusters], verbs: [get, list, watch, patch]}
@@ -5802,9 +5923,10 @@ rules:
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
-  # Approvals cannot be deleted in this role, since they are the audit trail.
-  - {apiGroups: [defib.dev], resources: [recoveryapprovals], verbs: [create, patch]}
-  - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [create, delete]}
+  # Approvals and holds are the audit trail, so this role deletes none. Whoever has the verb `approve` and lacks
+  # `update` is held to the admission policy defib-approver, which allows a patch only to revoke, release or pause.
+  - {apiGroups: [defib.dev], resources: [recoveryapprovals, recoveryrequests], verbs: [create, patch, approve]}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates, driverupgrades, dpusets], verbs: [patch, approve]}
 ---
 # Source: defib/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -5818,9 +5940,10 @@ rules:
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
-  # Approvals cannot be deleted in this role, since they are the audit trail.
-  - {apiGroups: [defib.dev], resources: [recoveryapprovals], verbs: [create, patch]}
-  - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [create, delete]}
+  # Approvals and holds are the audit trail, so this role deletes none. Whoever has the verb `approve` and lacks
+  # `update` is held to the admission policy defib-approver, which allows a patch only to revoke, release or pause.
+  - {apiGroups: [defib.dev], resources: [recoveryapprovals, recoveryrequests], verbs: [create, patch, approve]}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates, driverupgrades, dpusets], verbs: [patch, approve]}
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [create, update, patch, delete]}
   - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpuclusters], verbs: [create, update, patch, delete]}
   - {apiGroups: [defib.dev], resources: [noderecoveries, dpus], verbs: [delete]}
@@ -6035,12 +6158,12 @@ spec:
     - expression: >-
         request.operation != "CREATE" || (object.spec.uid == "" && size(object.spec.decisions) == 0 &&
         size(object.spec.policies) == 0 && size(object.spec.orders) == 0 && !has(object.spec.updates) &&
-        !has(object.spec.assignments))
+        !has(object.spec.assignments) && !has(object.spec.allowedAttempts))
       message: an agent may create its NodeRecovery only with an empty spec
       reason: Forbidden
 ---
 # Source: defib/templates/admission.yaml
-# The CRDs keep these fields from changing afterwards. They may be left out, as a GitOps tool must.
+# The CRDs keep these fields from changing once they are set. A GitOps tool leaves them out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -6049,13 +6172,74 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [defib.dev], apiVersions: ["*"], operations: [CREATE], resources: [recoveryapprovals, recoveryrequests]}
+      - {apiGroups: [defib.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [recoveryapprovals, recoveryrequests]}
   validations:
-    - expression: dyn(object).spec.?approvedBy.orValue(request.userInfo.username) == request.userInfo.username
+    - expression: >-
+        (oldObject != null && has(dyn(oldObject).spec.approvedBy)) ||
+        dyn(object).spec.?approvedBy.orValue(request.userInfo.username) == request.userInfo.username
       messageExpression: '"spec.approvedBy must be left out, or be the caller: " + request.userInfo.username'
       reason: Forbidden
-    - expression: dyn(object).spec.?requestedBy.orValue(request.userInfo.username) == request.userInfo.username
+    - expression: >-
+        (oldObject != null && has(dyn(oldObject).spec.requestedBy)) ||
+        dyn(object).spec.?requestedBy.orValue(request.userInfo.username) == request.userInfo.username
       messageExpression: '"spec.requestedBy must be left out, or be the caller: " + request.userInfo.username'
+      reason: Forbidden
+    - expression: >-
+        (oldObject != null && has(dyn(oldObject).spec.revokedBy)) ||
+        dyn(object).spec.?revokedBy.orValue(request.userInfo.username) == request.userInfo.username
+      messageExpression: '"spec.revokedBy must be left out, or be the caller: " + request.userInfo.username'
+      reason: Forbidden
+    - expression: >-
+        (oldObject != null && has(dyn(oldObject).spec.releasedBy)) ||
+        dyn(object).spec.?releasedBy.orValue(request.userInfo.username) == request.userInfo.username
+      messageExpression: '"spec.releasedBy must be left out, or be the caller: " + request.userInfo.username'
+      reason: Forbidden
+---
+# Source: defib/templates/admission.yaml
+# RBAC cannot limit a patch to one field. Without this, an approver could edit a rollout, or give an approval an owner
+# that does not exist, for the garbage collector to delete it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: defib-approver
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [defib.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [recoveryapprovals, recoveryrequests, gpufirmwareupdates, driverupgrades, dpusets]
+  matchConditions:
+    - name: is-an-approver
+      expression: authorizer.group("defib.dev").resource(request.resource.resource).check("approve").allowed()
+    - name: is-no-admin
+      expression: '!authorizer.group("defib.dev").resource(request.resource.resource).check("update").allowed()'
+  variables:
+    - {name: isNew, expression: request.operation == "CREATE"}
+    - {name: isRollout, expression: '!request.resource.resource.startsWith("recovery")'}
+    - {name: now, expression: dyn(object)}
+    - {name: before, expression: dyn(oldObject)}
+    - {name: applied, expression: '"kubectl.kubernetes.io/last-applied-configuration"'}
+  validations:
+    - expression: '!variables.isNew || variables.isRollout || has(variables.now.spec.approvedBy) || has(variables.now.spec.requestedBy)'
+      messageExpression: '"an approver must sign: set spec.approvedBy or spec.requestedBy to " + request.userInfo.username'
+      reason: Forbidden
+    - expression: '!variables.isNew || (!has(variables.now.metadata.ownerReferences) && !has(variables.now.metadata.finalizers))'
+      message: an approver may set neither ownerReferences nor finalizers
+      reason: Forbidden
+    - expression: >-
+        variables.isNew || (
+        ["labels", "ownerReferences", "finalizers"].all(field, variables.now.metadata[?field] == variables.before.metadata[?field]) &&
+        [variables.now, variables.before].all(side, side.metadata.?annotations.orValue({}).all(key,
+        key == variables.applied || variables.now.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key])))
+      message: an approver may change no metadata
+      reason: Forbidden
+    - expression: >-
+        variables.isNew || !variables.isRollout || (variables.now.spec.?suspend.orValue(false) == true &&
+        [variables.now, variables.before].all(side, side.spec.all(field,
+        field == "suspend" || variables.now.spec[?field] == variables.before.spec[?field])))
+      message: an approver may only pause a rollout; anything else takes the role defib-admin
       reason: Forbidden
 ---
 # Source: defib/templates/admission.yaml
@@ -6074,4 +6258,13 @@ metadata:
   name: defib-own-name
 spec:
   policyName: defib-own-name
+  validationActions: [Deny]
+---
+# Source: defib/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: defib-approver
+spec:
+  policyName: defib-approver
   validationActions: [Deny]

@@ -8,6 +8,7 @@ use std::{
     io,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -16,6 +17,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::threads::{self, Write};
 
 const FORMAT: u32 = 1;
+/// On a full disk a small state is still saved where a larger one fails, so one success does not show that all is well.
+const FAILURE_MEMORY: Duration = Duration::from_secs(15);
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
@@ -39,6 +42,8 @@ pub struct Journal<T> {
     saved: Option<T>,
     /// Why the last save failed.
     pub error: Option<String>,
+    /// When a save last failed, and why.
+    last_failure: Option<(Duration, String)>,
 }
 
 pub struct Opened<T> {
@@ -50,11 +55,19 @@ pub struct Opened<T> {
 
 impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
     pub fn open(folder: &Path, name: &str) -> Result<Opened<T>, OpenError> {
+        Self::open_expecting(folder, name, false)
+    }
+
+    /// A file that is missing is damaged if it `must_exist`, or if its earlier copy is there.
+    pub fn open_expecting(folder: &Path, name: &str, must_exist: bool) -> Result<Opened<T>, OpenError> {
         let path = folder.join(format!("{name}.json"));
-        let journal = Self { path: path.clone(), saved: None, error: None };
+        let journal = Self { path: path.clone(), saved: None, error: None, last_failure: None };
         let bytes = match fs::read(&path) {
             Ok(bytes) => bytes,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                if must_exist || path.with_extension("previous").exists() {
+                    return Ok(journal.fall_back("it is missing, though the state folder is not new"));
+                }
                 return Ok(Opened { journal, state: T::default(), damage: None });
             }
             Err(error) => return Err(OpenError::Unreadable { path, error }),
@@ -64,22 +77,28 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
         {
             return Err(OpenError::Newer { path, found: format });
         }
-        let parse = |bytes: &[u8]| serde_json::from_slice::<Envelope<T>>(bytes);
-        Ok(match parse(&bytes) {
+        Ok(match serde_json::from_slice::<Envelope<T>>(&bytes) {
             Ok(envelope) => Opened { journal, state: envelope.state, damage: None },
             Err(error) => {
                 // The copy is for a post-mortem. The original stays until a save replaces it, so that a crash before
                 // then finds the damage again.
                 let _ = fs::copy(&path, path.with_extension("damaged"));
-                let previous = fs::read(path.with_extension("previous")).ok().and_then(|bytes| parse(&bytes).ok());
-                let state = previous.filter(|envelope| envelope.format <= FORMAT).map(|envelope| envelope.state);
-                Opened {
-                    journal,
-                    state: state.unwrap_or_default(),
-                    damage: Some(format!("{}: {error}", path.display())),
-                }
+                journal.fall_back(&error.to_string())
             }
         })
+    }
+
+    fn fall_back(self, why: &str) -> Opened<T> {
+        let bytes = fs::read(self.path.with_extension("previous")).unwrap_or_default();
+        let previous = serde_json::from_slice::<Envelope<T>>(&bytes).ok().filter(|envelope| envelope.format <= FORMAT);
+        let damage = Some(format!("{}: {why}", self.path.display()));
+        Opened { journal: self, state: previous.map(|envelope| envelope.state).unwrap_or_default(), damage }
+    }
+
+    /// Why the last save failed, or one shortly before it.
+    pub fn recent_error(&self) -> Option<&str> {
+        let (time, message) = self.last_failure.as_ref()?;
+        (self.error.is_some() || threads::elapsed() < *time + FAILURE_MEMORY).then_some(message)
     }
 
     pub fn holds(&self, state: &T) -> bool {
@@ -97,14 +116,24 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
         if let Some(message) = error.as_ref().filter(|_| error != self.error) {
             tracing::error!("{message}; no repair starts until it can be written");
         }
+        if let Some(message) = &error {
+            self.last_failure = Some((threads::elapsed(), message.clone()));
+        }
         self.saved = error.is_none().then(|| state.clone());
         self.error = error;
         self.error.is_none()
     }
 
+    /// Saves `state` once more, so that the earlier copy has it too.
+    pub fn save_again(&mut self, state: &T) -> bool {
+        self.saved = None;
+        self.save(state)
+    }
+
     fn write(&self, state: &T) -> io::Result<()> {
         let bytes = serde_json::to_vec(&Envelope { format: FORMAT, state })?;
-        let spare = self.path.with_extension("previous");
+        // A crash in the first save must leave no `NAME.previous`, which would pass for the trace of a lost file.
+        let spare = self.path.with_extension(if self.path.exists() { "previous" } else { "new" });
         let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&spare)?;
         file.write_all_at(&bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
@@ -139,6 +168,28 @@ mod tests {
             let opened = open(folder.path());
             assert_eq!((opened.state, opened.damage.is_some()), (vec![6], true));
         }
+    }
+
+    #[test]
+    fn a_journal_that_is_gone_from_beside_its_earlier_copy_is_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let Opened { mut journal, damage, .. } = open(folder.path());
+        assert!(damage.is_none() && journal.save(&vec![1]) && journal.save(&vec![2]));
+        fs::remove_file(&journal.path).unwrap();
+        let opened = open(folder.path());
+        assert_eq!((opened.state, opened.damage.is_some()), (vec![1], true));
+    }
+
+    #[test]
+    fn a_save_that_works_does_not_hide_the_failure_just_before_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut journal, spare) = (open(folder.path()).journal, folder.path().join("j.previous"));
+        assert!(journal.save(&vec![1]) && journal.recent_error().is_none());
+        std::os::unix::fs::symlink("/dev/full", &spare).unwrap();
+        assert!(!journal.save(&vec![1, 2]));
+        fs::remove_file(&spare).unwrap();
+        assert!(journal.save(&vec![1]) && journal.error.is_none());
+        assert!(journal.recent_error().unwrap().contains("No space left"));
     }
 
     #[test]

@@ -10,6 +10,7 @@
 
 pub mod arguments;
 pub mod daemon;
+pub mod decompress;
 pub mod detect;
 pub mod dpu;
 mod engine;

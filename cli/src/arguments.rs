@@ -75,7 +75,7 @@ pub enum Command {
     },
     /// Say what a saved kernel log shows, and what to do about it; needs no agent
     Explain {
-        /// The output of dmesg or journalctl, a syslog file or /dev/kmsg's records, gzipped or not; - is standard input
+        /// The output of dmesg or journalctl, a syslog file or /dev/kmsg's records, packed or not, or a folder or tar archive of them; - is standard input
         #[arg(value_name = "FILE", default_value = "-")]
         logs: Vec<PathBuf>,
         /// Hide the unknown messages that are in this baseline, made by `defib learn`
@@ -115,7 +115,7 @@ pub enum Command {
     Approve(Approve),
     /// Withdraw an approval; a repair that has not touched the card yet stops
     Revoke { approval: String },
-    /// List approvals, and what was done under them
+    /// List approvals, what was done under them, and past holds
     Approvals {
         /// How far back to list those that are no longer active
         #[arg(long, value_name = "TIME", default_value = "30d", value_parser = duration)]

@@ -12,7 +12,11 @@ pub fn documents() -> Documents {
     let mut documents = Documents::default();
     if Path::new(DEFAULT_CONFIG_DIR).exists() {
         documents.read_folder(Path::new(DEFAULT_CONFIG_DIR));
-        documents.problems.iter().for_each(|problem| warn(&format!("skipped: {problem}")));
+        documents
+            .problems
+            .iter()
+            .chain(&documents.empty_files)
+            .for_each(|problem| warn(&format!("skipped: {problem}")));
     }
     documents
 }
@@ -29,6 +33,7 @@ pub fn signatures(rules: Option<&Path>) -> Result<Signatures> {
     let Some(rules) = rules else { return signatures_in(&documents()) };
     let mut documents = Documents::default();
     documents.read_file(rules);
+    documents.problems.append(&mut documents.empty_files);
     let found =
         if documents.problems.is_empty() { Signatures::with_site_rules(&documents) } else { Err(documents.problems) };
     found.map_err(|problems| Failure::BadInput(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")))

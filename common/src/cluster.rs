@@ -2,6 +2,8 @@
 
 use std::{fmt::Debug, time::Duration};
 
+use hyper::{HeaderMap, Response, header::DATE};
+use jiff::fmt::rfc2822::DateTimeParser;
 use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::{
     api::authorization::v1::SelfSubjectAccessReview,
@@ -10,14 +12,18 @@ use k8s_openapi::{
 use kube::{
     Api, Client, Config, CustomResourceExt, Resource, ResourceExt,
     api::{Patch, PatchParams, PostParams},
+    client::ClientBuilder,
     runtime::watcher,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use tower::util::MapResponseLayer;
 
-use crate::{resources::*, text::listed};
+use crate::{clock, resources::*, text::listed};
 
 pub const DEFAULT_NAMESPACE: &str = "defib-system";
+/// The label on what the `defib` command created, as against what someone keeps in Git.
+pub const CREATOR: (&str, &str) = ("app.kubernetes.io/managed-by", "defib");
 pub const INSTALL_HINT: &str = "install defib's chart, or apply manifests/install.yaml";
 
 pub fn client(mut config: Config) -> kube::Result<Client> {
@@ -27,7 +33,17 @@ pub fn client(mut config: Config) -> kube::Result<Client> {
     // Past a watch's own timeout, so that a connection that was dropped in silence is noticed, and short of the 5 s
     // after which kube would open another without a word.
     config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS as u64 + 3));
-    Client::try_from(config)
+    let set_clock = MapResponseLayer::new(|answer: Response<_>| {
+        if let Some(date) = date_in(answer.headers()) {
+            clock::observe_server(date);
+        }
+        answer
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&set_clock).build())
+}
+
+fn date_in(headers: &HeaderMap) -> Option<jiff::Timestamp> {
+    DateTimeParser::new().parse_timestamp(headers.get(DATE)?.as_bytes()).ok()
 }
 
 /// Some load balancers drop a connection that has been idle for 240 s.
@@ -49,8 +65,10 @@ pub fn is_stale<K: ResourceExt>(object: &K, known: &K) -> bool {
 
 /// The server's own words, or else the innermost cause: kube's outer layers say little.
 pub fn explain(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error {
-        return status.message.clone();
+    match error {
+        kube::Error::Api(status) => return status.message.clone(),
+        kube::Error::SerdeError(why) => return format!("this version cannot read the API server's answer: {why}"),
+        _ => {}
     }
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
     format!("the API server cannot be reached: {}", causes.last().map(ToString::to_string).unwrap_or_default())
@@ -158,22 +176,30 @@ pub fn definitions() -> Vec<Value> {
     // Every field of a plan is optional.
     plan.pointer_mut(SPEC).into_iter().for_each(|spec| spec["default"] = json!({}));
 
-    let fields =
-        json!(RecoveryApproval::crd()).pointer(&format!("{SPEC}/properties")).and_then(Value::as_object).cloned();
+    let fields_of = |crd: CustomResourceDefinition| {
+        json!(crd).pointer(&format!("{SPEC}/properties")).and_then(Value::as_object).cloned().unwrap_or_default()
+    };
     // The server cannot put a price on comparing optional values, so `self.?field` will not do.
     let unchanged = |name: &str| {
         format!("has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name} : !has(oldSelf.{name})")
     };
-    let fixed = fields.unwrap_or_default().into_iter().filter(|(name, _)| name != "revoked");
+    let fixed =
+        fields_of(RecoveryApproval::crd()).into_iter().filter(|(name, _)| name != "revoked" && name != "revokedBy");
     let fixed = fixed.map(|(name, _)| ("", rule(&unchanged(&name), &format!("{name} {frozen} approval"))));
     let stays_revoked =
         ("", rule("self.revoked || !oldSelf.revoked", "a revoked approval stays revoked; create another"));
+    let revoker = format!("!oldSelf.revoked || ({})", unchanged("revokedBy"));
+    let keeps_revoker = ("", rule(&revoker, "revokedBy cannot be changed once the approval is revoked"));
     let approval = add(
         RecoveryApproval::crd(),
-        fixed.chain([stays_revoked, ("/properties/window/properties/timeZone", zone)]).collect(),
+        fixed.chain([stays_revoked, keeps_revoker, ("/properties/window/properties/timeZone", zone)]).collect(),
     );
 
-    let request = add(RecoveryRequest::crd(), vec![("", rule("self == oldSelf", &format!("a request {frozen}")))]);
+    let fixed = fields_of(RecoveryRequest::crd()).into_iter().map(|(name, _)| {
+        let may_be_added = if name == "releasedBy" { "!has(oldSelf.releasedBy) || " } else { "" };
+        ("", rule(&format!("{may_be_added}({})", unchanged(&name)), &format!("a request {frozen}")))
+    });
+    let request = add(RecoveryRequest::crd(), fixed.collect());
 
     // A rule on the spec could not see the status.
     let mut update = json!(GPUFirmwareUpdate::crd());
@@ -191,7 +217,7 @@ pub fn definitions() -> Vec<Value> {
     };
     let mut flavor = add(DPUFlavor::crd(), vec![("", rule("self == oldSelf", &format!("a DPUFlavor {frozen}")))]);
     flavor.pointer_mut(SPEC).into_iter().for_each(|spec| spec["default"] = json!({}));
-    vec![
+    let mut definitions = vec![
         plan,
         approval,
         request,
@@ -203,7 +229,23 @@ pub fn definitions() -> Vec<Value> {
         fix(DPU::crd(), &["nodeName", "pciAddress", "bfb", "dpuFlavor"]),
         fix(DPUCluster::crd(), &["kubeconfig"]),
         json!(NodeRecovery::crd()),
-    ]
+    ];
+    definitions.iter_mut().for_each(bound_integers);
+    definitions
+}
+
+/// An API server does not know the format `uint32`, and would store a number that defib cannot read back.
+fn bound_integers(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            if fields.get("format").is_some_and(|format| format == "uint32") {
+                fields.entry("maximum").or_insert(u32::MAX.into());
+            }
+            fields.values_mut().for_each(bound_integers);
+        }
+        Value::Array(items) => items.iter_mut().for_each(bound_integers),
+        _ => {}
+    }
 }
 
 /// So that a server that has fallen silent holds nothing up for long.

@@ -1,5 +1,7 @@
 //! The messages on a standalone agent's socket: one line of JSON from the client, then lines of JSON back.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,8 +14,10 @@ pub const DEFAULT_PATH: &str = "/run/defib/agent.sock";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Call {
-    /// Answered with a snapshot now, and another after each change.
+    /// Answered with a snapshot now, and another after each change. Only the first has the past approvals.
     Watch,
+    /// Asks for the time that the agent goes by.
+    Time,
     Command(Box<Command>),
 }
 
@@ -31,6 +35,7 @@ pub enum Command {
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
     Snapshot(Box<Snapshot>),
+    Time(jiff::Timestamp),
     Done(Receipt),
     Refused(Refusal),
 }
@@ -115,7 +120,13 @@ pub struct Snapshot {
     pub components: Vec<Component>,
     pub hooks: Vec<String>,
     pub approvals: Vec<ApprovalReport>,
+    /// Those that can never change again, which an agent shares between its snapshots until a client asks for them.
+    #[serde(skip)]
+    pub past_approvals: Arc<[ApprovalReport]>,
     pub holds: Vec<RequestSpec>,
+    /// Those that have expired or were released. `expiresAt` is when each ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ended_holds: Vec<RequestSpec>,
     /// The events for which a `quarantine` or `drain` has not been released.
     pub fenced_for: Vec<EventId>,
     /// Whether the `release` hook is being given its first try.

@@ -16,7 +16,7 @@ pub fn random_name(prefix: &str, bits: u64) -> String {
     format!("{prefix}-{letters}")
 }
 
-/// UTF-8, or whatever a byte order mark says. Absent if it is neither.
+/// UTF-8, or whatever a byte order mark says: PowerShell's `>` writes UTF-16. Absent if it is neither.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     (!is_malformed).then(|| text.into_owned())
@@ -32,14 +32,29 @@ pub fn printable(text: &str, limit: usize) -> String {
         }
         match character {
             '\n' | '\t' => line.push(' '),
-            // The second range reorders the text around it.
-            _ if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => {
-                line.extend(character.escape_unicode());
-            }
+            _ if steers_terminal(character) => line.extend(character.escape_unicode()),
             _ => line.push(character),
         }
     }
     line
+}
+
+/// The same JSON, with nothing in it that a terminal would obey. JSON itself escapes only what is below a space.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character > ' ' && steers_terminal(character) {
+            escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// Control characters, and those that reorder the text around them.
+fn steers_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The items, separated by commas.
@@ -62,5 +77,13 @@ mod tests {
     fn escape_sequences_and_line_breaks_lose_their_effect() {
         assert_eq!(printable("a\x1b[2J\nb\u{202e}", 80), "a\\u{1b}[2J b\\u{202e}");
         assert_eq!(printable("ééééé", 3), "ééé...");
+    }
+
+    #[test]
+    fn json_keeps_its_meaning_and_loses_its_effect() {
+        let value = serde_json::json!({ "comment": "é\u{9b}2J\u{7f}\u{202e}\n" });
+        let escaped = printable_json(&format!("{value:#}"));
+        assert!(escaped.contains(r#""é\u009b2J\u007f\u202e\n""#), "{escaped}");
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&escaped).unwrap(), value);
     }
 }

@@ -57,9 +57,9 @@ impl<K> Cache<K> {
         self.objects.read().unwrap_or_else(PoisonError::into_inner).values().flatten().cloned().collect()
     }
 
-    pub fn unreadable(&self) -> Option<String> {
+    pub fn unreadable(&self) -> Vec<String> {
         let objects = self.objects.read().unwrap_or_else(PoisonError::into_inner);
-        objects.iter().find(|(_, object)| object.is_none()).map(|(name, _)| name.clone())
+        objects.iter().filter(|(_, object)| object.is_none()).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn names(&self) -> Vec<String> {

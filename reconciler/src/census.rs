@@ -41,6 +41,8 @@ fn tallies(recovery: &NodeRecovery) -> BTreeMap<&str, Tally> {
     {
         tallies.entry(plan).or_default().faulty_nodes = 1;
     }
+    // An agent can name any plan in its status.
+    tallies.retain(|_, tally| tally.selected > 0);
     tallies
 }
 

@@ -59,7 +59,29 @@ impl Vitals for World {
             stopped.get_or_create(&[("kind", kind.to_string()), ("rollout", name)]).set(status.is_stopped().into());
         }
         registry.register("rollout_stopped", "1 while a rollout has stopped at a failure", stopped);
+        let unreadable = Family::<[(&str, &str); 1], Gauge>::default();
+        for (kind, names) in [
+            ("GPURecoveryPlan", self.plans.unreadable()),
+            ("RecoveryApproval", self.approvals.unreadable()),
+            ("RecoveryRequest", self.requests.unreadable()),
+            ("NodeRecovery", self.recoveries.unreadable()),
+            ("GPUFirmwareUpdate", self.updates.unreadable()),
+            ("DriverUpgrade", self.upgrades.unreadable()),
+            ("BFB", self.bfbs.unreadable()),
+            ("DPUFlavor", self.flavors.unreadable()),
+            ("DPUSet", self.dpu_sets.unreadable()),
+            ("DPU", self.dpus.unreadable()),
+            ("DPUCluster", self.dpu_clusters.unreadable()),
+        ] {
+            unreadable.get_or_create(&[("kind", kind)]).set(names.len() as i64);
+        }
+        registry.register(
+            "unreadable_objects",
+            "Objects that the reconciler cannot read, and leaves alone",
+            unreadable,
+        );
         for (name, help, count) in [
+            ("reconciler_stopped", "1 while `defib uninstall` has stopped all work", self.ledger().stopped.into()),
             ("fleet_nodes", "Nodes that have an agent", self.recoveries.count()),
             ("fleet_nodes_under_repair", "Nodes that hold a slot of the budget", self.ledger().slots.len()),
             (

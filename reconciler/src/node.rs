@@ -22,6 +22,7 @@ use crate::{
     fence::{self, FINALIZER, Marks, Wanted, has_finalizer},
     freshness,
     ledger::{self, Entry},
+    old_requests,
     rollouts::{Assignee, driver_pod},
     situation::{self, Situation},
     watches,
@@ -55,7 +56,13 @@ pub async fn reconcile(world: &Arc<World>, name: &str) -> kube::Result<Option<Du
     };
     let decided: Vec<_> = situation.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
     let acted = if is_settled(world, &mut situation) { Ok(false) } else { act(world, &mut situation).await };
-    world.remember(name, |memory| memory.is_behind = acted.is_err());
+    world.remember(name, |memory| {
+        memory.is_behind = acted.is_err();
+        // A refusal is no outage: were it one, a write that is always refused would keep a drain from timing out.
+        if acted.as_ref().err().is_none_or(|error| cluster::code(error).is_some()) {
+            memory.working = Some((situation.working_since, Instant::now()));
+        }
+    });
     // After the fence, which matters more, and whether or not that went up.
     let (told, ()) =
         tokio::join!(announce::condition(world, &situation), announce::events(world, &situation, &decided));
@@ -152,15 +159,7 @@ async fn mark(world: &World, situation: &mut Situation, wanted: &Wanted, needs_c
 
 /// Takes the approved event that is next in line one step towards its grant.
 async fn advance(world: &Arc<World>, situation: &mut Situation) -> kube::Result<Standing> {
-    let Some((event, decision, work)) = situation.candidate() else {
-        // This is only the reason given, should the drain be long overdue.
-        let was_granted = situation.recovery.spec.decisions.iter().any(|old| old.verdict == Verdict::Grant);
-        return Ok(if was_granted {
-            Standing::of(DrainProgress::Done)
-        } else {
-            Standing::pending("no reconciler was running")
-        });
-    };
+    let Some((event, decision, work)) = situation.candidate() else { return Ok(Standing::of(DrainProgress::Done)) };
     let limits = Limits::new(world, &event);
     let previous =
         situation.recovery.spec.decisions.iter().find(|old| old.is_active() && old.work.as_ref() == Some(&work));
@@ -203,16 +202,20 @@ async fn read_consent_afresh(
 ) -> kube::Result<()> {
     let named = |kind: RolloutKind| event.ordered_by().filter(|_| event.reason == kind.reason());
     let resource = Some(work.approval_id.as_str()).filter(|id| !id.contains([':', '/']));
-    let (all, every) = (world.api::<DeserializeGuard<RecoveryRequest>>(), ListParams::default());
+    let all = world.api::<DeserializeGuard<RecoveryRequest>>();
+    let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
     let (requests, plan, approval, update, upgrade, set) = tokio::try_join!(
-        all.list(&every),
+        all.list(&unfinished),
         freshness::get::<GPURecoveryPlan>(world, event.plan.as_deref()),
         freshness::get::<RecoveryApproval>(world, resource),
         freshness::get::<GPUFirmwareUpdate>(world, named(RolloutKind::GPUFirmwareUpdate)),
         freshness::get::<DriverUpgrade>(world, named(RolloutKind::DriverUpgrade)),
         freshness::get::<DPUSet>(world, named(RolloutKind::DPUSet)),
     )?;
-    situation.holds = situation::holds(requests.iter().flat_map(|guard| &guard.0));
+    // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
+    let cached = world.requests.all();
+    let labelled = cached.iter().map(|request| &**request).filter(|request| old_requests::is_labelled(request));
+    situation.holds = situation::holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
     situation.closed =
         requests.iter().find(|guard| guard.0.is_err()).map(|guard| situation::unreadable(&guard.name_any()));
     situation.approvals.retain(|approval| approval.id != work.approval_id);
@@ -262,7 +265,7 @@ async fn write_spec(
 
 async fn drop_finalizer_unless(world: &World, situation: &Situation, is_kept: bool) -> kube::Result<()> {
     if !is_kept || situation.recovery.metadata.deletion_timestamp.is_some() {
-        let written = fence::drop_finalizer(&world.client, &situation.recovery).await?;
+        let written = fence::drop_finalizer(&world.client, &*situation.recovery).await?;
         written.into_iter().for_each(|recovery| drop(watches::learn_recovery(world, recovery)));
     }
     Ok(())

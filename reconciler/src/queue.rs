@@ -21,6 +21,7 @@ pub enum Key {
     DpuSets,
     /// All plans at once, since each is a sum over the same nodes.
     Plans,
+    OldRequests,
 }
 
 #[derive(Default)]

@@ -6,11 +6,10 @@ use anyhow::{Context, anyhow};
 use defib_common::cluster;
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube_lease_manager::LeaseManagerBuilder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{budget, node, queue::Key, status, watches, world::World};
+use crate::{budget, election::Election, node, old_requests, queue::Key, status, watches, world::World};
 
 const CONCURRENCY: usize = 32;
 /// Far more than any pass needs. One that takes this long is waiting on a dead connection.
@@ -51,33 +50,23 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "defib-reconciler".into());
     let identity = format!("{host}-{:08x}", fastrand::u32(..));
-    let lease = LeaseManagerBuilder::new(client.clone(), "defib-reconciler").with_namespace(&options.namespace);
-    let lease = lease
-        .with_identity(&identity)
-        .with_duration(15)
-        .with_grace(5)
-        .build()
-        .await
-        .context("cannot use the leader's lease")?;
+    let mut election = Election::new(client.clone(), &options.namespace, &identity);
     let world = Arc::new(World::new(client, options, identity));
     tokio::spawn(defib_common::http::serve(listener, world.clone()));
 
-    let mut election = None;
     let work = async {
-        let _watches = watches::start(&world).await;
-        let (leadership, task) = lease.watch().await;
-        election = Some(task);
-        dispatch(&world, leadership).await
+        let (_watches, leadership) = (watches::start(&world).await, tokio::sync::watch::Sender::new(false));
+        tokio::select! {
+            () = election.run(&leadership) => Ok(()),
+            ended = dispatch(&world, leadership.subscribe()) => ended,
+        }
     };
     tokio::select! {
         ended = work => return ended,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    // With the work dropped, the election gives the lease up, and a successor need not wait for it to expire.
-    if let Some(task) = election {
-        drop(tokio::time::timeout(Duration::from_secs(5), task).await);
-    }
+    election.resign().await;
     Ok(())
 }
 
@@ -93,7 +82,7 @@ async fn check_access(client: &kube::Client, namespace: &str) -> anyhow::Result<
     let rights = [
         ("get list watch", "gpurecoveryplans.defib.dev", None),
         ("get list watch", "recoveryapprovals.defib.dev", None),
-        ("list watch", "recoveryrequests.defib.dev", None),
+        ("list watch patch delete", "recoveryrequests.defib.dev", None),
         ("get list watch", "gpufirmwareupdates.defib.dev", None),
         ("get list watch patch", "noderecoveries.defib.dev", None),
         ("patch", "gpurecoveryplans.defib.dev/status", None),
@@ -162,7 +151,7 @@ async fn dispatch(world: &Arc<World>, mut leadership: tokio::sync::watch::Receiv
                 key = world.queue.next(), if passes.len() < CONCURRENCY => passes.push(pass(world, key)),
             }
         }
-        tracing::warn!("another reconciler leads now");
+        tracing::warn!("this reconciler no longer leads");
         world.forget_all();
     }
 }
@@ -177,6 +166,7 @@ async fn pass(world: &Arc<World>, key: Key) {
             Key::Upgrade(name) => status::upgrade(world, name).await,
             Key::DpuSets => status::dpu_sets(world).await,
             Key::Plans => status::plans(world).await,
+            Key::OldRequests => old_requests::tidy(world).await,
         }
     };
     let again = match tokio::time::timeout(PASS_LIMIT, work).await {

@@ -35,6 +35,7 @@ pub struct Situation {
     pub assignments: Vec<Assignment>,
     /// Why no new work may start.
     pub closed: Option<Cause>,
+    pub working_since: Timestamp,
     pub now: Timestamp,
     identity: gate::Node,
     orders: Vec<Order>,
@@ -48,7 +49,8 @@ pub fn identity(recovery: &NodeRecovery, node: Option<&Node>) -> gate::Node {
 }
 
 pub fn holds<'a>(requests: impl Iterator<Item = &'a RecoveryRequest>) -> Vec<Order> {
-    requests.filter(|request| request.spec.action == RequestAction::Hold).map(RecoveryRequest::order).collect()
+    let is_hold = |spec: &RequestSpec| spec.action == RequestAction::Hold && !spec.has_ended(clock::now());
+    requests.filter(|request| is_hold(&request.spec)).map(RecoveryRequest::order).collect()
 }
 
 pub fn unreadable(request: &str) -> Cause {
@@ -60,10 +62,10 @@ impl Situation {
         let mut status = recovery.status.clone().unwrap_or_default();
         let requests = world.requests.all();
         let mut orders = Vec::new();
-        for request in requests
-            .iter()
-            .filter(|request| request.spec.action != RequestAction::Hold && is_addressed(&request.spec, &recovery))
-        {
+        let is_live = |request: &RecoveryRequest| {
+            request.spec.action != RequestAction::Hold && (!request.is_answered() || request.spec.force)
+        };
+        for request in requests.iter().filter(|request| is_live(request) && is_addressed(&request.spec, &recovery)) {
             let was_forced = close_if_forced(&mut status, request);
             orders.extend((!request.is_answered() || was_forced).then(|| request.order()));
         }
@@ -71,7 +73,15 @@ impl Situation {
         let (mut approvals, mut overwhelmed) = (Vec::new(), Vec::new());
         if status.open_events().next().is_some() {
             let may_apply = |approval: &&Arc<RecoveryApproval>| {
-                approval.spec.terms.event_id.as_ref().is_none_or(|id| status.event(id).is_some())
+                let (terms, seen) = (&approval.spec.terms, approval.status.as_ref().map(|status| &status.open_events));
+                let has_seen = |event: &RecoveryEvent| seen.is_some_and(|seen| seen.contains_key(&event.id));
+                let is_in_use = |event: &RecoveryEvent| {
+                    event.attempts.iter().any(|attempt| approval.metadata.name.as_ref() == Some(&attempt.approval_id))
+                };
+                terms.persistent
+                    || status
+                        .open_events()
+                        .any(|event| terms.event_id.as_ref() == Some(&event.id) || has_seen(event) || is_in_use(event))
             };
             approvals
                 .extend(world.approvals.all().iter().filter(may_apply).map(|approval| Approval::of_resource(approval)));
@@ -84,7 +94,7 @@ impl Situation {
         let closed = match (&node, &recovery.metadata.deletion_timestamp) {
             (None, _) => gone("the cluster has no Node of this name to drain"),
             (_, Some(_)) => gone("its NodeRecovery is being deleted"),
-            _ => world.requests.unreadable().map(|name| unreadable(&name)),
+            _ => world.requests.unreadable().first().map(|name| unreadable(name)),
         };
         let identity = identity(&recovery, node.as_deref());
         // Without its Node's labels, there is no telling which updates select it.
@@ -92,7 +102,9 @@ impl Situation {
             Some(_) => world.updates.all().iter().filter_map(|update| rollout::order(update, &identity)).collect(),
             None => recovery.spec.updates.clone(),
         };
+        let now = clock::now();
         Self {
+            working_since: world.remember(&identity.name, |memory| memory.working_since(now)),
             assignments: node
                 .as_ref()
                 .map_or_else(|| recovery.spec.assignments.clone(), |node| Assignee::new(world, &recovery, node).all()),
@@ -101,7 +113,7 @@ impl Situation {
             updates,
             marks: node.as_deref().map(Marks::of).unwrap_or_default(),
             holds: holds(requests.iter().map(|request| &**request)),
-            now: clock::now(),
+            now,
             is_confirmed: false,
             recovery,
             node,
@@ -147,6 +159,7 @@ impl Situation {
             dry_run: self.is_dry_run(),
             closed: self.closed.clone(),
             overwhelmed: &self.overwhelmed,
+            working_since: Some(self.working_since),
             now: self.now,
         }
     }
@@ -171,7 +184,11 @@ impl Situation {
         } else {
             self.recovery.spec.policies.clone()
         };
+        let (earlier, mut allowed_attempts) = (&self.recovery.spec, self.recovery.spec.allowed_attempts.clone());
+        // The earlier decisions too, for a grant that version 0.1 wrote.
+        gate::note_allowed(&mut allowed_attempts, earlier.decisions.iter().chain(&decisions), self.now);
         NodeSpec {
+            allowed_attempts,
             uid: self.identity.uid.clone(),
             policies,
             orders: self.orders.clone(),

@@ -37,6 +37,8 @@ pub fn recovery(recovery: &mut NodeRecovery) {
             Default::default();
     }
     for event in &mut status.events {
+        // An agent is believed only about its own node.
+        recovery.metadata.name.as_deref().unwrap_or_default().clone_into(&mut event.node_name);
         event.evidence = Vec::new();
         event.attempts.shrink_to_fit();
         if !event.state.is_open() {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     announce,
-    fence::{self, Marks},
+    fence::{self, FINALIZER, Marks},
     ledger::Ledger,
     status::{close_if_forced, kit},
 };
@@ -25,7 +25,7 @@ pub async fn is_stopped(client: &Client, namespace: &str) -> kube::Result<bool> 
 
 #[derive(Default)]
 pub struct Sweep {
-    /// The nodes whose repair is still running.
+    /// The nodes whose repair is still running, or may be.
     pub busy: Vec<String>,
     /// The nodes whose marks were lifted.
     pub cleared: Vec<String>,
@@ -35,26 +35,24 @@ pub struct Sweep {
 
 /// Withdraws every grant, and lifts every mark from the nodes that have no repair running, or from all if `force`.
 pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Result<Sweep> {
-    let (mut sweep, recoveries) = (Sweep::default(), Api::<NodeRecovery>::all(client.clone()));
+    let (mut sweep, recoveries) = (Sweep::default(), Api::<DeserializeGuard<NodeRecovery>>::all(client.clone()));
     let requests = Api::<DeserializeGuard<RecoveryRequest>>::all(client.clone()).list(&ListParams::default()).await?;
-    let stopping = StateReason::OnHold.because("defib is being uninstalled");
-    for mut recovery in recoveries.list(&ListParams::default()).await? {
-        let mut status = recovery.status.clone().unwrap_or_default();
+    for mut guard in recoveries.list(&ListParams::default()).await? {
+        let mut status = guard.0.as_ref().ok().and_then(|recovery| recovery.status.clone()).unwrap_or_default();
         requests.iter().flat_map(|guard| &guard.0).for_each(|request| _ = close_if_forced(&mut status, request));
-        let verdict =
-            |event: &RecoveryEvent| if event.running_attempt().is_some() { Verdict::Stop } else { Verdict::Block };
-        let decisions: Vec<_> = status
-            .open_events()
-            .map(|event| Decision::new(&event.id, verdict(event), stopping.clone(), None))
-            .collect();
-        if decisions != recovery.spec.decisions {
-            recovery = cluster::replace_parts(&recoveries, &recovery, &[("/spec/decisions", json!(decisions))]).await?;
-            sweep.wrote = true;
+        let decisions: Vec<_> = status.open_events().map(stop_work_on).collect();
+        if !guard.0.as_ref().is_ok_and(|recovery| recovery.spec.decisions == decisions) {
+            let written = cluster::replace_parts(&recoveries, &guard, &[("/spec/decisions", json!(decisions))]).await?;
+            sweep.wrote |= written.resource_version() != guard.resource_version();
+            guard = written;
         }
-        if status.has_claim() && !force {
-            sweep.busy.push(recovery.name_any());
+        // Where the status cannot be read, a fence may stand for a repair that is running.
+        let may_be_running =
+            status.has_claim() || (guard.0.is_err() && guard.finalizers().iter().any(|own| own == FINALIZER));
+        if may_be_running && !force {
+            sweep.busy.push(guard.name_any());
         } else {
-            fence::drop_finalizer(client, &recovery).await?;
+            fence::drop_finalizer(client, &guard).await?;
         }
     }
     sweep.wrote |=
@@ -73,10 +71,15 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
     held.save().await.map(|_| sweep)
 }
 
+fn stop_work_on(event: &RecoveryEvent) -> Decision {
+    let verdict = if event.running_attempt().is_some() { Verdict::Stop } else { Verdict::Block };
+    Decision::new(&event.id, verdict, StateReason::OnHold.because("defib is being uninstalled"), None)
+}
+
 /// Returns whether any was held.
 async fn release<K: kit::Kept>(client: &Client) -> kube::Result<bool> {
     let mut wrote = false;
-    for object in Api::<K>::all(client.clone()).list(&ListParams::default()).await? {
+    for object in Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await? {
         wrote |= kit::hold(client, &object, false).await?;
     }
     Ok(wrote)

@@ -1,6 +1,10 @@
 //! Which passes a change calls for. A change in one place never wakes the fleet unless it bears on the fleet.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use defib_common::{Sha256Digest, cluster, gate::rollout, resources::*};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
@@ -11,6 +15,7 @@ use crate::{
     cache::Change,
     fence::Marks,
     ledger::Ledger,
+    old_requests,
     queue::Key,
     situation::identity,
     world::{World, events, open_events},
@@ -21,6 +26,8 @@ const STATUS_DELAY: Duration = Duration::from_millis(500);
 
 /// So does an update's, but its nodes wait on it for their turns.
 const UPDATE_STATUS_DELAY: Duration = Duration::from_millis(100);
+
+const TIDY_DELAY: Duration = Duration::from_secs(2);
 
 /// Returns once every cache is full. They are kept so until the set is dropped.
 pub async fn start(world: &Arc<World>) -> JoinSet<()> {
@@ -95,7 +102,7 @@ pub fn enqueue_everything(world: &World) {
     let nodes = world.recoveries.names().into_iter().chain(marked).chain(ledger.slots.keys().cloned()).map(Key::Node);
     let approvals = world.approvals.names().into_iter().map(Key::Approval);
     let requests = world.requests.names().into_iter().map(Key::Request);
-    nodes.chain(approvals).chain(requests).chain([Key::Plans]).for_each(|key| world.queue.push(key));
+    nodes.chain(approvals).chain(requests).chain([Key::Plans, Key::OldRequests]).for_each(|key| world.queue.push(key));
     world.updates.names().into_iter().for_each(|name| world.queue.push(Key::Update(name)));
     world.upgrades.names().into_iter().map(Key::Upgrade).chain([Key::DpuSets]).for_each(|key| world.queue.push(key));
 }
@@ -215,6 +222,11 @@ fn approval_changed(world: &World, (name, before, now): Change<'_, RecoveryAppro
 }
 
 fn request_changed(world: &World, (name, before, now): Change<'_, RecoveryRequest>) {
+    world.queue.push_after(Key::OldRequests, TIDY_DELAY);
+    let is_over = |request: &RecoveryRequest| old_requests::has_finished(request) && !request.spec.force;
+    if before.is_some_and(is_over) && now.is_none_or(is_over) {
+        return;
+    }
     if let Some(request) = now.or(before).map(|request| &request.spec) {
         let nodes = match request.action {
             RequestAction::Hold => world.troubled(),
@@ -250,16 +262,16 @@ fn recovery_changed(world: &World, (name, before, now): Change<'_, NodeRecovery>
     enqueue_rollouts(world);
     let Some(recovery) = now.or(before) else { return };
     if events(recovery).next().is_some() {
-        for approval in world.approvals.all() {
-            let (id, seen) = (approval.name_any(), approval.status.as_ref().map(|status| &status.open_events));
-            let bears_on = |event: &RecoveryEvent| {
-                approval.spec.terms.event_id.as_ref() == Some(&event.id)
-                    || seen.is_some_and(|seen| seen.contains_key(&event.id))
-                    || event.attempts.iter().any(|attempt| attempt.approval_id == id)
-            };
-            if events(recovery).any(bears_on) {
-                world.queue.push_after(Key::Approval(id), STATUS_DELAY);
-            }
+        let ids: BTreeSet<_> = events(recovery).map(|event| &event.id).collect();
+        let used = events(recovery).flat_map(|event| &event.attempts).map(|attempt| attempt.approval_id.clone());
+        let approvals = world.approvals.all();
+        let waiting = approvals.iter().filter(|approval| {
+            let seen = approval.status.iter().flat_map(|status| status.open_events.keys());
+            approval.spec.terms.event_id.iter().chain(seen).any(|id| ids.contains(id))
+        });
+        for name in used.filter(|name| world.approvals.exists(name)).chain(waiting.map(|approval| approval.name_any()))
+        {
+            world.queue.push_after(Key::Approval(name), STATUS_DELAY);
         }
     }
     let requests = world.requests.all().into_iter().filter(|request| !request.is_answered() || request.spec.force);

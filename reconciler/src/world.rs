@@ -3,20 +3,23 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
 use defib_common::resources::*;
+use jiff::Timestamp;
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Node},
     resource::v1::ResourceSlice,
 };
 use kube::{Api, Client, Resource, api::ApiResource};
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
     Options,
     cache::Cache,
     census::Census,
+    drain::pacing::{self, Refusals},
     ledger::{Clerk, Ledger},
     metrics::Metrics,
     queue::Queue,
@@ -24,6 +27,9 @@ use crate::{
     taints::{self, Taints},
     trim,
 };
+
+/// A draining node is looked at every second, so a longer gap between two passes is an outage.
+const LONGEST_GAP: Duration = Duration::from_secs(20);
 
 pub struct World {
     pub client: Client,
@@ -49,6 +55,7 @@ pub struct World {
     pub queue: Queue,
     pub metrics: Metrics,
     pub clerk: Clerk,
+    pub evictions: Semaphore,
     /// The version in which the cluster serves DeviceTaintRules, and when that was asked.
     pub taint_rules: tokio::sync::Mutex<Option<(Instant, Option<ApiResource>)>>,
     memories: Mutex<HashMap<String, Memory>>,
@@ -64,12 +71,21 @@ pub struct Memory {
     pub pod_watch: Option<Owned>,
     /// During this drain, the pods that were evicted, by owner, after the drain had begun.
     pub returns: HashMap<String, u32>,
+    pub refusals: Refusals,
+    /// Since when passes have reached the API server without a break, and when the last of them did.
+    pub working: Option<(Timestamp, Instant)>,
     pub orphaned_since: Option<Instant>,
     pub last_asserted: Option<Instant>,
     /// When its drain was last found done.
     pub drained_at: Option<Instant>,
     /// A write was refused, and the watches may have fallen silent.
     pub is_behind: bool,
+}
+
+impl Memory {
+    pub fn working_since(&self, now: Timestamp) -> Timestamp {
+        self.working.filter(|(_, last_pass)| last_pass.elapsed() < LONGEST_GAP).map_or(now, |(since, _)| since)
+    }
 }
 
 impl World {
@@ -98,6 +114,7 @@ impl World {
             queue: Queue::default(),
             metrics: Metrics::default(),
             clerk: Clerk::default(),
+            evictions: Semaphore::new(pacing::MAX_IN_FLIGHT),
             census: Mutex::default(),
             ledger: Mutex::default(),
             taint_rules: Default::default(),
@@ -146,4 +163,9 @@ pub fn open_events(recovery: &NodeRecovery) -> impl Iterator<Item = &RecoveryEve
 
 pub fn events(recovery: &NodeRecovery) -> impl Iterator<Item = &RecoveryEvent> {
     recovery.status.iter().flat_map(|status| &status.events)
+}
+
+/// By the reconciler's own word. An agent can name any plan in its status.
+pub fn is_selected_by(recovery: &NodeRecovery, plan: &str) -> bool {
+    recovery.spec.policies.iter().any(|named| named.plan == plan)
 }

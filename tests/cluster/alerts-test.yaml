@@ -6,6 +6,7 @@ tests:
       - {series: 'defib_open_events{node="a",state="waiting-approval"}', values: "0 1 1 1 0x100"}
       - {series: 'defib_open_events{node="a",state="blocked"}', values: "1x30 0x80"}
       - {series: 'defib_reconciler_leader{pod="leads"}', values: "1x110"}
+      - {series: 'defib_reconciler_stopped{pod="leads"}', values: "1x20 0x90"}
       - {series: 'defib_reconciler_leader{pod="waits"}', values: "0x110"}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[100m])', eval_time: 100m, exp_samples: []}
@@ -21,6 +22,8 @@ tests:
       - {series: 'defib_rollout_stopped{kind="DPUSet",rollout="rack",pod="p"}', values: "1x70"}
       - {series: 'defib_problems{node="d",area="journal"}', values: "1x70"}
       - {series: 'defib_reconciler_leader{pod="waits"}', values: "0x70"}
+      - {series: 'defib_reconciler_stopped{pod="waits"}', values: "1x70"}
+      - {series: 'defib_unreadable_objects{kind="NodeRecovery",pod="waits"}', values: "1x70"}
     alert_rule_test:
       - alertname: DefibApprovalNeeded
         eval_time: 6m
@@ -62,3 +65,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No reconciler leads, so nothing is quarantined, repaired or released"}
+      - alertname: DefibReconcilerStopped
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "An uninstall has not finished, so nothing is quarantined, repaired or released"}
+      - alertname: DefibUnreadableObject
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: NodeRecovery}
+            exp_annotations: {summary: "The reconciler cannot read a NodeRecovery, and leaves it alone"}

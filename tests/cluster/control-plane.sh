@@ -12,8 +12,11 @@ key() { openssl ecparam -name prime256v1 -genkey -noout -out "$1"; }
 key ca.key
 key server.key
 key accounts.key
-openssl req -x509 -key ca.key -subj /CN=test-ca -out ca.crt
-openssl req -x509 -CA ca.crt -CAkey ca.key -key server.key -subj /CN=api -out server.crt \
+# Valid since yesterday, for the programs whose clocks a test sets back.
+# faketime names a semaphore after its pid, which is the same in every bed, so it gets a /dev/shm of its own.
+yesterday() { unshare --mount sh -ec 'mount -t tmpfs tmpfs /dev/shm; faketime -f -1d "$@"' sh "$@"; }
+yesterday openssl req -x509 -key ca.key -subj /CN=test-ca -out ca.crt
+yesterday openssl req -x509 -CA ca.crt -CAkey ca.key -key server.key -subj /CN=api -out server.crt \
     -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:10.96.0.1,IP:10.96.0.2
 cat >tokens.csv <<'END'
 admin,admin,1,system:masters

@@ -310,9 +310,17 @@ impl Cluster {
 
     #[track_caller]
     pub fn await_no_mark(&self) {
-        let marks = "kubectl get nodes,noderecoveries -o json | grep -E 'defib.dev/(marks|recovery|fence)'";
-        let slots = "kubectl -n defib-system get configmap defib-ledger -o jsonpath={.data} | grep plan";
-        self.await_success(&format!("if {marks} || {slots}; then false; fi"));
+        eventually(|| {
+            let objects = self.run("kubectl get nodes,noderecoveries -o json");
+            let slots =
+                self.run("kubectl -n defib-system get configmap defib-ledger --ignore-not-found -o jsonpath={.data}");
+            let marks = ["defib.dev/marks", "defib.dev/recovery", "defib.dev/fence"];
+            match marks.into_iter().find(|mark| objects.contains(mark)) {
+                Some(mark) => Err(format!("{mark} is still there")),
+                None if slots.contains("plan") => Err(format!("slots are still taken: {slots}")),
+                None => Ok(()),
+            }
+        });
     }
 }
 

@@ -95,3 +95,11 @@ fn with_flags(command: &str, flags: &str) -> String {
     let command = if flags.contains("--simulate=") { &command.replace(" --simulate", "") } else { command };
     format!("{command} {flags}")
 }
+
+/// Put before a command, it shifts that program's time of day by what the file says now, such as `+10m`.
+pub fn clock_from(file: &str) -> String {
+    let library = "/usr/\\$LIB/faketime/libfaketimeMT.so.1";
+    format!(
+        "env LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={file} FAKETIME_NO_CACHE=1 FAKETIME_DONT_FAKE_MONOTONIC=1"
+    )
+}

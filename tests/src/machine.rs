@@ -52,6 +52,21 @@ pub trait Machine {
         })
     }
 
+    /// Waits until the script succeeds without printing `words`. `! script | grep` would pass if the script failed.
+    #[track_caller]
+    fn await_absence(&self, script: &str, words: &str) {
+        eventually(|| match self.try_run(script) {
+            Output { code: 0, stdout, .. } if !stdout.contains(words) => Ok(()),
+            output => Err(format!("{script} should succeed without {words:?}: {output:?}")),
+        });
+    }
+
+    #[track_caller]
+    fn assert_absence(&self, script: &str, words: &str) {
+        let output = self.run(script);
+        assert!(!output.contains(words), "{script} says {words:?}:\n{output}");
+    }
+
     fn write(&self, path: &str, content: &str) {
         self.run(&format!(
             "mkdir -p \"$(dirname {path})\"; echo {} | base64 -d >{path}",

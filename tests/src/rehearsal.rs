@@ -74,8 +74,11 @@ impl Rehearsal {
     }
 
     pub fn start(&self, flags: &str) {
-        let mut child =
-            self.shell(&format!("exec {} 2>>agent.log", crate::with_flags(Self::AGENT, flags))).spawn().unwrap();
+        self.start_as(&crate::with_flags(Self::AGENT, flags));
+    }
+
+    pub fn start_as(&self, command: &str) {
+        let mut child = self.shell(&format!("exec {command} 2>>agent.log")).spawn().unwrap();
         eventually(|| {
             assert_eq!(child.try_wait().unwrap(), None, "the agent ended");
             (self.try_run("defib status").code == 0).then_some(()).ok_or("the agent does not answer".into())
@@ -83,7 +86,7 @@ impl Rehearsal {
         self.agent.replace(Some(child));
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.agent.borrow().as_ref().unwrap().id() as i32), signal).unwrap();
     }
 

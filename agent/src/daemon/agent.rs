@@ -12,7 +12,7 @@ use std::{
 
 use defib_common::{
     clock,
-    document::Problem,
+    resources::StateReason,
     socket::{Area, Snapshot, Trouble},
 };
 use jiff::Timestamp;
@@ -23,7 +23,7 @@ use crate::{
     engine::{Engine, Report},
     hooks::{Answer, Hook},
     host::Host,
-    link::{Link, standalone::socket::Visit},
+    link::{EmptyFiles, Link, standalone::socket::Visit},
     telemetry::Notifier,
     threads,
 };
@@ -40,7 +40,8 @@ pub enum Message {
     Report(Report),
     Hook(Hook, Answer),
     Visit(Visit),
-    Reload,
+    /// The sender queues no other reload until this token is dropped.
+    Reload(Arc<()>),
     Stop,
 }
 
@@ -62,8 +63,8 @@ pub struct Agent {
     pub snapshots: watch::Sender<Arc<Snapshot>>,
     pub heartbeat: watch::Sender<Instant>,
     pub config_dir: PathBuf,
-    /// Why the last reload was refused.
-    pub config_problems: Vec<Problem>,
+    /// Why the last reload was refused, or which files were empty at the start.
+    pub config_problems: Vec<String>,
     pub simulated: bool,
     pub dry_run: bool,
 }
@@ -130,7 +131,10 @@ impl Agent {
             (Message::Hook(hook, answer), Some(gate)) => gate.receive(hook, answer, self.host.elapsed()),
             (Message::Visit(visit), Some(gate)) => gate.admit(visit, &self.engine.status(), now),
             (Message::Cluster | Message::Hook(..) | Message::Visit(_), _) => {}
-            (Message::Reload, _) => self.reload(now),
+            (Message::Reload(token), _) => {
+                drop(token);
+                self.reload(now);
+            }
             (Message::Stop, _) => {
                 tracing::info!(
                     "stopping{}",
@@ -147,16 +151,18 @@ impl Agent {
         if let Ok(clock) = NotifyState::monotonic_usec_now() {
             tell_systemd(&[NotifyState::Reloading, clock]);
         }
+        let configured = self.link.configure(&self.config_dir, EmptyFiles::Refuse, &self.engine.status(), now);
+        let problems = configured.err().unwrap_or_default();
         self.config_problems =
-            self.link.configure(&self.config_dir, &self.engine.status(), now).err().unwrap_or_default();
-        if self.config_problems.is_empty() {
+            problems.iter().map(|problem| format!("the last reload was refused: {problem}")).collect();
+        if problems.is_empty() {
             self.engine.set_hooks(self.link.hooks().clone());
             self.link.signatures().into_iter().for_each(|signatures| self.engine.set_signatures(signatures));
             self.engine.set_policies(&self.link.policies(), now);
             self.engine.look_again();
             tracing::info!("reloaded {}", self.config_dir.display());
         } else {
-            self.config_problems.iter().for_each(|problem| tracing::error!("{problem}"));
+            problems.iter().for_each(|problem| tracing::error!("{problem}"));
             tracing::error!("the reload is refused; the last good configuration stays in force");
         }
         tell_systemd(&[NotifyState::Ready]);
@@ -169,9 +175,12 @@ impl Agent {
         for _ in 0..MAX_ROUNDS {
             self.engine.review(now);
             let spec = self.link.decide(&self.engine.status(), now);
-            let is_news = self.engine.set_policies(&spec.policies, now)
-                | self.engine.set_updates(&spec.updates, now)
-                | self.engine.set_assignments(&spec.assignments, now);
+            let mut is_news = self.engine.set_policies(&spec.policies, now);
+            if self.link.has_whole_config() {
+                self.engine.forget_past_orders(&spec.orders);
+                is_news |= self.engine.set_updates(&spec.updates, now);
+                is_news |= self.engine.set_assignments(&spec.assignments, now);
+            }
             if !is_news && !self.engine.follow(&spec, &mut *self.link, now) {
                 break;
             }
@@ -189,12 +198,9 @@ impl Agent {
     fn publish(&mut self, mut snapshot: Snapshot) {
         (snapshot.simulated, snapshot.dry_run, snapshot.version) =
             (self.simulated, self.dry_run, env!("CARGO_PKG_VERSION").into());
-        let config = self
-            .config_problems
-            .iter()
-            .map(|problem| (Area::Config, format!("the last reload was refused: {problem}")));
+        let config = self.config_problems.iter().map(|problem| (Area::Config, problem.clone()));
         let baseline = self.engine.baseline_complaint().map(|complaint| (Area::Config, complaint));
-        let journal = self.engine.journal_error().map(|error| (Area::Journal, error.to_owned()));
+        let journal = self.engine.recent_journal_error().map(|error| (Area::Journal, error.to_owned()));
         let detectors =
             snapshot.status.detectors.iter().filter_map(|detector| Some((Area::Detector, detector.complaint()?)));
         let problems: Vec<_> = config
@@ -204,6 +210,13 @@ impl Agent {
             .map(|(area, message)| Trouble { area, message })
             .collect();
         snapshot.problems.extend(problems);
+        let unwritable =
+            snapshot.status.open_events().find(|event| event.state_reason == StateReason::JournalUnwritable);
+        if let Some(event) = unwritable
+            && snapshot.problems.iter().all(|problem| problem.area != Area::Journal)
+        {
+            snapshot.problems.push(Trouble { area: Area::Journal, message: event.state_message.clone() });
+        }
 
         let before = self.snapshots.borrow().clone();
         if *before == snapshot {

@@ -18,6 +18,7 @@ use tokio::{runtime::Runtime, sync::watch};
 use super::{
     DEFAULT_CONFIG_DIR, Error, Loan, Options,
     agent::{Agent, Message},
+    state_folder,
 };
 use crate::{
     engine::{Engine, Novelties, Setup, State},
@@ -26,7 +27,7 @@ use crate::{
     host::{Host, Linux, Simulator},
     journal::Journal,
     link::{
-        Link,
+        EmptyFiles, Link,
         cluster::ClusterLink,
         standalone::{LocalGate, socket},
     },
@@ -54,7 +55,7 @@ impl Assembly<'_> {
     pub fn assemble(&self, messages: Receiver<Message>) -> Result<Agent, Error> {
         let (options, now) = (self.options, clock::now());
         let node_name = self.node_name()?;
-        let state = Journal::<State>::open(&options.state_dir, "journal").map_err(anyhow::Error::from)?;
+        let state = state_folder::open_journal(&options.state_dir).map_err(anyhow::Error::from)?;
         if let Some(event) = state.state.foreign_repair(options.standalone) {
             let (other, flag) = if options.standalone { ("a cluster's", "without") } else { ("a standalone", "with") };
             return Err(Error::TwoAgents(format!(
@@ -68,20 +69,25 @@ impl Assembly<'_> {
         let endpoint =
             Endpoint { metrics: metrics.clone(), snapshots: snapshots.subscribe(), heartbeat: heartbeat.subscribe() };
 
-        let Linked { mut link, damage, reachable } = self.link(&node_name, &endpoint)?;
+        let Linked { mut link, damage, reachable } = self.link(&node_name, &endpoint, &state.state)?;
         // A host with no config folder has no plans. A folder that was asked for by name is more likely misspelt.
         let loan = if let Surroundings::Lent(loan) = self.surroundings { Some(loan) } else { None };
         let is_unconfigured = loan.is_some()
             || (options.config_dir == Path::new(DEFAULT_CONFIG_DIR) && options.config_dir.symlink_metadata().is_err());
         // An approval that is new now may cover the events in the journal, and none of those about to be found.
-        let configured =
-            if is_unconfigured { Ok(()) } else { link.configure(&options.config_dir, &state.state.last_status(), now) };
+        let configured = if is_unconfigured {
+            Ok(Vec::new())
+        } else {
+            link.configure(&options.config_dir, EmptyFiles::Tolerate, &state.state.last_status(), now)
+        };
+        let config_problems: Vec<_> = configured.iter().flatten().map(ToString::to_string).collect();
+        config_problems.iter().for_each(|problem| tracing::error!("{problem}"));
         let hooks = match configured {
-            Ok(()) => link.hooks().clone(),
+            Ok(_) => link.hooks().clone(),
             Err(_) => Hooks::find(&options.config_dir.join("hooks"), &mut Vec::new()),
         };
         let ready =
-            configured.map_err(Error::Config).and_then(|()| Ok(reachable.and_then(|()| self.serve_http(endpoint))?));
+            configured.map_err(Error::Config).and_then(|_| Ok(reachable.and_then(|()| self.serve_http(endpoint))?));
         let ready = match ready {
             Err(error) if !state.state.has_unfinished_repair() => return Err(error),
             ready => ready,
@@ -118,7 +124,11 @@ impl Assembly<'_> {
             reporter: Arc::new(move |report| post_report(Message::Report(report))),
         };
         let mut engine = Engine::start(setup, state, novelties, now)?;
-        damage.iter().for_each(|damage| engine.report_damage(damage, now));
+        if let Some(damage) = damage {
+            // On disk before the link saves its own file, after which nothing else would show the damage.
+            engine.report_damage(&damage, now);
+            engine.save();
+        }
         let mut agent = Agent {
             host,
             engine,
@@ -129,7 +139,7 @@ impl Assembly<'_> {
             snapshots,
             heartbeat,
             config_dir: options.config_dir.clone(),
-            config_problems: Vec::new(),
+            config_problems,
             simulated: options.simulate.is_some(),
             dry_run: options.dry_run,
         };
@@ -156,7 +166,7 @@ impl Assembly<'_> {
         Ok(if self.options.standalone { name } else { name.to_lowercase() })
     }
 
-    fn link(&self, node_name: &str, endpoint: &Endpoint) -> anyhow::Result<Linked> {
+    fn link(&self, node_name: &str, endpoint: &Endpoint, state: &State) -> anyhow::Result<Linked> {
         let (options, post) = (self.options, self.poster());
         if !options.standalone {
             let remembered = Journal::open(&options.state_dir, "cluster")?;
@@ -176,9 +186,10 @@ impl Assembly<'_> {
             };
             return Ok(Linked { link: Box::new(link), damage: None, reachable });
         }
-        let ledger = Journal::open(&options.state_dir, "gate")?;
+        let ledger = state_folder::open_ledger(&options.state_dir, state)?;
+        let damage = ledger.damage.clone();
         let courier = Arc::new(move |hook, answer| post(Message::Hook(hook, answer)));
-        let gate = LocalGate::new(node_name, options.dry_run, ledger.journal, ledger.state, courier);
+        let gate = LocalGate::new(node_name, options.dry_run, ledger, courier);
         let listen = || {
             let (listener, post) = (tokio::net::UnixListener::from_std(socket::bind(&options.socket)?)?, self.poster());
             tokio::spawn(socket::serve(
@@ -188,7 +199,7 @@ impl Assembly<'_> {
             ));
             Ok(())
         };
-        Ok(Linked { link: Box::new(gate), damage: ledger.damage, reachable: listen() })
+        Ok(Linked { link: Box::new(gate), damage, reachable: listen() })
     }
 
     /// Repairs matter more than metrics, so only an address that was asked for has to be free.

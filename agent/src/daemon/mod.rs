@@ -4,8 +4,15 @@ mod agent;
 mod assembly;
 mod locks;
 mod lodger;
+mod state_folder;
 
-use std::{io, net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, sync::mpsc};
+use std::{
+    io,
+    net::SocketAddr,
+    os::unix::process::CommandExt,
+    path::PathBuf,
+    sync::{Arc, mpsc},
+};
 
 use anyhow::Context;
 use defib_common::document::Problem;
@@ -150,9 +157,16 @@ fn relay_signals(inbox: mpsc::Sender<Message>) -> io::Result<impl Future<Output 
     let (mut hangup, mut terminate, mut interrupt) =
         (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
+        let queued = Arc::new(());
         loop {
             let message = tokio::select! {
-                _ = hangup.recv() => Message::Reload,
+                _ = hangup.recv() => {
+                    // A reload that has yet to begin will read all that this signal is about.
+                    if Arc::strong_count(&queued) > 1 {
+                        continue;
+                    }
+                    Message::Reload(queued.clone())
+                }
                 _ = terminate.recv() => Message::Stop,
                 _ = interrupt.recv() => Message::Stop,
             };

@@ -123,13 +123,15 @@ impl Engine {
             },
             None => Case::open(&self.setup.node_name, None, kind.reason(), now),
         };
-        let (before, erased) = case.mandate.take().map(|old| (old.before, old.erased)).unwrap_or_default();
+        let (before, erased, has_failed_to_resume) =
+            case.mandate.take().map(|old| (old.before, old.erased, old.has_failed_to_resume)).unwrap_or_default();
         case.mandate = Some(Mandate {
             run: assignment.run.clone(),
             retry: assignment.retry,
             before,
             installed: Default::default(),
             erased,
+            has_failed_to_resume,
         });
         (case.requested, case.event.rollout, case.event.recovery_type.suggested_type) =
             (Some(kind.work()), Some(name.into()), Some(kind.work()));
@@ -193,7 +195,10 @@ impl Engine {
     pub(super) fn account_for_node_work(&mut self, record: &Record, outcome: &Outcome) {
         let mandate = self.state.case_mut(&record.event_id).and_then(|case| case.mandate.as_mut());
         match (&record.target, mandate.filter(|_| outcome.touched_hardware)) {
-            (Target::Driver(work), Some(mandate)) => mandate.before = Some(work.before.clone()),
+            (Target::Driver(work), Some(mandate)) => {
+                mandate.before = Some(work.before.clone());
+                mandate.has_failed_to_resume = outcome.cause.reason == StateReason::ResumeFailed;
+            }
             (Target::Dpus(work), Some(mandate)) => {
                 mandate.installed = record.progress.installed.clone();
                 self.record_installs(work, record, outcome.result);

@@ -55,8 +55,9 @@ impl Engine {
                 }
                 Some((Verdict::Abandon, decision, work)) => {
                     case.begin_attempt(work, decision.drain_started_at.unwrap_or(now));
+                    let is_late = decision.cause.reason == StateReason::AgentLate;
                     let outcome = Outcome {
-                        result: AttemptResult::Failed,
+                        result: if is_late { AttemptResult::Withdrawn } else { AttemptResult::Failed },
                         cause: decision.cause.clone(),
                         touched_hardware: false,
                         is_futile: false,
@@ -78,8 +79,7 @@ impl Engine {
             return false;
         }
         if decision.claim_by.is_some_and(|limit| now > limit) {
-            let stale = StateReason::AwaitingGate
-                .because("the grant has lapsed: the reconciler is away, or this node's clock is ahead");
+            let stale = StateReason::AwaitingGate.because("the grant has lapsed, and no reconciler has renewed it");
             self.state
                 .case_mut(&decision.event_id)
                 .into_iter()

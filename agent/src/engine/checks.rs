@@ -94,23 +94,29 @@ impl Engine {
             .and_then(|now| if Ok(now) == overruns { Ok(()) } else { Err("kernel messages were lost".into()) });
         self.state.devices.entry(address).and_modify(|tracked| tracked.recheck |= missed.is_err() && overruns.is_ok());
         let result = relapse.map_or(result, Err).and_then(|evidence| missed.map(|()| evidence));
+        let profile = self.state.devices.get(&address).map(|tracked| tracked.profile.clone());
         let case = self.state.open_case_mut(address);
+        let swap = case.as_ref().zip(profile).filter(|(case, profile)| !case.is_about(profile));
+        let swap = swap.map(|(case, profile)| format!(" ({})", case.describe_swap(&profile)));
         let id = case.as_ref().map(|case| case.event.id.clone());
         match (&result, case, &order) {
             (Err(flaw), Some(case), _) => {
                 _ = case.add_evidence("agent", &format!("checked again, and still not well: {flaw}"), now)
             }
             (Ok(evidence), Some(case), Some(order)) => {
-                case.cancel(
-                    StateReason::Replaced.because(format!("replaced{}: {evidence}", attribution(&order.request))),
-                    now,
-                );
+                let (who, swap) = (attribution(&order.request), swap.unwrap_or_default());
+                case.cancel(StateReason::Replaced.because(format!("replaced{who}{swap}: {evidence}")), now);
             }
             (Ok(evidence), Some(case), None) => {
-                case.cancel(
-                    StateReason::Recovered.because(format!("it works again without a repair by defib: {evidence}")),
-                    now,
-                );
+                let cause = match swap {
+                    Some(swap) => {
+                        StateReason::Replaced.because(format!("another card has taken its place{swap}: {evidence}"))
+                    }
+                    None => {
+                        StateReason::Recovered.because(format!("it works again without a repair by defib: {evidence}"))
+                    }
+                };
+                case.cancel(cause, now);
             }
             (_, None, _) => {}
         }

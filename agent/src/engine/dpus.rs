@@ -326,3 +326,22 @@ fn phase_of(event: &RecoveryEvent, task: &DpuTask) -> DpuPhase {
         _ => DpuPhase::Pending,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_answer_to_one_key_calls_for_a_new_key() {
+        let answer = |agent_key: &String| {
+            let gate_key = KeyShare::generate().unwrap().public;
+            Join { agent_key: agent_key.clone(), gate_key, ..Join::default() }
+        };
+        let offered = Handshake::advance(None, None).unwrap();
+        let (key, first) = (offered.agent_key().clone(), answer(offered.agent_key()));
+        let agreed = Handshake::advance(Handshake::advance(Some(offered), Some(&first)), Some(&first));
+        assert!(matches!(&agreed, Some(Handshake::Agreed { gate_key, .. }) if *gate_key == first.gate_key));
+        let next = Handshake::advance(agreed, Some(&answer(&key)));
+        assert!(matches!(&next, Some(Handshake::Offered(share)) if share.public != key));
+    }
+}

@@ -36,8 +36,8 @@ impl Engine {
         let is_quiet =
             self.state.repair.is_none() && !before.devices.iter().any(|(device, _)| self.is_faulty(device.address()));
         // A check looks at no service, so it cannot make up for one that did not start again.
-        let is_resumed =
-            case.event.final_failure().is_none_or(|failure| failure.reason != Some(StateReason::ResumeFailed));
+        let is_resumed = !case.mandate.as_ref()?.has_failed_to_resume
+            && case.event.final_failure().is_none_or(|failure| failure.reason != Some(StateReason::ResumeFailed));
         (case.is_open() && case.event.unproven && is_resumed && is_quiet && self.listener.hearing().is_ok()).then(
             || {
                 let (work, timeouts) =

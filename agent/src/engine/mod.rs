@@ -88,6 +88,8 @@ pub struct Engine {
     worker: Option<Worker>,
     /// How the repair ended, while the journal cannot take that in.
     unsaved_outcome: Option<crate::repair::Outcome>,
+    /// Whether the journal's earlier copy, too, shows that the running repair has passed its point of no return.
+    is_commit_in_both_copies: bool,
     errands: Vec<errands::Run>,
     /// Set while a thread reads firmware versions. Setting the flag ends it, and voids what it has read.
     reader: Option<Arc<AtomicBool>>,
@@ -121,7 +123,7 @@ impl Engine {
     pub fn start(setup: Setup, opened: Opened<State>, novelties: Novelties, now: Timestamp) -> anyhow::Result<Self> {
         let Opened { journal, mut state, damage } = opened;
         let boot_id = setup.host.read(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?;
-        let is_first_start = state.boot_id.is_empty();
+        let is_first_start = state.is_new();
         if !is_first_start && state.simulated != setup.simulator.is_some() {
             let kind = if state.simulated { "a simulated" } else { "the real" };
             bail!("the state folder belongs to {kind} host; give this agent its own with --state-dir");
@@ -142,8 +144,13 @@ impl Engine {
             Some(setup.wake.clone()),
             setup.signatures.clone(),
         )?;
+        let told = state.cases.iter().map(|case| case.event.clone()).collect();
+        if !setup.dry_run {
+            state.end_dry_run(now);
+        }
+        state.dry_run = setup.dry_run;
         let mut engine = Self {
-            told: state.cases.iter().map(|case| case.event.clone()).collect(),
+            told,
             setup,
             state,
             journal,
@@ -153,6 +160,7 @@ impl Engine {
             vigils: BTreeMap::new(),
             worker: None,
             unsaved_outcome: None,
+            is_commit_in_both_copies: false,
             errands: Vec::new(),
             reader: None,
             is_reader_barred: false,
@@ -334,11 +342,23 @@ impl Engine {
         if !self.journal.holds(&self.state) {
             self.state.cursor = self.listener.cursor;
         }
-        self.journal.save(&self.state)
+        let is_saved = self.journal.save(&self.state);
+        // If the last save is damaged the one before is used, and that too must say what the repair has to put back.
+        let is_committed = self.state.repair.as_ref().is_some_and(|record| record.progress.committed);
+        if is_saved && is_committed && !self.is_commit_in_both_copies {
+            self.is_commit_in_both_copies = self.journal.save_again(&self.state);
+            return self.is_commit_in_both_copies;
+        }
+        self.is_commit_in_both_copies &= is_committed;
+        is_saved
     }
 
     pub fn journal_error(&self) -> Option<&str> {
         self.journal.error.as_deref()
+    }
+
+    pub fn recent_journal_error(&self) -> Option<&str> {
+        self.journal.recent_error()
     }
 
     fn policy_of(&self, address: PciAddress) -> Option<&NamedPolicy> {

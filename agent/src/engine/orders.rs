@@ -10,9 +10,13 @@ use crate::{detect::Depth, events::Case};
 type Answer = Option<Result<(String, Option<EventId>), String>>;
 
 impl Engine {
+    /// An order is carried out once, so its result is kept for as long as the order stands.
+    pub fn forget_past_orders(&mut self, orders: &[Order]) {
+        self.state.order_results.retain(|result| orders.iter().any(|order| order.name == result.name));
+    }
+
     /// Returns whether any order was dealt with.
     pub(super) fn obey(&mut self, orders: &[Order], now: Timestamp) -> bool {
-        self.state.order_results.retain(|result| orders.iter().any(|order| order.name == result.name));
         let mut obeyed = false;
         for order in orders {
             if self.state.order_results.iter().any(|result| result.name == order.name) {
@@ -98,6 +102,10 @@ impl Engine {
             return Some(Err(format!("{id} is over already: it {}", case.event.state.as_predicate())));
         }
         let record = self.state.repair.as_ref().filter(|record| record.event_id == *id);
+        // The journal still has an earlier step, from which a restarted agent would reset a card that is back in use.
+        if record.is_some() && self.unsaved_outcome.is_some() && !request.force {
+            return Some(Err(format!("the result of {id} cannot be saved; mend the state folder's disk first")));
+        }
         if let (Some(record), Some(worker)) = (record, &mut self.worker) {
             match (worker.is_overdue, record.progress.committed) {
                 (true, _) if request.force => {}

@@ -116,11 +116,12 @@ impl Engine {
         else {
             return;
         };
+        let swap = format!("another card has taken its place ({})", case.describe_swap(&profile));
         let Some(kind) = case.event.recovery_type.suggested_type.filter(|_| case.need.is_some() || case.event.unproven)
         else {
-            return case.cancel(StateReason::Replaced.because("another card has taken its place"), now);
+            return case.cancel(StateReason::Replaced.because(swap), now);
         };
-        let mut successor = case.supersede(kind, "another card has taken its place, and does not work either", now);
+        let mut successor = case.supersede(kind, &format!("{swap}, and does not work either"), now);
         (successor.event.serial, successor.ids, successor.owed) =
             (profile.serial, Some(profile.function.ids), Vec::new());
         self.state.cases.push(successor);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{updates::Chronicle, worker::Backoff};
@@ -24,6 +25,9 @@ use crate::{
 pub struct State {
     pub(super) boot_id: String,
     pub(super) simulated: bool,
+    /// Whether the last agent ran with `--dry-run`.
+    #[serde(default)]
+    pub(super) dry_run: bool,
     /// The last kernel log record of this boot that is accounted for.
     pub(super) cursor: Option<u64>,
     pub(super) devices: BTreeMap<PciAddress, Tracked>,
@@ -98,6 +102,11 @@ pub struct Vigil {
 }
 
 impl State {
+    /// Whether no agent has run on it yet.
+    pub fn is_new(&self) -> bool {
+        self.boot_id.is_empty()
+    }
+
     pub fn has_unfinished_repair(&self) -> bool {
         self.repair.is_some()
     }
@@ -110,6 +119,24 @@ impl State {
     /// The events as the agent last knew them.
     pub fn last_status(&self) -> NodeStatus {
         NodeStatus { events: self.cases.iter().map(|case| case.event.clone()).collect(), ..NodeStatus::default() }
+    }
+
+    /// Gives the events of a dry run new ids, so that no approval that was given for a rehearsal carries over.
+    pub(super) fn end_dry_run(&mut self, now: Timestamp) {
+        let mut successors = Vec::new();
+        for case in self.cases.iter_mut().filter(|case| case.is_open()) {
+            // Version 0.1 did not record the mode, and only the event shows it.
+            let was_rehearsed = self.dry_run || case.event.state_reason == StateReason::DryRun;
+            let Some(kind) = case.event.recovery_type.suggested_type.filter(|_| was_rehearsed) else { continue };
+            let why = "the dry run has ended, and its approvals with it";
+            if case.event.ordered_by().is_none() {
+                successors.push(case.supersede(kind, why, now));
+            } else if case.event.attempts.is_empty() && !case.event.unproven {
+                // Its rollout raises another.
+                case.cancel(StateReason::Withdrawn.because(why), now);
+            }
+        }
+        self.cases.extend(successors);
     }
 
     pub(super) fn open_case(&self, address: PciAddress) -> Option<&Case> {

@@ -102,6 +102,7 @@ impl Engine {
     pub(super) fn mind_updates(&mut self, now: Timestamp) {
         let Some(orders) = self.updates.clone() else { return };
         for order in orders.iter().filter(|order| order.stage != UpdateStage::Over) {
+            self.suspect_firmware(order);
             self.pass_verdicts(order);
         }
         self.withdraw_unwanted(&orders, now);
@@ -109,6 +110,18 @@ impl Engine {
             orders.iter().filter(|order| order.stage == UpdateStage::Flash && !self.is_stopping).collect::<Vec<_>>()
         {
             self.raise_due(order, now);
+        }
+    }
+
+    /// A reset would put a card that failed after its update back to work on the firmware that may be to blame.
+    fn suspect_firmware(&mut self, order: &UpdateOrder) {
+        let Some(chronicle) = self.state.chronicles.get(&order.name) else { return };
+        for case in self.state.cases.iter_mut().filter(|case| case.is_open() && case.doubt.is_none()) {
+            let touched_at = case.event.device.and_then(|address| chronicle.cards.get(&address)?.touched_at);
+            if case.event.reason.is_fault() && touched_at.is_some_and(|time| case.event.detected_at >= time) {
+                case.doubt = Some(format!("it failed after update {}, whose firmware may be to blame", order.name));
+                self.options_are_stale = true;
+            }
         }
     }
 

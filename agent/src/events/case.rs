@@ -57,6 +57,9 @@ pub struct Mandate {
     pub installed: BTreeMap<PciAddress, Findings>,
     /// Those that it, or an event that it took over from, has pushed to. The node is not proven without them.
     pub erased: BTreeSet<PciAddress>,
+    /// The last attempt, of this event or of one that it took over from, could not restart what it had paused.
+    #[serde(default)]
+    pub has_failed_to_resume: bool,
 }
 
 impl Case {
@@ -113,6 +116,12 @@ impl Case {
     pub fn is_about(&self, device: &Profile) -> bool {
         let serials = self.event.serial.as_ref().zip(device.serial.as_ref());
         self.ids.is_none_or(|ids| ids == device.function.ids) && serials.is_none_or(|(raised, found)| raised == found)
+    }
+
+    /// Names the card that the event was raised for and the one that is there now, for the record.
+    pub fn describe_swap(&self, device: &Profile) -> String {
+        let serial = |serial: &Option<String>| serial.clone().unwrap_or("unknown".into());
+        format!("old serial {}, new serial {}", serial(&self.event.serial), serial(&device.serial))
     }
 
     /// Returns whether this is worth telling at once. In a storm of repeats, it is not.

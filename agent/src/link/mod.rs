@@ -10,9 +10,24 @@ use jiff::Timestamp;
 
 use crate::{detect::Signatures, hooks::Hooks, repair::Arbiter};
 
+/// What to do about a config file that a failed save has left empty.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EmptyFiles {
+    /// At a reload, where the last good configuration can stay in force.
+    Refuse,
+    /// At the start, since detection must go on.
+    Tolerate,
+}
+
 pub trait Link: Arbiter + Send {
-    /// Reads the config folder. If that has problems, nothing changes.
-    fn configure(&mut self, folder: &Path, status: &NodeStatus, now: Timestamp) -> Result<(), Vec<Problem>>;
+    /// Reads the config folder, and returns the empty files that it tolerated. If it has problems, nothing changes.
+    fn configure(
+        &mut self,
+        folder: &Path,
+        empty_files: EmptyFiles,
+        status: &NodeStatus,
+        now: Timestamp,
+    ) -> Result<Vec<Problem>, Vec<Problem>>;
     fn hooks(&self) -> &Hooks;
     /// With the site's rules. Absent until a config folder has been read.
     fn signatures(&self) -> Option<Arc<Signatures>>;
@@ -21,6 +36,11 @@ pub trait Link: Arbiter + Send {
     fn decide(&mut self, status: &NodeStatus, now: Timestamp) -> NodeSpec;
     /// Takes in a status that is in the journal, and sums up the link's own state with it.
     fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot;
+
+    /// If not, a rollout or a request that the gate does not name may exist all the same, and what is known of it must be kept.
+    fn has_whole_config(&self) -> bool {
+        true
+    }
 
     /// What the gate has on record and the journal has lost, if that calls for a person.
     fn forgotten(&self) -> Option<String> {

@@ -45,7 +45,8 @@ pub fn tell(before: Option<&RecoveryEvent>, event: &RecoveryEvent) {
         }
         if let Some(result) = attempt.result.filter(|_| known.is_none_or(|known| known.result.is_none())) {
             let log = if result == AttemptResult::Failed { warn } else { note };
-            log(event, &format!("{name} {result}: {}", attempt.message.as_deref().unwrap_or_default()));
+            let ending = result.describe(attempt.reason);
+            log(event, &format!("{name} {ending}: {}", attempt.message.as_deref().unwrap_or_default()));
         }
     }
     if before.is_none_or(|before| (before.state, &before.state_message) != (event.state, &event.state_message)) {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use defib_common::{
+    clock,
     cluster::{self, INSTALL_HINT},
     gate::{Approval, Standing},
     resources::*,
@@ -46,7 +47,8 @@ impl From<kube::Error> for Failure {
         let message = cluster::explain(&error);
         match cluster::code(&error) {
             Some(403) => Self::Failed(format!(
-                "{message}\nReading takes the role defib-viewer, and acting defib-approver. Pod logs and uninstall take rights in the cluster itself."
+                "{message}\nReading takes the role defib-viewer. Approvals, requests, holds and `rollout pause` take defib-approver, \
+                 and the other steering of a rollout defib-admin. Pod logs and uninstall take rights in the cluster itself."
             )),
             Some(400 | 422) => Self::BadInput(message),
             _ => Self::Failed(message),
@@ -168,7 +170,11 @@ fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
             .status
             .devices
             .extend(status.devices.into_iter().map(|device| Device { node_name: Some(name.clone()), ..device }));
-        snapshot.status.events.extend(status.events);
+        // An agent is believed only about its own node.
+        snapshot
+            .status
+            .events
+            .extend(status.events.into_iter().map(|event| RecoveryEvent { node_name: name.clone(), ..event }));
         snapshot.status.unknown_messages.extend(
             status
                 .unknown_messages
@@ -181,14 +187,27 @@ fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
     snapshot
 }
 
+/// The hold's spec, with `expiresAt` set to when it was released.
+fn as_ended(hold: RecoveryRequest) -> RequestSpec {
+    let mut conditions = hold.status.iter().flat_map(|status| &status.conditions);
+    let released_at =
+        conditions.find(|condition| condition.reason == "Released").map(|found| found.last_transition_time);
+    RequestSpec { expires_at: released_at.or(hold.spec.expires_at), ..hold.spec }
+}
+
 impl Client for Cluster {
+    fn now(&self) -> Result<Timestamp> {
+        // Any answer sets the clock.
+        self.wait(self.client.apiserver_version())?;
+        Ok(clock::now())
+    }
+
     fn components(&self) -> Result<Vec<Component>> {
         super::components::list(self)
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let (mut snapshot, plans, now) =
-            (merge(&self.recoveries()?), self.list::<GPURecoveryPlan>()?, Timestamp::now());
+        let (mut snapshot, plans, now) = (merge(&self.recoveries()?), self.list::<GPURecoveryPlan>()?, clock::now());
         let summary = |plan: &GPURecoveryPlan| {
             let status = plan.status.clone().unwrap_or_default();
             PlanSummary {
@@ -207,12 +226,17 @@ impl Client for Cluster {
             ApprovalReport { state: approval.standing(has_work, now), approval }
         };
         snapshot.approvals = self.approvals(&plans)?.into_iter().map(report).collect();
-        let in_force = |hold: &RequestSpec| {
-            hold.expires_at.is_none_or(|end| now < end) && self.node.as_ref().is_none_or(|node| hold.is_for(node))
-        };
-        let requests = self.list::<RecoveryRequest>()?.into_iter().map(|request| request.spec);
-        snapshot.holds =
-            requests.filter(|request| request.action == RequestAction::Hold && in_force(request)).collect();
+        for request in self.list::<RecoveryRequest>()? {
+            let spec = &request.spec;
+            if spec.action != RequestAction::Hold || self.node.as_ref().is_some_and(|node| !spec.is_for(node)) {
+                continue;
+            }
+            if spec.has_ended(now) {
+                snapshot.ended_holds.push(as_ended(request))
+            } else {
+                snapshot.holds.push(request.spec)
+            }
+        }
         if self.wait(defib_reconciler::uninstall::is_stopped(&self.client, &self.namespace)).unwrap_or(false) {
             let message =
                 "`defib uninstall` has stopped the reconciler; `defib uninstall --undo` starts it again".into();

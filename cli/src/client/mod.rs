@@ -8,12 +8,16 @@ mod socket;
 use std::path::Path;
 
 use defib_common::socket::{Command, Component, DEFAULT_PATH, Receipt, Rollout, Snapshot};
+use jiff::Timestamp;
 
 pub use self::{cluster::Cluster, socket::Socket};
 use crate::{arguments::Target, failure::Result};
 
 pub trait Client {
     fn snapshot(&self) -> Result<Snapshot>;
+
+    /// The time that the gate goes by, which this machine's clock may not show.
+    fn now(&self) -> Result<Timestamp>;
 
     /// Apart from the snapshot, which `--wait` asks for many times a second.
     fn components(&self) -> Result<Vec<Component>> {

@@ -6,6 +6,8 @@ use std::{
 };
 
 use defib_common::{
+    clock,
+    cluster::CREATOR,
     gate::{
         self, Approval, Standing,
         rollout::{Controls, Steering},
@@ -14,11 +16,10 @@ use defib_common::{
     socket::{Coverage, Receipt, Refusal, Rollout},
     text::{listed, random_name},
 };
-use jiff::Timestamp;
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Node};
 use kube::{
     Resource, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams, PostParams},
     core::object::HasSpec,
 };
 
@@ -34,8 +35,6 @@ const UPTAKE_LIMIT: Duration = Duration::from_secs(30);
 const REQUEST_LIFE: Duration = Duration::from_secs(60);
 /// `replaced` is answered only after its check, which may run a long validate hook.
 const CHECK_LIFE: Duration = Duration::from_secs(3600);
-/// On what this command created, as against what someone keeps in Git.
-const CREATOR: (&str, &str) = ("app.kubernetes.io/managed-by", "defib");
 
 fn done(message: String) -> Receipt {
     Receipt { message, ..Receipt::default() }
@@ -49,6 +48,25 @@ fn poll<T>(limit: Duration, mut look: impl FnMut() -> Result<Option<T>>) -> Resu
             None if started.elapsed() < limit => std::thread::sleep(POLL / 2),
             found => return Ok(found),
         }
+    }
+}
+
+/// The value for `Approval::DRY_RUN_ANNOTATION`. Absent if no node that the approval can reach is in a dry run.
+fn dry_run_nodes(
+    approval: &Approval,
+    nodes: &[(gate::Node, &NodeStatus, &[NamedPolicy])],
+    covered: &[Coverage],
+) -> Option<String> {
+    let is_covered = |node: &gate::Node| covered.iter().any(|event| event.node_name == node.name);
+    let selected = nodes
+        .iter()
+        .filter(|(node, ..)| if approval.spec.terms.persistent { approval.selects(node) } else { is_covered(node) });
+    let (rehearsing, real): (Vec<_>, Vec<_>) =
+        selected.partition(|(_, status, _)| status.summary.as_ref().is_some_and(|summary| summary.dry_run));
+    match (rehearsing.is_empty(), real.is_empty()) {
+        (true, _) => None,
+        (false, true) if approval.spec.terms.persistent => Some(Approval::ALL_NODES.into()),
+        (false, _) => Some(rehearsing.iter().map(|(node, ..)| node.name.as_str()).collect::<Vec<_>>().join(",")),
     }
 }
 
@@ -71,16 +89,21 @@ impl Cluster {
             .iter()
             .filter_map(|found| Some((node(found.name_any()), found.status.as_ref()?, &found.spec.policies[..])));
         let nodes: Vec<_> = nodes.collect();
-        let mut approval = Approval::new(id.clone(), ApprovalSpec { terms, approved_by: self.caller()? });
+        let mut approval =
+            Approval::new(id.clone(), ApprovalSpec { terms, approved_by: self.caller()?, revoked_by: None });
         gate::note_first_sight(
             &mut approval,
             nodes.iter().flat_map(|(_, status, _)| status.open_events()),
-            Timestamp::now(),
+            clock::now(),
         );
         let events = gate::preview(&approval, &nodes)?;
 
         let mut resource = RecoveryApproval::new(&id, approval.spec.clone());
         resource.labels_mut().insert(CREATOR.0.into(), CREATOR.1.into());
+        let rehearsing = dry_run_nodes(&approval, &nodes, &events);
+        if let Some(names) = &rehearsing {
+            resource.annotations_mut().insert(Approval::DRY_RUN_ANNOTATION.into(), names.clone());
+        }
         if dry_run {
             return Ok(Receipt { message: "dry run: nothing was approved".into(), approval_id: None, events });
         }
@@ -101,7 +124,12 @@ impl Cluster {
         if poll(UPTAKE_LIMIT, || self.is_taken_up(&id, &events).map(|taken| taken.then_some(())))?.is_none() {
             warn("the approval is recorded, but the reconciler or the node's agent has not taken it up yet");
         }
-        Ok(Receipt { message: format!("recorded approval {id}"), approval_id: Some(id), events })
+        let caveat = if rehearsing.is_some() {
+            "; where an agent is in a dry run now, it never allows a real repair"
+        } else {
+            ""
+        };
+        Ok(Receipt { message: format!("recorded approval {id}{caveat}"), approval_id: Some(id), events })
     }
 
     fn is_taken_up(&self, id: &str, covered: &[Coverage]) -> Result<bool> {
@@ -135,10 +163,13 @@ impl Cluster {
             )));
         }
         let (api, id) = (self.api::<RecoveryApproval>(), id.to_lowercase());
-        if self.wait(api.get_opt(&id))?.is_none() {
+        let Some(approval) = self.named::<RecoveryApproval>(&id)? else {
             return Err(Failure::BadInput(format!("there is no approval {id}; `defib approvals` lists them")));
+        };
+        if !approval.spec.terms.revoked {
+            let patch = json!({ "spec": { "revoked": true, "revokedBy": self.caller()? } });
+            self.wait(api.patch(&id, &PatchParams::default(), &Patch::Merge(patch)))?;
         }
-        self.wait(api.patch(&id, &PatchParams::default(), &Patch::Merge(json!({ "spec": { "revoked": true } }))))?;
         Ok(done(format!("revoked {id}; a repair under it stops unless it has touched the card")))
     }
 
@@ -192,7 +223,7 @@ impl Cluster {
             if is_hold { self.recoveries().map(|_| self.node.clone())? } else { Some(self.addressee(&request)?) };
         // A forced dismissal must still reach an agent that comes back next week.
         if !is_hold && !request.force {
-            request.expires_at = Timestamp::now().checked_add(life).ok();
+            request.expires_at = clock::now().checked_add(life).ok();
         }
         let (api, name) = (self.api::<RecoveryRequest>(), random_name(request.action.into(), fastrand::u64(..)));
         let mut resource = RecoveryRequest::new(&name, request.clone());
@@ -224,13 +255,19 @@ impl Cluster {
 
     /// With `--node`, that node's own holds; without, those on every node.
     pub(super) fn release_holds(&self) -> Result<Receipt> {
-        let in_force = |hold: &RecoveryRequest| {
-            hold.spec.action == RequestAction::Hold && hold.spec.expires_at.is_none_or(|end| Timestamp::now() < end)
-        };
+        let in_force =
+            |hold: &RecoveryRequest| hold.spec.action == RequestAction::Hold && !hold.spec.has_ended(clock::now());
         let holds = self.list::<RecoveryRequest>()?.into_iter().filter(in_force);
         let (meant, others): (Vec<_>, Vec<_>) = holds.partition(|hold| hold.spec.node_name == self.node);
+        let release = Patch::Merge(json!({ "spec": { "releasedBy": self.caller()?.unwrap_or("unknown".into()) } }));
         for hold in &meant {
-            self.wait(self.api::<RecoveryRequest>().delete(&hold.name_any(), &DeleteParams::default()))?;
+            let name = hold.name_any();
+            let written = self.wait(self.api::<RecoveryRequest>().patch(&name, &PatchParams::default(), &release))?;
+            if written.spec.released_by.is_none() {
+                return Err(Failure::Failed(format!(
+                    "{name} still holds, since the cluster's CRDs are older than this command; apply the chart's crds/"
+                )));
+            }
         }
         let lifted = if meant.is_empty() {
             "there was no such hold".into()

@@ -8,6 +8,7 @@ use std::{
 };
 
 use defib_common::socket::{Call, Command, Receipt, Reply, Snapshot};
+use jiff::Timestamp;
 
 use super::{Client, Watch};
 use crate::failure::{Failure, Result};
@@ -29,6 +30,16 @@ struct Stream {
 impl Client for Socket {
     fn snapshot(&self) -> Result<Snapshot> {
         self.watch(&[])?.next()
+    }
+
+    fn now(&self) -> Result<Timestamp> {
+        match read_reply(&mut self.call(&Call::Time, Some(ANSWER_LIMIT))?) {
+            Ok(Reply::Time(now)) => Ok(now),
+            Ok(_) => Err(strange("not a time")),
+            // An agent of version 0.1 does not know the call, and goes by this host's clock.
+            Err(Failure::BadInput(_)) => Ok(Timestamp::now()),
+            Err(failure) => Err(failure),
+        }
     }
 
     fn watch(&self, _: &[String]) -> Result<Box<dyn Watch + '_>> {

@@ -22,8 +22,8 @@ use crate::{
 
 const ONE_SHOT_LIFE: Duration = Duration::from_secs(3600);
 
-pub fn from_now(time: Duration) -> Timestamp {
-    Timestamp::now().checked_add(time).unwrap_or(Timestamp::MAX)
+pub fn from_now(context: &Context, time: Duration) -> Result<Timestamp> {
+    Ok(context.client()?.now()?.checked_add(time).unwrap_or(Timestamp::MAX))
 }
 
 fn concerned<'a>(receipt: &Receipt, snapshot: &'a Snapshot) -> Vec<&'a RecoveryEvent> {
@@ -88,7 +88,7 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
         escalate_to,
         persistent,
         comment: note.comment,
-        expires_at: time.or(is_one_shot.then_some(ONE_SHOT_LIFE)).map(from_now),
+        expires_at: time.or(is_one_shot.then_some(ONE_SHOT_LIFE)).map(|time| from_now(context, time)).transpose()?,
         ..ApprovalTerms::default()
     };
     // Names are looked up first: once it is approved, the card may be off the bus.

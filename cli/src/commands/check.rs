@@ -41,6 +41,7 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
                 .problems
                 .extend(failure.map(|why| Problem::with_file(&origin, format!("DPUFlavor {name}: {why}"))));
         }
+        documents.problems.append(&mut documents.empty_files);
         if documents.problems.is_empty() && context.format == Format::Table {
             say!("{}: valid: {}", printable(&path.to_string_lossy(), 4096), contents(&documents, &hooks))?;
         }

@@ -14,7 +14,7 @@ use super::Context;
 use crate::{
     diagnosis::{self, Finding},
     failure::{Failure, Result},
-    log,
+    log::{self, Unread},
     view::{self, Unknowns},
 };
 
@@ -22,19 +22,33 @@ pub fn run(context: &Context, paths: &[PathBuf], baseline: Option<&Path>, signat
     let baseline = baseline.map(read_baseline).transpose()?.unwrap_or_default();
 
     let (mut findings, mut unknowns, mut kernel_messages) = (Vec::new(), Unknowns::default(), 0);
+    let (mut unread, mut is_argument_unread) = (Vec::new(), false);
     for path in paths {
-        let diagnosis = diagnosis::diagnose(path, signatures, |device, message| {
+        let diagnoses = diagnosis::diagnose(path, signatures, |_, device, message| {
             let masked = Template::of(message);
             if baseline.count_of(&masked).is_none() {
                 unknowns.add(&masked, Baseline::MOST_TEMPLATES).0.notes.count(device);
             }
-        })?;
-        findings.extend(diagnosis.findings);
-        kernel_messages += diagnosis.kernel_messages;
+        });
+        is_argument_unread |= diagnoses.logs.is_empty() && !diagnoses.unread.is_empty();
+        unread.extend(diagnoses.unread);
+        for log in diagnoses.logs {
+            findings.extend(log.findings);
+            kernel_messages += log.kernel_messages;
+        }
     }
     findings.sort_by_key(|finding| (Reverse(finding.action), finding.file.clone(), finding.lines.first().copied()));
-    context.print(&findings, || view::explanation(&findings, &unknowns, kernel_messages))?;
-    if findings.iter().any(Finding::needs_action) { Err(Failure::Found) } else { Ok(()) }
+    if kernel_messages > 0 || unread.is_empty() {
+        context.print(&findings, || view::explanation(&findings, &unknowns, kernel_messages, unread.len()))?;
+    }
+    let needs_action = findings.iter().any(Finding::needs_action);
+    if unread.is_empty() {
+        if needs_action { Err(Failure::Found) } else { Ok(()) }
+    } else if needs_action && !is_argument_unread {
+        Err(Failure::Failed(Unread::list(&unread)))
+    } else {
+        Err(Failure::BadInput(Unread::list(&unread)))
+    }
 }
 
 pub fn read_baseline(path: &Path) -> Result<Baseline> {

@@ -16,7 +16,7 @@ use crate::{
     arguments::Format,
     diagnosis,
     failure::{Failure, Result, warn},
-    log,
+    log::{self, Unread},
 };
 
 /// The most lines that a template has had in one log.
@@ -46,13 +46,23 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>, sig
     }
 
     let mut miner = Miner::<Peak>::default();
-    for (index, path) in paths.iter().enumerate() {
-        let learn = |_, message: &str| miner.add(&Template::of(message), Baseline::MOST_TEMPLATES).0.notes.count(index);
-        if diagnosis::diagnose(path, signatures, learn)?.findings.iter().any(|finding| finding.needs_action()) {
-            warn(&format!(
-                "warning: {} holds a fault, so it is not a healthy log; see `defib explain`",
-                log::name(path)
-            ));
+    let (mut index, mut current) = (0, String::new());
+    for path in paths {
+        index += 1;
+        let diagnoses = diagnosis::diagnose(path, signatures, |name, _, message| {
+            if name != current {
+                index += 1;
+                current = name.into();
+            }
+            miner.add(&Template::of(message), Baseline::MOST_TEMPLATES).0.notes.count(index);
+        });
+        if diagnoses.logs.iter().all(|log| log.kernel_messages == 0) && !diagnoses.unread.is_empty() {
+            return Err(Failure::BadInput(Unread::list(&diagnoses.unread)));
+        } else if !diagnoses.unread.is_empty() {
+            warn(&format!("warning: {}", Unread::list(&diagnoses.unread)));
+        }
+        for log in diagnoses.logs.iter().filter(|log| log.findings.iter().any(|finding| finding.needs_action())) {
+            warn(&format!("warning: {} holds a fault, so it is not a healthy log; see `defib explain`", log.name));
         }
     }
     if miner.groups().is_empty() {

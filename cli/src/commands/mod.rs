@@ -19,6 +19,7 @@ use clap::{CommandFactory, ValueEnum};
 use defib_common::{
     resources::{EventId, RequestAction, RequestSpec},
     socket,
+    text::printable_json,
 };
 use serde::Serialize;
 
@@ -53,7 +54,8 @@ impl Context {
     fn print<T: Serialize>(&self, items: &[T], text: impl FnOnce() -> String) -> Result {
         match self.format {
             Format::Json => {
-                say!("{}", serde_json::to_string_pretty(items).map_err(|error| Failure::Output(error.into()))?)
+                let json = serde_json::to_string_pretty(items).map_err(|error| Failure::Output(error.into()))?;
+                say!("{}", printable_json(&json))
             }
             Format::Table => say!("{}", text().trim_end()),
         }
@@ -107,9 +109,17 @@ pub fn run(arguments: Arguments) -> Result {
         }
         Command::Describe { event, wait } => describe(&context, &event, wait),
         Command::Approvals { since } => {
-            let mut approvals = context.client()?.snapshot()?.approvals;
+            let socket::Snapshot { mut approvals, mut ended_holds, .. } = context.client()?.snapshot()?;
             approvals.retain(|report| view::is_recent(report, since));
-            context.print(&approvals, || view::approvals(&approvals, context.is_cluster()))
+            ended_holds.retain(|hold| hold.expires_at.is_none_or(|end| view::is_within(end, since)));
+            let with_nodes = context.is_cluster();
+            context.print(&approvals, || {
+                format!(
+                    "{}\n\n{}",
+                    view::approvals(&approvals, with_nodes),
+                    view::ended_holds(&ended_holds, with_nodes)
+                )
+            })
         }
         Command::Approve(approval) => act::approve(&context, approval),
         Command::Revoke { approval } => act::simple(&context, socket::Command::Revoke { approval_id: approval }),
@@ -129,8 +139,10 @@ pub fn run(arguments: Arguments) -> Result {
         }
         Command::Hold { time: None, .. } => act::simple(&context, socket::Command::ReleaseHolds),
         Command::Hold { time: Some(time), note, .. } => {
-            let hold =
-                RequestSpec { expires_at: Some(act::from_now(time)), ..request(RequestAction::Hold, note.comment) };
+            let hold = RequestSpec {
+                expires_at: Some(act::from_now(&context, time)?),
+                ..request(RequestAction::Hold, note.comment)
+            };
             act::simple(&context, socket::Command::Request(hold))
         }
         Command::Inject { device, fault } => {

@@ -57,7 +57,7 @@ pub fn run(context: &Context, path: Option<PathBuf>) -> Result {
 }
 
 fn pretty(value: &Value) -> String {
-    format!("{value:#}\n")
+    defib_common::text::printable_json(&format!("{value:#}\n"))
 }
 
 /// Annotations may hold a whole applied manifest, a URL a password or a signature, and a flavor anything at all.

@@ -7,7 +7,10 @@ use defib_reconciler::uninstall;
 use serde_json::json;
 
 use super::Context;
-use crate::failure::{Failure, Result};
+use crate::{
+    client::Cluster,
+    failure::{Failure, Result, warn},
+};
 
 /// Time for a write that the reconciler had under way to land.
 const QUIET: Duration = Duration::from_secs(2);
@@ -33,6 +36,16 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
         return finish("the reconciler is at work again");
     }
     context.narrate("no new repair will start")?;
+    lift_marks(context, cluster, timeout, force).inspect_err(|_| {
+        warn(
+            "the reconciler stays stopped, and nothing is quarantined or repaired; `defib uninstall --undo` starts it",
+        );
+    })?;
+    finish("no mark of defib's is left; the chart or the manifests can be deleted")
+}
+
+fn lift_marks(context: &Context, cluster: &Cluster, timeout: Duration, force: bool) -> Result {
+    let (client, namespace, started) = (&cluster.client, &cluster.namespace, Instant::now());
     let (mut waiting_for, mut last_write) = (Vec::new(), Instant::now());
     loop {
         let sweep = match cluster.wait(uninstall::sweep(client, namespace, force && started.elapsed() >= timeout)) {
@@ -42,7 +55,7 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
         sweep.cleared.iter().try_for_each(|node| context.narrate(&format!("lifted the marks on {node}")))?;
         last_write = if sweep.wrote { Instant::now() } else { last_write };
         if sweep.busy.is_empty() && last_write.elapsed() >= QUIET {
-            return finish("no mark of defib's is left; the chart or the manifests can be deleted");
+            return Ok(());
         }
         if started.elapsed() >= timeout + QUIET * 5
             || (started.elapsed() >= timeout && !force && !sweep.busy.is_empty())
@@ -52,7 +65,7 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
                     format!("the marks keep coming back; is defib in another namespace than {namespace}?")
                 }
                 some => format!(
-                    "a repair is still running on {some}; run this again, or with --force to lift the fence all the same"
+                    "a repair is still running on {some}, or its status cannot be read; run this again, or with --force to lift the fence all the same"
                 ),
             }));
         }

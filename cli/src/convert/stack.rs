@@ -1,5 +1,7 @@
 //! Intel's ClusterPolicy and NVIDIA's NicClusterPolicy and networks, as values for the chart defib-stack.
 
+use defib_common::resources::NAME_PATTERN;
+use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::{Conversion, Draft};
@@ -18,6 +20,7 @@ pub fn takes(group: &str, kind: &str) -> bool {
 
 pub fn values(sources: Vec<(String, Value)>) -> Conversion {
     let schema: Value = serde_json::from_str(SCHEMA).unwrap_or_default();
+    let name_pattern = Regex::new(NAME_PATTERN);
     let (mut conversion, mut values) = (Conversion::default(), Map::new());
     for mut draft in sources.into_iter().map(|(place, source)| Draft::new(&place, source)) {
         if !takes(&draft.group, &draft.kind) {
@@ -26,7 +29,14 @@ pub fn values(sources: Vec<(String, Value)>) -> Conversion {
         }
         if let Some((_, field)) = NETWORKS.iter().find(|(kind, _)| *kind == draft.kind) {
             draft.prune(&schema["properties"][field]["additionalProperties"]);
-            values.entry(*field).or_insert(json!({}))[&draft.name] = draft.spec.take();
+            let (networks, spec) = (values.entry(*field).or_insert(json!({})), draft.spec.take());
+            if !name_pattern.as_ref().is_ok_and(|pattern| pattern.is_match(&draft.name)) {
+                let remedy = "give the network a name of small letters, digits, - and .";
+                draft.errors.push(format!("{}: metadata.name is missing or malformed; {remedy}", draft.label));
+            } else if networks.get(&draft.name).is_some_and(|earlier| *earlier != spec) {
+                draft.errors.push(format!("{}: an earlier network has this name too; rename one", draft.label));
+            }
+            networks[&draft.name] = spec;
         } else {
             if draft.kind == "ClusterPolicy" {
                 intel(&mut draft)

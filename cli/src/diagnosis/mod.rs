@@ -13,8 +13,8 @@ use serde::Serialize;
 
 use self::host::{Host, Sighting};
 use crate::{
-    failure::{Result, warn},
-    log::{self, Message, Origin},
+    failure::warn,
+    log::{self, Message, Origin, Unread},
 };
 
 /// For each log. Beyond it only faults are kept, up to as many again.
@@ -51,43 +51,40 @@ impl Finding {
     }
 }
 
+/// Of one log.
 pub struct Diagnosis {
+    pub name: String,
     pub findings: Vec<Finding>,
     pub kernel_messages: u64,
 }
 
-/// `unknown` is given each driver's message that no signature knows, with its device if it names one.
+/// Of all the logs under one path.
+#[derive(Default)]
+pub struct Diagnoses {
+    pub logs: Vec<Diagnosis>,
+    pub unread: Vec<Unread>,
+}
+
+/// `unknown` is given each driver's message that no signature knows, with its log's name and its device if it names one.
 pub fn diagnose(
     path: &Path,
     signatures: &Signatures,
-    mut unknown: impl FnMut(Option<PciAddress>, &str),
-) -> Result<Diagnosis> {
-    let mut tally = Tally::default();
-    let has_text = log::read_file(path, |message| {
-        judge(message, signatures, |parts, line| {
-            tally.kernel_messages += u64::from(message.is_stamped || line != Line::Foreign);
-            match line {
-                Line::Known(meaning) => tally.add(&message.origin, meaning, parts),
-                Line::Unknown { address, message } => unknown(address, &message),
-                Line::Foreign if parts[0].1.starts_with("Linux version ") => {
-                    tally.hosts.get_mut(&message.origin).into_iter().for_each(|host| host.boot(parts[0].0));
-                }
-                Line::Foreign => {}
-            }
+    mut unknown: impl FnMut(&str, Option<PciAddress>, &str) + Send,
+) -> Diagnoses {
+    let (mut logs, mut has_text) = (Vec::new(), false);
+    let unread = log::each_log(path, &mut |name, input| {
+        let mut tally = Tally::default();
+        let outcome = log::read_messages(name, input, |message| {
+            tally.take(message, signatures, |device, text| unknown(name, device, text));
         });
-    })?;
-    let name = log::name(path);
-    if !has_text {
-        warn(&format!("{name} is empty"));
-    } else if tally.kernel_messages == 0 {
-        warn(&format!("{name} has no line that looks like the kernel's; save `dmesg` or `journalctl -k`"));
+        logs.push(tally.into_diagnosis(name));
+        outcome.map(|found_text| has_text |= found_text)
+    });
+    if unread.is_empty() && logs.iter().all(|log| log.kernel_messages == 0) {
+        let lack = "has no line that looks like the kernel's; save `dmesg` or `journalctl -k`";
+        warn(&format!("{} {}", log::name(path), if has_text { lack } else { "is empty" }));
     }
-    if tally.has_overflowed {
-        warn(&format!("warning: {name} names more than {MOST_FINDINGS} devices, and some are left out; split it"));
-    }
-    let file = (!log::is_standard_input(path)).then_some(name);
-    let findings = tally.hosts.into_iter().flat_map(|(origin, host)| host.findings(&origin, file.as_deref())).collect();
-    Ok(Diagnosis { findings, kernel_messages: tally.kernel_messages })
+    Diagnoses { logs, unread }
 }
 
 fn joined(parts: &[(u64, String)]) -> Cow<'_, str> {
@@ -128,6 +125,29 @@ struct Tally {
 }
 
 impl Tally {
+    fn take(&mut self, message: &Message, signatures: &Signatures, mut unknown: impl FnMut(Option<PciAddress>, &str)) {
+        judge(message, signatures, |parts, line| {
+            self.kernel_messages += u64::from(message.is_stamped || line != Line::Foreign);
+            match line {
+                Line::Known(meaning) => self.add(&message.origin, meaning, parts),
+                Line::Unknown { address, message } => unknown(address, &message),
+                Line::Foreign if parts[0].1.starts_with("Linux version ") => {
+                    self.hosts.get_mut(&message.origin).into_iter().for_each(|host| host.boot(parts[0].0));
+                }
+                Line::Foreign => {}
+            }
+        });
+    }
+
+    fn into_diagnosis(self, name: &str) -> Diagnosis {
+        if self.has_overflowed {
+            warn(&format!("warning: {name} names more than {MOST_FINDINGS} devices, and some are left out; split it"));
+        }
+        let file = (name != log::STANDARD_INPUT).then_some(name);
+        let findings = self.hosts.into_iter().flat_map(|(origin, host)| host.findings(&origin, file)).collect();
+        Diagnosis { name: name.into(), findings, kernel_messages: self.kernel_messages }
+    }
+
     fn add(&mut self, origin: &Origin, meaning: Meaning, parts: &[(u64, String)]) {
         if meaning.action.is_none() && meaning.phase.is_none() && meaning.traits.role.is_none() {
             return;

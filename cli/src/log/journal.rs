@@ -11,11 +11,17 @@ static VERBOSE_HEADING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[^ ]+ \d{4}-\d\d-\d\d [\d:.]+ [^ ]+ \[s=[^ ]+\]$"));
 const VERBOSE_INDENT: &str = "    ";
 
-/// The kernel's messages in a JSON record or an array of them. Absent if it is not JSON.
+/// One of these is in every record.
+const RECORD_FIELDS: [&str; 5] = ["\"MESSAGE\"", "\"__CURSOR\"", "\"_TRANSPORT\"", "\"_BOOT_ID\"", "\"pri\""];
+
+/// The kernel's messages in a JSON record or an array of them. Absent if it is a record that is damaged.
 pub fn messages(json: &str, number: u64) -> Option<Vec<Message>> {
-    let records = match serde_json::from_str(json.trim_end_matches(',')).ok()? {
-        Value::Array(records) => records,
-        record => vec![record],
+    let records = match serde_json::from_str(json.trim_end_matches(',')) {
+        Ok(Value::Array(records)) => records,
+        Ok(record) => vec![record],
+        Err(_) if RECORD_FIELDS.iter().any(|field| json.contains(field)) => return None,
+        // Part of some other JSON file, such as the Vulkan manifests in an nvidia-bug-report.
+        Err(_) => Vec::new(),
     };
     Some(records.iter().filter_map(|record| message(record.as_object()?, number)).collect())
 }
@@ -61,7 +67,7 @@ impl Block {
         } else {
             line.starts_with(VERBOSE_INDENT)
         };
-        if belongs && ((self.text.len() + line.len()) as u64) < LONGEST_LINE {
+        if belongs && self.text.len() + line.len() < LONGEST_LINE {
             if ["\"MESSAGE\"", "\"msg\"", "MESSAGE="].iter().any(|name| content.starts_with(name)) {
                 self.number = number;
             }
@@ -73,8 +79,7 @@ impl Block {
     /// Absent if it is damaged.
     pub fn messages(&self) -> Option<Vec<Message>> {
         if self.is_json {
-            // dmesg wraps its records in an object, which ends where the first of them begins.
-            let fields = if self.text.trim() == "\"dmesg\": [" { "" } else { self.text.trim().trim_end_matches(',') };
+            let fields = self.text.trim().trim_end_matches(',');
             return messages(&format!("{{{fields}}}"), self.number);
         }
         let mut fields: Vec<(&str, String)> = Vec::new();

@@ -1,174 +1,121 @@
-//! Turns a stream of bytes, packed or not and in any likely encoding, into lines of plain text.
+//! Turns a log's bytes into lines of plain text.
 
 use std::{
-    io::{self, BufRead, BufReader, Cursor, ErrorKind, Read},
+    borrow::Cow,
+    io::{self, BufRead, BufReader, Read},
     sync::LazyLock,
 };
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use regex::Regex;
 
-use super::pattern;
+use super::{pattern, unpack::Packing};
 
 /// The kernel's own records end at 1 KiB. The rest is room for the journal's fields.
-pub const LONGEST_LINE: u64 = 256 << 10;
-const MOST_UNPACKED_BYTES: u64 = 8 << 30;
-const HEAD_BYTES: u64 = 4096;
-
-const OTHER_FORMATS: [(&[u8], &str); 6] = [
-    (b"\xfd7zXZ\0", "it is packed with xz; pipe it through xzcat"),
-    (b"\x28\xb5\x2f\xfd", "it is packed with zstd; pipe it through zstdcat"),
-    (b"BZh91AY", "it is packed with bzip2; pipe it through bzcat"),
-    (b"PK\x03\x04", "it is a zip archive; pipe it through unzip -p"),
-    (b"LPKSHHRH", "it is a binary journal; pipe it through journalctl --file"),
-    (b"\x1f\x8b", "it is packed with gzip twice; pipe it through zcat"),
-];
+pub const LONGEST_LINE: usize = 256 << 10;
+/// A crash can leave megabytes of zeros in a log. A sparse file such as `lastlog` has gigabytes.
+const MOST_ZEROS: usize = 64 << 20;
+/// Control bytes in lines that are not UTF-8. A serial console gives one or two; the smallest packed log, more.
+const FEWEST_BINARY_BYTES: usize = 8;
+/// Beyond this, no text is likely to follow.
+const MOST_BINARY_BYTES: usize = 4096;
 
 /// Colours, also as `cat -v` and rsyslog spell them, terminal links, and what is invisible.
 static NOISE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?:\x1b|\^\[|#033)\[[\d;:?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\(B",
-        r"|[\r\n\x0c\x0f\x1a\x1e\u{200b}\u{feff}]",
+        r"|[\x0c\x0f\x1a\x1e\u{200b}\u{feff}]|(?<space>\u{a0})",
     ))
 });
 
-pub struct Lines<'a> {
-    text: BufReader<Box<dyn Read + 'a>>,
-    line: String,
-    is_packed: bool,
-    ending: u8,
-    number: u64,
-    first_cut_line: Option<u64>,
-    damage: Option<io::Error>,
+#[derive(Default)]
+pub struct Damage {
+    pub first_cut_line: Option<u64>,
+    first_binary_line: u64,
+    binary_bytes: usize,
 }
 
-/// Lets the first bytes be looked at. An error among them comes after them, as it would have.
-fn peek<'a>(mut input: impl Read + 'a) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
-    let mut head = Vec::new();
-    let rest: Box<dyn Read> = match input.by_ref().take(HEAD_BYTES).read_to_end(&mut head) {
-        Ok(length) if (length as u64) < HEAD_BYTES => Box::new(io::empty()),
-        Ok(_) => Box::new(input),
-        Err(error) if head.is_empty() => return Err(error),
-        Err(error) => Box::new(Failing(Some(error))),
-    };
-    Ok((head.clone(), Box::new(Cursor::new(head).chain(rest))))
-}
-
-struct Failing(Option<io::Error>);
-
-impl Read for Failing {
-    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-        self.0.take().map_or(Ok(0), Err)
-    }
-}
-
-/// Without a byte order mark, UTF-16 shows by a zero in every other byte.
-fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
-    let share = |is_like: fn(&[u8]) -> bool| head.chunks_exact(2).filter(|pair| is_like(pair)).count() * 4 > head.len();
-    if share(|pair| matches!(pair, [1..=255, 0])) {
-        Some(UTF_16LE)
-    } else {
-        share(|pair| matches!(pair, [0, 1..=255])).then_some(UTF_16BE)
-    }
-}
-
-pub fn cleaned(line: &[u8]) -> String {
-    NOISE.replace_all(&String::from_utf8_lossy(line), "").replace('\u{a0}', " ")
-}
-
-/// The line, if it plainly needs no cleaning.
-pub fn plain(line: &[u8]) -> Option<&str> {
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    // Pieces of a fixed size, with no early exit, compile to vector instructions.
-    let is_suspect = |piece: &[u8; 16]| {
-        piece
-            .iter()
-            .fold(false, |found, &byte| found | !(b' '..=b'~').contains(&byte) | (byte == b'^') | (byte == b'#'))
-    };
-    let last = line.last_chunk()?;
-    let is_plain = !line.as_chunks().0.iter().any(is_suspect) && !is_suspect(last);
-    is_plain.then(|| str::from_utf8(line).ok())?
-}
-
-impl<'a> Lines<'a> {
-    pub fn new(input: impl Read + 'a) -> io::Result<Self> {
-        let (mut head, mut bytes) = peek(input)?;
-        let is_packed = head.starts_with(b"\x1f\x8b");
-        if is_packed {
-            let excess = io::Error::other(format!("it unpacks to over {} GiB; use zcat", MOST_UNPACKED_BYTES >> 30));
-            (head, bytes) = peek(Bounded(MultiGzDecoder::new(bytes).take(MOST_UNPACKED_BYTES), Failing(Some(excess))))?;
+impl Damage {
+    fn count_binary(&mut self, number: u64, bytes: usize) {
+        if self.binary_bytes == 0 {
+            self.first_binary_line = number;
         }
-        if let Some((_, advice)) = OTHER_FORMATS.iter().find(|(magic, _)| head.starts_with(magic)) {
-            return Err(io::Error::other(*advice));
-        }
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(unmarked_utf16(&head)).bom_override(true).utf8_passthru(true);
-        let ending = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
-        let text = BufReader::with_capacity(64 << 10, Box::new(decoder.build(bytes)) as Box<dyn Read>);
-        Ok(Self { text, line: String::new(), is_packed, ending, number: 0, first_cut_line: None, damage: None })
+        self.binary_bytes += bytes;
     }
 
-    pub fn next(&mut self) -> io::Result<Option<(u64, &str)>> {
-        if self.damage.is_some() {
+    fn not_text(&self) -> io::Error {
+        io::Error::other(format!(
+            "it is not text from line {}; if files were joined, name them one by one",
+            self.first_binary_line.max(1)
+        ))
+    }
+}
+
+/// Gives `take` each line with its number. A line ends at LF or at CR. Fails if any part of the log is not text.
+pub fn split(input: impl Read, damage: &mut Damage, mut take: impl FnMut(u64, &str)) -> io::Result<()> {
+    let mut text = BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input));
+    let (mut line, mut number, mut follows_return) = (Vec::new(), 1, false);
+    loop {
+        let ending = read_line(&mut text, &mut line, number, damage);
+        if !line.is_empty() {
+            take(number, &cleaned(&decoded(&line, number, damage)));
+        }
+        // CR LF is one line end, and so are a serial console's CR CR LF and LF CR.
+        match ending? {
+            None if damage.binary_bytes >= FEWEST_BINARY_BYTES => return Err(damage.not_text()),
+            None => return Ok(()),
+            _ if damage.binary_bytes >= MOST_BINARY_BYTES => return Err(damage.not_text()),
+            Some(b'\r') if line.is_empty() => {}
+            Some(b'\n') if line.is_empty() && follows_return => follows_return = false,
+            Some(ending) => {
+                number += 1;
+                follows_return = ending == b'\r';
+            }
+        }
+    }
+}
+
+/// Fills `line`, without zeros, and returns the byte that ended it.
+fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>, number: u64, damage: &mut Damage) -> io::Result<Option<u8>> {
+    line.clear();
+    let mut zeros = 0;
+    while zeros < MOST_ZEROS {
+        let bytes = text.fill_buf()?;
+        if bytes.is_empty() {
             return Ok(None);
         }
-        let waiting = self.text.buffer();
-        if let Some(end) = memchr::memchr(self.ending, waiting)
-            && let Some(line) = plain(&waiting[..end])
-        {
-            line.clone_into(&mut self.line);
-            self.text.consume(end + 1);
-            self.number += 1;
-            return Ok(Some((self.number, &self.line)));
+        // A packed file that was appended to the log. A tar header is text but for its zeros.
+        if (line.is_empty() && Packing::of(bytes).is_some()) || (zeros > 0 && bytes.starts_with(b"ustar")) {
+            damage.count_binary(number, FEWEST_BINARY_BYTES);
         }
-        let mut bytes = Vec::new();
-        match self.read_line(&mut bytes) {
-            Ok(()) if bytes.is_empty() => return Ok(None),
-            Ok(()) => {}
-            // A host that died while it rotated its logs leaves such a file, and what it has is still evidence.
-            Err(error) if self.is_packed && error.kind() != ErrorKind::Other => self.damage = Some(error),
-            Err(error) => return Err(error),
+        let length = memchr::memchr3(b'\n', b'\r', 0, bytes).unwrap_or(bytes.len());
+        let room = LONGEST_LINE - line.len();
+        if length > room {
+            damage.first_cut_line.get_or_insert(number);
         }
-        self.number += 1;
-        self.line = cleaned(&bytes);
-        Ok(Some((self.number, &self.line)))
-    }
-
-    /// Zeros do not count toward the limit, since a crash can leave megabytes of them before a line.
-    fn read_line(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
-        while bytes.last() != Some(&self.ending) {
-            let room = LONGEST_LINE - bytes.len() as u64;
-            if room == 0 {
-                self.first_cut_line.get_or_insert(self.number + 1);
-                return self.text.skip_until(self.ending).map(drop);
-            }
-            let start = bytes.len();
-            if self.text.by_ref().take(room).read_until(self.ending, bytes)? == 0 {
-                break;
-            }
-            if bytes[start..].contains(&0) {
-                let mut added = bytes.split_off(start);
-                added.retain(|&byte| byte != 0);
-                bytes.append(&mut added);
-            }
+        line.extend_from_slice(&bytes[..length.min(room)]);
+        if let Some(&ending @ (b'\n' | b'\r')) = bytes.get(length) {
+            text.consume(length + 1);
+            return Ok(Some(ending));
         }
-        Ok(())
+        let run = bytes[length..].iter().take_while(|&&byte| byte == 0).count();
+        zeros += run;
+        text.consume(length + run);
     }
-
-    pub fn warnings(&self) -> Vec<String> {
-        let cut = |line| format!("lines were cut at {} KiB, the first at line {line}", LONGEST_LINE >> 10);
-        let damage = |error| format!("the gzip data is damaged or cut short near line {} ({error})", self.number);
-        self.first_cut_line.map(cut).into_iter().chain(self.damage.as_ref().map(damage)).collect()
-    }
+    Err(io::Error::other(format!("it is not text: line {number} has over {} MiB of zeros", MOST_ZEROS >> 20)))
 }
 
-/// Fails at its limit, where `Take` alone would seem to have ended.
-struct Bounded<R>(io::Take<R>, Failing);
+fn decoded<'a>(line: &'a [u8], number: u64, damage: &mut Damage) -> Cow<'a, str> {
+    str::from_utf8(line).map(Cow::from).unwrap_or_else(|_| {
+        let controls = line.iter().filter(|byte| byte.is_ascii_control() && !b"\t\x1b".contains(byte));
+        damage.count_binary(number, controls.count());
+        String::from_utf8_lossy(line)
+    })
+}
 
-impl<R: Read> Read for Bounded<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.0.limit() == 0 { self.1.read(buffer) } else { self.0.read(buffer) }
+fn cleaned(line: &str) -> Cow<'_, str> {
+    if !NOISE.is_match(line) {
+        return line.into();
     }
+    NOISE.replace_all(line, |found: &regex::Captures<'_>| if found.name("space").is_some() { " " } else { "" })
 }

@@ -1,7 +1,7 @@
 //! Finds the kernel's messages in a saved log, whatever wrote it.
 //!
-//! `lines` turns bytes into lines of text, `prefix` takes off what stands before a message, `journal` reads the formats
-//! that have fields, and `joiner` puts a message's lines together. `usual` is a shortcut past `prefix`.
+//! `unpack` opens folders, archives and compressed files, `lines` turns bytes into lines of text, `prefix` takes off what
+//! stands before a message, `journal` reads the formats that have fields, and `joiner` puts a message's lines together.
 
 mod joiner;
 mod journal;
@@ -10,19 +10,21 @@ mod prefix;
 mod relay;
 #[cfg(test)]
 mod tests;
-mod usual;
+mod unpack;
 
 use std::{
-    fs::File,
-    io::{self, IsTerminal, Read},
+    io::{self, Read},
     path::Path,
 };
 
 use defib_common::text::printable;
 use regex::Regex;
 
-use self::{joiner::Joiner, lines::Lines};
-use crate::failure::{Failure, Result, warn};
+use self::joiner::Joiner;
+pub use self::unpack::{Unread, each_log};
+use crate::failure::warn;
+
+pub const STANDARD_INPUT: &str = "standard input";
 
 /// What tells one machine's lines from another's within a log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,7 +44,7 @@ pub struct Message {
 }
 
 pub fn name(path: &Path) -> String {
-    if is_standard_input(path) { "standard input".into() } else { printable(&path.to_string_lossy(), 4096) }
+    if is_standard_input(path) { STANDARD_INPUT.into() } else { printable(&path.to_string_lossy(), 4096) }
 }
 
 pub fn is_standard_input(path: &Path) -> bool {
@@ -50,35 +52,27 @@ pub fn is_standard_input(path: &Path) -> bool {
 }
 
 /// Hands over each message, in each host's order, and says whether the log has any text at all.
-pub fn read_file(path: &Path, take: impl FnMut(&Message)) -> Result<bool> {
-    let outcome = if is_standard_input(path) {
-        if io::stdin().is_terminal() {
-            warn("paste the log, then press Ctrl-D");
-        }
-        relay::run(|pass| read(io::stdin(), pass), take)
-    } else {
-        File::open(path).and_then(|file| relay::run(|pass| read(file, pass), take))
-    };
-    let outcome = outcome.map_err(|error| Failure::BadInput(format!("cannot read {}: {error}", name(path))))?;
-    outcome.warnings.iter().for_each(|warning| warn(&format!("warning: {}: {warning}", name(path))));
-    Ok(outcome.has_text)
+/// If it fails, the messages before and around the damage have been handed over all the same.
+pub fn read_messages(name: &str, input: impl Read, take: impl FnMut(&Message) + Send) -> io::Result<bool> {
+    let mut warnings = Vec::new();
+    let outcome = relay::run(|pass| read(input, &mut warnings, pass), take);
+    warnings.iter().for_each(|warning| warn(&format!("warning: {name}: {warning}")));
+    outcome
 }
 
-struct Outcome {
-    has_text: bool,
-    warnings: Vec<String>,
-}
-
-fn read(input: impl Read, take: impl FnMut(&Message)) -> io::Result<Outcome> {
-    let (mut lines, mut joiner, mut has_text) = (Lines::new(input)?, Joiner::new(take), false);
-    while let Some((number, line)) = lines.next()? {
+fn read(input: impl Read, warnings: &mut Vec<String>, take: impl FnMut(&Message)) -> io::Result<bool> {
+    let (mut damage, mut joiner, mut has_text) = (lines::Damage::default(), Joiner::new(take), false);
+    let outcome = lines::split(input, &mut damage, |number, line| {
         has_text = has_text || !line.trim().is_empty();
         joiner.push(number, line);
+    });
+    if let Some(line) = damage.first_cut_line {
+        warnings.push(format!("lines were cut at {} KiB, the first at line {line}", lines::LONGEST_LINE >> 10));
     }
-    let damaged = joiner.finish();
-    let mut warnings = lines.warnings();
-    warnings.extend(damaged.map(|line| format!("damaged JSON records were skipped, the first at line {line}")));
-    Ok(Outcome { has_text, warnings })
+    if let Some(line) = joiner.finish() {
+        warnings.push(format!("damaged JSON records were skipped, the first at line {line}"));
+    }
+    outcome.map(|()| has_text)
 }
 
 /// With ASCII digits only, since Unicode's are slow to compile.

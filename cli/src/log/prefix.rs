@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use defib_agent::detect::Record;
 use regex::{Captures, Regex};
 
-use super::{Origin, pattern, usual};
+use super::{Origin, pattern};
 
 /// Such as `pod:host:file:12:`.
 const MOST_LABELS: u8 = 5;
@@ -61,7 +61,7 @@ patterns! {
         r"|(?:\d{0,2}[.A-Za-z[^\x00-\x7f]]{1,12} +\d\d?|\d\d?\.? +[A-Za-z[^\x00-\x7f]]{1,12}\.?),? +(?:\d{4} +)?))?"
         r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d(?::?\d\d)?)?(?: [AP]M)?(?: UTC| [A-Z]{1,3}T)?(?: \d{4})?"
         r"(?: std(?:out|err) [FP])?[ \t]+|\d{9,10}\.\d{6} +";
-    KERNEL_TAG = r"(?:(?<host>[A-Za-z\d(][-A-Za-z\d_.()]{0,252}"
+    KERNEL_TAG = r"(?:(?:[A-Za-z\d(][-A-Za-z\d_.()]{0,252}"
         r"|[\da-f:]*::[\da-f:]*|(?:[\da-f]+:){7}[\da-f]+)[ \t]+)??(?:<?kern\.[a-z]+>? +)?kernel:(?:[ \t]+|$)";
     PROCESS_TAG = r"(?:[^ :]+ +){0,2}[^ :\[]+\[\d+\]:(?: |$)";
     HOST_AND_TAG = r"[^ :\[]+ +[^ :]+:(?: |$)";
@@ -76,15 +76,28 @@ fn take<'a>(pattern: &Regex, text: &mut &'a str) -> Option<Captures<'a>> {
     Some(found)
 }
 
+/// As `take`, for the patterns that most lines match: captures would cost more than all the rest.
+fn skip<'a>(pattern: &Regex, text: &mut &'a str) -> Option<&'a str> {
+    let (skipped, rest) = text.split_at(pattern.find(text)?.end());
+    *text = rest;
+    Some(skipped)
+}
+
+/// The first word of what `KERNEL_TAG` matched, unless that is the level or the tag itself.
+fn host_in(tag: &str) -> Option<String> {
+    let mut words = tag.split_ascii_whitespace();
+    let (first, second) = (words.next()?, words.next()?);
+    let level = first.trim_matches(['<', '>']).strip_prefix("kern.");
+    let is_level =
+        second == "kernel:" && level.is_some_and(|level| level.bytes().all(|byte| byte.is_ascii_lowercase()));
+    (!is_level).then(|| first.into())
+}
+
 fn field(found: &Captures, name: &str) -> Option<String> {
     found.name(name).map(|field| field.as_str().chars().take(300).collect())
 }
 
-pub fn parse(line: &str) -> Parsed<'_> {
-    usual::parse(line).unwrap_or_else(|| parse_by_patterns(line))
-}
-
-pub fn parse_by_patterns(mut line: &str) -> Parsed<'_> {
+pub fn parse(mut line: &str) -> Parsed<'_> {
     while let Some(quote) = take(&QUOTE, &mut line) {
         if quote[0].ends_with('`') {
             line = line.trim_end().trim_end_matches('`');
@@ -159,7 +172,7 @@ fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Opti
             Body::UserSpace
         });
     }
-    let is_dated = take(&DATE, &mut text).is_some();
+    let is_dated = skip(&DATE, &mut text).is_some();
     if is_dated
         && may_nest
         && let Some(body) = stamped(text, host, false)
@@ -168,8 +181,8 @@ fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Opti
     }
     let is_syslog = is_dated && !BRACKET.is_match(text);
     text = after_brackets(text);
-    if let Some(tag) = take(&KERNEL_TAG, &mut text) {
-        *host = field(&tag, "host");
+    if let Some(tag) = skip(&KERNEL_TAG, &mut text) {
+        *host = host_in(tag);
         return Some(Body::Stamped(after_brackets(text)));
     }
     if text.len() == line.len() {
@@ -179,15 +192,7 @@ fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Opti
     Some(if is_tagged { Body::UserSpace } else { Body::Stamped(text.trim_start()) })
 }
 
-pub fn after_brackets(mut text: &str) -> &str {
-    while text.starts_with('[')
-        && let Some(rest) = usual::after_time_in_brackets(text).or_else(|| after_bracket_by_pattern(text))
-    {
-        text = rest;
-    }
+fn after_brackets(mut text: &str) -> &str {
+    while text.starts_with('[') && skip(&BRACKET, &mut text).is_some() {}
     text
-}
-
-pub fn after_bracket_by_pattern(text: &str) -> Option<&str> {
-    BRACKET.find(text).map(|found| &text[found.end()..])
 }

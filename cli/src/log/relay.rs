@@ -34,13 +34,21 @@ impl Batch {
 }
 
 /// Gives `take`, in order, every message that `read` hands over.
-pub fn run<T: Send>(
-    read: impl FnOnce(&mut dyn FnMut(&Message)) -> io::Result<T> + Send,
-    mut take: impl FnMut(&Message),
+pub fn run<T>(
+    read: impl FnOnce(&mut dyn FnMut(&Message)) -> io::Result<T>,
+    mut take: impl FnMut(&Message) + Send,
 ) -> io::Result<T> {
     let ((send_full, full), (send_spent, spent)) = (mpsc::sync_channel::<Batch>(2), mpsc::channel::<Batch>());
-    let produce = move || {
+    let consume = move || {
+        for batch in full {
+            batch.messages[..batch.length].iter().for_each(&mut take);
+            drop(send_spent.send(Batch { length: 0, bytes: 0, ..batch }));
+        }
+    };
+    thread::scope(move |scope| {
+        thread::Builder::new().spawn_scoped(scope, consume)?;
         let mut batch = Batch::default();
+        // Sending fails only if the other thread has panicked, which the scope passes on.
         let outcome = read(&mut |message| {
             batch.push(message);
             if batch.length == BATCH_MESSAGES || batch.bytes >= BATCH_BYTES {
@@ -48,15 +56,7 @@ pub fn run<T: Send>(
             }
         });
         drop(send_full.send(batch));
+        drop(send_full);
         outcome
-    };
-    thread::scope(|scope| {
-        let reader = thread::Builder::new().spawn_scoped(scope, produce)?;
-        for batch in full {
-            batch.messages[..batch.length].iter().for_each(&mut take);
-            // The reader may have ended.
-            drop(send_spent.send(Batch { length: 0, bytes: 0, ..batch }));
-        }
-        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }

@@ -1,7 +1,3 @@
-use std::io::Write;
-
-use flate2::{Compression, write::GzEncoder};
-
 use super::*;
 
 const FAULT: &str = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.";
@@ -75,7 +71,7 @@ const FORMS: &[(&str, &str)] = &[
 
 fn messages(log: impl AsRef<[u8]>) -> Vec<Message> {
     let mut messages = Vec::new();
-    read(log.as_ref(), |message| messages.push(message.clone())).unwrap();
+    read(log.as_ref(), &mut Vec::new(), |message| messages.push(message.clone())).unwrap();
     messages
 }
 
@@ -85,12 +81,6 @@ fn text(message: &Message) -> String {
 
 fn texts(log: impl AsRef<[u8]>) -> Vec<String> {
     messages(log).iter().map(text).collect()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(bytes).unwrap();
-    packer.finish().unwrap()
 }
 
 #[test]
@@ -117,7 +107,6 @@ fn what_a_program_writes_or_chooses_is_never_taken_for_a_message() {
         "[    1.500000] audit: comm=@",
         "[    1.500000] python3: @",
         "[    1.500000] audit: kernel: @",
-        "[    1.500000] audit: x\r@\n",
         "audit: @",
         "<14>[    1.500000] @",
         "<3>1 2025-03-04T10:00:00Z gpu-1 python 7 - - @",
@@ -154,7 +143,7 @@ fn a_messages_lines_are_joined_in_every_spelling() {
 }
 
 #[test]
-fn encodings_and_packing_change_nothing() {
+fn encodings_and_line_ends_change_nothing() {
     let log = format!("[1.500] é\n[1.500] {FAULT}\n");
     let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
     let marked = format!("\u{feff}{}", log.replace('\n', "\r\n"));
@@ -164,9 +153,9 @@ fn encodings_and_packing_change_nothing() {
         log.replace('\n', &format!("\n{}", "\0".repeat(300_000))).into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&log, u16::to_le_bytes),
-        gzip(&utf16(&log, u16::to_be_bytes)),
-        [gzip(&log.as_bytes()[..20]), gzip(&log.as_bytes()[20..])].concat(),
+        log.replace('\n', "\r\r\n").into(),
+        log.replace('\n', "\n\r").into(),
+        log.replace(' ', "\u{a0}").into(),
     ] {
         assert_eq!(messages(bytes), messages(&log));
     }
@@ -175,15 +164,33 @@ fn encodings_and_packing_change_nothing() {
 
 #[test]
 fn damage_is_reported_and_the_rest_is_read() {
-    let packed = gzip(format!("{FAULT}\n{}", "other\n".repeat(2000)).as_bytes());
-    for (bytes, words) in [
-        (packed[..packed.len() - 12].to_vec(), "cut short"),
-        (format!("{}\n{FAULT}", "x".repeat(300_000)).into(), "cut at 256 KiB"),
-        (format!("{{\"MESS\n{FAULT}").into(), "damaged JSON"),
+    for (log, words) in [
+        (format!("{}\n{FAULT}", "x".repeat(300_000)), "cut at 256 KiB"),
+        (format!("{{\"MESSAGE\":\"NV\n{FAULT}"), "damaged JSON"),
     ] {
-        assert!(read(&bytes[..], |_| {}).unwrap().warnings[0].contains(words), "{words}");
-        assert!(texts(bytes).contains(&FAULT.into()), "{words}");
+        let mut warnings = Vec::new();
+        read(log.as_bytes(), &mut warnings, |_| {}).unwrap();
+        assert!(warnings[0].contains(words) && texts(log).contains(&FAULT.into()), "{words}");
     }
+}
+
+#[test]
+fn a_progress_bar_or_another_programs_json_hides_nothing_and_draws_no_warning() {
+    let manifest =
+        "{\n    \"file_format_version\" : \"1.0.1\",\n    \"ICD\": {\n        \"api_version\" : \"1.3\"\n    }\n}\n";
+    for before in ["checking 12.5% complete\r".repeat(400), manifest.into(), "{\"half\": \n".into()] {
+        let (log, mut warnings) = (format!("{before}[1.500] {FAULT}\n[2.500] other\n"), Vec::new());
+        read(log.as_bytes(), &mut warnings, |_| {}).unwrap();
+        assert!(warnings.is_empty() && texts(log).contains(&FAULT.into()), "{warnings:?}");
+    }
+}
+
+#[test]
+fn binary_data_fails_the_log_and_the_text_around_it_is_still_read() {
+    let log = [b"[1.500] first\n", &b"\x1f\x8b\x08\x01\x02\x03\xff\x04\x05\x06\n"[..], FAULT.as_bytes()].concat();
+    let mut found = Vec::new();
+    let error = read(&log[..], &mut Vec::new(), |message| found.push(text(message))).unwrap_err();
+    assert!(error.to_string().contains("not text from line 2") && found.contains(&FAULT.into()), "{error}");
 }
 
 #[test]
@@ -195,65 +202,17 @@ fn arbitrary_and_mutated_bytes_give_bounded_messages_in_order_and_no_panic() {
             0 => (0..random.usize(..300)).map(|_| random.u8(..)).collect(),
             _ => (0..4).flat_map(|_| seeds[random.usize(..seeds.len())].clone()).collect(),
         };
-        if round % 10 == 1 {
-            bytes = gzip(&bytes);
-        }
         for _ in 0..random.usize(..8) {
             let (at, seed) = (random.usize(..=bytes.len()), &seeds[random.usize(..seeds.len())]);
             let end = bytes.len().min(at + random.usize(..6));
             let patch = if random.bool() { vec![random.u8(..)] } else { seed[..random.usize(..seed.len())].to_vec() };
             bytes.splice(at..end, patch);
         }
-        let is_packed = bytes.starts_with(b"\x1f\x8b");
         let check = |Message { parts, .. }: &Message| {
             assert!(parts.is_sorted_by_key(|(number, _)| *number), "{parts:?}");
-            assert!(is_packed || (1..=bytes.len() as u64).contains(&parts[0].0), "{parts:?}");
+            assert!((1..=bytes.len() as u64).contains(&parts[0].0), "{parts:?}");
         };
-        assert!(read(&bytes[..], check).is_ok() || is_packed, "{bytes:?}");
+        let outcome = read(&bytes[..], &mut Vec::new(), check);
+        assert!(outcome.is_ok() || str::from_utf8(&bytes).is_err(), "{bytes:?}");
     }
-}
-
-/// Strings pieces of prefixes together, usually in their proper order, and then damages some.
-fn lookalike(random: &mut fastrand::Rng) -> String {
-    const TIMES: &str = "[    1.500000] |[12345.500000] |[.500000] |[ .500000] |[1.500000]: |[Tue Mar  4 10:00:00 2025] \
-        |Mar  4 10:00:00 |Mar 14 10:00:00.123456 |2025-03-04T10:00:00Z |2025-03-04T10:00:00.123456+01:00 \
-        |2025-03-04T10:00:00-0500 |[                                             1.500000] ";
-    const HOSTS: &str = "||gpu-1 |gpu-1 |a.b |DGX-1 |UTC |CET |PM |2025 |kern.err |kern |kernel |stdout |Mar |fe80::1 |::1 \
-        |1:2:3:4:5:6:7:8 |-01 |(none) |[ T12] ";
-    const TAGS: &str = "||kernel: |kernel: |kernel:|kernel: \t|sshd[7]: |kernel[7]: |root: |F |a b c[7]: |x[]: ";
-    const TEXTS: &str =
-        "||[    1.500000] |[drm] a|a: b|10:00:00 |\u{2003}é|#012|#033[0m|^[[1m|\x1b[0m|\r|{\"a\":1}|kernel: |`";
-    let mut line = String::new();
-    for pieces in [TIMES, HOSTS, TAGS, TEXTS, TEXTS] {
-        let pieces = if random.u8(..12) == 0 { [TIMES, HOSTS, TAGS][random.usize(..3)] } else { pieces };
-        line.push_str(random.choice(pieces.split('|').collect::<Vec<_>>()).unwrap());
-    }
-    for _ in 0..random.usize(..5).saturating_sub(2) {
-        let start = line.floor_char_boundary(random.usize(..=line.len()));
-        let end = line.floor_char_boundary(start + random.usize(..2));
-        let patch = random.choice([" ", "", "\t", ":", "[", "]", ".", "7", "a", "T", "é", "\u{a0}"]).unwrap();
-        line.replace_range(start..end, patch);
-    }
-    line
-}
-
-#[test]
-fn the_shortcuts_say_what_the_patterns_say() {
-    let (mut random, mut taken) = (fastrand::Rng::with_seed(1), [0; 3]);
-    for _ in 0..200_000 {
-        let line = lookalike(&mut random);
-        if let Some(plain) = lines::plain(line.as_bytes()) {
-            assert_eq!(plain, lines::cleaned(line.as_bytes()));
-            taken[0] += 1;
-        }
-        if let Some(rest) = usual::after_time_in_brackets(&line) {
-            assert_eq!(Some(rest), prefix::after_bracket_by_pattern(&line), "{line:?}");
-            taken[1] += 1;
-        }
-        if let Some(parsed) = usual::parse(&line) {
-            assert_eq!(parsed, prefix::parse_by_patterns(&line), "{line:?}");
-            taken[2] += 1;
-        }
-    }
-    assert!(taken.iter().all(|&count| count > 10_000), "{taken:?}");
 }

@@ -48,7 +48,7 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
         section("Options", options(&event.options, devices));
     }
     let attempts = event.attempts.iter().map(|attempt| {
-        let result = attempt.result.map_or("running".into(), |result| result.to_string());
+        let result = attempt.result.map_or("running".into(), |result| result.describe(attempt.reason));
         [
             attempt.number.to_string(),
             attempt.r#type.to_string(),
@@ -64,7 +64,14 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
 /// Other states say it in their message.
 fn next_step(event: &RecoveryEvent) -> Option<String> {
     let id = &event.id;
+    // A drain that failed says nothing of the card.
+    let was_never_tried =
+        !event.unproven && matches!(event.state_reason, StateReason::DrainTimeout | StateReason::DrainFailed);
     let remedies = match (event.device, event.ordered_by()) {
+        (Some(_), Some(name)) if was_never_tried => {
+            format!("`defib rollout retry {name}` once the node can be drained")
+        }
+        (Some(_), None) if was_never_tried => format!("`defib approve {id}` once the node can be drained"),
         (Some(device), Some(name)) => {
             format!("`defib rollout retry {name}`, fit a new card and run `defib replaced {device}`")
         }

@@ -29,9 +29,11 @@ impl Occurrences {
     }
 }
 
-pub fn explanation(findings: &[Finding], unknowns: &Unknowns, kernel_messages: u64) -> String {
+pub fn explanation(findings: &[Finding], unknowns: &Unknowns, kernel_messages: u64, unread_files: usize) -> String {
     let mut sections: Vec<_> = findings.iter().map(finding).collect();
-    if findings.is_empty() {
+    if unread_files > 0 {
+        sections.push(format!("Files that were not read whole: {unread_files}. A fault in them may be missed.\n"));
+    } else if findings.is_empty() {
         sections.push(match kernel_messages {
             0 => "No kernel message was found, so nothing can be said.\n".into(),
             1 => "No known fault in 1 kernel message.\n".into(),

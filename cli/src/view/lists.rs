@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use defib_common::{gate::Standing, resources::*, socket::ApprovalReport, text::listed};
+use defib_common::{
+    clock,
+    gate::{Approval, Standing},
+    resources::*,
+    socket::ApprovalReport,
+    text::listed,
+};
 use jiff::Timestamp;
 
 use super::{age, link, or_dash, table, table_of_nodes};
@@ -58,8 +64,28 @@ pub fn events(events: &[RecoveryEvent], with_nodes: bool) -> String {
 pub fn is_recent(report: &ApprovalReport, since: Duration) -> bool {
     let status = &report.approval.status;
     let mut times = status.uses.iter().map(|used| used.time).chain(status.first_seen_at);
-    report.state == Standing::Active
-        || times.any(|time| Timestamp::now().duration_since(time).as_secs_f64() <= since.as_secs_f64())
+    report.state == Standing::Active || times.any(|time| is_within(time, since))
+}
+
+pub fn is_within(time: Timestamp, since: Duration) -> bool {
+    clock::now().duration_since(time).as_secs_f64() <= since.as_secs_f64()
+}
+
+/// Empty if there are none.
+pub fn ended_holds(holds: &[RequestSpec], with_nodes: bool) -> String {
+    if holds.is_empty() {
+        return String::new();
+    }
+    let row = |hold: &RequestSpec| {
+        [
+            hold.node_name.clone().unwrap_or("every node".into()),
+            or_dash(hold.expires_at.map(|time| format!("{time:.0}"))),
+            or_dash(hold.requested_by.as_ref()),
+            or_dash(hold.released_by.as_ref()),
+            or_dash(hold.comment.as_ref()),
+        ]
+    };
+    table_of_nodes(with_nodes, ["NODE", "HELD UNTIL", "BY", "RELEASED BY", "COMMENT"], holds.iter().map(row))
 }
 
 pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
@@ -68,12 +94,18 @@ pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
     }
     let row = |ApprovalReport { approval, state }: &ApprovalReport| {
         let by = approval.spec.approved_by.clone().unwrap_or_else(|| "-".into());
+        let revoker = approval.spec.revoked_by.as_ref().map(|who| format!("revoked by {who}"));
+        let rehearsing = match &approval.dry_run_nodes[..] {
+            [] => None,
+            [all] if all == Approval::ALL_NODES => Some("in a dry run only".to_owned()),
+            names => Some(format!("in a dry run only on {} nodes", names.len())),
+        };
         [
             approval.id.clone(),
             state.to_string(),
             by,
             or_dash(approval.status.first_seen_at.map(age)),
-            terms(&approval.spec.terms),
+            listed([Some(terms(&approval.spec.terms)), rehearsing, revoker].into_iter().flatten()),
         ]
     };
     let mut uses: Vec<_> = reports
@@ -90,7 +122,7 @@ pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
             or_dash(used.device),
             or_dash(used.serial.as_ref()),
             used.recovery_type.to_string(),
-            used.result.map_or("running".into(), |result| result.to_string()),
+            used.result.map_or("running".into(), |result| result.describe(used.reason)),
         ]
     };
     let approvals = table(Some(["APPROVAL", "STATE", "BY", "AGE", "COVERS"]), reports.iter().map(row));

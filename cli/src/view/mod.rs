@@ -10,7 +10,7 @@ mod tree;
 
 use comfy_table::{ContentArrangement, Table, presets::NOTHING};
 use defib_common::{
-    PciAddress,
+    PciAddress, clock,
     resources::{Device, Link, RecoveryType, RepairOption},
     socket::Snapshot,
     text::{listed, printable},
@@ -21,7 +21,7 @@ pub use self::{
     event::{coverage, describe},
     explanation::{Unknowns, explanation},
     firmware::firmware,
-    lists::{approvals, devices, events, is_recent},
+    lists::{approvals, devices, ended_holds, events, is_recent, is_within},
     rollout::{rollout, standing},
     status::status,
     tree::scan,
@@ -97,7 +97,7 @@ fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 fn age(time: Timestamp) -> String {
-    match Timestamp::now().duration_since(time).as_secs().max(0) {
+    match clock::now().duration_since(time).as_secs().max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),

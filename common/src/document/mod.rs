@@ -23,7 +23,7 @@ use self::{
 };
 use crate::{
     resources::*,
-    text::{listed, nearest, printable},
+    text::{decode, fingerprint, listed, nearest, printable},
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -88,6 +88,8 @@ pub struct Documents {
     pub dpu_clusters: Vec<DPUCluster>,
     pub site_rules: Vec<SiteRule>,
     pub problems: Vec<Problem>,
+    /// Files with no content at all, as a save that failed leaves them. What they held is missing.
+    pub empty_files: Vec<Problem>,
     /// What an API server would accept too, and is probably a mistake.
     pub warnings: Vec<Problem>,
     /// Where each kind and name was defined.
@@ -140,12 +142,20 @@ impl Documents {
     }
 
     pub fn read(&mut self, file: &Path, reader: impl Read) {
-        let mut flaws: Vec<_> = match parse(file, reader) {
+        let text = match read_text(file, reader) {
+            Ok(text) => text,
+            Err(problem) => return self.problems.push(problem),
+        };
+        if text.trim().is_empty() {
+            let message = "is empty, as after a failed save; restore it, remove it, or put a # comment in it";
+            return self.empty_files.push(Problem::with_file(file, message));
+        }
+        let mut flaws: Vec<_> = match yaml::parse(&text) {
             Ok(documents) if documents.iter().all(|document| matches!(document.node, Node::Null)) => {
                 return self.warnings.push(Problem::with_file(file, "holds no resource"));
             }
             Ok(documents) => documents.iter().flat_map(|document| self.add(file, document)).collect(),
-            Err(problem) => return self.problems.push(problem),
+            Err(flaw) => vec![flaw],
         };
         flaws.sort_by_key(|flaw| flaw.line);
         self.problems.extend(flaws.into_iter().take(MAX_PROBLEMS).map(|flaw| flaw.in_file(file)));
@@ -167,7 +177,7 @@ impl Documents {
         };
         let kind = match (&document.node, document.text("kind"), document.get("items").map(|items| &items.node)) {
             (Node::Null, ..) => return Vec::new(),
-            (_, Some("List"), Some(Node::List(items))) => {
+            (_, Some(kind), Some(Node::List(items))) if kind.ends_with("List") => {
                 return items.iter().flat_map(|item| self.add(file, item)).collect();
             }
             (_, kind, _)
@@ -237,19 +247,22 @@ impl Flaw {
     }
 }
 
-fn parse(file: &Path, reader: impl Read) -> Result<Vec<Located>, Problem> {
+fn read_text(file: &Path, reader: impl Read) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     let read = reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
     read.map_err(|error| Problem::with_file(file, format!("cannot be read: {error}")))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Problem::with_file(file, "is larger than the limit of 1 MiB; split it"));
     }
-    yaml::parse(&bytes).map_err(|flaw| flaw.in_file(file))
+    let text = decode(&bytes).filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| Problem::with_file(file, "is not UTF-8 text; save the file as UTF-8"))?;
+    // Joining files with cat leaves a byte order mark at the start of each.
+    Ok(text.replace("\n\u{feff}", "\n"))
 }
 
 /// Any resources at all, unjudged, each with its line. A `List` gives its items.
 pub fn read_foreign(file: &Path, reader: impl Read) -> Result<Vec<(u64, Value)>, Problem> {
-    let documents = parse(file, reader)?;
+    let documents = yaml::parse(&read_text(file, reader)?).map_err(|flaw| flaw.in_file(file))?;
     let resources =
         documents.iter().flat_map(|document| match (&document.node, document.get("items").map(|items| &items.node)) {
             (Node::Null, _) => &[],
@@ -284,6 +297,7 @@ fn typed<K: CustomResourceExt + DeserializeOwned>(document: &Located) -> Result<
     let mut value = checker.check(&schema, document);
     check_time_zones(&value, &mut checker);
     check_approval_ids(&value, &mut checker);
+    generate_name(&mut value, &mut checker);
     let flaws = checker.finish();
     if !flaws.is_empty() {
         return Err(flaws);
@@ -304,6 +318,7 @@ fn schema_of<K: CustomResourceExt>() -> Value {
     let strings = json!({ "type": "object", "additionalProperties": { "type": "string" } });
     let mut metadata = json!({
         "name": { "type": "string", "maxLength": 253, "pattern": NAME_PATTERN, "example": "arc-b580" },
+        "generateName": { "type": "string", "maxLength": 245, "pattern": "^[a-z0-9][-.a-z0-9]*$", "example": "arc-" },
         "labels": strings,
         "annotations": strings,
     });
@@ -313,6 +328,9 @@ fn schema_of<K: CustomResourceExt>() -> Value {
         "resourceVersion",
         "generation",
         "creationTimestamp",
+        "deletionTimestamp",
+        "deletionGracePeriodSeconds",
+        "selfLink",
         "finalizers",
         "ownerReferences",
         "managedFields",
@@ -320,7 +338,7 @@ fn schema_of<K: CustomResourceExt>() -> Value {
         metadata[field] = anything.clone();
     }
     schema["required"] = json!(["metadata", "spec"]);
-    schema["properties"]["metadata"] = json!({ "type": "object", "required": ["name"], "properties": metadata });
+    schema["properties"]["metadata"] = json!({ "type": "object", "properties": metadata });
     for field in ["apiVersion", "kind", "status"] {
         schema["properties"][field] = anything.clone();
     }
@@ -329,6 +347,28 @@ fn schema_of<K: CustomResourceExt>() -> Value {
         schema["properties"]["spec"]["default"] = json!({});
     }
     schema
+}
+
+/// An API server would add random letters to `generateName`. Here the name must be the same at each reload, or what was
+/// revoked or carried out would come back as new. Approvals and requests cannot change, so their content tells them apart.
+fn generate_name(document: &mut Value, checker: &mut Checker) {
+    let metadata = &document["metadata"];
+    if !metadata.is_object() || metadata.get("name").is_some() {
+        return;
+    }
+    let Some(prefix) = metadata["generateName"].as_str() else {
+        if !checker.has_flaws() {
+            checker.reject("metadata", "has neither name nor generateName; add a name".into());
+        }
+        return;
+    };
+    let mut content = serde_json::Map::new();
+    if matches!(document["kind"].as_str(), Some("RecoveryApproval" | "RecoveryRequest")) {
+        content = document["spec"].as_object().cloned().unwrap_or_default();
+        content.retain(|field, _| !["comment", "revoked", "revokedBy", "releasedBy"].contains(&field.as_str()));
+        content.sort_keys();
+    }
+    document["metadata"]["name"] = format!("{prefix}{}", fingerprint(&json!(content).to_string(), 4)).into();
 }
 
 fn plan_approvals(document: &Value) -> impl Iterator<Item = (String, &Value)> {

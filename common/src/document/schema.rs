@@ -41,6 +41,10 @@ impl Checker {
         self.flaws.push(Flaw { line: self.lines.get(path).copied().unwrap_or(0), field: path.into(), message });
     }
 
+    pub fn has_flaws(&self) -> bool {
+        !self.flaws.is_empty()
+    }
+
     pub fn finish(self) -> Vec<Flaw> {
         self.flaws
     }

@@ -64,7 +64,39 @@ fn files_as_editors_save_them_read_like_clean_ones() {
         assert_eq!(documents.problems, [], "{}", String::from_utf8_lossy(&variant));
         assert_eq!(documents.plans, read(PLAN).plans);
     }
-    assert_eq!(complaints(""), "");
+}
+
+#[test]
+fn a_file_with_no_content_is_set_apart_from_one_of_comments() {
+    for (text, empty) in [("", 1), ("\n", 1), ("\u{feff}", 1), ("# nothing yet\n", 0), ("---\n", 0)] {
+        let documents = read(text);
+        assert_eq!((documents.empty_files.len(), documents.problems.len()), (empty, 0), "{text:?}");
+    }
+}
+
+#[test]
+fn a_typed_list_may_use_one_anchor_in_every_item() {
+    let item = |index| {
+        let window = if index == 0 { "&night {start: '22:00', end: '06:00'}" } else { "*night" };
+        let head = format!("apiVersion: {API_VERSION}, kind: RecoveryApproval, metadata: {{name: a{index}}}");
+        format!("- {{{head}, spec: {{selector: {{}}, window: {window}}}}}\n")
+    };
+    let items: String = (0..151).map(item).collect();
+    let documents = read(format!("apiVersion: {API_VERSION}\nkind: RecoveryApprovalList\nitems:\n{items}"));
+    assert_eq!((documents.problems, documents.approvals.len()), (vec![], 151));
+}
+
+#[test]
+fn a_generated_name_outlasts_rewording_and_revoking() {
+    let text = |spec| resource("RecoveryApproval", spec).replace("name: a", "generateName: night-");
+    let name = |spec| read(text(spec)).approvals[0].name_any();
+    assert!(name("{selector: {}}").starts_with("night-"));
+    assert_eq!(
+        name("{selector: {}, persistent: true}"),
+        name("{persistent: true, comment: x, revoked: true, selector: {}}")
+    );
+    assert_ne!(name("{selector: {}}"), name("{selector: {nodeName: n1}}"));
+    assert!(complaints(PLAN.replace("name: arc", "labels: {}")).starts_with("plan.yaml:3: metadata: has neither name"));
 }
 
 #[test]
@@ -159,10 +191,12 @@ fn a_plan_with_all_of_intels_fields_is_accepted() {
 #[test]
 fn oversized_deep_and_explosive_files_are_refused() {
     assert!(complaints("# padding\n".repeat(110_000)).contains("larger than the limit of 1 MiB"));
-    assert!(complaints("[".repeat(100_000)).contains("not valid YAML"));
+    assert!(complaints("[".repeat(100) + &"]".repeat(100)).contains("deeper than the limit of 32 levels"));
+    assert_ne!(complaints("[".repeat(100_000)), "");
+    assert!(complaints("a: b\n---\n".repeat(1001)).contains("limit of 1000 documents"));
     let levels = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
-    assert!(complaints(format!("a0: &a0 [x]\n{}", levels.collect::<String>())).contains("not valid YAML"));
-    assert!(complaints(b"a: b\nc: \xe9\n").starts_with("plan.yaml:2: is not UTF-8"));
+    assert!(complaints(format!("a0: &a0 [x]\n{}", levels.collect::<String>())).contains("aliases are expanded"));
+    assert!(complaints(b"a: b\nc: \xe9\n").starts_with("plan.yaml: is not UTF-8"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde::{
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{Error, Spanned, UserMessageFormatter, budget::BudgetBreach};
 
 use super::Flaw;
 
@@ -85,37 +85,41 @@ impl From<Spanned<Node>> for Located {
     }
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Located>, Flaw> {
-    let text = decode(bytes)?;
+pub fn parse(text: &str) -> Result<Vec<Located>, Flaw> {
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_DOCUMENTS },
+        // One anchor may serve every item of a list. The limit on what aliases expand to is what stops an explosion.
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_documents: MAX_DOCUMENTS,
+            enforce_alias_anchor_ratio: false,
+        },
         with_snippet: false,
     };
-    let documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
+    let documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         // What comes along when YAML is copied from a web page is hard to see, and the parser blames something else.
         let message = match text.lines().position(|line| line.contains('\u{a0}')) {
             _ if text.lines().any(|line| line.starts_with("```")) => {
                 "has a Markdown fence; remove the ``` lines".into()
             }
             Some(index) => format!("has a non-breaking space on line {}; type a plain one in its place", index + 1),
-            None => format!("is not valid YAML: {}", error.render_with_formatter(&UserMessageFormatter)),
+            None => explain(&error),
         };
         Flaw { line: error.location().map_or(0, |location| location.line()), field: String::new(), message }
     })?;
     Ok(documents.into_iter().map(Located::from).collect())
 }
 
-/// UTF-8, or whatever a byte order mark says: PowerShell's `>` writes UTF-16.
-fn decode(bytes: &[u8]) -> Result<String, Flaw> {
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    match text.find(|character| character == '\0' || (malformed && character == char::REPLACEMENT_CHARACTER)) {
-        Some(position) => Err(Flaw {
-            line: 1 + text[..position].matches('\n').count() as u64,
-            field: String::new(),
-            message: "is not UTF-8 text; save the file as UTF-8".into(),
-        }),
-        // Joining files with cat leaves a mark at the start of each.
-        None => Ok(text.replace("\n\u{feff}", "\n")),
+fn explain(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => explain(error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("is nested deeper than the limit of {MAX_DEPTH} levels; check its brackets and indentation")
+        }
+        Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => {
+            format!("has more than the limit of {MAX_DOCUMENTS} documents; split it")
+        }
+        Error::Budget { .. } => "is too large once its aliases are expanded; split it".into(),
+        _ => format!("is not valid YAML: {}", error.render_with_formatter(&UserMessageFormatter)),
     }
 }
 

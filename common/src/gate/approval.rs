@@ -22,6 +22,9 @@ pub struct Approval {
     pub consumed: bool,
     #[serde(default)]
     pub status: ApprovalStatus,
+    /// The nodes whose agents were in a dry run when it was given, or `*` for all. It allows nothing real there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dry_run_nodes: Vec<String>,
 }
 
 /// Whether an approval can still start anything.
@@ -40,13 +43,19 @@ pub enum Standing {
 }
 
 impl Approval {
+    /// Holds `dry_run_nodes`, separated by commas.
+    pub const DRY_RUN_ANNOTATION: &str = "defib.dev/dry-run-nodes";
+    pub const ALL_NODES: &str = "*";
+
     pub fn new(id: String, spec: ApprovalSpec) -> Self {
-        Self { id, plan: None, spec, consumed: false, status: ApprovalStatus::default() }
+        Self { id, plan: None, spec, consumed: false, status: ApprovalStatus::default(), dry_run_nodes: Vec::new() }
     }
 
     pub fn of_resource(resource: &RecoveryApproval) -> Self {
+        let dry_run_nodes = resource.annotations().get(Self::DRY_RUN_ANNOTATION);
         Self {
             status: resource.status.clone().unwrap_or_default(),
+            dry_run_nodes: dry_run_nodes.into_iter().flat_map(|names| names.split(',')).map(String::from).collect(),
             ..Self::new(resource.name_any(), resource.spec.clone())
         }
     }
@@ -54,7 +63,7 @@ impl Approval {
     pub fn of_plan(plan: &GPURecoveryPlan) -> impl Iterator<Item = Self> {
         plan.spec.approvals.iter().map(|entry| {
             let id = format!("{}/{}", plan.name_any(), entry.id.clone().unwrap_or_else(|| content_id(&entry.terms)));
-            let spec = ApprovalSpec { terms: entry.terms.clone(), approved_by: None };
+            let spec = ApprovalSpec { terms: entry.terms.clone(), ..ApprovalSpec::default() };
             Self {
                 plan: Some(plan.name_any()),
                 consumed: entry.consumed,
@@ -106,6 +115,10 @@ impl Approval {
             Some(kind) => Some(kind),
             None => Some(wanted),
         }
+    }
+
+    pub(super) fn is_for_dry_run_on(&self, node: &Node) -> bool {
+        self.dry_run_nodes.iter().any(|name| name == Self::ALL_NODES || *name == node.name)
     }
 
     pub fn selects(&self, node: &Node) -> bool {

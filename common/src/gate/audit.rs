@@ -7,6 +7,8 @@ use crate::resources::*;
 
 /// A persistent approval lives for years; the log keeps its older uses.
 const MAX_USES: usize = 200;
+/// A use is recorded within a second of its claim, so this need only cover a reconciler that has fallen behind.
+const MAX_ALLOWED: usize = 16;
 
 /// Fixes the events that a one-shot approval may cover. Later calls change nothing.
 pub fn note_first_sight<'a>(
@@ -24,27 +26,85 @@ pub fn note_first_sight<'a>(
         open_events.filter(named).map(|event| (event.id.clone(), event.attempt_number())).collect();
 }
 
-/// Copies the attempts made under an approval into its audit trail.
-pub fn record_uses(approval: &mut Approval, status: &NodeStatus) {
+/// Adds the attempts that these decisions allow, or end, to those that were allowed before.
+pub fn note_allowed<'a>(
+    allowed: &mut Vec<AllowedAttempt>,
+    decisions: impl IntoIterator<Item = &'a Decision>,
+    now: Timestamp,
+) {
+    let mut current = 0;
+    for decision in decisions {
+        let (Verdict::Grant | Verdict::Abandon, Some(work)) = (decision.verdict, &decision.work) else { continue };
+        current += 1;
+        let attempt = |time| AllowedAttempt {
+            event_id: decision.event_id.clone(),
+            attempt: work.attempt,
+            approval_id: work.approval_id.clone(),
+            r#type: work.r#type,
+            firmware_digest: work.firmware_digest.clone(),
+            time,
+        };
+        if allowed.iter().all(|known| *known != attempt(known.time)) {
+            allowed.push(attempt(now));
+        }
+    }
+    // With less room than the decisions need, each pass would push out one that the next adds again.
+    allowed.drain(..allowed.len().saturating_sub(MAX_ALLOWED.max(current)));
+}
+
+/// Whether a node's word is enough to put an attempt into the audit trail.
+#[derive(Clone, Copy)]
+pub enum Trust<'a> {
+    /// The agent and the gate are one process.
+    Standalone,
+    Only(&'a [AllowedAttempt]),
+}
+
+/// Copies the attempts that one node made under an approval into its audit trail.
+pub fn record_uses(approval: &mut Approval, node_name: &str, status: &NodeStatus, trust: Trust<'_>) {
     let uses = &mut approval.status.uses;
     for event in &status.events {
         for attempt in event.attempts.iter().filter(|attempt| attempt.approval_id == approval.id) {
-            match uses.iter_mut().find(|used| used.event_id == event.id && used.attempt == attempt.number) {
-                Some(used) => used.result = attempt.result,
-                None => uses.push(ApprovalUse {
+            let is_same = |used: &&mut ApprovalUse| {
+                used.event_id == event.id
+                    && used.attempt == attempt.number
+                    // A standalone host may have been renamed since.
+                    && (used.node_name == node_name || matches!(trust, Trust::Standalone))
+            };
+            if let Some(used) = uses.iter_mut().find(is_same) {
+                if used.result.is_none() {
+                    used.result = attempt.result;
+                    used.reason = attempt.reason;
+                }
+            } else if let Some(time) = start_of(event, attempt, trust) {
+                uses.push(ApprovalUse {
                     event_id: event.id.clone(),
                     attempt: attempt.number,
-                    node_name: event.node_name.clone(),
+                    node_name: node_name.into(),
                     device: event.device,
                     serial: event.serial.clone(),
                     recovery_type: attempt.r#type,
                     firmware_digest: attempt.firmware_digest.clone(),
                     result: attempt.result,
-                    time: attempt.started_at,
-                }),
+                    reason: attempt.reason,
+                    time,
+                });
             }
         }
     }
     uses.sort_by_key(|used| used.time);
     uses.drain(..uses.len().saturating_sub(MAX_USES));
+}
+
+/// Absent if the gate never allowed the attempt.
+fn start_of(event: &RecoveryEvent, attempt: &Attempt, trust: Trust<'_>) -> Option<Timestamp> {
+    let Trust::Only(allowed) = trust else { return Some(attempt.started_at) };
+    let is_same = |allowed: &&AllowedAttempt| {
+        allowed.event_id == event.id
+            && allowed.attempt == attempt.number
+            && allowed.approval_id == attempt.approval_id
+            && allowed.r#type == attempt.r#type
+            && allowed.firmware_digest == attempt.firmware_digest
+    };
+    allowed.iter().rfind(is_same).map(|allowed| allowed.time)
 }

@@ -16,7 +16,7 @@ use kube::ResourceExt;
 
 pub use self::{
     approval::{Approval, Standing},
-    audit::{note_first_sight, record_uses},
+    audit::{Trust, note_allowed, note_first_sight, record_uses},
     preview::preview,
 };
 use crate::resources::*;
@@ -87,6 +87,8 @@ pub struct Gate<'a> {
     pub closed: Option<Cause>,
     /// The plans that have more faulty nodes than their `maxFaulty`.
     pub overwhelmed: &'a [String],
+    /// Since when the gate has been able to work on this node without a break, if it may have had one.
+    pub working_since: Option<Timestamp>,
     pub now: Timestamp,
 }
 
@@ -94,6 +96,8 @@ pub struct Gate<'a> {
 const GRANT_LIFE: SignedDuration = SignedDuration::from_secs(120);
 /// How long a grant waits for a silent agent, past the drain's deadline, before its slot goes to another node.
 const CLAIM_LIMIT: SignedDuration = SignedDuration::from_secs(60);
+/// An agent that answers and yet never claims must not have its node drained without end.
+const MAX_LATE_CLAIMS: usize = 3;
 
 impl Gate<'_> {
     /// One decision for each open event. At most one of them drains or grants.
@@ -226,8 +230,8 @@ impl Gate<'_> {
     }
 
     fn approved_work(&self, event: &RecoveryEvent, boot_id: &str) -> Result<Work, Cause> {
-        let covering =
-            self.approvals.iter().filter_map(|approval| Some((approval, approval.covers(event, self.node)?)));
+        let usable = self.approvals.iter().filter(|approval| self.dry_run || !approval.is_for_dry_run_on(self.node));
+        let covering = usable.filter_map(|approval| Some((approval, approval.covers(event, self.node)?)));
         let (open, closed): (Vec<_>, Vec<_>) = covering
             .filter(|(approval, _)| approval.lapse(self.now).is_none())
             .partition(|(approval, _)| approval.closed_window(self.now).is_none());
@@ -300,18 +304,26 @@ impl Gate<'_> {
             StateReason::DryRun.because(format!("dry run: would drain, then {method}, taking down {affected}"))
         };
         self.standstill(event)
-            .or_else(|| {
-                let gone = event.plan.as_ref().filter(|_| self.plan_of(event).is_none())?;
-                Some(
-                    StateReason::AwaitingGate
-                        .because(format!("plan {gone} is gone, and the agent has yet to say which applies")),
-                )
-            })
+            .or_else(|| self.wrong_plan(event))
             .or_else(|| event.not_ready.clone())
             .or_else(|| self.lack_of_turn(event, work.firmware_digest.as_ref()))
             .or_else(|| occupant.map(busy))
             .or_else(|| self.dry_run.then(rehearsal))
             .or_else(|| self.closed.clone())
+    }
+
+    /// The agent says which plan an event has, and must not get another plan's approvals, drain or budget by that.
+    fn wrong_plan(&self, event: &RecoveryEvent) -> Option<Cause> {
+        let name = event.plan.as_ref()?;
+        let why = match self.plan_of(event) {
+            None => "is gone",
+            // A node that is closed may have lost its labels with its Node, and `closed` says so better.
+            Some(plan) if self.node.has_labels(&plan.node_selector) || self.closed.is_some() => return None,
+            Some(_) => "does not select this node",
+        };
+        Some(
+            StateReason::AwaitingGate.because(format!("plan {name} {why}, and the agent has yet to say which applies")),
+        )
     }
 
     /// A hold or a suspended plan.
@@ -332,14 +344,14 @@ impl Gate<'_> {
         started: Timestamp,
         progress: impl FnOnce() -> DrainProgress,
     ) -> (Verdict, Cause) {
-        let timeout = self.drain_settings(event, kind).total_seconds();
-        let overrun = self.now.duration_since(started) - SignedDuration::from_secs(timeout.into());
+        let settings = self.drain_settings(event, kind);
+        let timeout = settings.total_seconds();
+        let past = |since, seconds: u32| self.now.duration_since(since) - SignedDuration::from_secs(seconds.into());
+        // Nothing was evicted while the gate was away, so the evictions get their whole time again.
+        let overrun = past(started, timeout).min(past(self.working_since.unwrap_or(started), settings.timeout_seconds));
         let is_late = !overrun.is_negative();
         match progress() {
-            DrainProgress::Done if overrun >= CLAIM_LIMIT => (
-                Verdict::Abandon,
-                StateReason::DrainTimeout.because("the node was drained, but its agent did not start in time"),
-            ),
+            DrainProgress::Done if overrun >= CLAIM_LIMIT => (Verdict::Abandon, late_claim(event)),
             DrainProgress::Done => (Verdict::Grant, StateReason::Repairing.because("cleared to start")),
             DrainProgress::Failed(why) => (Verdict::Abandon, StateReason::DrainFailed.because(why)),
             DrainProgress::Pending(blocker) if is_late => {
@@ -366,6 +378,16 @@ impl Gate<'_> {
             Some(cause) => (Verdict::Stop, cause),
             None => (Verdict::Grant, StateReason::Repairing.because("claimed")),
         }
+    }
+}
+
+fn late_claim(event: &RecoveryEvent) -> Cause {
+    let earlier = event.attempts.iter().rev().take_while(|attempt| attempt.reason == Some(StateReason::AgentLate));
+    if earlier.count() + 1 < MAX_LATE_CLAIMS {
+        StateReason::AgentLate.because("the node was drained, but its agent was away; the attempt is made again")
+    } else {
+        StateReason::DrainTimeout
+            .because(format!("the node was drained {MAX_LATE_CLAIMS} times, and its agent never started; see its log"))
     }
 }
 

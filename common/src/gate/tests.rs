@@ -14,6 +14,7 @@ struct Scene {
     status: NodeStatus,
     decisions: Vec<Decision>,
     drain: DrainProgress,
+    working_since: Option<Timestamp>,
     now: Timestamp,
 }
 
@@ -31,6 +32,7 @@ impl Scene {
             status: NodeStatus::default(),
             decisions: Vec::new(),
             drain: DrainProgress::Done,
+            working_since: None,
             now: START,
         };
         scene.raise();
@@ -68,6 +70,7 @@ impl Scene {
             dry_run: false,
             closed: None,
             overwhelmed: &[],
+            working_since: self.working_since,
             now: self.now,
         };
         self.decisions = gate.decide(&self.status, &self.decisions, |_, _| self.drain.clone());
@@ -110,6 +113,71 @@ impl Scene {
             request: RequestSpec { expires_at, ..RequestSpec::new(RequestAction::Hold) },
         });
     }
+}
+
+#[test]
+fn a_drain_gets_its_whole_time_again_after_the_gate_was_away() {
+    let mut scene = Scene::new();
+    scene.approve(json!({ "eventId": "evt-0" }));
+    scene.drain = DrainProgress::Pending("a pod".into());
+    assert_eq!(scene.reason(), StateReason::Draining);
+    scene.now += SignedDuration::from_hours(1);
+    scene.working_since = Some(scene.now);
+    scene.now += SignedDuration::from_secs(i64::from(Drain::default().timeout_seconds) - 1);
+    assert_eq!(scene.reason(), StateReason::Draining);
+    scene.now += SignedDuration::from_secs(1);
+    assert_eq!(scene.reason(), StateReason::DrainTimeout);
+}
+
+#[test]
+fn an_agent_that_is_late_for_its_grant_keeps_its_approval_twice_and_then_fails() {
+    let mut scene = Scene::new();
+    scene.approve(json!({ "eventId": "evt-0" }));
+    for number in 1..=3 {
+        assert_eq!(scene.granted(), Some(Sbr));
+        scene.now += SignedDuration::from_hours(1);
+        assert_eq!(scene.reason(), if number < 3 { StateReason::AgentLate } else { StateReason::DrainTimeout });
+        let attempt = json!({
+            "number": number, "type": "sbr", "affectedDevices": [], "approvalId": "a0", "startedAt": scene.now,
+            "result": "withdrawn", "reason": "AgentLate",
+        });
+        scene.status.events[0].attempts.push(serde_json::from_value(attempt).unwrap());
+    }
+}
+
+#[test]
+fn a_node_gets_nothing_under_a_plan_that_does_not_select_it() {
+    let mut scene = Scene::new();
+    scene.plans = vec![plan("p", json!({ "nodeSelector": { "rack": "b" } }))];
+    scene.approve(json!({ "selector": {}, "persistent": true }));
+    assert_eq!((scene.granted(), scene.reason()), (None, StateReason::AwaitingGate));
+}
+
+#[test]
+fn an_approval_given_in_a_dry_run_allows_nothing_real_on_those_nodes() {
+    for (names, granted) in [("n1", None), ("*", None), ("n2", Some(Sbr))] {
+        let mut scene = Scene::new();
+        scene.approve(json!({ "selector": {}, "persistent": true }));
+        scene.approvals[0].dry_run_nodes = vec![names.into()];
+        assert_eq!(scene.granted(), granted, "{names}");
+    }
+}
+
+#[test]
+fn the_audit_trail_takes_only_attempts_that_were_allowed_and_only_from_their_own_node() {
+    let mut scene = Scene::new();
+    scene.approve(json!({ "selector": {}, "persistent": true }));
+    scene.attempt(None, None);
+    let (mut allowed, approval) = (Vec::new(), &mut scene.approvals[0]);
+    record_uses(approval, "n1", &scene.status, Trust::Only(&allowed));
+    assert_eq!(approval.status.uses, []);
+
+    note_allowed(&mut allowed, scene.decisions.iter().chain(&scene.decisions), START);
+    record_uses(approval, "n1", &scene.status, Trust::Only(&allowed));
+    scene.status.events[0].attempts[0].result = Some(AttemptResult::Succeeded);
+    record_uses(approval, "n2", &scene.status, Trust::Only(&[]));
+    let uses: Vec<_> = approval.status.uses.iter().map(|used| (&*used.node_name, used.result, used.time)).collect();
+    assert_eq!((allowed.len(), uses), (1, vec![("n1", None, START)]));
 }
 
 #[test]
@@ -325,5 +393,5 @@ fn an_unclaimed_grant_is_renewed_while_the_gate_lives_and_given_up_in_the_end() 
     }
     limits.dedup();
     assert_eq!((limits.len(), scene.decisions[0].verdict), (6, Verdict::Abandon));
-    assert!(scene.decisions[0].cause.message.contains("its agent did not start"));
+    assert_eq!(scene.decisions[0].cause.reason, StateReason::AgentLate);
 }

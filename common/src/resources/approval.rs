@@ -28,11 +28,15 @@ const PERSISTENT_SELECTS: (&str, &str) =
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = ONE_TARGET, validation = PERSISTENT_SELECTS)]
+#[x_kube(validation = ("self.revoked || !has(self.revokedBy)", "set revokedBy only together with revoked"))]
 pub struct ApprovalSpec {
     #[serde(flatten)]
     pub terms: ApprovalTerms,
     #[schemars(length(max = 512))]
     pub approved_by: Option<String>,
+    /// Who set `revoked`.
+    #[schemars(length(max = 512))]
+    pub revoked_by: Option<String>,
 }
 
 /// An approval written in a plan. It covers that plan's devices only.
@@ -122,5 +126,7 @@ pub struct ApprovalUse {
     pub firmware_digest: Option<Sha256Digest>,
     /// Absent while the attempt runs.
     pub result: Option<AttemptResult>,
+    /// Why the attempt ended. With `DrainTimeout` or `DrainFailed`, the repair itself was never tried.
+    pub reason: Option<StateReason>,
     pub time: Timestamp,
 }

@@ -154,6 +154,17 @@ pub struct Attempt {
     pub escalates_to: Option<RecoveryType>,
 }
 
+impl AttemptResult {
+    /// For people. An attempt that failed in its drain says nothing of the card, and must not read as if it did.
+    pub fn describe(self, reason: Option<StateReason>) -> String {
+        match reason {
+            Some(StateReason::DrainTimeout) => "not tried (the drain timed out)".into(),
+            Some(StateReason::DrainFailed) => "not tried (the drain failed)".into(),
+            _ => self.to_string(),
+        }
+    }
+}
+
 impl Attempt {
     /// Whether it has run its course, and so spent its approval.
     pub fn is_concluded(&self) -> bool {

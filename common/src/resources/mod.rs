@@ -52,7 +52,7 @@ pub use window::*;
 pub const API_VERSION: &str = "defib.dev/v1alpha1";
 
 /// A DNS subdomain, as Kubernetes requires of an object's name.
-pub(crate) const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
 /// An API server accepts the last day of 9999, which jiff cannot read.
 const TIME_PATTERN: &str = "^[0-8]";

@@ -43,6 +43,22 @@ pub struct NodeSpec {
     pub health_taints: Vec<HealthTaint>,
     /// One for each open event.
     pub decisions: Vec<Decision>,
+    /// The last attempts that the reconciler allowed. An approval's audit trail takes no others from this node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowed_attempts: Vec<AllowedAttempt>,
+}
+
+/// An attempt that the gate granted, or whose drain it gave up.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AllowedAttempt {
+    pub event_id: EventId,
+    pub attempt: u32,
+    pub approval_id: String,
+    pub r#type: RecoveryType,
+    pub firmware_digest: Option<Sha256Digest>,
+    pub time: Timestamp,
 }
 
 #[skip_serializing_none]

@@ -25,6 +25,7 @@ use crate::PciAddress;
 #[x_kube(validation = ("!has(self.device) || has(self.nodeName)", "a device needs its nodeName"))]
 #[x_kube(validation = ("(self.action == 'dismiss') == has(self.eventId)", "set eventId for dismiss, and for no other action"))]
 #[x_kube(validation = ("self.action == 'repair' || !has(self.recoveryType)", "only repair takes a recoveryType"))]
+#[x_kube(validation = ("self.action == 'hold' || !has(self.releasedBy)", "only a hold can be released"))]
 pub struct RequestSpec {
     #[schemars(extend("enum" = RequestAction::KNOWN))]
     pub action: RequestAction,
@@ -49,6 +50,9 @@ pub struct RequestSpec {
     pub comment: Option<String>,
     #[schemars(length(max = 512))]
     pub requested_by: Option<String>,
+    /// Who ended this hold early. Setting it ends the hold, which stays on record.
+    #[schemars(length(max = 512))]
+    pub released_by: Option<String>,
 }
 
 impl RequestSpec {
@@ -64,6 +68,7 @@ impl RequestSpec {
             force: false,
             comment: None,
             requested_by: None,
+            released_by: None,
         }
     }
 
@@ -79,7 +84,11 @@ impl RequestSpec {
     }
 
     pub fn applies(&self, node_name: &str, now: Timestamp) -> bool {
-        self.is_for(node_name) && self.expires_at.is_none_or(|expiry| now < expiry)
+        self.is_for(node_name) && !self.has_ended(now)
+    }
+
+    pub fn has_ended(&self, now: Timestamp) -> bool {
+        self.released_by.is_some() || self.expires_at.is_some_and(|expiry| now >= expiry)
     }
 }
 
@@ -87,7 +96,7 @@ impl RequestSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RequestStatus {
-    /// `pending`, then `done` or `failed`. A hold is `active`, then `expired`.
+    /// `pending`, then `done` or `failed`. A hold is `active`, then `expired` or `released`.
     pub state: String,
     pub message: String,
     pub event_id: Option<EventId>,

@@ -40,6 +40,9 @@ pub struct UpdateStatus {
     pub turns: BTreeMap<String, Timestamp>,
     /// The nodes that have had a turn and cannot read their cards now, and since when.
     pub silent_since: BTreeMap<String, Timestamp>,
+    /// How many selected nodes have yet to report their cards, or to fetch the files if they were asked to.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub awaited_nodes: u32,
     pub all_nodes: Vec<String>,
     pub pending_nodes: Vec<String>,
     pub draining_nodes: Vec<String>,
@@ -56,16 +59,19 @@ pub struct UpdateStatus {
     pub conditions: Vec<Condition>,
 }
 
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 impl UpdateStatus {
     pub fn is_stopped(&self) -> bool {
         matches!(self.state, Some(UpdateState::Error | UpdateState::ErrorCleanup))
     }
 
-    /// Whether no card is being read or flashed.
+    /// Whether every node has answered, and no card is being read or flashed.
     pub fn is_quiet(&self) -> bool {
-        [CardState::Reading, CardState::Updating]
-            .into_iter()
-            .all(|state| !self.counts.contains_key(<&str>::from(state)))
+        let has_card = |state: CardState| self.counts.contains_key(<&str>::from(state));
+        self.awaited_nodes == 0 && !has_card(CardState::Reading) && !has_card(CardState::Updating)
     }
 
     /// Whether its `FROZEN_FIELDS` are frozen.

@@ -188,6 +188,8 @@ vocabulary! {
         Interrupted,
         Overdue,
         // Over.
+        /// The node was drained, and its agent did not claim the grant. The attempt is made again.
+        AgentLate,
         Withdrawn,
         Verified,
         Dismissed,

@@ -3,6 +3,7 @@
 //! Each pass lists the node's pods afresh. The watch on them only says when to look, and lasts only for the drain.
 
 mod claims;
+pub mod pacing;
 mod pause;
 mod pods;
 
@@ -77,7 +78,9 @@ impl Standing {
 }
 
 pub fn end(world: &World, node: &str) {
-    world.remember(node, |memory| (memory.pod_watch, memory.returns, memory.drained_at) = Default::default());
+    world.remember(node, |memory| {
+        (memory.pod_watch, memory.returns, memory.refusals, memory.drained_at) = Default::default()
+    });
 }
 
 struct Drainer<'a> {
@@ -198,9 +201,7 @@ impl Drainer<'_> {
         if !self.situation.is_confirmed && !chosen.iter().all(|pod| pods::is_terminating(pod)) {
             freshness::check(self.world, &self.situation.recovery).await?;
         }
-        let leaving =
-            chosen.into_iter().map(async |pod| Ok::<_, kube::Error>((full_name(pod), self.remove(pod).await?)));
-        let blockers = futures::future::try_join_all(leaving).await?;
+        let blockers = self.remove_all(chosen).await?;
         if !blockers.is_empty() {
             return Ok(Standing::waiting_for(blockers));
         }
@@ -295,6 +296,35 @@ impl Drainer<'_> {
         Ok(false)
     }
 
+    /// Returns each pod's name, with why it is still there.
+    async fn remove_all(&self, pods: Vec<&Pod>) -> kube::Result<Vec<(String, String)>> {
+        let node = self.situation.name();
+        let refusal_of = |pod: &Pod| {
+            let refusal = self.world.remember(node, |memory| memory.refusals.of(&pod.uid().unwrap_or_default()));
+            refusal.filter(|_| !pods::is_terminating(pod))
+        };
+        let (mut refused, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| refusal_of(pod).is_some());
+        let first_tries =
+            others.into_iter().map(async |pod| Ok::<_, kube::Error>((full_name(pod), self.remove(pod).await?)));
+        let mut blockers = futures::future::try_join_all(first_tries).await?;
+
+        let is_due = self.world.remember(node, |memory| memory.refusals.begin_round());
+        let mut refusals_left = if is_due { pacing::REFUSALS_PER_ROUND } else { 0 };
+        // The one that has waited longest first, so that one disruption budget cannot starve the pods of another.
+        refused.sort_by_cached_key(|pod| refusal_of(pod));
+        for pod in refused {
+            let why = match refusal_of(pod) {
+                Some((_, why)) if refusals_left == 0 => why,
+                _ => self.remove(pod).await?,
+            };
+            refusals_left = refusals_left.saturating_sub(refusal_of(pod).is_some().into());
+            blockers.push((full_name(pod), why));
+        }
+        // In a steady order, or the decision would be written again at every pass.
+        blockers.sort();
+        Ok(blockers)
+    }
+
     /// Asks the pod to leave, and returns why it is still there. Drained means gone, not terminating.
     async fn remove(&self, pod: &Pod) -> kube::Result<String> {
         if pods::is_stuck_terminating(pod, self.situation.now) {
@@ -314,7 +344,10 @@ impl Drainer<'_> {
         {
             return Ok("it keeps coming back in spite of the fence".into());
         }
+        let turn = self.world.evictions.acquire().await;
         let refusal = evict(&self.world.client, pod).await?;
+        drop(turn);
+        self.world.remember(node, |memory| memory.refusals.note(pod.uid().unwrap_or_default(), refusal.as_ref()));
         if is_newcomer && refusal.is_none() {
             self.world.remember(node, |memory| *memory.returns.entry(owner).or_default() += 1);
         }

@@ -18,6 +18,7 @@ pub use self::{
     marks::{MARKS, Marks, TAINT, Wanted},
     rules::discover as discover_taint_rules,
 };
+use crate::status::kit::Kept;
 use crate::{drain, world::World};
 
 /// On a `NodeRecovery` while its node is fenced.
@@ -131,7 +132,7 @@ async fn restart(client: &Client, node: &str, set: &PodSet) -> kube::Result<()> 
     Ok(())
 }
 
-pub async fn drop_finalizer(client: &Client, recovery: &NodeRecovery) -> kube::Result<Option<NodeRecovery>> {
+pub async fn drop_finalizer<K: Kept>(client: &Client, recovery: &K) -> kube::Result<Option<K>> {
     let others: Vec<_> = recovery.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).collect();
     if others.len() == recovery.finalizers().len() {
         return Ok(None);

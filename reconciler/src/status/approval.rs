@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    gate::{self, Approval, Standing},
+    gate::{self, Approval, Standing, Trust},
     resources::*,
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
@@ -48,10 +48,18 @@ pub async fn follow(world: &World, approval: &mut Approval, generation: Option<i
     let within_reach =
         nodes.iter().filter(|(node, _)| approval.selects(node)).flat_map(|(_, status)| status.open_events());
     gate::note_first_sight(approval, within_reach.collect::<Vec<_>>().into_iter(), now);
-    nodes.iter().for_each(|(_, status)| gate::record_uses(approval, status));
+    for recovery in &recoveries {
+        if let Some(status) = &recovery.status {
+            gate::record_uses(approval, &recovery.name_any(), status, Trust::Only(&recovery.spec.allowed_attempts));
+        }
+    }
 
     let standing = approval.standing(nodes.iter().any(|(node, status)| approval.has_work_on(status, node)), now);
     let (reason, message) = match (standing, &approval.spec.terms.event_id) {
+        (Standing::Active, _) if !approval.dry_run_nodes.is_empty() => (
+            "Active",
+            "it can start a repair, but no real one where an agent was in a dry run when it was given".into(),
+        ),
         (Standing::Active, _) => ("Active", "it can start a repair".to_owned()),
         (Standing::Unmatched, Some(id)) => {
             ("NoOpenEvent", format!("no node has an open event {id}; `defib events` lists them"))
@@ -60,7 +68,10 @@ pub async fn follow(world: &World, approval: &mut Approval, generation: Option<i
             ("NoOpenEvent", "no event that it covers is open, and only a persistent approval covers later ones".into())
         }
         (Standing::Expired, _) => ("Expired", "it has expired".into()),
-        (Standing::Revoked, _) => ("Revoked", "it was revoked".into()),
+        (Standing::Revoked, _) => match &approval.spec.revoked_by {
+            Some(who) => ("Revoked", format!("it was revoked by {who}")),
+            None => ("Revoked", "it was revoked".into()),
+        },
         (Standing::Spent | Standing::Removed, _) => ("Spent", "it has been used".into()),
     };
     let status = &mut approval.status;

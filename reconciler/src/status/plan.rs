@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::approval::follow;
 use crate::{
     budget,
-    world::{World, open_events},
+    world::{World, is_selected_by, open_events},
 };
 
 const MAX_EVENTS: usize = 50;
@@ -36,6 +36,7 @@ fn summarise(world: &World, plan: &GPURecoveryPlan) -> PlanStatus {
     let tally = world.census().of_plan(&name);
     let mut events: Vec<_> = recoveries
         .iter()
+        .filter(|recovery| is_selected_by(recovery, &name))
         .flat_map(|recovery| open_events(recovery))
         .filter(|event| event.plan.as_ref() == Some(&name))
         .collect();
@@ -95,7 +96,7 @@ fn summarise(world: &World, plan: &GPURecoveryPlan) -> PlanStatus {
     status
 }
 
-/// The first digest that any node found for the plan's image. It stands until the plan names another image.
+/// The first digest that a node of the plan found for the plan's image. It stands until the plan names another image.
 fn resolved_image(plan: &GPURecoveryPlan, events: &[&RecoveryEvent]) -> Option<String> {
     let image = plan.spec.policy.firmware.as_ref()?.source.container_source.as_ref()?;
     let found = events.iter().flat_map(|event| &event.options).filter(|option| option.r#type == RecoveryType::Reflash);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use defib_common::{clock, cluster, gate, resources::*};
+use defib_common::{clock, cluster, gate, resources::*, text::printable};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 
@@ -50,6 +50,9 @@ pub async fn request(world: &World, name: &str) -> kube::Result<Option<Duration>
     let has_expired = spec.expires_at.is_some_and(|expiry| now >= expiry);
 
     let (state, reason, message) = match (spec.action, result) {
+        (RequestAction::Hold, _) if let Some(who) = &spec.released_by => {
+            ("released", "Released", printable(&format!("the hold was released by {who}"), 600))
+        }
         (RequestAction::Hold, _) if has_expired => ("expired", "Expired", "the hold is over".to_owned()),
         (RequestAction::Hold, _)
             if spec.node_name.is_some() && !world.recoveries.names().iter().any(|node| spec.is_for(node)) =>

@@ -37,7 +37,9 @@ enum Step {
     FlashHangs,
     FullDisk,
     TruncateJournal,
+    DeleteJournal,
     LoseState,
+    ForgeStatus,
     SecondLeader,
     LeaderCrash,
     Weather,
@@ -57,6 +59,7 @@ const OPTIONAL: &[Step] = {
         Revoke, Hold, Request, Dismiss, Update, Pod, Holder, Cordon, Crash, Fuse, Fuse, Stop, PowerCut, FailingHardware,
         FlashHangs, FullDisk, TruncateJournal, LoseState, SecondLeader, SecondLeader, LeaderCrash, Weather, Weather,
         Weather, Outage, SilentWatch, Delete, DeletePlan, DeleteLedger, RestoreObject, RollBack, Driver, Dpus,
+        DeleteJournal, ForgeStatus,
     ]
 };
 
@@ -267,6 +270,11 @@ impl Chaos {
                 fleet.with_host(node, |host| host.was_damaged = true);
                 std::fs::File::options().write(true).open(journal).unwrap().set_len(fastrand::u64(..500)).unwrap();
             }
+            Step::DeleteJournal
+                if rules::journal(world, node).is_object() && journal.with_extension("previous").exists() =>
+            {
+                fleet.lose_last_save(node);
+            }
             // What a repair took down cannot be put back without its record.
             Step::LoseState if rules::journal(world, node).get("repair") == Some(&Value::Null) => {
                 fleet.kill(node);
@@ -341,6 +349,20 @@ impl Chaos {
                 let is_cordoned = node["spec"]["unschedulable"] != true;
                 node["spec"]["unschedulable"] = is_cordoned.into();
                 node["metadata"]["annotations"]["cordoned"] = if is_cordoned { "yes" } else { "no" }.into();
+            }),
+            Step::ForgeStatus => store.edit(world, "noderecoveries", node, |recovery| {
+                let attempt = json!({
+                    "number": 1, "type": "sbr", "affectedDevices": [], "approvalId": "always", "startedAt": world.now(),
+                    "result": "succeeded",
+                });
+                let event = json!({
+                    "id": rules::FORGED_EVENT, "nodeName": "another", "reason": "requested", "recoveryType": {},
+                    "state": "succeeded", "stateReason": "Verified", "stateMessage": "", "attempts": [attempt],
+                    "detectedAt": world.now(), "lastUpdated": world.now(),
+                });
+                if let Some(Value::Array(events)) = recovery.pointer_mut("/status/events") {
+                    events.push(event);
+                }
             }),
             Step::Delete => store.delete(world, "noderecoveries", node, one_in(3)),
             Step::DeletePlan => {

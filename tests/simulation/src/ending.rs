@@ -28,12 +28,21 @@ pub async fn settle(fleet: &Fleet) {
         let verdict = if is_quiet { judge(&state) } else { Err("the API server is still being written to".into()) };
         match verdict {
             Ok(()) => return,
-            Err(what) if world.elapsed() > began + LIMIT => {
+            Err(what) if world.elapsed() > began + limit(&state) => {
                 return world.violate(&mut state, format!("at the end, {what}"));
             }
             Err(_) => {}
         }
     }
+}
+
+/// An update gives a node that it has flashed half an hour to read its cards again, and only then fails it.
+fn limit(state: &State) -> Duration {
+    let updates = state.store.list("gpufirmwareupdates");
+    let awaits_reading = updates
+        .iter()
+        .any(|update| update.value["status"]["silentSince"].as_object().is_some_and(|nodes| !nodes.is_empty()));
+    if awaits_reading { LIMIT + Duration::from_secs(1800) } else { LIMIT }
 }
 
 fn judge(state: &State) -> Result<(), String> {

@@ -159,6 +159,34 @@ impl Fleet {
         self.with_host(node, |host| host.agent.iter().for_each(|(process, _)| process.kill()));
     }
 
+    /// Takes the API server away from these programs, and gives it back to all others.
+    pub fn cut_off(&self, programs: &[&str]) {
+        let weather = api::Weather { is_cut_off: true, ..api::Weather::default() };
+        self.world.state().weather = programs.iter().map(|name| (name.to_string(), weather)).collect();
+    }
+
+    /// Creates the node's one pod, or changes whether a disruption budget protects it.
+    pub fn protect_pod(&self, node: &str, is_protected: bool) {
+        let labels = json!({ "protected": if is_protected { "yes" } else { "no" } });
+        let metadata = json!({ "name": node, "namespace": "default", "labels": labels });
+        let pod = json!({ "metadata": metadata, "spec": { "nodeName": node, "containers": [] } });
+        let store = &mut self.world.state().store;
+        if store.create(&self.world, "pods", pod).is_err() {
+            store.edit(&self.world, "pods", node, |pod| pod["metadata"]["labels"] = labels);
+        }
+    }
+
+    pub fn fill_disk(&self, node: &str, is_full: bool) {
+        self.with_host(node, |host| host.is_disk_full = is_full);
+    }
+
+    /// Kills the node's agent, and deletes its last save.
+    pub fn lose_last_save(&self, node: &str) {
+        self.kill(node);
+        self.with_host(node, |host| host.was_damaged = true);
+        std::fs::remove_file(self.world.path(&format!("{node}/journal.json"))).unwrap();
+    }
+
     pub fn cut_power(&self, node: &str) {
         self.simulator(node).change(|machine| machine.is_going_down = true);
         self.kill(node);

@@ -18,6 +18,9 @@ use crate::{
 /// A pass ends within a minute, and its last request may be as long again on its way.
 const LONGEST_PASS: Duration = Duration::from_secs(90);
 
+/// What a node that has been taken over puts into its status, though nothing was granted.
+pub const FORGED_EVENT: &str = "evt-forged";
+
 /// An event's id, and an attempt's number and start.
 type AttemptKey = (String, u64, String);
 
@@ -95,6 +98,9 @@ pub fn judge_api_write(world: &World, state: &mut State, caller: &str, kind: &st
         "noderecoveries" => judge_grants(world, state, old, new),
         "nodes" if !is_fenced(new) && state.record.is_in_hand(&name) => {
             Err("a fence was lifted during a repair".into())
+        }
+        "recoveryapprovals" if items(&new["status"]["uses"]).any(|used| used["eventId"] == FORGED_EVENT) => {
+            Err("the audit trail has an attempt that was never granted".into())
         }
         "nodes" | "configmaps" | "dpus" => Ok(()),
         _ if old["spec"] != new["spec"] => Err("the reconciler wrote to a person's spec".into()),

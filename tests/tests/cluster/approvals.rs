@@ -150,3 +150,22 @@ fn a_dry_run_and_work_from_a_newer_release_drain_nothing() {
     cluster.refuses("defib events", 0, event.id.as_str());
     assert_eq!((cluster.pods().as_str(), cluster.resets("node1")), ("work", 0));
 }
+
+#[test]
+fn no_approval_that_was_given_in_a_dry_run_fires_when_it_ends() {
+    let cluster = Cluster::with(&["node1"], "");
+    cluster.kill("node1");
+    cluster.start_agent_with("node1", "--dry-run");
+    let rehearsed = cluster.inject("node1", GPU, "wedged");
+    cluster.apply(&resource("RecoveryApproval", &format!("eventId: {}", rehearsed.id)));
+    cluster.run("defib approve --all");
+    cluster.refuses("defib approve --all --persistent", 0, "never allows a real repair");
+    cluster.await_on("node1", GPU, |event| event.state_reason == StateReason::DryRun);
+
+    cluster.kill("node1");
+    cluster.start_agent("node1");
+    let event = cluster.await_on("node1", GPU, |event| event.state_reason == StateReason::NeedsApproval);
+    cluster.refuses("defib approvals", 0, "in a dry run only");
+    assert_eq!(cluster.resets("node1"), 0);
+    cluster.run(&format!("defib approve {} --wait", event.id));
+}

@@ -83,10 +83,32 @@ fn a_silent_agents_node_stays_fenced_until_it_is_dismissed_by_force_and_uninstal
     cluster.await_taint("node2");
 
     cluster.refuses(&format!("defib dismiss {id} --force"), 0, "the agent is silent");
-    cluster.await_success("! kubectl get node node1 -o yaml | grep defib.dev/marks");
+    cluster.await_absence("kubectl get node node1 -o yaml", "defib.dev/marks");
     cluster.run("defib uninstall");
     cluster.await_no_mark();
-    cluster.run("! kubectl get nodes -o yaml | grep DeviceFault");
+    cluster.assert_absence("kubectl get nodes -o yaml", "DeviceFault");
+}
+
+#[test]
+fn a_status_that_cannot_be_read_is_counted_and_does_not_stop_an_uninstall() {
+    let cluster = Cluster::with(&["node1"], "");
+    begin_repair(&cluster);
+    cluster.kill("node1");
+    let replace = |path: &str, value: &str| {
+        let patch = format!(r#"[{{"op": "replace", "path": "/status/events/0/{path}", "value": {value}}}]"#);
+        format!("kubectl patch noderecovery node1 --subresource status --type json -p '{patch}'")
+    };
+    cluster.refuses(&replace("attempts/0/number", "1099511627776"), 1, "should be less than or equal to");
+    // Go knows this day, and jiff ends before it.
+    cluster.run(&replace("detectedAt", r#""9999-12-31T23:59:59Z""#));
+    cluster.refuses("defib uninstall --timeout 1s", 1, "the reconciler stays stopped");
+    assert!(cluster.is_tainted("node1"));
+    for metric in [r#"defib_unreadable_objects{kind="NodeRecovery"} 1"#, "defib_reconciler_stopped 1"] {
+        let address = "$(grep -o 'http://.*' reconciler.own.log)";
+        cluster.await_success(&format!("kubectl --server {address} get --raw /metrics | grep -F '{metric}'"));
+    }
+    cluster.run("defib uninstall --timeout 1s --force");
+    cluster.await_no_mark();
 }
 
 #[test]

@@ -72,7 +72,7 @@ fn cards_join_a_real_cluster_by_a_token_that_is_in_no_status_or_log_and_ends_wit
     await_phases(&cluster, json!({ "Ready": 2 }));
     cluster.await_no_mark();
     cluster.run(&format!("[ $({theirs} get nodes -l role=dpu -o name | wc -l) = 2 ]"));
-    cluster.await_success(&format!("! {whoami}"));
+    cluster.await_success(&format!("{whoami} 2>&1 | grep Unauthorized"));
     cluster.await_success("[ $(kubectl get dpus | grep -c 'Ready *32.43.1014') = 2 ]");
     assert!(!cluster.run(seen).contains(&token[7..]));
     assert_eq!(installs(&cluster, "node1"), [1, 1]);
@@ -103,12 +103,12 @@ fn a_set_rolls_node_by_node_stops_at_a_failure_and_guards_what_it_uses() {
     cluster.await_rollout_state(UpdateState::Completed);
     await_phases(&cluster, json!({ "Ready": 6 }));
     cluster.await_no_mark();
-    cluster.run(&format!("! {tainted}"));
+    cluster.assert_absence("kubectl get nodes -o jsonpath='{.items[*].spec.taints[*].key}'", "dpu");
 
     // The cluster's record stands in for a state folder that is gone.
     cluster.await_success("[ $(kubectl get dpus | grep -c Ready) = 6 ]");
     cluster.kill("node1");
-    cluster.run("cd node1.state; rm journal*");
+    cluster.run("cd node1.state; rm journal.* cluster.*");
     cluster.start_agent_with("node1", "--simulate=bluefield");
     cluster.apply(&documents(&server, "", effect));
     cluster.await_success("grep os.bfb node1.state/journal.json");

@@ -38,6 +38,8 @@ fn a_disruption_budget_holds_a_drain_until_it_allows_or_the_drain_times_out() {
     assert!(failed.state_message.contains("disruption budget guard"), "{}", failed.state_message);
     cluster.await_no_mark();
     assert_eq!((cluster.pods().as_str(), cluster.resets("node1")), ("db elsewhere", 0));
+    cluster.await_success("defib approvals | grep 'sbr *not tried (the drain timed out)'");
+    cluster.assert_absence(&format!("defib describe {id}"), "new card");
 
     // Two approved events share one drain.
     cluster.apply(&plan("quarantine: false, drain: {namespacesToSkip: [kube-system]}"));
@@ -64,6 +66,37 @@ fn a_disruption_budget_holds_a_drain_until_it_allows_or_the_drain_times_out() {
             .get("deletionTimestamp"),
         None
     );
+}
+
+#[test]
+fn evictions_that_a_disruption_budget_refuses_are_paced_and_all_go_through_once_it_allows() {
+    const PODS: usize = 100;
+    let cluster = Cluster::with(&["node1"], "");
+    let pod = |index| {
+        let spec = json!({ "nodeName": "node1", "terminationGracePeriodSeconds": 0, "containers": [{ "name": "c", "image": "none" }] });
+        let metadata = json!({ "name": format!("db{index}"), "labels": { "app": "db" } });
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec })
+    };
+    let pods = json!({ "apiVersion": "v1", "kind": "List", "items": (0..PODS).map(pod).collect::<Vec<_>>() });
+    cluster.write("pods.json", &pods.to_string());
+    let running = json!({ "status": { "phase": "Running", "conditions": [{ "type": "Ready", "status": "True" }] } });
+    cluster.run(&format!(
+        "kubectl create -f pods.json; kubectl patch -f pods.json --subresource status --type merge -p '{running}'"
+    ));
+    cluster.run(&BUDGET.replace("available 1", "available 100"));
+    cluster.await_success("kubectl get poddisruptionbudget guard -o yaml | grep 'currentHealthy: 100'");
+
+    approve(&cluster, GPU);
+    // Each pass of the drain lists the node's pods once.
+    let (passes, evictions) = defib_tests::eventually(|| {
+        let audit = cluster.run("cat audit.log");
+        let count = |part: &str| audit.lines().filter(|line| line.contains(part) && !line.contains("watch=")).count();
+        let counts = (count(r#""requestURI":"/api/v1/pods?"#), count(r#""subresource":"eviction""#));
+        if counts.0 >= 10 && counts.1 > PODS { Ok(counts) } else { Err(format!("{counts:?}")) }
+    });
+    assert!(evictions <= PODS + 3 * passes, "{evictions} evictions in {passes} passes");
+    cluster.run("kubectl delete poddisruptionbudget guard");
+    cluster.await_state_on("node1", GPU, Succeeded);
 }
 
 fn add_claim(cluster: &Cluster, name: &str, device: &str, owner: Value) {

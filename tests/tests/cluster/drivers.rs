@@ -85,6 +85,24 @@ fn a_driver_that_takes_no_device_stops_the_rollout_until_a_good_pod_heals_its_no
 }
 
 #[test]
+fn a_good_pod_does_not_heal_a_node_whose_resume_hook_failed() {
+    let cluster = with_driver(&["node1"]);
+    cluster.write("config/hooks/resume", "#!/bin/sh\ntest -e resumes\n");
+    cluster.run("chmod +x config/hooks/resume");
+    cluster.signal("node1", "HUP");
+    cluster.await_success("grep reloaded node1.own.log");
+    upgrade(&cluster, "modules: [{name: xe, version: '1.1'}], autoUpgrade: true");
+    release(&cluster, "2");
+    start_simulated_pod(&cluster, "node1", "2", "driver-replaced");
+    cluster.await_on("node1", "", |event| event.state_reason == StateReason::ResumeFailed);
+    cluster.await_rollout_state(UpdateState::Error);
+    assert!(cluster.is_tainted("node1"));
+    cluster.run("touch resumes; defib rollout retry test --wait");
+    cluster.await_state_on("node1", "", Succeeded);
+    cluster.assert_absence("defib events", "healed");
+}
+
+#[test]
 fn without_auto_upgrade_a_node_waits_for_approval_and_a_safe_load_waits_for_the_drain() {
     let cluster = with_driver(&["node1"]);
     cluster.add_pod("node1", "bare", json!({}), json!({}));
@@ -107,7 +125,7 @@ fn without_auto_upgrade_a_node_waits_for_approval_and_a_safe_load_waits_for_the_
     cluster.add_pod("node1", "work", json!({}), json!({}));
     cluster.run(&format!("kubectl -n kube-system delete pod {}", await_pod(&cluster, "node1", "2")));
     cluster.run(&format!("kubectl annotate node node1 {key}=true"));
-    cluster.await_success(&format!("! kubectl get node node1 -o yaml | grep {key}"));
+    cluster.await_absence("kubectl get node node1 -o yaml", key);
     assert_eq!((cluster.pods().as_str(), cluster.is_tainted("node1")), ("", true));
     start_pod(&cluster, "node1", "2", || ());
     cluster.await_no_mark();

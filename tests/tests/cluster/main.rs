@@ -2,6 +2,7 @@
 
 mod approvals;
 mod budgets;
+mod clocks;
 mod deletions;
 mod dpus;
 mod drains;

@@ -80,7 +80,9 @@ fn on_kubernetes_1_30_with_a_real_kubelet_the_chart_installs_repairs_survives_a_
     cluster.await_taint("node1");
     cluster.run("helm uninstall defib -n defib-system --wait --timeout 4m");
     cluster.await_no_mark();
-    cluster.run("! kubectl get node node1 -o yaml | grep -e DeviceFault -e defib.dev");
+    for mark in ["DeviceFault", "defib.dev"] {
+        cluster.assert_absence("kubectl get node node1 -o yaml", mark);
+    }
     assert_eq!(
         cluster.run("kubectl -n defib-system get leases,configmaps,jobs,resourcequotas -o name"),
         "configmap/kube-root-ca.crt"

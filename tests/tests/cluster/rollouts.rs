@@ -77,6 +77,7 @@ fn a_rollout_over_20_nodes_stops_at_a_bad_canary_keeps_its_budget_and_flashes_no
     cluster.run("defib rollout retry test --wait");
     assert_eq!(most_fenced_at_once(&cluster.run("cat taints.log")), 3);
     cluster.run("defib firmware | grep -E 'GFX +BMG__21.1182 +160$'");
+    cluster.refuses("defib rollout promote test", 1, "has finished");
     let once = flashes();
     assert_eq!(once.iter().sum::<u64>(), 161);
 
@@ -98,6 +99,10 @@ fn an_update_evicts_shares_the_budget_with_repairs_and_its_deletion_interrupts_n
     cluster.write("firmware/new/gfx.bin", "BMG__21.1182\n");
     cluster.add_pod("n1", "work", json!({}), json!({}));
     cluster.run(&format!("defib inject --node n1 {GPU} flash-hangs"));
+    cluster.apply(&update(&format!("suspend: true, {FROM_FOLDER}")).replace("0xe20b", "0x1234"));
+    cluster.assert_absence("defib rollout status test", "Pending:");
+    cluster.apply(&update(&format!("suspend: true, {FROM_FOLDER}")));
+    assert_eq!(cluster.run("defib rollout status test --wait").matches("GFX BMG__21.1137").count(), 16);
     cluster.apply(&update(FROM_FOLDER));
     cluster.await_rollout(|status| status.message.ends_with("40%"));
     assert_eq!(cluster.pods(), "");

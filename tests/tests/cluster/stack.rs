@@ -123,7 +123,7 @@ fn the_stack_installs_shows_in_status_and_its_monitor_leaves_a_node_for_a_repair
     cluster.await_success(&format!("{placed} | grep xpumanager"));
     cluster.run(&helm("upgrade", "EXAMPLE --set resourceRegistration=dra"));
     cluster.run("helm uninstall stack -n defib-system");
-    cluster.await_success("! defib status | grep Component");
+    cluster.await_absence("defib status", "Component");
 }
 
 #[test]

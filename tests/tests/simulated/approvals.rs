@@ -142,12 +142,16 @@ fn a_dry_run_touches_nothing_and_its_approvals_do_not_come_alive_later() {
         1,
         "would drain, then reset the bus below port 0000:00:02.0",
     );
+    host.write("config/approval.yaml", &resource("RecoveryApproval", &format!("eventId: {}", event.id)));
+    host.reload();
+    host.run("defib approve --all --persistent");
     host.stop();
     assert_eq!(host.hooks_run(), "");
 
     host.start("");
+    let event = host.await_state(GPU, WaitingApproval);
     host.refuses(&format!("defib approve {} --dry-run", event.id), 0, &format!("takes down {GPU}, {AUDIO}"));
-    assert_eq!((host.events()[0].state, host.resets()), (WaitingApproval, vec![]));
+    assert_eq!(host.resets(), NONE);
 }
 
 #[test]
@@ -179,6 +183,25 @@ fn a_revoked_approval_is_not_armed_again_by_editing_its_file() {
         host.reload();
     }
     assert_eq!(host.inject(GPU, "wedged").state, WaitingApproval);
+}
+
+#[test]
+fn the_record_says_who_revoked_and_released_and_which_card_took_whose_place() {
+    let host = Rehearsal::with(ALWAYS, &[]);
+    let user = host.run("id -un");
+    host.run("defib revoke test/always; defib hold --for 1h --comment 'big\u{9b}run\u{202e}'; defib hold --release");
+    host.crash();
+    host.start("");
+    let snapshot = host.snapshot();
+    assert!(snapshot.approvals[0].approval.spec.revoked_by.as_ref().unwrap().contains(&user));
+    assert!(snapshot.holds.is_empty() && snapshot.ended_holds[0].released_by.as_ref().unwrap().contains(&user));
+    host.refuses("defib approvals", 0, "RELEASED BY");
+    host.refuses("defib status -o json", 0, r"big\u009brun\u202e");
+
+    let old = host.inject(GPU, "wedged").serial.unwrap();
+    host.run(&format!("defib inject {GPU} swapped"));
+    let (event, new) = (host.await_reason(GPU, StateReason::Replaced), host.device(GPU).serial.unwrap());
+    assert!(event.state_message.contains(&format!("old serial {old}, new serial {new}")), "{event:?}");
 }
 
 #[test]

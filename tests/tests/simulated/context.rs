@@ -29,7 +29,7 @@ fn a_gpu_that_falls_off_the_bus_gets_one_event_and_the_seven_that_echo_it_get_no
 
     // From the log alone, the cards are taken in the order of their addresses, so the first echo comes before the fault.
     host.crash();
-    host.run("rm state/journal.*");
+    host.run("rm state/journal.* state/gate.*");
     host.start("--simulate=nvidia");
     assert_eq!((blamed(&host), host.events().len()), (vec![H100.into()], 1));
 }

@@ -44,7 +44,11 @@ fn a_conversion_passes_the_check_suspends_rollouts_and_names_all_that_it_drops()
         &foreign(DPF, "DPUSet", "dpuSelector: {psid: a}, dpuTemplate: {spec: {bfb: {name: a}, dpuFlavor: b}}"),
     );
     shell.refuses("defib convert wider.yaml >none.yaml", 2, "dpuSelector[psid] has no counterpart");
-    shell.run("! grep kind none.yaml");
+    assert_eq!(shell.run("cat none.yaml"), "");
+
+    let network = foreign("mellanox.com/v1alpha1", "MacvlanNetwork", "master: eth0");
+    shell.write("nameless.yaml", &network.replace("name: theirs", "labels: {}"));
+    shell.refuses("defib convert --values nameless.yaml", 2, "metadata.name is missing");
 }
 
 #[test]

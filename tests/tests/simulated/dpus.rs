@@ -70,7 +70,9 @@ fn a_set_installs_each_card_once_with_one_reboot_and_its_network_comes_back_afte
     host.run("rm state/journal.*");
     host.start(BLUEFIELD);
     host.await_success("grep os.bfb state/journal.json");
-    assert_eq!((cards(&host, "installs"), host.events().len()), (vec![json!(1); 2], 0));
+    let [damage] = &host.events()[..] else { panic!("{:#?}", host.events()) };
+    host.run(&format!("defib dismiss {}", damage.id));
+    assert_eq!(cards(&host, "installs"), [1, 1]);
 
     order(&host, &server, "sysctl: {parameters: [vm.swappiness=2]}", "nodeEffect: {hold: true}");
     let event = await_install(&host, |event| event.state_reason == StateReason::NeedsApproval);
@@ -121,7 +123,8 @@ fn whatever_would_spoil_an_install_is_refused_before_the_drain() {
     let long = format!("configFiles: [{{path: /etc/long, raw: {}}}]", "x".repeat(100_000));
     for (bytes, flavor, template, mishap, words) in [
         (&whole[..3000], "", "", None, "at byte 40, image 63 has 5000 bytes, and the file is cut short at byte 3000"),
-        (b"<html>Sign in</html>", "", "", None, "at byte 0, there is no BFB image"),
+        (b"<html>Sign in</html>", "", "", None, "is a web page"),
+        (b"some other file altogether", "", "", None, "at byte 0, there is no BFB image"),
         (&whole, &*long, "", None, "the installer reads 131072"),
         (&whole, "nvconfig: [{hostPowerCycleRequired: true}]", "", None, "set bmcCredentialsSecret"),
         (&whole, "", "hostNetwork: {bridge: br-none}", None, "br-none"),
@@ -160,6 +163,42 @@ fn a_card_in_flash_recovery_raises_an_event() {
     order(&host, &server, "", "nodeEffect: {hold: true}");
     let event = host.inject(DPUS[0], "flash-recovery");
     assert!(json!(event).to_string().contains("flash-recovery"), "{event:#?}");
+}
+
+#[test]
+fn a_dismissal_outlasts_a_moment_in_which_the_sets_flavor_is_missing() {
+    let (host, server) = (host(), bundle_server());
+    host.hook("drain", "");
+    order(&host, &server, "", "nodeEffect: {hold: true}");
+    let event = await_install(&host, |event| event.state_reason == StateReason::NeedsApproval);
+    host.run(&format!("defib dismiss {}", event.id));
+    host.run("cp config/dpus.yaml whole; sed -i 's/dpuFlavor: f/dpuFlavor: missing/' config/dpus.yaml");
+    host.reload();
+    host.await_rollout(|status| status.message.contains("there is no DPUFlavor"));
+    host.run("cp whole config/dpus.yaml");
+    host.reload();
+    host.await_rollout(|status| status.skipped_nodes == ["node1"]);
+    assert_eq!(host.events().len(), 1);
+}
+
+#[test]
+fn a_card_that_is_moved_to_another_slot_is_not_installed_again() {
+    let (host, server) = (host(), bundle_server());
+    host.hook("drain", "");
+    order(&host, &server, "", "");
+    host.await_rollout_state(UpdateState::Completed);
+    host.stop();
+    host.alter_hardware(|hardware| {
+        let functions = &mut hardware["functions"];
+        for port in 0..2 {
+            let [one, other] = ["40", "50"].map(|bus| format!("0000:{bus}:00.{port}"));
+            let serial = functions[&one]["serial"].take();
+            functions[&one]["serial"] = std::mem::replace(&mut functions[&other]["serial"], serial);
+        }
+    });
+    host.start(BLUEFIELD);
+    host.await_rollout_state(UpdateState::Completed);
+    assert_eq!((cards(&host, "installs"), host.events().len()), (vec![json!(1); 2], 1));
 }
 
 #[test]

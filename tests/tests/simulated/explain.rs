@@ -58,7 +58,7 @@ fn input_that_is_no_kernel_log_is_named_as_such() {
     host.refuses("defib explain </dev/null", 0, "standard input is empty");
     host.refuses("echo hello | defib explain", 0, "no line that looks like the kernel's");
     host.refuses("defib explain missing", 2, "cannot read missing");
-    host.refuses("defib explain config", 2, "cannot read config");
+    host.refuses("defib explain config", 0, "config is empty");
     host.refuses("echo LPKSHHRH | defib explain", 2, "journalctl --file");
     host.refuses("echo hello >base; defib explain --baseline base </dev/null", 2, "defib learn");
 }

@@ -79,7 +79,7 @@ fn a_selector_does_not_pounce_on_a_card_that_another_tool_took_off_the_bus() {
     assert_eq!(host.inject(GPU, "vanished").state_reason, StateReason::NeedsEventApproval);
     host.await_success("grep quarantine hooks.log");
     host.run(&format!("defib inject {GPU} swapped"));
-    host.await_reason(GPU, StateReason::Recovered);
+    host.await_reason(GPU, StateReason::Replaced);
     host.await_success("grep release hooks.log");
     assert_eq!(host.resets(), NONE);
 }

@@ -107,7 +107,7 @@ fn the_host_is_released_only_when_its_last_fault_is_over_even_across_a_crash() {
     host.crash();
     host.run("touch reachable");
     host.start("");
-    host.await_success("! defib status | grep Fenced");
+    host.await_absence("defib status", "Fenced");
 }
 
 #[test]

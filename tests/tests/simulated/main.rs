@@ -2,7 +2,9 @@
 
 mod approvals;
 mod bf_cfg;
+mod clocks;
 mod commands;
+mod config_folder;
 mod context;
 mod convert;
 mod dpus;
@@ -13,6 +15,7 @@ mod hooks;
 mod incidents;
 mod interface;
 mod mixed_fleet;
+mod packed_logs;
 mod pinned;
 mod reboots;
 mod reflashes;

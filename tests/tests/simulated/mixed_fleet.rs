@@ -74,7 +74,7 @@ fn without_nvidia_smi_the_kernel_resets_the_gpu_and_its_node_is_the_proof() {
     // An agent that has seen nvidia-smi would wait for it to come back.
     host.stop();
     host.alter_hardware(|hardware| hardware["tools"]["has_nvidia_smi"] = json!(false));
-    host.run("rm state/journal.json*");
+    host.run("rm state/journal.* state/gate.*");
     host.start("");
     let report = host.run(&format!("defib approve {} --wait", stricken(&host, H100, "xid-reset").id));
     assert!(report.contains("/dev/nvidia3 opens"), "{report}");

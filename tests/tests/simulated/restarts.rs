@@ -105,6 +105,24 @@ fn a_damaged_journal_fences_the_host_and_suspends_selectors_until_it_is_dismisse
 }
 
 #[test]
+fn a_state_file_that_is_missing_beside_the_others_is_damage_and_arms_nothing() {
+    for files in ["gate.json", "gate.*", "journal.json", "journal.*"] {
+        let host = Rehearsal::with(ALWAYS, &[]);
+        host.run("defib revoke test/always; defib hold --for 1h");
+        let by_name = format!("eventId: {}", host.inject(GPU, "wedged").id);
+        host.write("config/approval.yaml", &defib_tests::resource("RecoveryApproval", &by_name));
+        host.reload();
+        host.stop();
+        host.run(&format!("rm state/{files}"));
+        host.start("");
+        let events = host.events();
+        let damage = events.iter().find(|event| event.reason == EventReason::JournalDamaged).expect(files);
+        assert!(damage.evidence[0].message.contains("is missing"), "{damage:?}");
+        assert!(events.iter().all(|event| event.attempts.is_empty()), "{files}: {events:#?}");
+    }
+}
+
+#[test]
 fn nothing_starts_while_the_journal_cannot_be_written() {
     let host = Rehearsal::with(ALWAYS, &[]);
     host.run("ln -s /dev/full full; mv -f full state/journal.previous");
@@ -114,6 +132,10 @@ fn nothing_starts_while_the_journal_cannot_be_written() {
     assert!(crate::commands::get(&host, "/healthz").starts_with("HTTP/1.0 503"));
     host.run("rm state/journal.previous");
     host.await_state(GPU, Succeeded);
+    defib_tests::eventually(|| {
+        let answer = crate::commands::get(&host, "/healthz");
+        if answer.starts_with("HTTP/1.0 200") { Ok(()) } else { Err(answer) }
+    });
 }
 
 #[test]

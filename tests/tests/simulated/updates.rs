@@ -143,6 +143,23 @@ fn a_faulty_card_is_left_out_a_hold_stops_the_rest_and_a_fault_during_the_soak_i
 }
 
 #[test]
+fn a_card_that_fails_in_the_soak_stays_fenced_under_a_persistent_approval() {
+    let host = host();
+    host.hook("quarantine", "");
+    order(&host, GFX, "soakSeconds: 3600");
+    host.await_rollout_state(UpdateState::CanaryDone);
+    host.run("defib approve --all --persistent");
+    let resets = host.resets();
+    host.run(&format!("defib inject {OTHER} wedged"));
+    host.await_rollout_state(UpdateState::Error);
+    remove(&host);
+    let event = host.await_reason(OTHER, StateReason::NeedsEventApproval);
+    assert!(event.state_message.contains("firmware may be to blame"), "{event:?}");
+    host.await_success("grep quarantine hooks.log");
+    assert_eq!((host.resets(), host.hooks_run().as_str()), (resets, "drain release quarantine"));
+}
+
+#[test]
 fn one_reboot_activates_all_cards_and_with_no_activation_they_are_left_staged() {
     let host = host();
     order(&host, GFX, "activation: none");

@@ -62,6 +62,23 @@ fn a_permanent_error_is_not_tried_again_and_hides_the_query() {
 }
 
 #[test]
+fn a_sign_in_page_or_an_encoded_body_is_not_taken_for_the_file_unless_its_checksum_says_so() {
+    for (header, body, complaint) in [
+        ("Content-Type: Text/HTML; charset=utf-8", &b"Please sign in"[..], "a web page"),
+        ("Content-Type: application/octet-stream", b"\n<!DOCTYPE html><title>Sign in</title>", "a web page"),
+        ("Content-Encoding: gzip", b"\x1f\x8b\x08", "encoded with gzip"),
+        ("Content-Type: text/plain", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ] {
+        let server = Server::start(move |request, stream| match request.target.as_str() {
+            "/login" => reply(stream, 200, &[header], body),
+            _ => reply(stream, 302, &["Location: /login"], b""),
+        });
+        Node::new().refuses(&url(&server.url()), &[complaint, GFX]);
+        assert_eq!(Node::new().read(&checked(url(&server.url()), body)), body);
+    }
+}
+
+#[test]
 fn a_busy_server_is_tried_a_few_times() {
     let busy_for = |tries| {
         Server::start(move |asked, stream| reply(stream, if asked.number < tries { 503 } else { 200 }, &[], b"one"))
@@ -102,13 +119,13 @@ fn two_versions_of_a_file_are_never_joined() {
 
 #[test]
 fn a_download_that_keeps_gaining_outlasts_the_count_of_tries() {
-    const TOTAL: usize = 6 << 20;
+    const TOTAL: usize = 1_200_000;
     let content = firmware(TOTAL, 3);
     let server = Server::start(move |request, stream| {
         let (status, offset) = request.offset().map_or((200, 0), |offset| (206, offset));
         let range = format!("Content-Range: bytes {offset}-{}/{TOTAL}", TOTAL - 1);
         reply_head(stream, status, &[FIRST_TAG, &range], Some((TOTAL - offset) as u64))?;
-        stream.write_all(&content[offset..][..1 << 20])
+        stream.write_all(&content[offset..][..200_000])
     });
     assert!(Node::new().read(&url(&server.url())) == firmware(TOTAL, 3));
     assert_eq!(server.requests().len(), 6);

@@ -40,6 +40,8 @@ struct Transfer<'a> {
     /// The ETag or date of the bytes that the sink holds.
     version: Option<String>,
     total: Option<u64>,
+    /// Whether the last try went on from where the one before had stopped.
+    has_resumed: bool,
     window_start: Instant,
     window_bytes: u64,
 }
@@ -52,14 +54,16 @@ impl<'a> Request<'a> {
     /// Returns the answer's headers. No `Failure::Passing` comes out of it.
     pub fn download(&self, sink: &mut dyn Sink, job: &Job) -> Result<HeaderMap, Failure> {
         let (total, window_start) = (self.blob_bytes, Instant::now());
-        let mut transfer = Transfer { request: self, job, version: None, total, window_start, window_bytes: 0 };
+        let mut transfer =
+            Transfer { request: self, job, version: None, total, has_resumed: false, window_start, window_bytes: 0 };
         let (mut failures, mut furthest) = (0, sink.length());
         loop {
             let cause = match transfer.attempt(sink) {
                 Err(Failure::Passing(cause)) => cause,
                 outcome => return outcome,
             };
-            if sink.length() >= furthest + MIB {
+            // A try that began again from nothing must get well past the last, or it could repeat itself for ever.
+            if sink.length() > furthest && (transfer.has_resumed || sink.length() >= furthest + MIB) {
                 (failures, furthest) = (0, sink.length());
             }
             failures += 1;
@@ -76,6 +80,7 @@ impl Transfer<'_> {
     fn attempt(&mut self, sink: &mut dyn Sink) -> Result<HeaderMap, Failure> {
         let can_resume = self.version.is_some() || self.request.blob_bytes.is_some();
         let offset = if can_resume { sink.length() } else { 0 };
+        self.has_resumed = true;
         let mut answer = self.ask(offset)?;
         if offset > 0 && answer.status != StatusCode::OK && !self.is_continued_by(&answer, offset) {
             answer = self.ask(0)?;
@@ -109,6 +114,7 @@ impl Transfer<'_> {
             return Err(Failure::Refused { status: answer.status, challenges: Vec::new() });
         }
         sink.clear()?;
+        self.has_resumed = false;
         self.total = self.request.blob_bytes.or_else(|| answer.header("content-length")?.parse().ok());
         // With no length, nothing would show that a resumed body has reached the end.
         self.version = version(answer).filter(|_| self.request.blob_bytes.is_none() && self.total.is_some());

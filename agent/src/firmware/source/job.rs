@@ -86,6 +86,11 @@ impl<'a> Wanted<'a> {
         Ok(Self { name, checksum })
     }
 
+    /// Whether a stated checksum says that these are the right bytes, whatever they look like.
+    pub fn is_vouched_for(&self, found: &Sha256Digest) -> bool {
+        self.checksum == Some(found)
+    }
+
     pub fn accept(&self, found: &Sha256Digest) -> Result<(), String> {
         match self.checksum {
             Some(expected) if expected != found => Err(format!(

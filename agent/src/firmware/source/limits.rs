@@ -15,7 +15,7 @@ pub struct Limits {
     pub spare_bytes: u64,
     /// What one layer may unpack to, with the files that are passed over.
     pub unpacked_bytes: u64,
-    /// How many tries in a row may fail. One that gains a MiB starts the count again.
+    /// How many tries in a row may fail. One that resumes and gains anything starts the count again.
     pub attempts: u32,
     /// Before the second try. It doubles for each after.
     pub retry_pause: Duration,

@@ -74,8 +74,28 @@ impl<'a> Partial<'a> {
             return Err(format!("{} is empty; publish the whole file", wanted.name));
         }
         let digest = self.digest();
+        if !wanted.is_vouched_for(&digest)
+            && let Some(what) = self.stand_in()
+        {
+            return Err(format!("{} is {what}; publish the file itself", wanted.name));
+        }
         wanted.accept(&digest)?;
         self.job.cache.admit(self.file, wanted.name, &digest)
+    }
+
+    /// What the file is, if it is one of those that a download or a checkout leaves in the real one's place.
+    fn stand_in(&self) -> Option<&'static str> {
+        let mut head = [0; 256];
+        let length = self.file.as_file().read_at(&mut head, 0).ok()?;
+        let head = String::from_utf8_lossy(&head[..length]).to_lowercase();
+        let head = head.trim_start_matches('\u{feff}').trim_start();
+        if head.starts_with("<!doctype html") || head.starts_with("<html") {
+            Some("a web page, such as one to sign in on")
+        } else if head.starts_with("version https://git-lfs") {
+            Some("a Git LFS pointer")
+        } else {
+            None
+        }
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), String> {

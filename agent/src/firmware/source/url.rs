@@ -1,7 +1,11 @@
 //! Files from a web server.
 
-use defib_common::resources::UrlSource;
-use reqwest::{StatusCode, Url, blocking::Client};
+use defib_common::{resources::UrlSource, text::printable};
+use reqwest::{
+    StatusCode, Url,
+    blocking::Client,
+    header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, TRANSFER_ENCODING},
+};
 
 use super::{
     cache::Cached,
@@ -34,7 +38,10 @@ pub fn fetch(source: &UrlSource, has_several: bool, wanted: &[Wanted], job: &Job
 fn download(client: &Client, url: &Url, file: &Wanted, job: &Job) -> Result<Cached, String> {
     let mut partial = Partial::new(job, "downloading", file.name)?;
     match Request::new(client, url.clone()).download(&mut partial, job) {
-        Ok(_) => partial.commit(file),
+        Ok(headers) => match not_the_file(&headers).filter(|_| !file.is_vouched_for(&partial.digest())) {
+            Some(what) => Err(format!("the server sent {what} for {}; correct the URL or the server", file.name)),
+            None => partial.commit(file),
+        },
         Err(Failure::Passing(cause) | Failure::Final(cause)) => Err(cause),
         Err(Failure::Refused { status, .. }) => {
             let remedy = match status {
@@ -44,4 +51,20 @@ fn download(client: &Client, url: &Url, file: &Wanted, job: &Job) -> Result<Cach
             Err(format!("the server answered {status} for {}; {remedy}", file.name))
         }
     }
+}
+
+/// What the headers show the body to be, if that is not the file itself.
+fn not_the_file(headers: &HeaderMap) -> Option<String> {
+    let values = |name| {
+        let lists =
+            headers.get_all(name).into_iter().map(|list| String::from_utf8_lossy(list.as_bytes()).to_lowercase());
+        lists.flat_map(|list| list.split([',', ';']).map(|value| value.trim().to_owned()).collect::<Vec<_>>())
+    };
+    if values(CONTENT_TYPE).any(|kind| kind == "text/html" || kind == "application/xhtml+xml") {
+        return Some("a web page, such as one to sign in on,".into());
+    }
+    // S3 gives `aws-chunked` for what was uploaded in chunks, though it sends the plain bytes.
+    let is_plain = |encoding: &String| ["", "identity", "chunked", "aws-chunked"].contains(&encoding.as_str());
+    let encoding = values(CONTENT_ENCODING).chain(values(TRANSFER_ENCODING)).find(|encoding| !is_plain(encoding))?;
+    Some(format!("a body encoded with {}, which was not asked for,", printable(&encoding, 40)))
 }

@@ -23,7 +23,7 @@ use self::{
     courier::{Courier, Errand, News},
     projection::Identity,
 };
-use super::Link;
+use super::{EmptyFiles, Link};
 use crate::{
     detect::Signatures,
     hooks::Hooks,
@@ -97,19 +97,28 @@ impl ClusterLink {
 }
 
 impl Link for ClusterLink {
-    fn configure(&mut self, folder: &Path, _: &NodeStatus, _: Timestamp) -> Result<(), Vec<Problem>> {
+    fn configure(
+        &mut self,
+        folder: &Path,
+        empty_files: EmptyFiles,
+        _: &NodeStatus,
+        _: Timestamp,
+    ) -> Result<Vec<Problem>, Vec<Problem>> {
         let mut documents = Documents::of_signatures_alone();
         // In a cluster the folder is optional.
         if folder.exists() {
             documents.read_folder(folder);
         }
         let hooks = Hooks::find(&folder.join("hooks"), &mut documents.problems);
+        if empty_files == EmptyFiles::Refuse {
+            documents.problems.append(&mut documents.empty_files);
+        }
         if !documents.problems.is_empty() {
             return Err(documents.problems);
         }
         self.signatures = Some(Arc::new(Signatures::with_site_rules(&documents)?));
         self.hooks = if self.identity.dry_run { Hooks::default() } else { hooks };
-        Ok(())
+        Ok(documents.empty_files)
     }
 
     fn hooks(&self) -> &Hooks {
@@ -126,7 +135,7 @@ impl Link for ClusterLink {
 
     fn decide(&mut self, _: &NodeStatus, _: Timestamp) -> NodeSpec {
         let Some(spec) = self.news.borrow().spec.clone() else { return self.remembered.clone() };
-        self.remembered = NodeSpec { decisions: Vec::new(), ..spec.clone() };
+        self.remembered = NodeSpec { decisions: Vec::new(), allowed_attempts: Vec::new(), ..spec.clone() };
         // It is only a cache: if it cannot be saved, the engine's own journal will say so.
         self.journal.save(&self.remembered);
         spec

@@ -28,7 +28,7 @@ impl LocalGate {
             Command::Steer { kind, name, steering } => Awaited::Nothing(self.steer(kind, &name, steering, &caller)),
             Command::ReleaseHolds => Awaited::Nothing(self.release_holds(&caller, now)),
             Command::Request(request) => {
-                let request = RequestSpec { requested_by: Some(caller), ..request };
+                let request = RequestSpec { requested_by: Some(caller), released_by: None, ..request };
                 match request.action {
                     RequestAction::Hold => Awaited::Nothing(self.hold(request)),
                     _ => self

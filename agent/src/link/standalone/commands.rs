@@ -41,7 +41,8 @@ impl LocalGate {
             return Err(Refusal::BadInput("name one event, or give a selector".into()));
         }
         let id = random_name("apr", fastrand::u64(..));
-        let mut approval = Approval::new(id.clone(), ApprovalSpec { terms, approved_by: Some(caller.into()) });
+        let mut approval =
+            Approval::new(id.clone(), ApprovalSpec { terms, approved_by: Some(caller.into()), revoked_by: None });
         gate::note_first_sight(&mut approval, status.open_events(), now);
         let events = gate::preview(&approval, &[(self.node.clone(), status, &self.policies())])?;
         if rehearse {
@@ -57,13 +58,11 @@ impl LocalGate {
             .iter_mut()
             .filter(|earlier| target.is_some() && earlier.approval.spec.terms.event_id == *target)
         {
-            earlier.revoked |= earlier.standing(status, &self.node, now) == Standing::Active;
+            if earlier.standing(status, &self.node, now) == Standing::Active {
+                earlier.revoke(caller);
+            }
         }
-        self.ledger.approvals.push(Entry {
-            approval,
-            origin: if self.dry_run { Origin::DryRun } else { Origin::Socket },
-            revoked: false,
-        });
+        self.ledger.approvals.push(Entry::new(approval, if self.dry_run { Origin::DryRun } else { Origin::Socket }));
         if !self.save() {
             self.ledger = before;
             return Err(Refusal::Failed(format!(
@@ -83,7 +82,7 @@ impl LocalGate {
                 .map_or("`defib approvals` lists them".into(), |near| format!("did you mean {near}?"));
             return Err(Refusal::BadInput(format!("there is no approval {}; {hint}", printable(id, 100))));
         };
-        entry.revoked = true;
+        entry.revoke(caller);
         let id = entry.approval.id.clone();
         tracing::info!("{caller} revoked approval {id}");
         let uses_it = |event: &&RecoveryEvent| event.running_attempt().is_some_and(|attempt| attempt.approval_id == id);
@@ -104,7 +103,12 @@ impl LocalGate {
     }
 
     pub(super) fn release_holds(&mut self, caller: &str, now: Timestamp) -> Result<Receipt, Refusal> {
-        let lifted = std::mem::take(&mut self.ledger.holds).len();
+        let mut lifted = 0;
+        for hold in self.ledger.holds.iter_mut().filter(|hold| !hold.has_ended(now)) {
+            hold.released_by = Some(caller.into());
+            hold.expires_at = Some(now);
+            lifted += 1;
+        }
         if lifted > 0 {
             tracing::info!("{caller} lifted the holds");
         }

@@ -14,14 +14,18 @@ pub struct Config {
 }
 
 impl Config {
-    /// All of the folder, or none of it.
+    /// All of the folder, or none of it. What to make of `documents.empty_files` is for the caller to decide.
     pub fn load(folder: &Path) -> Result<Self, Vec<Problem>> {
         let mut documents = Documents::default();
         documents.read_folder(folder);
         let hooks = Hooks::find(&folder.join("hooks"), &mut documents.problems);
         let signatures = Signatures::with_site_rules(&documents).map_err(|found| documents.problems.extend(found));
         let signatures = signatures.ok().map(Arc::new);
-        if documents.problems.is_empty() { Ok(Self { documents, hooks, signatures }) } else { Err(documents.problems) }
+        if documents.problems.is_empty() {
+            Ok(Self { documents, hooks, signatures })
+        } else {
+            Err([documents.problems, documents.empty_files].concat())
+        }
     }
 
     pub fn hook_names(&self) -> Vec<String> {

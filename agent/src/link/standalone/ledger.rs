@@ -1,20 +1,26 @@
 //! What the standalone gate keeps on disk: in a cluster, the API server keeps these.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use defib_common::{
     document::Documents,
-    gate::{self, Approval, Standing},
+    gate::{self, Approval, Standing, Trust},
     resources::*,
+    socket::ApprovalReport,
 };
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::rollouts::Kept;
 
-/// Approvals that can do nothing more are kept for the audit trail, up to this age and number.
-const AUDIT_AGE: SignedDuration = SignedDuration::from_hours(400 * 24);
-const AUDIT_LENGTH: usize = 500;
+/// Approvals that can do nothing more, and holds that have ended, are kept for the audit trail. They go by number and
+/// never by age, so that a wrong clock erases nothing.
+const PAST_APPROVALS_KEPT: usize = 500;
+const ENDED_HOLDS_KEPT: usize = 100;
 
 /// The content of `gate.json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,7 +29,16 @@ pub struct Ledger {
     /// Stands in for the UID of a `NodeRecovery`.
     pub uid: String,
     pub approvals: Vec<Entry>,
-    /// Those given over the socket.
+    /// The ids of selectors that were revoked or spent, and whose files and entries have gone. They never arm again.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    retired: BTreeSet<String>,
+    /// The reports of the entries that are past. They are many and never change, so every snapshot shares them.
+    #[serde(skip)]
+    pub past_reports: Arc<[ApprovalReport]>,
+    /// As the config folder last had them, for a start at which one of its files is empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    plans: Vec<GPURecoveryPlan>,
+    /// Those given over the socket, ended ones too.
     pub holds: Vec<RequestSpec>,
     /// The events for which `quarantine` or `drain` may have run and `release` has not, each as last seen.
     pub marks: BTreeMap<EventId, RecoveryEvent>,
@@ -49,7 +64,12 @@ pub struct Entry {
     pub approval: Approval,
     pub origin: Origin,
     /// Once revoked, it stays so whatever its file says.
-    pub revoked: bool,
+    revoked: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    revoked_by: Option<String>,
+    /// Set once nothing that happens on the host can change it, after which no decision looks at it.
+    #[serde(skip)]
+    final_standing: Option<Standing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,9 +83,26 @@ pub enum Origin {
 }
 
 impl Entry {
+    pub fn new(approval: Approval, origin: Origin) -> Self {
+        Self { approval, origin, revoked: false, revoked_by: None, final_standing: None }
+    }
+
+    pub fn is_past(&self) -> bool {
+        self.final_standing.is_some()
+    }
+
+    pub fn revoke(&mut self, who: &str) {
+        if !self.revoked {
+            self.revoked = true;
+            self.revoked_by = Some(who.into());
+            self.final_standing = None;
+        }
+    }
+
     pub fn effective(&self) -> Approval {
         let mut approval = self.approval.clone();
         approval.spec.terms.revoked |= self.revoked;
+        approval.spec.revoked_by = self.revoked_by.clone().or(approval.spec.revoked_by);
         approval
     }
 
@@ -75,12 +112,33 @@ impl Entry {
             _ => self.effective().standing(self.approval.has_work_on(status, node), now),
         }
     }
+
+    fn follow(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
+        gate::note_first_sight(&mut self.approval, status.open_events(), now);
+        gate::record_uses(&mut self.approval, &node.name, status, Trust::Standalone);
+        let is_concerned = |event: &RecoveryEvent| {
+            (event.state.is_open() && self.approval.status.open_events.contains_key(&event.id))
+                || event.running_attempt().is_some_and(|attempt| attempt.approval_id == self.approval.id)
+        };
+        if self.origin != Origin::File && !status.events.iter().any(is_concerned) {
+            self.final_standing = Some(self.standing(status, node, now)).filter(|&ended| ended != Standing::Active);
+        }
+    }
+
+    /// Whether its file, were that to come back, must not bring it back as new. An event's id never comes twice.
+    fn must_stay_retired(&self) -> bool {
+        let terms = &self.approval.spec.terms;
+        self.origin == Origin::RemovedFile
+            && terms.selector.is_some()
+            && (self.revoked || terms.revoked || !terms.persistent)
+    }
 }
 
 impl Ledger {
     /// Takes in the config folder's approvals. Editing one does not make it new, or a reworded comment could arm a
     /// spent approval again; naming another event does.
     pub fn adopt(&mut self, documents: &Documents) {
+        self.plans = documents.plans.clone();
         let own = documents.approvals.iter().map(Approval::of_resource);
         let found: Vec<_> = own.chain(documents.plans.iter().flat_map(Approval::of_plan)).collect();
         for entry in self.approvals.iter_mut().filter(|entry| entry.origin == Origin::File) {
@@ -90,38 +148,148 @@ impl Ledger {
         }
         for approval in found {
             let Some(entry) = self.approvals.iter_mut().find(|entry| entry.approval.id == approval.id) else {
-                self.approvals.push(Entry { approval, origin: Origin::File, revoked: false });
+                let revoked = approval.spec.terms.selector.is_some() && self.retired.remove(&approval.id);
+                self.approvals.push(Entry { revoked, ..Entry::new(approval, Origin::File) });
                 continue;
             };
             let mut status = entry.approval.status.clone();
             entry.revoked |= entry.approval.spec.terms.revoked;
             if entry.approval.spec.terms.event_id != approval.spec.terms.event_id {
-                (status.first_seen_at, entry.revoked) = (None, false);
+                (status.first_seen_at, entry.revoked, entry.revoked_by) = (None, false, None);
             }
+            entry.final_standing = None;
             (entry.approval, entry.origin) = (Approval { status, ..approval }, Origin::File);
         }
     }
 
+    /// Without its plan, a faulty card would be neither watched for nor quarantined.
+    pub fn supply_lost_plans(&self, plans: &mut Vec<GPURecoveryPlan>) {
+        for known in &self.plans {
+            if plans.iter().all(|plan| plan.name_any() != known.name_any()) {
+                plans.push(known.clone());
+            }
+        }
+    }
+
+    /// A revocation or a hold may be lost, and the event for the damage suspends selectors alone.
+    pub fn revoke_one_shots(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
+        for entry in self.approvals.iter_mut().filter(|entry| !entry.approval.spec.terms.persistent) {
+            if entry.standing(status, node, now) == Standing::Active {
+                entry.revoke("defib, since its ledger was damaged");
+            }
+        }
+    }
+
     pub fn in_force(&self) -> Vec<Approval> {
-        self.approvals.iter().filter(|entry| entry.origin != Origin::RemovedFile).map(Entry::effective).collect()
+        let live = self.approvals.iter().filter(|entry| !entry.is_past() && entry.origin != Origin::RemovedFile);
+        live.map(Entry::effective).collect()
     }
 
     pub fn follow(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
-        for entry in &mut self.approvals {
-            gate::note_first_sight(&mut entry.approval, status.open_events(), now);
-            gate::record_uses(&mut entry.approval, status);
-        }
-        self.holds.retain(|hold| hold.applies(&node.name, now));
+        let has_just_ended = |entry: &mut Entry| {
+            // Only a clock that was wrong can take an expiry back.
+            let is_unexpired = entry.approval.spec.terms.expires_at.is_some_and(|expiry| now < expiry);
+            entry.final_standing.take_if(|standing| *standing == Standing::Expired && is_unexpired);
+            if entry.is_past() {
+                return false;
+            }
+            entry.follow(status, node, now);
+            entry.is_past()
+        };
+        // To the end, so that what is dropped first is what ended first, however long it had lived.
+        let just_ended: Vec<_> = self.approvals.extract_if(.., has_just_ended).collect();
+        let has_new_past = !just_ended.is_empty();
+        self.approvals.extend(just_ended);
+        self.holds.sort_by_key(|hold| hold.expires_at);
+        let dropped = drop_oldest(&mut self.approvals, PAST_APPROVALS_KEPT, Entry::is_past);
+        self.retired.extend(dropped.into_iter().filter(Entry::must_stay_retired).map(|entry| entry.approval.id));
+        drop_oldest(&mut self.holds, ENDED_HOLDS_KEPT, |hold| hold.has_ended(now));
 
-        let is_past =
-            |entry: &Entry| entry.origin != Origin::File && entry.standing(status, node, now) != Standing::Active;
-        let mut surplus = self.approvals.iter().filter(|entry| is_past(entry)).count().saturating_sub(AUDIT_LENGTH);
-        self.approvals.retain(|entry| {
-            let status = &entry.approval.status;
-            let last_active = status.uses.last().map(|used| used.time).or(status.first_seen_at).unwrap_or(now);
-            let goes = (surplus > 0 || now.duration_since(last_active) > AUDIT_AGE) && is_past(entry);
-            surplus = surplus.saturating_sub(goes.into());
-            !goes
-        });
+        if has_new_past || self.approvals.iter().filter(|entry| entry.is_past()).count() != self.past_reports.len() {
+            let report =
+                |entry: &Entry| Some(ApprovalReport { state: entry.final_standing?, approval: entry.effective() });
+            self.past_reports = self.approvals.iter().filter_map(report).collect();
+        }
+    }
+}
+
+/// Removes and returns the items that `have_ended`, but for the last `kept` of them.
+fn drop_oldest<T>(items: &mut Vec<T>, kept: usize, have_ended: impl Fn(&T) -> bool) -> Vec<T> {
+    let surplus = items.iter().filter(|item| have_ended(item)).count().saturating_sub(kept);
+    items.extract_if(.., |item| have_ended(item)).take(surplus).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+    use serde_json::json;
+
+    use super::*;
+    use crate::link::standalone::this_node;
+
+    const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+    fn follow(ledger: &mut Ledger, now: Timestamp) {
+        ledger.follow(&NodeStatus::default(), &this_node("n1", String::new()), now);
+    }
+
+    fn add_past_approvals(ledger: &mut Ledger, count: usize) {
+        let spec: ApprovalSpec = serde_json::from_value(json!({ "eventId": "evt-a" })).unwrap();
+        let entry = |index| Entry::new(Approval::new(format!("apr-{index}"), spec.clone()), Origin::Socket);
+        ledger.approvals.extend((0..count).map(entry));
+        follow(ledger, NOW);
+    }
+
+    #[test]
+    fn a_selector_that_was_revoked_or_spent_stays_so_when_its_file_returns_after_its_entry_has_gone() {
+        for (persistent, is_revoked, is_armed) in [(true, true, false), (false, false, false), (true, false, true)] {
+            let (mut ledger, mut documents) = (Ledger::default(), Documents::default());
+            let spec = serde_json::from_value(json!({ "selector": {}, "persistent": persistent })).unwrap();
+            documents.approvals.push(RecoveryApproval::new("auto", spec));
+            ledger.adopt(&documents);
+            if is_revoked {
+                ledger.approvals[0].revoke("root");
+            }
+            ledger.adopt(&Documents::default());
+            add_past_approvals(&mut ledger, PAST_APPROVALS_KEPT);
+            assert!(ledger.approvals.iter().all(|entry| entry.approval.id != "auto"));
+
+            let mut ledger: Ledger = serde_json::from_value(json!(ledger)).unwrap();
+            follow(&mut ledger, NOW);
+            ledger.adopt(&documents);
+            assert_eq!(ledger.in_force().iter().map(|auto| !auto.spec.terms.revoked).collect::<Vec<_>>(), [is_armed]);
+        }
+    }
+
+    #[test]
+    fn a_clock_that_is_years_ahead_for_a_while_erases_no_hold_and_no_approval() {
+        let mut ledger = Ledger::default();
+        let expires_at = Some(NOW + SignedDuration::from_hours(4));
+        ledger.holds.push(RequestSpec { expires_at, ..RequestSpec::new(RequestAction::Hold) });
+        add_past_approvals(&mut ledger, 3);
+        follow(&mut ledger, NOW + SignedDuration::from_hours(2 * 365 * 24));
+        assert!(ledger.holds[0].applies("n1", NOW));
+        assert_eq!(ledger.past_reports.len(), 3);
+    }
+
+    #[test]
+    fn an_old_approval_that_is_revoked_today_is_the_last_to_be_dropped() {
+        let mut ledger = Ledger::default();
+        let spec = serde_json::from_value(json!({ "selector": {}, "persistent": true })).unwrap();
+        ledger.approvals.push(Entry::new(Approval::new("auto".into(), spec), Origin::Socket));
+        add_past_approvals(&mut ledger, PAST_APPROVALS_KEPT);
+        ledger.approvals[0].revoke("root");
+        follow(&mut ledger, NOW);
+        assert_eq!(ledger.past_reports.last().unwrap().approval.spec.revoked_by.as_deref(), Some("root"));
+    }
+
+    #[test]
+    fn past_approvals_take_no_part_in_decisions_and_are_reported_once() {
+        let mut ledger = Ledger::default();
+        add_past_approvals(&mut ledger, PAST_APPROVALS_KEPT + 1);
+        let reports = ledger.past_reports.clone();
+        follow(&mut ledger, NOW);
+        assert!(ledger.in_force().is_empty() && Arc::ptr_eq(&reports, &ledger.past_reports));
+        assert_eq!((reports.len(), reports[0].approval.id.as_str()), (PAST_APPROVALS_KEPT, "apr-1"));
     }
 }

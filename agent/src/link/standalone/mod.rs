@@ -13,6 +13,7 @@ mod summary;
 use std::{path::Path, sync::Arc, time::Duration};
 
 use defib_common::{
+    clock,
     document::Problem,
     gate::{self, Gate, Node},
     resources::*,
@@ -25,11 +26,11 @@ use self::{
     fence::{Courier, Fence, Wanted},
     ledger::Origin,
 };
-use super::Link;
+use super::{EmptyFiles, Link};
 use crate::{
     detect::Signatures,
     hooks::{Answer, Hook, Hooks},
-    journal::Journal,
+    journal::{Journal, Opened},
     repair::Arbiter,
 };
 
@@ -39,6 +40,8 @@ pub struct LocalGate {
     config: Config,
     ledger: Ledger,
     journal: Journal<Ledger>,
+    /// The ledger was damaged, and the one-shot approvals have yet to be revoked for that.
+    is_damaged: bool,
     /// Requests from the socket whose callers wait for an answer.
     pending: Vec<Order>,
     callers: Vec<callers::Caller>,
@@ -62,12 +65,13 @@ pub fn this_node(node_name: &str, uid: String) -> Node {
 }
 
 impl LocalGate {
-    pub fn new(node_name: &str, dry_run: bool, journal: Journal<Ledger>, mut ledger: Ledger, courier: Courier) -> Self {
+    pub fn new(node_name: &str, dry_run: bool, opened: Opened<Ledger>, courier: Courier) -> Self {
+        let Opened { journal, state: mut ledger, damage } = opened;
         if ledger.uid.is_empty() {
             ledger.uid = format!("{:032x}", fastrand::u128(..));
         }
         for entry in ledger.approvals.iter_mut().filter(|entry| entry.origin == Origin::DryRun && !dry_run) {
-            entry.revoked = true;
+            entry.revoke("defib, when the dry run ended");
         }
         Self {
             node: this_node(node_name, ledger.uid.clone()),
@@ -75,6 +79,7 @@ impl LocalGate {
             config: Config::default(),
             ledger,
             journal,
+            is_damaged: damage.is_some(),
             pending: Vec::new(),
             callers: Vec::new(),
             spec: NodeSpec::default(),
@@ -84,7 +89,22 @@ impl LocalGate {
         }
     }
 
-    fn orders(&self) -> Vec<Order> {
+    /// Set while the agent runs without a file that was empty at its start. That may have been a plan, or a hold.
+    fn lost_file(&self) -> Option<&Problem> {
+        self.config.documents.empty_files.first()
+    }
+
+    /// Why nothing may start, whatever is approved.
+    fn closure(&self) -> Option<Cause> {
+        let why = match self.lost_file() {
+            Some(file) => format!("nothing starts while {file}"),
+            None if clock::is_in_doubt() => "the clock has stepped, and nothing starts for a minute".into(),
+            None => return None,
+        };
+        Some(StateReason::OnHold.because(why))
+    }
+
+    fn orders(&self, now: Timestamp) -> Vec<Order> {
         let from_files = self.config.documents.requests.iter().map(|request| {
             // With the content in its name, a file that is reused for another request is carried out again.
             let content = serde_json::json!(RequestSpec { comment: None, ..request.spec.clone() });
@@ -94,7 +114,8 @@ impl LocalGate {
                 request: request.spec.clone(),
             }
         });
-        let holds = self.ledger.holds.iter().map(|hold| Order { name: "hold".into(), request: hold.clone() });
+        let holds = self.ledger.holds.iter().filter(|hold| !hold.has_ended(now));
+        let holds = holds.map(|hold| Order { name: "hold".into(), request: hold.clone() });
         from_files.chain(holds).chain(self.pending.iter().cloned()).collect()
     }
 
@@ -109,8 +130,9 @@ impl LocalGate {
             undrainable: (!self.dry_run && !self.config.hooks.has(Hook::Drain))
                 .then_some("there is no drain hook to take the work off this host"),
             dry_run: self.dry_run,
-            closed: None,
+            closed: self.closure(),
             overwhelmed: &[],
+            working_since: None,
             now,
         }
     }
@@ -150,7 +172,7 @@ impl LocalGate {
                 marks.insert(event.id.clone(), event.clone());
             }
         }
-        let is_clear = fenced.is_empty();
+        let is_clear = fenced.is_empty() && self.config.documents.empty_files.is_empty();
         let hooks = &self.config.hooks;
         marks.retain(|id, _| {
             !(is_clear && self.fence.is_released(hooks, id)) && (hooks.has(Hook::Release) || status.event(id).is_some())
@@ -171,18 +193,35 @@ impl LocalGate {
 }
 
 impl Link for LocalGate {
-    fn configure(&mut self, folder: &Path, status: &NodeStatus, now: Timestamp) -> Result<(), Vec<Problem>> {
-        let config = Config::load(folder)?;
-        self.check_immutables(&config.documents)?;
-        self.adopt_updates(&config.documents.updates, folder)?;
-        self.adopt_sets(&config.documents);
+    fn configure(
+        &mut self,
+        folder: &Path,
+        empty_files: EmptyFiles,
+        status: &NodeStatus,
+        now: Timestamp,
+    ) -> Result<Vec<Problem>, Vec<Problem>> {
+        let mut config = Config::load(folder)?;
+        let documents = &mut config.documents;
+        if documents.empty_files.is_empty() {
+            self.check_immutables(documents)?;
+            self.adopt_updates(&documents.updates, folder)?;
+            self.adopt_sets(documents);
+            self.ledger.adopt(documents);
+        } else if empty_files == EmptyFiles::Refuse {
+            return Err(config.documents.empty_files);
+        } else {
+            self.ledger.supply_lost_plans(&mut documents.plans);
+        }
         self.config = config;
         if self.dry_run {
             self.config.hooks = Hooks::default();
         }
-        self.ledger.adopt(&self.config.documents);
         self.ledger.follow(status, &self.node, now);
-        Ok(())
+        Ok(self.config.documents.empty_files.clone())
+    }
+
+    fn has_whole_config(&self) -> bool {
+        self.lost_file().is_none()
     }
 
     fn hooks(&self) -> &Hooks {
@@ -199,9 +238,16 @@ impl Link for LocalGate {
 
     fn decide(&mut self, status: &NodeStatus, now: Timestamp) -> NodeSpec {
         self.ledger.follow(status, &self.node, now);
-        self.spec.updates = self.advance_updates(status, now);
-        self.spec.assignments = self.advance_sets(status, now);
-        let (approvals, orders) = (self.ledger.in_force(), self.orders());
+        if self.has_whole_config() {
+            self.spec.updates = self.advance_updates(status, now);
+            self.spec.assignments = self.advance_sets(status, now);
+        }
+        if self.is_damaged {
+            self.ledger.revoke_one_shots(status, &self.node, now);
+            // Until the files are whole, some of the approvals are yet to be read.
+            self.is_damaged = self.lost_file().is_some();
+        }
+        let (approvals, orders) = (self.ledger.in_force(), self.orders(now));
         let gate = self.gate(&approvals, &orders, now);
         let progress = |id: &EventId, work: &Work| match status
             .event(id)
@@ -231,8 +277,10 @@ impl Link for LocalGate {
     fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot {
         self.ledger.follow(&status, &self.node, now);
         self.enforce(&status, now, clock);
-        self.has_news = (self.advance_updates(&status, now) != self.spec.updates)
-            | (self.advance_sets(&status, now) != self.spec.assignments);
+        if self.has_whole_config() {
+            self.has_news = (self.advance_updates(&status, now) != self.spec.updates)
+                | (self.advance_sets(&status, now) != self.spec.assignments);
+        }
         self.snapshot(status, now)
     }
 

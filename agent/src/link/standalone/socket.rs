@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use defib_common::socket::{Call, Command, Refusal, Reply, Snapshot};
+use defib_common::{
+    clock,
+    socket::{Call, Command, Refusal, Reply, Snapshot},
+};
 use nix::unistd::{Uid, User, geteuid};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -67,7 +70,8 @@ async fn converse(
     let peer = stream.peer_cred()?;
     let (reader, mut writer) = stream.split();
     let mut reader = BufReader::new(reader.take(MAX_CALL_BYTES));
-    let mut send = async |reply: Reply| writer.write_all(format!("{}\n", serde_json::json!(reply)).as_bytes()).await;
+    let mut send =
+        async |reply: Reply| writer.write_all(format!("{}\n", serde_json::to_string(&reply)?).as_bytes()).await;
     let mut line = Vec::new();
     tokio::time::timeout(CALL_LIMIT, reader.read_until(b'\n', &mut line)).await??;
 
@@ -81,20 +85,31 @@ async fn converse(
             doorbell(Visit { command: *command, caller: caller(&peer), reply });
             send(answer.await.unwrap_or_else(|_| Reply::Refused(Refusal::Failed("the agent is stopping".into())))).await
         }
-        Ok(Call::Watch) => loop {
-            let snapshot = Snapshot::clone(&snapshots.borrow_and_update());
-            send(Reply::Snapshot(snapshot.into())).await?;
-            tokio::select! {
-                changed = snapshots.changed() => changed.map_err(io::Error::other)?,
-                _ = reader.read_u8() => return Ok(()),
+        Ok(Call::Time) => send(Reply::Time(clock::now())).await,
+        Ok(Call::Watch) => {
+            let mut snapshot = with_past_approvals(&snapshots.borrow_and_update());
+            loop {
+                send(Reply::Snapshot(snapshot.into())).await?;
+                tokio::select! {
+                    changed = snapshots.changed() => changed.map_err(io::Error::other)?,
+                    _ = reader.read_u8() => return Ok(()),
+                }
+                snapshot = Snapshot::clone(&snapshots.borrow_and_update());
             }
-        },
+        }
         Err(error) => {
             let message =
                 format!("the agent does not understand the command ({error}); use a defib of the agent's version");
             send(Reply::Refused(Refusal::BadInput(message))).await
         }
     }
+}
+
+fn with_past_approvals(snapshot: &Snapshot) -> Snapshot {
+    let mut whole = snapshot.clone();
+    whole.approvals.extend(snapshot.past_approvals.iter().cloned());
+    whole.approvals.sort_by_key(|report| report.approval.status.first_seen_at);
+    whole
 }
 
 /// From the kernel, never from the client. The login uid survives sudo, so it names the person behind root.

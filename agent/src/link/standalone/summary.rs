@@ -15,16 +15,18 @@ impl LocalGate {
             approval: entry.effective(),
             state: entry.standing(&status, &self.node, now),
         };
-        let requests = self.orders().into_iter().map(|order| order.request);
+        let requests = self.orders(now).into_iter().map(|order| order.request);
         let hooks = self.fence.complaints().map(|message| Trouble { area: Area::Hook, message });
-        let journal = self.journal.error.clone().map(|message| Trouble { area: Area::Journal, message });
+        let journal = self.journal.recent_error().map(|error| Trouble { area: Area::Journal, message: error.into() });
         Snapshot {
             node_name: self.node.name.clone(),
-            notes: self.notes(&status),
+            notes: self.notes(&status, now),
             plans: self.config.documents.plans.iter().map(|plan| self.summarise(plan, &status)).collect(),
             rollouts: self.rollouts(&status),
             hooks: self.config.hooks.names(),
-            approvals: self.ledger.approvals.iter().map(report).collect(),
+            approvals: self.ledger.approvals.iter().filter(|entry| !entry.is_past()).map(report).collect(),
+            past_approvals: self.ledger.past_reports.clone(),
+            ended_holds: self.ledger.holds.iter().filter(|hold| hold.has_ended(now)).cloned().collect(),
             holds: requests
                 .filter(|request| request.action == RequestAction::Hold && request.applies(&self.node.name, now))
                 .collect(),
@@ -68,8 +70,8 @@ impl LocalGate {
     }
 
     /// A hold that holds nothing, or a request that was turned down, must not pass in silence.
-    fn notes(&self, status: &NodeStatus) -> Vec<String> {
-        let requests = self.orders().into_iter().filter_map(|Order { name, request }| {
+    fn notes(&self, status: &NodeStatus, now: Timestamp) -> Vec<String> {
+        let requests = self.orders(now).into_iter().filter_map(|Order { name, request }| {
             let is_for_another = request.node_name.as_ref().filter(|_| !request.is_for(&self.node.name));
             let failure = status.order_results.iter().find(|result| result.name == name && !result.done);
             let why = is_for_another.map(|other| format!("it is for {other}, and this is {}", self.node.name));

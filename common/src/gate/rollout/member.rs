@@ -39,6 +39,8 @@ pub struct Seat<'a> {
     pub events: Vec<&'a RecoveryEvent>,
     /// It has had a turn, or has one.
     pub has_begun: bool,
+    /// It has not reported, and lists no such card. It may have one all the same, that no plan has had it look at.
+    pub may_lack_card: bool,
     has_other_events: bool,
     is_fenced: bool,
     is_cordoned: bool,
@@ -96,7 +98,12 @@ pub fn seats<'a>(
             }
             (_, reported, _) => reported.unwrap_or(Position::Unheard),
         };
+        let mut devices = member.status.iter().flat_map(|status| &status.devices);
+        let lists_card = devices.any(|device| {
+            (device.ids.vendor_id, device.ids.device_id) == (update.spec.vendor_id, update.spec.device_id)
+        });
         Some(Seat {
+            may_lack_card: position == Position::Unheard && report.is_none() && !has_turn && !has_begun && !lists_card,
             name: member.name.clone(),
             position,
             absence: member.absence.clone(),
@@ -175,6 +182,10 @@ impl Seat<'_> {
             .iter()
             .max_by_key(|event| (event.running_attempt().is_some(), event.state == EventState::Draining));
         let unfetched = self.report.and_then(|report| report.unfetched.as_ref()).map(|cause| cause.message.clone());
-        self.absence.clone().or(unfetched).or(foremost.map(|event| event.state_message.clone()))
+        let unreadable = self.report.iter().flat_map(|report| &report.cards).find_map(|card| {
+            let why = card.message.as_ref().filter(|_| card.state == CardState::Reading)?;
+            Some(format!("the versions of {} cannot be read: {why}", card.address))
+        });
+        self.absence.clone().or(unfetched).or(foremost.map(|event| event.state_message.clone())).or(unreadable)
     }
 }

@@ -10,7 +10,15 @@ pub(in crate::gate) const MAX_REASONS: usize = 500;
 
 impl Rollout<'_> {
     fn names(&self, wanted: impl Fn(&Seat<'_>) -> bool) -> Vec<String> {
-        self.seats.iter().filter(|seat| wanted(seat)).map(|seat| seat.name.clone()).collect()
+        self.seats.iter().filter(|seat| !seat.may_lack_card && wanted(seat)).map(|seat| seat.name.clone()).collect()
+    }
+
+    fn is_awaited(&self, seat: &Seat<'_>) -> bool {
+        let has_given_up = |report: &UpdateReport| {
+            report.unfetched.as_ref().is_some_and(|cause| cause.reason != StateReason::Preparing)
+        };
+        let is_fetching = self.status.resolving_nodes.contains(&seat.name) && !seat.report.is_some_and(has_given_up);
+        is_fetching || (seat.position == Position::Unheard && seat.report.is_none())
     }
 
     fn state(&self) -> (UpdateState, String) {
@@ -84,15 +92,17 @@ impl Rollout<'_> {
             })
             .collect();
         reasons.sort();
+        let all_nodes = self.names(|_| true);
         let completed_nodes = self.names(|seat| seat.position == Position::Done && !has_turn(seat));
         let is_over = matches!(state, UpdateState::Completed | UpdateState::Error);
         let mut status = UpdateStatus {
             state: Some(state),
             held: state == UpdateState::CanaryDone && self.has_soaked(),
             message: printable(&message, 1200),
-            progress: format!("{}/{}", completed_nodes.len(), self.seats.len()),
+            progress: format!("{}/{}", completed_nodes.len(), all_nodes.len()),
             finished_at: self.status.finished_at.or(Some(self.now)).filter(|_| is_over),
-            all_nodes: self.names(|_| true),
+            awaited_nodes: self.seats.iter().filter(|seat| self.is_awaited(seat)).count() as u32,
+            all_nodes,
             pending_nodes: self
                 .names(|seat| matches!(seat.position, Position::Pending | Position::Unheard) && !has_turn(seat)),
             draining_nodes: self.names(|seat| has_turn(seat) && !has_begun(seat)),

@@ -37,16 +37,22 @@ impl Steering {
         let refuse = |why: &str| Err(Refusal::Failed(format!("{name} {why}; see `defib rollout status {name}`")));
         let was_left_out = status.error_nodes.len() + status.skipped_nodes.len() > 0
             || status.counts.contains_key(<&str>::from(CardState::Skipped));
+        let is_finished = status.state == Some(UpdateState::Completed);
         match self {
             Self::Pause => {
                 controls.suspend = true;
                 Ok(format!("{name} is paused; work that has begun on a card runs to its end"))
+            }
+            Self::Resume if status.is_stopped() || is_finished => {
+                controls.suspend = false;
+                Ok(format!("{name} is not paused, but has {}", if is_finished { "finished" } else { "failed" }))
             }
             Self::Resume => {
                 controls.suspend = false;
                 Ok(format!("{name} is resumed"))
             }
             Self::Promote if status.is_stopped() => refuse("has failed"),
+            Self::Promote if is_finished => refuse("has finished"),
             Self::Promote if !controls.hold_after_canary => refuse("is not held after its canary"),
             Self::Promote if status.soak_started_at.is_none() => refuse("has not finished its canary"),
             Self::Promote => {

@@ -94,3 +94,61 @@ fn a_node_that_never_takes_its_turn_stops_the_rollout() {
     let late = advance(&hosts, (2, 2), false, &first, STALL_LIMIT.as_secs());
     assert_eq!((late.state, late.turns, late.error_nodes), (Some(UpdateState::Error), first.turns, vec!["n0".into()]));
 }
+
+/// Two nodes that are due, with room for both. The first has an event with these fields, and may be down.
+fn advance_with_event(fields: serde_json::Value, is_down: bool, seconds: i64) -> RolloutStatus {
+    let mut event = serde_json::json!({
+        "id": "evt-a", "nodeName": "n0", "rollout": "test", "reason": "driver-upgrade", "recoveryType": {},
+        "state": "blocked", "stateReason": "BudgetFull", "stateMessage": "waiting",
+        "detectedAt": Timestamp::UNIX_EPOCH, "lastUpdated": Timestamp::UNIX_EPOCH,
+    });
+    json_patch::merge(&mut event, &fields);
+    let report = AssignmentReport { id: ID.into(), run: "run".into(), ..AssignmentReport::default() };
+    let idle = NodeStatus { assignments: vec![report], ..NodeStatus::default() };
+    let busy = NodeStatus { events: vec![serde_json::from_value(event).unwrap()], ..idle.clone() };
+    let members = [("n0", &busy, is_down), ("n1", &idle, false)].map(|(name, status, is_down)| Member {
+        name: name.into(),
+        status: Some(status),
+        absence: is_down.then(|| "it is not Ready".into()),
+        is_fenced: false,
+        is_cordoned: false,
+    });
+    let candidate =
+        |member| Candidate { member, is_due: Some(true), exclusion: None, weight: 1, is_unavailable: false };
+    let rollout = Rollout {
+        id: ID.into(),
+        name: "test".into(),
+        run: "run".into(),
+        retry: 0,
+        suspend: false,
+        problem: None,
+        max_parallel: 2,
+        max_unavailable: 2,
+        asks_first: false,
+        earlier: &RolloutStatus::default(),
+        generation: None,
+        now: Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds),
+    };
+    rollout.advance(&members.each_ref().map(candidate))
+}
+
+#[test]
+fn a_node_that_is_not_proven_keeps_the_only_turn_through_a_retry() {
+    let turns = |fields| advance_with_event(fields, false, 0).turns.into_keys().collect::<Vec<_>>();
+    assert_eq!(turns(serde_json::json!({})), ["n0", "n1"]);
+    assert_eq!(turns(serde_json::json!({ "unproven": true })), ["n0"]);
+}
+
+#[test]
+fn a_node_that_stays_down_in_mid_work_or_refuses_its_work_fails_in_the_end() {
+    let attempt = serde_json::json!({
+        "number": 1, "type": "driver-upgrade", "affectedDevices": [], "approvalId": ID, "startedAt": Timestamp::UNIX_EPOCH,
+    });
+    for (fields, is_down, limit) in [
+        (serde_json::json!({ "attempts": [attempt] }), true, SILENCE_LIMIT),
+        (serde_json::json!({ "stateReason": "Refused" }), false, STALL_LIMIT),
+    ] {
+        let failed = |seconds| advance_with_event(fields.clone(), is_down, seconds).error_nodes;
+        assert_eq!((failed(limit.as_secs() - 1), failed(limit.as_secs())), (vec![], vec!["n0".into()]));
+    }
+}

@@ -740,6 +740,7 @@ spec:
                     openEvents:
                       additionalProperties:
                         format: uint32
+                        maximum: 4294967295
                         minimum: 0.0
                         type: integer
                       default: {}
@@ -758,6 +759,7 @@ spec:
                         properties:
                           attempt:
                             format: uint32
+                            maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           device:
@@ -775,6 +777,12 @@ spec:
                             pattern: ^sha256:[0-9a-fA-F]{64}$
                             type: string
                           nodeName:
+                            type: string
+                          reason:
+                            description: >-
+                              Why the attempt ended. With `DrainTimeout` or `DrainFailed`, the repair itself
+                              was never tried.
+                            nullable: true
                             type: string
                           recoveryType:
                             type: string
@@ -831,6 +839,7 @@ spec:
               counts:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -889,11 +898,13 @@ spec:
               matchedDevices:
                 default: 0
                 format: uint32
+                maximum: 4294967295
                 minimum: 0.0
                 type: integer
               matchedNodes:
                 default: 0
                 format: uint32
+                maximum: 4294967295
                 minimum: 0.0
                 type: integer
               messages:
@@ -1023,6 +1034,11 @@ spec:
               revoked:
                 default: false
                 type: boolean
+              revokedBy:
+                description: Who set `revoked`.
+                maxLength: 512
+                nullable: true
+                type: string
               selector:
                 nullable: true
                 properties:
@@ -1102,6 +1118,8 @@ spec:
               rule: has(self.eventId) != has(self.selector)
             - message: "persistent needs a selector: an eventId covers one attempt"
               rule: "!self.persistent || has(self.selector)"
+            - message: set revokedBy only together with revoked
+              rule: self.revoked || !has(self.revokedBy)
             - message: approvedBy cannot be changed; create another approval
               rule: "has(self.approvedBy) ? has(oldSelf.approvedBy) && self.approvedBy == oldSelf.approvedBy : !has(oldSelf.approvedBy)"
             - message: comment cannot be changed; create another approval
@@ -1122,6 +1140,8 @@ spec:
               rule: "has(self.window) ? has(oldSelf.window) && self.window == oldSelf.window : !has(oldSelf.window)"
             - message: a revoked approval stays revoked; create another
               rule: self.revoked || !oldSelf.revoked
+            - message: revokedBy cannot be changed once the approval is revoked
+              rule: "!oldSelf.revoked || (has(self.revokedBy) ? has(oldSelf.revokedBy) && self.revokedBy == oldSelf.revokedBy : !has(oldSelf.revokedBy))"
           status:
             nullable: true
             properties:
@@ -1159,6 +1179,7 @@ spec:
               openEvents:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -1177,6 +1198,7 @@ spec:
                   properties:
                     attempt:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     device:
@@ -1194,6 +1216,12 @@ spec:
                       pattern: ^sha256:[0-9a-fA-F]{64}$
                       type: string
                     nodeName:
+                      type: string
+                    reason:
+                      description: >-
+                        Why the attempt ended. With `DrainTimeout` or `DrainFailed`, the repair itself
+                        was never tried.
+                      nullable: true
                       type: string
                     recoveryType:
                       type: string
@@ -1323,6 +1351,11 @@ spec:
                 - reboot
                 - powercycle
                 type: string
+              releasedBy:
+                description: Who ended this hold early. Setting it ends the hold, which stays on record.
+                maxLength: 512
+                nullable: true
+                type: string
               requestedBy:
                 maxLength: 512
                 nullable: true
@@ -1341,8 +1374,30 @@ spec:
               rule: (self.action == 'dismiss') == has(self.eventId)
             - message: only repair takes a recoveryType
               rule: self.action == 'repair' || !has(self.recoveryType)
+            - message: only a hold can be released
+              rule: self.action == 'hold' || !has(self.releasedBy)
             - message: a request cannot be changed; create another
-              rule: self == oldSelf
+              rule: "(has(self.action) ? has(oldSelf.action) && self.action == oldSelf.action : !has(oldSelf.action))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.comment) ? has(oldSelf.comment) && self.comment == oldSelf.comment : !has(oldSelf.comment))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.device) ? has(oldSelf.device) && self.device == oldSelf.device : !has(oldSelf.device))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.eventId) ? has(oldSelf.eventId) && self.eventId == oldSelf.eventId : !has(oldSelf.eventId))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.expiresAt) ? has(oldSelf.expiresAt) && self.expiresAt == oldSelf.expiresAt : !has(oldSelf.expiresAt))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.fault) ? has(oldSelf.fault) && self.fault == oldSelf.fault : !has(oldSelf.fault))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.force) ? has(oldSelf.force) && self.force == oldSelf.force : !has(oldSelf.force))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.recoveryType) ? has(oldSelf.recoveryType) && self.recoveryType == oldSelf.recoveryType : !has(oldSelf.recoveryType))"
+            - message: a request cannot be changed; create another
+              rule: "!has(oldSelf.releasedBy) || (has(self.releasedBy) ? has(oldSelf.releasedBy) && self.releasedBy == oldSelf.releasedBy : !has(oldSelf.releasedBy))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy : !has(oldSelf.requestedBy))"
           status:
             nullable: true
             properties:
@@ -1384,7 +1439,7 @@ spec:
                 type: string
               state:
                 default: ""
-                description: "`pending`, then `done` or `failed`. A hold is `active`, then `expired`."
+                description: "`pending`, then `done` or `failed`. A hold is `active`, then `expired` or `released`."
                 type: string
             type: object
         required:
@@ -1774,6 +1829,14 @@ spec:
                 items:
                   type: string
                 type: array
+              awaitedNodes:
+                description: >-
+                  How many selected nodes have yet to report their cards, or to fetch the files
+                  if they were asked to.
+                format: uint32
+                maximum: 4294967295
+                minimum: 0.0
+                type: integer
               canaryNode:
                 nullable: true
                 type: string
@@ -1870,6 +1933,7 @@ spec:
               counts:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -1953,6 +2017,7 @@ spec:
               retry:
                 default: 0
                 format: uint32
+                maximum: 4294967295
                 minimum: 0.0
                 type: integer
               revision:
@@ -3014,6 +3079,7 @@ spec:
               dpuStatistics:
                 additionalProperties:
                   format: uint32
+                  maximum: 4294967295
                   minimum: 0.0
                   type: integer
                 default: {}
@@ -3527,6 +3593,42 @@ spec:
           spec:
             description: The gate's instructions for one node.
             properties:
+              allowedAttempts:
+                description: >-
+                  The last attempts that the reconciler allowed. An approval's audit trail takes
+                  no others from this node.
+                items:
+                  description: An attempt that the gate granted, or whose drain it gave up.
+                  properties:
+                    approvalId:
+                      type: string
+                    attempt:
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    eventId:
+                      example: evt-4k7m2q9x
+                      pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
+                      type: string
+                    firmwareDigest:
+                      maxLength: 71
+                      nullable: true
+                      pattern: ^sha256:[0-9a-fA-F]{64}$
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - approvalId
+                  - attempt
+                  - eventId
+                  - time
+                  - type
+                  type: object
+                type: array
               assignments:
                 description: The driver upgrades and DPU sets that have work for this node, or may have.
                 items:
@@ -3977,6 +4079,7 @@ spec:
                           type: string
                         timeoutSeconds:
                           format: uint32
+                          maximum: 4294967295
                           minimum: 0.0
                           type: integer
                       required:
@@ -4024,6 +4127,7 @@ spec:
                       type: boolean
                     retry:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -4093,6 +4197,7 @@ spec:
                           type: string
                         attempt:
                           format: uint32
+                          maximum: 4294967295
                           minimum: 0.0
                           type: integer
                         bootId:
@@ -4219,6 +4324,11 @@ spec:
                           - reboot
                           - powercycle
                           type: string
+                        releasedBy:
+                          description: Who ended this hold early. Setting it ends the hold, which stays on record.
+                          maxLength: 512
+                          nullable: true
+                          type: string
                         requestedBy:
                           maxLength: 512
                           nullable: true
@@ -4237,6 +4347,8 @@ spec:
                         rule: (self.action == 'dismiss') == has(self.eventId)
                       - message: only repair takes a recoveryType
                         rule: self.action == 'repair' || !has(self.recoveryType)
+                      - message: only a hold can be released
+                        rule: self.action == 'hold' || !has(self.releasedBy)
                   required:
                   - name
                   - request
@@ -4784,6 +4896,7 @@ spec:
                       type: string
                     retry:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -4947,6 +5060,7 @@ spec:
                     retry:
                       default: 0
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
@@ -5200,6 +5314,7 @@ spec:
                           number:
                             description: Counts from 1, and is never reused within an event.
                             format: uint32
+                            maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           reason:
@@ -5245,6 +5360,7 @@ spec:
                         properties:
                           count:
                             format: uint32
+                            maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           message:
@@ -5465,6 +5581,7 @@ spec:
                     type: string
                   devices:
                     format: uint32
+                    maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   dryRun:
@@ -5519,6 +5636,7 @@ spec:
                     type: object
                   faulty:
                     format: uint32
+                    maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   message:
@@ -5651,6 +5769,7 @@ spec:
                       type: object
                     retry:
                       format: uint32
+                      maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:

@@ -42,3 +42,13 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "No reconciler leads, so nothing is quarantined, repaired or released"}
+      - alert: DefibReconcilerStopped
+        expr: max(defib_reconciler_stopped) > 0
+        for: 30m
+        labels: {severity: critical}
+        annotations: {summary: "An uninstall has not finished, so nothing is quarantined, repaired or released"}
+      - alert: DefibUnreadableObject
+        expr: max by (kind) (defib_unreadable_objects) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "The reconciler cannot read a {{ $labels.kind }}, and leaves it alone"}

@@ -17,11 +17,11 @@ spec:
     - expression: >-
         request.operation != "CREATE" || (object.spec.uid == "" && size(object.spec.decisions) == 0 &&
         size(object.spec.policies) == 0 && size(object.spec.orders) == 0 && !has(object.spec.updates) &&
-        !has(object.spec.assignments))
+        !has(object.spec.assignments) && !has(object.spec.allowedAttempts))
       message: an agent may create its NodeRecovery only with an empty spec
       reason: Forbidden
 ---
-# The CRDs keep these fields from changing afterwards. They may be left out, as a GitOps tool must.
+# The CRDs keep these fields from changing once they are set. A GitOps tool leaves them out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -30,14 +30,62 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [defib.dev], apiVersions: ["*"], operations: [CREATE], resources: [recoveryapprovals, recoveryrequests]}
+      - {apiGroups: [defib.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [recoveryapprovals, recoveryrequests]}
   validations:
-    {{- range list "approvedBy" "requestedBy" }}
-    - expression: dyn(object).spec.?{{ . }}.orValue(request.userInfo.username) == request.userInfo.username
+    {{- range list "approvedBy" "requestedBy" "revokedBy" "releasedBy" }}
+    - expression: >-
+        (oldObject != null && has(dyn(oldObject).spec.{{ . }})) ||
+        dyn(object).spec.?{{ . }}.orValue(request.userInfo.username) == request.userInfo.username
       messageExpression: '"spec.{{ . }} must be left out, or be the caller: " + request.userInfo.username'
       reason: Forbidden
     {{- end }}
-{{- range list "defib-agent-own-node" "defib-own-name" }}
+---
+# RBAC cannot limit a patch to one field. Without this, an approver could edit a rollout, or give an approval an owner
+# that does not exist, for the garbage collector to delete it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: defib-approver
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [defib.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [recoveryapprovals, recoveryrequests, gpufirmwareupdates, driverupgrades, dpusets]
+  matchConditions:
+    - name: is-an-approver
+      expression: authorizer.group("defib.dev").resource(request.resource.resource).check("approve").allowed()
+    - name: is-no-admin
+      expression: '!authorizer.group("defib.dev").resource(request.resource.resource).check("update").allowed()'
+  variables:
+    - {name: isNew, expression: request.operation == "CREATE"}
+    - {name: isRollout, expression: '!request.resource.resource.startsWith("recovery")'}
+    - {name: now, expression: dyn(object)}
+    - {name: before, expression: dyn(oldObject)}
+    - {name: applied, expression: '"kubectl.kubernetes.io/last-applied-configuration"'}
+  validations:
+    - expression: '!variables.isNew || variables.isRollout || has(variables.now.spec.approvedBy) || has(variables.now.spec.requestedBy)'
+      messageExpression: '"an approver must sign: set spec.approvedBy or spec.requestedBy to " + request.userInfo.username'
+      reason: Forbidden
+    - expression: '!variables.isNew || (!has(variables.now.metadata.ownerReferences) && !has(variables.now.metadata.finalizers))'
+      message: an approver may set neither ownerReferences nor finalizers
+      reason: Forbidden
+    - expression: >-
+        variables.isNew || (
+        ["labels", "ownerReferences", "finalizers"].all(field, variables.now.metadata[?field] == variables.before.metadata[?field]) &&
+        [variables.now, variables.before].all(side, side.metadata.?annotations.orValue({}).all(key,
+        key == variables.applied || variables.now.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key])))
+      message: an approver may change no metadata
+      reason: Forbidden
+    - expression: >-
+        variables.isNew || !variables.isRollout || (variables.now.spec.?suspend.orValue(false) == true &&
+        [variables.now, variables.before].all(side, side.spec.all(field,
+        field == "suspend" || variables.now.spec[?field] == variables.before.spec[?field])))
+      message: an approver may only pause a rollout; anything else takes the role defib-admin
+      reason: Forbidden
+{{- range list "defib-agent-own-node" "defib-own-name" "defib-approver" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

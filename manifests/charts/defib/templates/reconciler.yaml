@@ -7,6 +7,8 @@ metadata:
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [get, list, watch]}
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans/status, recoveryapprovals/status, recoveryrequests/status, gpufirmwareupdates/status], verbs: [patch]}
+  # To label requests that have finished, and to delete the oldest of those that the defib command made.
+  - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [patch, delete]}
   - {apiGroups: [defib.dev], resources: [driverupgrades, dpusets], verbs: [get, list, watch]}
   # For the finalizer that keeps one while it is in use.
   - {apiGroups: [defib.dev], resources: [bfbs, dpuflavors, dpuclusters], verbs: [get, list, watch, patch]}

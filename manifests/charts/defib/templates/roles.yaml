@@ -13,9 +13,10 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
   {{- if ge $rank 1 }}
-  # Approvals cannot be deleted in this role, since they are the audit trail.
-  - {apiGroups: [defib.dev], resources: [recoveryapprovals], verbs: [create, patch]}
-  - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [create, delete]}
+  # Approvals and holds are the audit trail, so this role deletes none. Whoever has the verb `approve` and lacks
+  # `update` is held to the admission policy defib-approver, which allows a patch only to revoke, release or pause.
+  - {apiGroups: [defib.dev], resources: [recoveryapprovals, recoveryrequests], verbs: [create, patch, approve]}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates, driverupgrades, dpusets], verbs: [patch, approve]}
   {{- end }}
   {{- if ge $rank 2 }}
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [create, update, patch, delete]}

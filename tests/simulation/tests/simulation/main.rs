@@ -1,2 +1,4 @@
 mod crashes;
+mod journals;
+mod outages;
 mod schedules;

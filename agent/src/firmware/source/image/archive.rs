@@ -10,7 +10,7 @@ use std::{
 use defib_common::text::printable;
 use tar::EntryType;
 
-use super::decompress;
+use crate::decompress;
 use crate::firmware::source::{
     download::Sink,
     hash::CHUNK_BYTES,

@@ -2,7 +2,6 @@
 
 mod archive;
 mod credentials;
-mod decompress;
 mod layers;
 mod manifest;
 mod overlay;

@@ -94,7 +94,8 @@ async fn drain(fleet: &Fleet<'_>, number: usize) -> f64 {
     let pod = json!({ "metadata": { "name": name }, "spec": { "nodeName": name, "containers": [{ "name": "c", "image": "none" }] } });
     pods.create(&PostParams::default(), &typed(pod)).await.unwrap();
     let event_id = Some(events(&fleet.recoveries.until(&name, |_| true).await.1)[0].id.clone());
-    let spec = ApprovalSpec { terms: ApprovalTerms { event_id, ..ApprovalTerms::default() }, approved_by: None };
+    let spec =
+        ApprovalSpec { terms: ApprovalTerms { event_id, ..ApprovalTerms::default() }, ..ApprovalSpec::default() };
     fleet.api().create(&PostParams::default(), &RecoveryApproval::new(&name, spec)).await.unwrap();
     fleet.recoveries.until(&name, |found| !events(found)[0].pods_blocking_drain.is_empty()).await;
 

@@ -1,4 +1,4 @@
-//! Undoes a layer's compression. Its first bytes say which, since media types are often wrong about it.
+//! Undoes gzip and zstd. The first bytes say which it is, since an image layer's media type is often wrong about it.
 
 use std::io::{self, BufRead, Read};
 
@@ -8,10 +8,8 @@ use ruzstd::decoding::{
     errors::{FrameDecoderError, ReadFrameHeaderError},
 };
 
-use crate::firmware::source::limits::MIB;
-
 /// The decoder keeps a window in memory. Image builders use 8 MiB, and this at their highest levels.
-const MAX_ZSTD_WINDOW: u64 = 32 * MIB;
+const MAX_ZSTD_WINDOW: u64 = 32 << 20;
 
 pub fn open<'a>(mut source: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match source.fill_buf()? {

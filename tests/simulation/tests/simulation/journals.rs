@@ -1,0 +1,54 @@
+//! A journal that fails at the worst moment of a repair.
+
+use std::{sync::Arc, time::Duration};
+
+use defib_agent::host::Injection;
+use defib_common::resources::{EventState, StateReason};
+use defib_simulation::{CARDS, Fleet, Settings, World, play, settle};
+use serde_json::json;
+use tokio::time::sleep;
+
+const NODE: &str = "node0";
+
+/// Returns as soon as the repair has switched the card's slot off.
+async fn begin_power_cycle(world: &Arc<World>) -> Fleet {
+    let fleet = Fleet::start(world, 1, 1, json!({}));
+    sleep(Duration::from_secs(1)).await;
+    fleet.inject(NODE, CARDS[0], Injection::Vanished);
+    sleep(Duration::from_secs(5)).await;
+    fleet.apply("RecoveryApproval", "once", json!({ "eventId": fleet.events(NODE)[0].id }));
+    for _ in 0..10_000 {
+        if fleet.simulator(NODE).inspect(|machine| machine.slots.iter().any(|slot| !slot.enabled)) {
+            return fleet;
+        }
+        sleep(Duration::from_millis(1)).await;
+    }
+    panic!("no slot was switched off");
+}
+
+#[test]
+fn a_slot_gets_its_power_back_though_the_last_save_is_lost() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = begin_power_cycle(world).await;
+        fleet.lose_last_save(NODE);
+        settle(&fleet).await;
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn an_event_whose_result_waits_for_a_full_disk_cannot_be_dismissed() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = begin_power_cycle(world).await;
+        fleet.fill_disk(NODE, true);
+        sleep(Duration::from_secs(60)).await;
+        let event = fleet.events(NODE).remove(0);
+        assert_eq!(event.state_reason, StateReason::JournalUnwritable);
+        fleet.apply("RecoveryRequest", "dismiss", json!({ "action": "dismiss", "eventId": event.id }));
+        sleep(Duration::from_secs(10)).await;
+        fleet.fill_disk(NODE, false);
+        settle(&fleet).await;
+        assert_eq!(fleet.events(NODE)[0].state, EventState::Succeeded);
+    });
+    assert_eq!(outcome.violation, None);
+}

@@ -1,0 +1,39 @@
+//! Time in which defib itself could not act fails no attempt.
+
+use std::time::Duration;
+
+use defib_agent::host::Injection;
+use defib_common::resources::{AttemptResult, EventState};
+use defib_simulation::{CARDS, Fleet, Settings, play, settle};
+use serde_json::json;
+use tokio::time::sleep;
+
+const NODE: &str = "node0";
+
+#[test]
+fn an_outage_in_the_middle_of_a_drain_costs_no_approval_however_long_it_is() {
+    for away in [&["leader0", NODE][..], &["leader0"], &[NODE]] {
+        for seconds in [35, 90, 600] {
+            let outcome = play(Settings::default(), async |world| {
+                let fleet = Fleet::start(world, 1, 1, json!({ "drain": { "timeoutSeconds": 40 } }));
+                fleet.protect_pod(NODE, true);
+                sleep(Duration::from_secs(1)).await;
+                fleet.inject(NODE, CARDS[0], Injection::Wedged);
+                sleep(Duration::from_secs(5)).await;
+                fleet.apply("RecoveryApproval", "once", json!({ "eventId": fleet.events(NODE)[0].id }));
+                sleep(Duration::from_secs(10)).await;
+                assert_eq!(fleet.events(NODE)[0].state, EventState::Draining);
+
+                fleet.cut_off(away);
+                fleet.protect_pod(NODE, false);
+                sleep(Duration::from_secs(seconds)).await;
+                fleet.cut_off(&[]);
+                settle(&fleet).await;
+                let event = fleet.events(NODE).remove(0);
+                let has_failed = event.attempts.iter().any(|attempt| attempt.result == Some(AttemptResult::Failed));
+                assert!(event.state == EventState::Succeeded && !has_failed, "{away:?} for {seconds} s: {event:#?}");
+            });
+            assert_eq!(outcome.violation, None, "{away:?} for {seconds} s");
+        }
+    }
+}
