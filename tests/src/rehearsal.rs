@@ -86,8 +86,12 @@ impl Rehearsal {
         self.agent.replace(Some(child));
     }
 
+    pub fn pid(&self) -> u32 {
+        self.agent.borrow().as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.agent.borrow().as_ref().unwrap().id() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
     pub fn stop(&self) {

@@ -4,6 +4,7 @@ mod cluster;
 mod explain;
 mod guest;
 mod sources;
+mod standalone;
 mod table;
 
 use std::process::ExitCode;
@@ -12,9 +13,10 @@ use table::Row;
 
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const PARTS: [Part; 4] = [
+const PARTS: [Part; 5] = [
     ("sources", sources::measure),
     ("explain", explain::measure),
+    ("standalone", standalone::measure),
     ("guest", guest::measure),
     ("cluster", cluster::measure),
 ];

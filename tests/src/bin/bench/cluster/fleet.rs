@@ -19,7 +19,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, ServiceAccount};
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
     runtime::{WatchStreamExt, watcher},
 };
@@ -170,6 +170,22 @@ impl<'a> Fleet<'a> {
         };
         let started: Vec<_> = stream::iter(first..count).map(start).buffered(AT_ONCE).collect().await;
         self.hosts.extend(started);
+    }
+
+    /// Half are expired holds and half approvals of events long gone. As if from Git, so none is ever deleted.
+    pub async fn add_old_objects(&self, count: usize) {
+        let add = async |number| {
+            let (name, params) = (format!("old{number}"), PostParams::default());
+            let hold = typed(json!({ "action": "hold", "expiresAt": "2020-01-01T00:00:00Z" }));
+            self.api().create(&params, &RecoveryRequest::new(&name, hold)).await.unwrap();
+            let terms = typed(json!({ "eventId": format!("evt-{name}") }));
+            self.api().create(&params, &RecoveryApproval::new(&name, terms)).await.unwrap();
+        };
+        stream::iter(0..count / 2).for_each_concurrent(AT_ONCE, add).await;
+        let unfinished = ListParams::default().labels("!defib.dev/finished");
+        while !self.api::<RecoveryRequest>().list_metadata(&unfinished).await.unwrap().items.is_empty() {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
     }
 
     /// Nodes whose status is a real agent's, and whose agent is not run: at rest it would write nothing.

@@ -14,7 +14,11 @@ pub fn memory(cluster: &Cluster, program: &str, field: &str) -> f64 {
 
 /// In seconds, with that of the threads that have ended.
 pub fn cpu(cluster: &Cluster, program: &str) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", cluster.pid_of(program))).unwrap();
+    cpu_seconds(cluster.pid_of(program))
+}
+
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
     ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

@@ -8,6 +8,7 @@ mod scale;
 use defib_tests::Cluster;
 
 use self::fleet::Fleet;
+pub use self::meters::cpu_seconds;
 use crate::table::Row;
 
 /// `DEFIB_BENCH_NODES` makes a shorter run, for tuning.

@@ -41,6 +41,9 @@ pub async fn measure(fleet: &mut Fleet<'_>, size: usize) -> Vec<Row> {
     let large = storm(fleet, 2 * few..3 * few).await;
     let all = storm(fleet, 0..active).await;
     let peak = memory(cluster, RECONCILER, "VmHWM");
+    eprintln!("adding {size} old requests and approvals");
+    fleet.add_old_objects(size).await;
+    let cluttered = storm(fleet, 3 * few..4 * few).await;
     cluster.kill(RECONCILER);
     fleet.watchers.abort_all();
     let per_repair = |storm: &Storm| storm.reconciler_cpu * 1000.0 / few as f64;
@@ -61,6 +64,14 @@ pub async fn measure(fleet: &mut Fleet<'_>, size: usize) -> Vec<Row> {
             figure: per_repair(&large),
             baseline_name: "with a tenth of the nodes",
             baseline: per_repair(&small),
+            target: Target::Times(1.5),
+        },
+        Row {
+            name: format!("the same, beside {size} old requests and approvals"),
+            unit: "ms",
+            figure: per_repair(&cluttered),
+            baseline_name: "without them",
+            baseline: per_repair(&large),
             target: Target::Times(1.5),
         },
     ]);
