@@ -1,6 +1,6 @@
 //! Puts a message's lines together, although other hosts' lines may come between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{
     Message, Origin,
@@ -22,7 +22,7 @@ struct Open {
 
 pub struct Joiner<F> {
     take: F,
-    open: BTreeMap<Origin, Open>,
+    open: HashMap<Origin, Open>,
     latest: Origin,
     block: Option<Block>,
     first_damaged_line: Option<u64>,
@@ -41,7 +41,7 @@ fn continues_nvidia_sentence(message: &Message, text: &str) -> bool {
 
 impl<F: FnMut(&Message)> Joiner<F> {
     pub fn new(take: F) -> Self {
-        Self { take, open: BTreeMap::new(), latest: Origin::default(), block: None, first_damaged_line: None }
+        Self { take, open: HashMap::new(), latest: Origin::default(), block: None, first_damaged_line: None }
     }
 
     pub fn push(&mut self, number: u64, line: &str) {
@@ -132,6 +132,7 @@ impl<F: FnMut(&Message)> Joiner<F> {
     }
 
     fn close_all(&mut self) {
-        std::mem::take(&mut self.open).values().filter_map(|open| open.message.as_ref()).for_each(&mut self.take);
+        let in_order: BTreeMap<Origin, Open> = self.open.drain().collect();
+        in_order.values().filter_map(|open| open.message.as_ref()).for_each(&mut self.take);
     }
 }

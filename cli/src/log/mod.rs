@@ -27,7 +27,7 @@ use crate::failure::warn;
 pub const STANDARD_INPUT: &str = "standard input";
 
 /// What tells one machine's lines from another's within a log.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Origin {
     pub host: Option<String>,
     /// The file that `grep` has named, if there is no host.

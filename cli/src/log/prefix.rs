@@ -1,6 +1,7 @@
 //! Takes off what stands before a message, piece by piece from the left.
 //!
 //! Nothing is searched for: a workload chooses some of the text further on, and any program can write to syslog.
+//! Where a line's first character rules a pattern out, it is not tried, since even a failed match has a fixed cost.
 
 use std::sync::LazyLock;
 
@@ -98,7 +99,9 @@ fn field(found: &Captures, name: &str) -> Option<String> {
 }
 
 pub fn parse(mut line: &str) -> Parsed<'_> {
-    while let Some(quote) = take(&QUOTE, &mut line) {
+    while line.starts_with([' ', '>', '-', '*', '`', '#'])
+        && let Some(quote) = take(&QUOTE, &mut line)
+    {
         if quote[0].ends_with('`') {
             line = line.trim_end().trim_end_matches('`');
         }
@@ -152,19 +155,28 @@ fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Opti
     if let Some(event) = line.strip_prefix("data: ").filter(|event| event.starts_with("{\"")) {
         return Some(Body::Json(event));
     }
-    if KMSG.is_match(line) {
+    if line.starts_with(|first: char| first.is_ascii_digit()) && KMSG.is_match(line) {
         let record = Record::parse(line.as_bytes()).filter(|record| record.from_kernel);
         return Some(
             record.map_or(Body::UserSpace, |record| Body::Record(String::from_utf8_lossy(&record.text).into())),
         );
     }
     let mut text = line;
-    if take(&PRIORITY, &mut text).is_some_and(|found| !found["number"].parse().is_ok_and(|number: u8| number < 8))
-        || take(&LEVEL, &mut text).is_some_and(|found| &found["facility"] != "kern")
+    if text.starts_with('<')
+        && let Some(priority) = take(&PRIORITY, &mut text)
+        && !priority["number"].parse().is_ok_and(|number: u8| number < 8)
     {
         return Some(Body::UserSpace);
     }
-    if let Some(header) = take(&RFC_5424, &mut text) {
+    if text.starts_with(|first: char| first.is_ascii_lowercase())
+        && let Some(level) = take(&LEVEL, &mut text)
+        && &level["facility"] != "kern"
+    {
+        return Some(Body::UserSpace);
+    }
+    if text.starts_with("1 ")
+        && let Some(header) = take(&RFC_5424, &mut text)
+    {
         *host = field(&header, "host").filter(|name| name != "-");
         return Some(if &header["program"] == "kernel" {
             Body::Stamped(after_brackets(text))
@@ -172,7 +184,7 @@ fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Opti
             Body::UserSpace
         });
     }
-    let is_dated = skip(&DATE, &mut text).is_some();
+    let is_dated = !text.starts_with('[') && skip(&DATE, &mut text).is_some();
     if is_dated
         && may_nest
         && let Some(body) = stamped(text, host, false)
