@@ -78,7 +78,9 @@ fn at_every_step(kind: &str, fault: Option<Injection>) {
     let runs: Vec<_> = (0..).map(|halves| repair(kind, fault, halves)).take_while(|(died, _)| *died).collect();
     let given_up = runs.iter().filter(|(_, has_succeeded)| !has_succeeded).count();
     println!("{kind}: {} deaths, of which {given_up} failed the attempt", runs.len());
-    assert!(runs.len() > 20 && given_up <= 6, "{kind}: {runs:?}");
+    // A death on either side of a save that announces a flash or a restart leaves its result unknown. The most such
+    // saves are four: one for each of two cards' flashes, and one for each of the journal's copies of a restart.
+    assert!(runs.len() > 20 && given_up <= 8, "{kind}: {runs:?}");
 }
 
 #[test]
