@@ -14,7 +14,7 @@ use std::{
 use defib_common::{document::Problem, resources::RecoveryEvent};
 use strum::VariantArray;
 
-use crate::{process, telemetry::story};
+use crate::{process, telemetry::event_log};
 
 /// How soon a hook that answered "later" is asked again.
 pub const ASK_AGAIN: Duration = Duration::from_secs(1);
@@ -123,8 +123,8 @@ impl Hooks {
             )),
         };
         match &answer {
-            Answer::Done if hook != Hook::Notify => story::note(event, &format!("the {hook} hook is done")),
-            Answer::Late(why) | Answer::Failed(why) => story::warn(event, why),
+            Answer::Done if hook != Hook::Notify => event_log::note(event, &format!("the {hook} hook is done")),
+            Answer::Late(why) | Answer::Failed(why) => event_log::warn(event, why),
             _ => {}
         }
         answer

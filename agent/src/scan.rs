@@ -13,7 +13,7 @@ use crate::{
     detect::{self, Depth, Fault, Listener, Observation, Role, Signal, Signatures},
     host::Host,
     link::standalone::this_node,
-    pci::{self, Function, Profile, Tree, Waking},
+    pci::{self, DeviceInfo, Function, Tree, Waking},
     vendor::{self, GpuStates},
 };
 
@@ -50,10 +50,10 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
     let node: Node = this_node(&nix::unistd::gethostname()?.to_string_lossy(), String::new());
     let policies = gate::policies(plans, &node);
 
-    let is_own_fault = |heard: &Observation| matches!(heard, Observation::Signal(signal) if signal.fault.is_some() && !signal.traits.is_echo);
+    let is_own_fault = |heard: &Observation| matches!(heard, Observation::Signal(signal) if signal.fault.is_some() && !signal.flags.is_secondary);
     let has_culprit = backlog.iter().any(is_own_fault);
     let unnamed = backlog.iter().find_map(|heard| match heard {
-        Observation::UnnamedGpuFault { fault, is_echo } if !(*is_echo && has_culprit) => Some(fault),
+        Observation::UnnamedGpuFault { fault, is_secondary } if !(*is_secondary && has_culprit) => Some(fault),
         _ => None,
     });
 
@@ -63,19 +63,19 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
         if plan.is_none() && !function.is_always_managed() {
             continue;
         }
-        let profile = Profile::survey(&*host, &tree, function, None);
-        let standing = detect::still_standing(&backlog, &profile);
+        let info = DeviceInfo::survey(&*host, &tree, function, None);
+        let standing = detect::still_standing(&backlog, &info);
         let logged = standing
             .iter()
             .copied()
-            .filter(|signal| !(signal.traits.is_echo && has_culprit))
+            .filter(|signal| !(signal.flags.is_secondary && has_culprit))
             .filter_map(Signal::as_fault);
         let probed = detect::probe(&*host, function, Depth::Thorough);
         let named = unnamed.and_then(|fault| {
             let finding = vendor::of(&function.ids)?.needs_reset(&*host, function, &GpuStates::new())?;
             Some(Fault { text: finding.into_text(), ..fault.clone() })
         });
-        let host_failure = standing.iter().rfind(|signal| matches!(signal.traits.role, Some(Role::HostFailure(_))));
+        let host_failure = standing.iter().rfind(|signal| matches!(signal.flags.role, Some(Role::HostFailure(_))));
         let worst = logged.chain(probed.iter().flatten().cloned()).chain(named).rev().max_by_key(|fault| fault.reason);
         let (health, message) = match (worst, probed, &log.error) {
             (Some(fault), ..) => (Health::Faulty, Some(format!("{}: {}", fault.reason, fault.text))),
@@ -86,9 +86,9 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
                 None => function.health_without_a_fault(),
             },
         };
-        let options = pci::options(&*host, &tree, &profile, Waking::Forbidden);
-        card_bridges.extend(profile.card.own_bridges.last());
-        devices.push(Scanned { device: profile.describe(plan, health, message), options });
+        let options = pci::options(&*host, &tree, &info, Waking::Forbidden);
+        card_bridges.extend(info.card.own_bridges.last());
+        devices.push(Scanned { device: info.describe(plan, health, message), options });
     }
 
     let root = |address| tree.above(address).last().map_or(address, |port| port.address);

@@ -58,23 +58,23 @@ impl Secret {
     /// Without the line ending that an editor adds. An empty file is no value.
     pub fn get(&self, key: &str) -> Result<Option<String>, String> {
         let path = self.folder.join(key);
-        let complaint = |what: &str| format!("{} {what}", path.display());
-        let unreadable = |error: io::Error| complaint(&format!("cannot be read: {error}"));
+        let refusal = |what: &str| format!("{} {what}", path.display());
+        let unreadable = |error: io::Error| refusal(&format!("cannot be read: {error}"));
         let file = match fs::metadata(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file.map_err(unreadable)?,
         };
         if !file.is_file() || file.len() > MAX_BYTES {
-            return Err(complaint("is not a file of at most 1 MiB"));
+            return Err(refusal("is not a file of at most 1 MiB"));
         }
         // The kubelet opens a Secret's files to a pod's fsGroup, which is root's here.
         let is_foreign = file.uid() != 0 && file.uid() != nix::unistd::geteuid().as_raw();
         if is_foreign || file.mode() & if file.gid() == 0 { 0o027 } else { 0o077 } != 0 {
-            return Err(complaint("is open to other users; chown it to root, and chmod 600"));
+            return Err(refusal("is open to other users; chown it to root, and chmod 600"));
         }
         let mut bytes = Vec::new();
         fs::File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).map_err(unreadable)?;
-        let text = decode(&bytes).ok_or_else(|| complaint("is not text; save it as UTF-8"))?;
+        let text = decode(&bytes).ok_or_else(|| refusal("is not text; save it as UTF-8"))?;
         Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()).filter(|value| !value.is_empty()))
     }
 

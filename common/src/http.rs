@@ -19,22 +19,23 @@ const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
 
-pub trait Vitals: Send + Sync + 'static {
+pub trait Observable: Send + Sync + 'static {
     fn metrics(&self) -> Result<String, std::fmt::Error>;
     /// What keeps the program from its job.
-    fn ailments(&self) -> Vec<String>;
+    fn problems(&self) -> Vec<String>;
 }
 
-pub async fn serve(listener: TcpListener, vitals: Arc<dyn Vitals>) {
+pub async fn serve(listener: TcpListener, program: Arc<dyn Observable>) {
     let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(200)).await;
             continue;
         };
-        let vitals = vitals.clone();
-        let service =
-            service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&*vitals, request.uri().path()))));
+        let program = program.clone();
+        let service = service_fn(move |request| {
+            std::future::ready(Ok::<_, Infallible>(respond(&*program, request.uri().path())))
+        });
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(16 * 1024)
@@ -43,13 +44,13 @@ pub async fn serve(listener: TcpListener, vitals: Arc<dyn Vitals>) {
     }
 }
 
-fn respond(vitals: &dyn Vitals, path: &str) -> Response<Full<Bytes>> {
+fn respond(program: &dyn Observable, path: &str) -> Response<Full<Bytes>> {
     let (status, kind, body) = match path {
-        "/metrics" => match vitals.metrics() {
+        "/metrics" => match program.metrics() {
             Ok(text) => (StatusCode::OK, OPEN_METRICS, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, PLAIN, format!("{error}\n")),
         },
-        "/healthz" => match vitals.ailments() {
+        "/healthz" => match program.problems() {
             none if none.is_empty() => (StatusCode::OK, PLAIN, "ok\n".into()),
             some => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, some.join("\n") + "\n"),
         },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    gate::{Approval, Standing, rollout::Steering},
+    gate::{Approval, ApprovalState, rollout::Steering},
     resources::*,
 };
 
@@ -133,7 +133,7 @@ pub struct Snapshot {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub releasing: bool,
     /// What needs an operator, other than events.
-    pub problems: Vec<Trouble>,
+    pub problems: Vec<Problem>,
     /// What is valid, and may not be what was meant.
     pub notes: Vec<String>,
 }
@@ -209,11 +209,11 @@ impl Rollout {
 pub struct ApprovalReport {
     #[serde(flatten)]
     pub approval: Approval,
-    pub state: Standing,
+    pub state: ApprovalState,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct Problem {
     pub area: Area,
     pub message: String,
 }

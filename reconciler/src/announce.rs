@@ -12,25 +12,25 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{situation::Situation, watches, world::World};
+use crate::{context::Context, node_context::NodeContext, watches};
 
 pub const CONDITION: &str = "DeviceFault";
 
 /// One Event for each change of state. They are a courtesy, so a failure is logged and not retried.
 /// `decided` are the events that had a decision when the pass began.
-pub async fn events(world: &World, situation: &Situation, decided: &[EventId]) {
-    if situation.recovery.status.is_none() {
+pub async fn events(context: &Context, node_context: &NodeContext, decided: &[EventId]) {
+    if node_context.recovery.status.is_none() {
         return;
     }
-    let states = situation.status.events.iter().map(|event| (event.id.clone(), event.state)).collect();
-    let earlier = world.remember(situation.name(), |memory| memory.announced.replace(states));
+    let states = node_context.status.events.iter().map(|event| (event.id.clone(), event.state)).collect();
+    let earlier = context.remember(node_context.name(), |memory| memory.published.replace(states));
     let is_news = |event: &&RecoveryEvent| match &earlier {
         Some(earlier) => !earlier.contains(&(event.id.clone(), event.state)),
         // An event that has a decision was seen by an earlier leader.
         None => event.state.is_open() && !decided.contains(&event.id),
     };
-    let Some(node) = &situation.node else { return };
-    for event in situation.status.events.iter().filter(is_news) {
+    let Some(node) = &node_context.node else { return };
+    for event in node_context.status.events.iter().filter(is_news) {
         let is_first = earlier.iter().flatten().all(|(id, _)| *id != event.id);
         let (type_, reason) = match event.state {
             _ if is_first && event.state.is_open() && event.reason.is_fault() => (EventType::Warning, "DeviceFault"),
@@ -48,14 +48,14 @@ pub async fn events(world: &World, situation: &Situation, decided: &[EventId]) {
         // The limit is 1 kB, and a character can take four bytes.
         let note =
             printable(&format!("{id} ({}): the {work} {place} {state}: {}", event.reason, event.state_message), 250);
-        tracing::info!("{}: {note}", situation.name());
-        let secondary = Some(situation.recovery.object_ref(&()));
+        tracing::info!("{}: {note}", node_context.name());
+        let secondary = Some(node_context.recovery.object_ref(&()));
         let announcement =
             Event { type_, reason: reason.into(), note: Some(note), action: "Recover".into(), secondary };
         // A new recorder each time: one that is kept folds different messages with the same reason into a series.
         let recorder = Recorder::new(
-            world.client.clone(),
-            Reporter { controller: "defib.dev/reconciler".into(), instance: Some(world.identity.clone()) },
+            context.client.clone(),
+            Reporter { controller: "defib.dev/reconciler".into(), instance: Some(context.identity.clone()) },
         );
         if let Err(error) = recorder.publish(&announcement, &node.object_ref(&())).await {
             tracing::warn!("an Event was not recorded: {}", defib_common::cluster::explain(&error));
@@ -71,9 +71,11 @@ pub fn has_condition(node: &Node) -> bool {
     find(node).is_some()
 }
 
-pub async fn condition(world: &World, situation: &Situation) -> kube::Result<()> {
-    let Some(node) = situation.node.as_ref().filter(|_| situation.recovery.status.is_some()) else { return Ok(()) };
-    let faulty: Vec<_> = situation.status.devices.iter().filter(|device| device.health == Health::Faulty).collect();
+pub async fn condition(context: &Context, node_context: &NodeContext) -> kube::Result<()> {
+    let Some(node) = node_context.node.as_ref().filter(|_| node_context.recovery.status.is_some()) else {
+        return Ok(());
+    };
+    let faulty: Vec<_> = node_context.status.devices.iter().filter(|device| device.health == Health::Faulty).collect();
     let describe =
         |device: &&Device| format!("{} ({})", device.address, device.health_message.as_deref().unwrap_or("faulty"));
     let (status, reason, message) = match faulty.is_empty() {
@@ -84,11 +86,11 @@ pub async fn condition(world: &World, situation: &Situation) -> kube::Result<()>
     if earlier.is_some_and(|earlier| earlier.message.as_ref() == Some(&message)) {
         return Ok(());
     }
-    let now = json!(format!("{:.0}", situation.now));
+    let now = json!(format!("{:.0}", node_context.now));
     let since =
         earlier.and_then(|earlier| earlier.last_transition_time.as_ref()).map_or(now.clone(), |time| json!(time));
     let condition = json!({ "type": CONDITION, "status": status, "reason": reason, "message": message, "lastTransitionTime": since, "lastHeartbeatTime": now });
-    patch(&world.client, node, condition).await.map(|node| drop(watches::learn_node(world, node)))
+    patch(&context.client, node, condition).await.map(|node| drop(watches::learn_node(context, node)))
 }
 
 pub async fn remove_condition(client: &Client, node: &Node) -> kube::Result<()> {

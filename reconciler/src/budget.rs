@@ -3,7 +3,7 @@
 use defib_common::{gate::share, resources::*};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use crate::{census::Census, ledger::Ledger, world::World};
+use crate::{context::Context, fleet_index::FleetIndex, ledger::Ledger};
 
 pub fn parse(text: &str) -> Result<IntOrString, String> {
     match (text.strip_suffix('%').map(str::parse), text.parse()) {
@@ -27,25 +27,27 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn new(world: &World, event: &RecoveryEvent) -> Self {
-        let (plan, overall) = (account(event), share(&world.options.max_unavailable, world.recoveries.count(), 1));
+    pub fn new(context: &Context, event: &RecoveryEvent) -> Self {
+        let (plan, overall) = (account(event), share(&context.options.max_unavailable, context.recoveries.count(), 1));
         let size = |update: &GPUFirmwareUpdate| update.status.as_ref().map_or(0, |status| status.all_nodes.len());
         let of_plan = match RolloutKind::split(&plan) {
             // Their own limits are kept by the turns that they give out.
             Some((RolloutKind::DriverUpgrade | RolloutKind::DPUSet, _)) => Some(usize::MAX),
-            Some((_, name)) => world.updates.get(name).map(|found| share(&found.spec.max_unavailable, size(&found), 1)),
+            Some((_, name)) => {
+                context.updates.get(name).map(|found| share(&found.spec.max_unavailable, size(&found), 1))
+            }
             None => {
-                let matched = world.census().of_plan(&plan).nodes;
-                world.plans.get(&plan).map(|found| share(&found.spec.max_unavailable, matched, 1))
+                let matched = context.fleet_index().of_plan(&plan).nodes;
+                context.plans.get(&plan).map(|found| share(&found.spec.max_unavailable, matched, 1))
             }
         };
         Self { plan, of_plan: of_plan.unwrap_or(1), overall }
     }
 
     /// Why `node` may not have a slot.
-    pub fn objection(&self, ledger: &Ledger, census: &Census, node: &str) -> Option<Cause> {
+    pub fn objection(&self, ledger: &Ledger, fleet_index: &FleetIndex, node: &str) -> Option<Cause> {
         // Someone may have deleted the ledger, and the running repairs are not all back in it yet.
-        let unrecorded = || census.granted.iter().filter(|(other, _)| !ledger.slots.contains_key(*other));
+        let unrecorded = || fleet_index.granted.iter().filter(|(other, _)| !ledger.slots.contains_key(*other));
         let recorded = || ledger.slots.iter().map(|(other, slot)| (other, &slot.plan));
         let others = || recorded().chain(unrecorded()).filter(|(other, _)| *other != node);
         // Without the holders' names, or every waiting node's spec would change whenever a slot changed hands.
@@ -73,8 +75,8 @@ impl Limits {
 }
 
 /// The number of the plan's nodes that have open faults, if that is more than its `maxFaulty`.
-pub fn excess_of_faults(world: &World, plan: &GPURecoveryPlan) -> Option<usize> {
-    let tally = world.census().of_plan(plan.metadata.name.as_deref()?);
+pub fn excess_of_faults(context: &Context, plan: &GPURecoveryPlan) -> Option<usize> {
+    let tally = context.fleet_index().of_plan(plan.metadata.name.as_deref()?);
     (tally.faulty_nodes > share(&plan.spec.max_faulty, tally.nodes, 2)).then_some(tally.faulty_nodes)
 }
 

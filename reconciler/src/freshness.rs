@@ -10,41 +10,41 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Resource, ResourceExt, core::Status};
 use serde::de::DeserializeOwned;
 
-use crate::{situation::Situation, watches, world::World};
+use crate::{context::Context, node_context::NodeContext, watches};
 
 /// Absent without a name, too.
-pub async fn get<K>(world: &World, name: Option<&str>) -> kube::Result<Option<K>>
+pub async fn get<K>(context: &Context, name: Option<&str>) -> kube::Result<Option<K>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
 {
     match name {
-        Some(name) => world.api::<K>().get_opt(name).await,
+        Some(name) => context.api::<K>().get_opt(name).await,
         None => Ok(None),
     }
 }
 
 /// The Node first. Whoever fences it afterwards changes its version, and whoever did before has written a decision.
-pub async fn read(world: &World, name: &str) -> kube::Result<Option<Situation>> {
-    let node = get::<Node>(world, Some(name)).await?.map(|node| watches::learn_node(world, node));
-    let Some(recovery) = get::<NodeRecovery>(world, Some(name)).await? else { return Ok(None) };
-    let mut situation = Situation::new(world, watches::learn_recovery(world, recovery), node);
-    situation.is_confirmed = true;
-    Ok(Some(situation))
+pub async fn read(context: &Context, name: &str) -> kube::Result<Option<NodeContext>> {
+    let node = get::<Node>(context, Some(name)).await?.map(|node| watches::learn_node(context, node));
+    let Some(recovery) = get::<NodeRecovery>(context, Some(name)).await? else { return Ok(None) };
+    let mut node_context = NodeContext::new(context, watches::learn_recovery(context, recovery), node);
+    node_context.is_confirmed = true;
+    Ok(Some(node_context))
 }
 
 /// Fails with a conflict, as a write would, if the object has changed.
-pub async fn check(world: &World, recovery: &NodeRecovery) -> kube::Result<()> {
-    let current = world.api::<NodeRecovery>().get_metadata_opt(&recovery.name_any()).await?;
+pub async fn check(context: &Context, recovery: &NodeRecovery) -> kube::Result<()> {
+    let current = context.api::<NodeRecovery>().get_metadata_opt(&recovery.name_any()).await?;
     if current.is_some_and(|current| current.metadata.resource_version == recovery.metadata.resource_version) {
         return Ok(());
     }
     Err(kube::Error::Api(Status::failure("the cache is behind", "Conflict").with_code(409).boxed()))
 }
 
-pub async fn confirm(world: &World, situation: &mut Situation) -> kube::Result<()> {
-    if !situation.is_confirmed {
-        check(world, &situation.recovery).await?;
+pub async fn confirm(context: &Context, node_context: &mut NodeContext) -> kube::Result<()> {
+    if !node_context.is_confirmed {
+        check(context, &node_context.recovery).await?;
     }
-    situation.is_confirmed = true;
+    node_context.is_confirmed = true;
     Ok(())
 }

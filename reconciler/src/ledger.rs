@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use tokio::sync::oneshot;
 
-use crate::{budget::Limits, watches, world::World};
+use crate::{budget::Limits, context::Context, watches};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
@@ -103,34 +103,35 @@ type Objection = Option<Cause>;
 /// Makes one write of all the entries that gather while the last is under way. The ledger is the one object that
 /// every repair writes, so a write for each would set the pace of the whole fleet.
 #[derive(Default)]
-pub struct Clerk {
+pub struct LedgerBatcher {
     waiting: Mutex<Vec<(String, Entry, oneshot::Sender<Objection>)>>,
     turn: tokio::sync::Mutex<()>,
 }
 
-pub async fn enter(world: &World, node: &str, entry: Entry) -> kube::Result<Objection> {
+pub async fn enter(context: &Context, node: &str, entry: Entry) -> kube::Result<Objection> {
     let (answer, mut answered) = oneshot::channel();
-    let waiting = || world.clerk.waiting.lock().unwrap_or_else(PoisonError::into_inner);
+    let waiting = || context.ledger_batcher.waiting.lock().unwrap_or_else(PoisonError::into_inner);
     waiting().push((node.into(), entry, answer));
     let dropped = || kube::Error::Service("the write to the ledger did not go through".into());
     let _turn = tokio::select! {
         biased;
         objection = &mut answered => return objection.map_err(|_| dropped()),
-        turn = world.clerk.turn.lock() => turn,
+        turn = context.ledger_batcher.turn.lock() => turn,
     };
     let mut batch = std::mem::take(&mut *waiting());
-    // Its pass has been given up.
+    // Drop the entries whose reconcile pass was cancelled.
     batch.retain(|(.., answer)| !answer.is_closed());
-    let known = world.ledgers.get(Ledger::NAME);
-    let mut held = Ledger::read(&world.client, &world.options.namespace).await?;
-    held.map.iter().zip(known).for_each(|(read, known)| watches::rewind_ledger(world, read, &known));
-    let objections: Vec<_> = batch.iter().map(|(node, entry, _)| apply(world, &mut held.ledger, node, entry)).collect();
-    held.save().await?.into_iter().for_each(|map| watches::learn_ledger(world, map));
+    let known = context.ledgers.get(Ledger::NAME);
+    let mut held = Ledger::read(&context.client, &context.options.namespace).await?;
+    held.map.iter().zip(known).for_each(|(read, known)| watches::rewind_ledger(context, read, &known));
+    let objections: Vec<_> =
+        batch.iter().map(|(node, entry, _)| apply(context, &mut held.ledger, node, entry)).collect();
+    held.save().await?.into_iter().for_each(|map| watches::learn_ledger(context, map));
     batch.into_iter().zip(objections).for_each(|((.., answer), objection)| drop(answer.send(objection)));
     answered.await.map_err(|_| dropped())
 }
 
-fn apply(world: &World, ledger: &mut Ledger, node: &str, entry: &Entry) -> Objection {
+fn apply(context: &Context, ledger: &mut Ledger, node: &str, entry: &Entry) -> Objection {
     let (limits, is_running) = match entry {
         Entry::Reserve(limits) => (limits, false),
         Entry::Record(limits) => (limits, true),
@@ -139,7 +140,7 @@ fn apply(world: &World, ledger: &mut Ledger, node: &str, entry: &Entry) -> Objec
             return None;
         }
     };
-    let objection = limits.objection(ledger, &world.census(), node);
+    let objection = limits.objection(ledger, &context.fleet_index(), node);
     let overdrawn = objection.is_some();
     let objection = objection.filter(|_| ledger.stopped || !is_running);
     if objection.is_none() {

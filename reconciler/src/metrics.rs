@@ -1,6 +1,6 @@
 //! The reconciler's answers to `/metrics` and `/healthz`. Labels are states and the names of plans and rollouts, never nodes.
 
-use defib_common::{http::Vitals, resources::EventState, socket::Rollout};
+use defib_common::{http::Observable, resources::EventState, socket::Rollout};
 use kube::ResourceExt;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
@@ -9,8 +9,8 @@ use prometheus_client::{
 
 use crate::{
     budget,
+    context::{Context, open_events},
     fence::Marks,
-    world::{World, open_events},
 };
 
 #[derive(Default)]
@@ -19,13 +19,13 @@ pub struct Metrics {
     pub errors: Counter,
 }
 
-impl Vitals for World {
+impl Observable for Context {
     fn metrics(&self) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("defib");
         registry.register("reconciler_leader", "1 while this reconciler leads", self.metrics.leader.clone());
         registry.register("reconciler_errors", "Passes that failed, and were tried again", self.metrics.errors.clone());
 
-        let recoveries = self.troubled();
+        let recoveries = self.with_open_events();
         let events = Family::<[(&str, String); 1], Gauge>::default();
         for state in EventState::KNOWN.iter().filter(|state| state.is_open()) {
             let count = recoveries
@@ -100,7 +100,7 @@ impl Vitals for World {
 
     /// This runs on the one thread that does the work, so an answer shows that it has not hung. A restart would not mend
     /// an API server that is away.
-    fn ailments(&self) -> Vec<String> {
+    fn problems(&self) -> Vec<String> {
         Vec::new()
     }
 }

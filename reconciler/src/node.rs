@@ -18,15 +18,15 @@ use tokio::time::Instant;
 use crate::{
     announce,
     budget::Limits,
-    drain::{self, Standing},
+    context::Context,
+    drain::{self, DrainStatus},
     fence::{self, FINALIZER, Marks, Wanted, has_finalizer},
     freshness,
     ledger::{self, Entry},
+    node_context::{self, NodeContext},
     old_requests,
     rollouts::{Assignee, driver_pod},
-    situation::{self, Situation},
     watches,
-    world::World,
 };
 
 /// Deadlines, windows and disruption budgets send no event.
@@ -37,253 +37,265 @@ const REASSERT: Duration = Duration::from_secs(60);
 /// A live agent creates its object again at once. One that is restarting needs a little longer.
 const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 
-pub async fn reconcile(world: &Arc<World>, name: &str) -> kube::Result<Option<Duration>> {
-    if world.ledger().stopped {
-        world.forget(name);
+pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Option<Duration>> {
+    if context.ledger().stopped {
+        context.forget(name);
         return Ok(None);
     }
-    let Some(cached) = world.recoveries.get(name) else {
+    let Some(cached) = context.recoveries.get(name) else {
         // One that cannot be read counts as fenced.
-        return if world.recoveries.exists(name) { Ok(None) } else { clear_orphan(world, name).await };
+        return if context.recoveries.exists(name) { Ok(None) } else { clear_orphan(context, name).await };
     };
-    world.remember(name, |memory| memory.orphaned_since = None);
-    let mut situation = match world.remember(name, |memory| std::mem::take(&mut memory.is_behind)) {
-        true => match freshness::read(world, name).await? {
-            Some(situation) => situation,
+    context.remember(name, |memory| memory.orphaned_since = None);
+    let mut node_context = match context.remember(name, |memory| std::mem::take(&mut memory.is_behind)) {
+        true => match freshness::read(context, name).await? {
+            Some(node_context) => node_context,
             None => return Ok(Some(WHILE_WAITING)),
         },
-        false => Situation::new(world, cached, world.nodes.get(name)),
+        false => NodeContext::new(context, cached, context.nodes.get(name)),
     };
-    let decided: Vec<_> = situation.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
-    let acted = if is_settled(world, &mut situation) { Ok(false) } else { act(world, &mut situation).await };
-    world.remember(name, |memory| {
+    let decided: Vec<_> =
+        node_context.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
+    let acted = if is_settled(context, &mut node_context) { Ok(false) } else { act(context, &mut node_context).await };
+    context.remember(name, |memory| {
         memory.is_behind = acted.is_err();
         // A refusal is no outage: were it one, a write that is always refused would keep a drain from timing out.
         if acted.as_ref().err().is_none_or(|error| cluster::code(error).is_some()) {
-            memory.working = Some((situation.working_since, Instant::now()));
+            memory.working = Some((node_context.working_since, Instant::now()));
         }
     });
     // After the fence, which matters more, and whether or not that went up.
     let (told, ()) =
-        tokio::join!(announce::condition(world, &situation), announce::events(world, &situation, &decided));
+        tokio::join!(announce::condition(context, &node_context), announce::events(context, &node_context, &decided));
     let is_working = told.and(acted)?;
-    Ok(if is_working { Some(WHILE_WORKING) } else { situation.status.open_events().next().map(|_| WHILE_WAITING) })
+    Ok(if is_working { Some(WHILE_WORKING) } else { node_context.status.open_events().next().map(|_| WHILE_WAITING) })
 }
 
 /// Whether, going by the caches, there is nothing to write.
-fn is_settled(world: &World, situation: &mut Situation) -> bool {
-    let ledger = world.ledger();
-    if let Some((event, ..)) = situation.candidate() {
-        let limits = Limits::new(world, &event);
-        let objection = limits.objection(&ledger, &world.census(), situation.name());
-        situation.closed = situation.closed.take().or(objection);
+fn is_settled(context: &Context, node_context: &mut NodeContext) -> bool {
+    let ledger = context.ledger();
+    if let Some((event, ..)) = node_context.candidate() {
+        let limits = Limits::new(context, &event);
+        let objection = limits.objection(&ledger, &context.fleet_index(), node_context.name());
+        node_context.closed = node_context.closed.take().or(objection);
     }
-    let spec = situation.spec(situation.decide(&DrainProgress::Done));
-    let marks =
-        situation.marks.toward(&situation.wanted(&spec.decisions), situation.marks.device_taints.clone(), false);
+    let spec = node_context.spec(node_context.decide(&DrainProgress::Done));
+    let marks = node_context.marks.toward(
+        &node_context.wanted(&spec.decisions),
+        node_context.marks.device_taints.clone(),
+        false,
+    );
     let is_due = !marks.device_taints.is_empty()
-        && world.remember(situation.name(), |memory| memory.last_asserted.is_none_or(|time| time.elapsed() > REASSERT));
-    spec == situation.recovery.spec
+        && context
+            .remember(node_context.name(), |memory| memory.last_asserted.is_none_or(|time| time.elapsed() > REASSERT));
+    spec == node_context.recovery.spec
         && !spec.decisions.iter().any(Decision::is_active)
-        && !ledger.slots.contains_key(situation.name())
+        && !ledger.slots.contains_key(node_context.name())
         && !is_due
-        && situation.node.as_ref().is_none_or(|node| marks.patch(node).is_none())
-        && owners(situation).is_none()
-        && has_finalizer(&situation.recovery)
-            == (marks.is_fence() && situation.recovery.metadata.deletion_timestamp.is_none())
+        && node_context.node.as_ref().is_none_or(|node| marks.patch(node).is_none())
+        && owners(node_context).is_none()
+        && has_finalizer(&node_context.recovery)
+            == (marks.is_fence() && node_context.recovery.metadata.deletion_timestamp.is_none())
 }
 
 /// Returns whether the node is being drained or repaired.
-async fn act(world: &Arc<World>, situation: &mut Situation) -> kube::Result<bool> {
+async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Result<bool> {
     // Before the node is found idle, if it is.
-    let stamp = world.ledger().slots.get(situation.name()).map(|slot| slot.stamp.clone());
-    situation.is_confirmed &= stamp.is_none();
-    let standing = advance(world, situation).await?;
-    let mut decisions = situation.decide(&standing.progress);
+    let stamp = context.ledger().slots.get(node_context.name()).map(|slot| slot.stamp.clone());
+    node_context.is_confirmed &= stamp.is_none();
+    let drain_status = advance(context, node_context).await?;
+    let mut decisions = node_context.decide(&drain_status.progress);
     for decision in
         decisions.iter_mut().filter(|decision| matches!(decision.verdict, Verdict::Drain | Verdict::Abandon))
     {
         // An abandoned drain keeps the blockers that it ended on.
-        if !situation.recovery.spec.decisions.contains(decision) || decision.verdict == Verdict::Drain {
+        if !node_context.recovery.spec.decisions.contains(decision) || decision.verdict == Verdict::Drain {
             (decision.pods_blocking_drain, decision.claims_blocking_reset) =
-                (standing.pods.clone(), standing.claims.clone());
+                (drain_status.pods.clone(), drain_status.claims.clone());
         }
     }
-    let mut wanted = situation.wanted(&decisions);
+    let mut wanted = node_context.wanted(&decisions);
     if wanted.is_working {
-        wanted.labels = standing.labels.into_iter().chain(wanted.labels).collect();
+        wanted.labels = drain_status.labels.into_iter().chain(wanted.labels).collect();
     }
     let is_fenced = wanted.is_working || !wanted.quarantined.is_empty();
-    write_spec(world, situation, decisions, is_fenced).await?;
+    write_spec(context, node_context, decisions, is_fenced).await?;
     // A new object, or one from a backup, says nothing of the node until its agent has written to it.
-    if situation.recovery.status.is_none() {
-        return drop_finalizer_unless(world, situation, true).await.map(|()| false);
+    if node_context.recovery.status.is_none() {
+        return drop_finalizer_unless(context, node_context, true).await.map(|()| false);
     }
-    let name = situation.name().to_owned();
-    let running = situation.status.open_events().find(|event| event.running_attempt().is_some());
+    let name = node_context.name().to_owned();
+    let running = node_context.status.open_events().find(|event| event.running_attempt().is_some());
     if let Some(limits) =
-        running.filter(|_| !world.ledger().slots.contains_key(&name)).map(|event| Limits::new(world, event))
+        running.filter(|_| !context.ledger().slots.contains_key(&name)).map(|event| Limits::new(context, event))
     {
-        freshness::confirm(world, situation).await?;
-        ledger::enter(world, &name, Entry::Record(limits)).await?;
+        freshness::confirm(context, node_context).await?;
+        ledger::enter(context, &name, Entry::Record(limits)).await?;
     }
-    mark(world, situation, &wanted, standing.needs_cordon).await?;
-    driver_pod::replace(world, situation).await?;
+    mark(context, node_context, &wanted, drain_status.needs_cordon).await?;
+    driver_pod::replace(context, node_context).await?;
     if !wanted.is_working {
-        drain::end(world, &name);
+        drain::end(context, &name);
         if let Some(stamp) = stamp {
-            freshness::confirm(world, situation).await?;
-            ledger::enter(world, &name, Entry::Release { stamp }).await?;
+            freshness::confirm(context, node_context).await?;
+            ledger::enter(context, &name, Entry::Release { stamp }).await?;
         }
         // A deletion waits for a claimed repair. A quarantine outlasts it on the Node, for the agent's next object.
-        drop_finalizer_unless(world, situation, is_fenced).await?;
+        drop_finalizer_unless(context, node_context, is_fenced).await?;
     }
     Ok(wanted.is_working)
 }
 
-async fn mark(world: &World, situation: &mut Situation, wanted: &Wanted, needs_cordon: bool) -> kube::Result<()> {
-    let Some(node) = situation.node.clone() else { return Ok(()) };
-    let marks = situation.marks.toward(wanted, situation.marks.device_taints.clone(), needs_cordon);
-    let was_asserted = world.remember(situation.name(), |memory| memory.last_asserted);
+async fn mark(
+    context: &Context,
+    node_context: &mut NodeContext,
+    wanted: &Wanted,
+    needs_cordon: bool,
+) -> kube::Result<()> {
+    let Some(node) = node_context.node.clone() else { return Ok(()) };
+    let marks = node_context.marks.toward(wanted, node_context.marks.device_taints.clone(), needs_cordon);
+    let was_asserted = context.remember(node_context.name(), |memory| memory.last_asserted);
     if marks.patch(&node).is_none() && was_asserted.is_some_and(|time| time.elapsed() <= REASSERT) {
         return Ok(());
     }
-    freshness::confirm(world, situation).await?;
-    if let Some(written) = fence::apply(world, &node, wanted, needs_cordon).await? {
-        situation.marks = Marks::of(&written);
-        situation.node = Some(watches::learn_node(world, written));
+    freshness::confirm(context, node_context).await?;
+    if let Some(written) = fence::apply(context, &node, wanted, needs_cordon).await? {
+        node_context.marks = Marks::of(&written);
+        node_context.node = Some(watches::learn_node(context, written));
     }
-    world.remember(situation.name(), |memory| memory.last_asserted = Some(Instant::now()));
+    context.remember(node_context.name(), |memory| memory.last_asserted = Some(Instant::now()));
     Ok(())
 }
 
 /// Takes the approved event that is next in line one step towards its grant.
-async fn advance(world: &Arc<World>, situation: &mut Situation) -> kube::Result<Standing> {
-    let Some((event, decision, work)) = situation.candidate() else { return Ok(Standing::of(DrainProgress::Done)) };
-    let limits = Limits::new(world, &event);
+async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Result<DrainStatus> {
+    let Some((event, decision, work)) = node_context.candidate() else {
+        return Ok(DrainStatus::of(DrainProgress::Done));
+    };
+    let limits = Limits::new(context, &event);
     let previous =
-        situation.recovery.spec.decisions.iter().find(|old| old.is_active() && old.work.as_ref() == Some(&work));
+        node_context.recovery.spec.decisions.iter().find(|old| old.is_active() && old.work.as_ref() == Some(&work));
     let previous = previous.map(|old| old.verdict);
-    let name = situation.name().to_owned();
-    if previous.is_none() || !world.ledger().slots.contains_key(&name) {
-        situation.closed = ledger::enter(world, &name, Entry::Reserve(limits.clone())).await?;
+    let name = node_context.name().to_owned();
+    if previous.is_none() || !context.ledger().slots.contains_key(&name) {
+        node_context.closed = ledger::enter(context, &name, Entry::Reserve(limits.clone())).await?;
     }
-    let wanted = situation.wanted(&situation.decide(&DrainProgress::Done));
-    let is_whole = situation.node.as_ref().is_some_and(|node| situation.marks.patch(node).is_none());
-    let is_fenced = previous.is_some() && is_whole && situation.marks.attempt == wanted.attempt;
-    let drained_at = world.remember(&name, |memory| memory.drained_at);
+    let wanted = node_context.wanted(&node_context.decide(&DrainProgress::Done));
+    let is_whole = node_context.node.as_ref().is_some_and(|node| node_context.marks.patch(node).is_none());
+    let is_fenced = previous.is_some() && is_whole && node_context.marks.attempt == wanted.attempt;
+    let drained_at = context.remember(&name, |memory| memory.drained_at);
     // The agent is about to claim it, and the pass that the grant's own write brings about need not look again.
     if previous == Some(Verdict::Grant) && is_fenced && drained_at.is_some_and(|time| time.elapsed() < WHILE_WORKING) {
-        return Ok(Standing::of(DrainProgress::Done));
+        return Ok(DrainStatus::of(DrainProgress::Done));
     }
-    let standing = drain::advance(world, situation, &event, &decision, &work, is_fenced).await?;
-    if standing.progress == DrainProgress::Done && previous != Some(Verdict::Grant) {
-        read_consent_afresh(world, situation, &event, &work).await?;
+    let drain_status = drain::advance(context, node_context, &event, &decision, &work, is_fenced).await?;
+    if drain_status.progress == DrainProgress::Done && previous != Some(Verdict::Grant) {
+        read_consent_afresh(context, node_context, &event, &work).await?;
         // What was drained for is all that may be granted.
-        if situation.candidate().is_some_and(|(_, _, now)| now != work) {
-            return Ok(Standing::pending("the approval has changed"));
+        if node_context.candidate().is_some_and(|(_, _, now)| now != work) {
+            return Ok(DrainStatus::pending("the approval has changed"));
         }
-        if situation.candidate().is_some() {
+        if node_context.candidate().is_some() {
             // The write to the Node also shows that its fence stands, whatever the cache says.
-            let reserve = ledger::enter(world, &name, Entry::Reserve(limits));
-            situation.closed = tokio::try_join!(reserve, mark(world, situation, &wanted, false))?.0;
-            world.remember(&name, |memory| memory.drained_at = Some(Instant::now()));
+            let reserve = ledger::enter(context, &name, Entry::Reserve(limits));
+            node_context.closed = tokio::try_join!(reserve, mark(context, node_context, &wanted, false))?.0;
+            context.remember(&name, |memory| memory.drained_at = Some(Instant::now()));
         }
     }
-    Ok(standing)
+    Ok(drain_status)
 }
 
 /// A watch can freeze without a word, and a revocation or a hold must not be missed for that.
 async fn read_consent_afresh(
-    world: &World,
-    situation: &mut Situation,
+    context: &Context,
+    node_context: &mut NodeContext,
     event: &RecoveryEvent,
     work: &Work,
 ) -> kube::Result<()> {
     let named = |kind: RolloutKind| event.ordered_by().filter(|_| event.reason == kind.reason());
     let resource = Some(work.approval_id.as_str()).filter(|id| !id.contains([':', '/']));
-    let all = world.api::<DeserializeGuard<RecoveryRequest>>();
+    let all = context.api::<DeserializeGuard<RecoveryRequest>>();
     let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
     let (requests, plan, approval, update, upgrade, set) = tokio::try_join!(
         all.list(&unfinished),
-        freshness::get::<GPURecoveryPlan>(world, event.plan.as_deref()),
-        freshness::get::<RecoveryApproval>(world, resource),
-        freshness::get::<GPUFirmwareUpdate>(world, named(RolloutKind::GPUFirmwareUpdate)),
-        freshness::get::<DriverUpgrade>(world, named(RolloutKind::DriverUpgrade)),
-        freshness::get::<DPUSet>(world, named(RolloutKind::DPUSet)),
+        freshness::get::<GPURecoveryPlan>(context, event.plan.as_deref()),
+        freshness::get::<RecoveryApproval>(context, resource),
+        freshness::get::<GPUFirmwareUpdate>(context, named(RolloutKind::GPUFirmwareUpdate)),
+        freshness::get::<DriverUpgrade>(context, named(RolloutKind::DriverUpgrade)),
+        freshness::get::<DPUSet>(context, named(RolloutKind::DPUSet)),
     )?;
     // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
-    let cached = world.requests.all();
+    let cached = context.requests.all();
     let labelled = cached.iter().map(|request| &**request).filter(|request| old_requests::is_labelled(request));
-    situation.holds = situation::holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
-    situation.closed =
-        requests.iter().find(|guard| guard.0.is_err()).map(|guard| situation::unreadable(&guard.name_any()));
-    situation.approvals.retain(|approval| approval.id != work.approval_id);
+    node_context.holds = node_context::holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
+    node_context.closed =
+        requests.iter().find(|guard| guard.0.is_err()).map(|guard| node_context::unreadable(&guard.name_any()));
+    node_context.approvals.retain(|approval| approval.id != work.approval_id);
     if let Some(name) = &event.plan {
-        situation
+        node_context
             .approvals
             .extend(plan.iter().flat_map(Approval::of_plan).filter(|approval| approval.id == work.approval_id));
-        situation.plans.retain(|old| old.metadata.name.as_ref() != Some(name));
-        situation.plans.extend(plan);
+        node_context.plans.retain(|old| old.metadata.name.as_ref() != Some(name));
+        node_context.plans.extend(plan);
     }
-    named(RolloutKind::GPUFirmwareUpdate).into_iter().for_each(|name| situation.learn_update(name, update.as_ref()));
-    if let Some((id, node)) = event.rollout_id().zip(situation.node.clone()) {
-        let assignee = Assignee::new(world, &situation.recovery, &node);
+    named(RolloutKind::GPUFirmwareUpdate).into_iter().for_each(|name| node_context.learn_update(name, update.as_ref()));
+    if let Some((id, node)) = event.rollout_id().zip(node_context.node.clone()) {
+        let assignee = Assignee::new(context, &node_context.recovery, &node);
         let fresh = upgrade.and_then(|upgrade| assignee.of_upgrade(&upgrade)).or_else(|| assignee.of_set(&set?));
-        situation.learn_assignment(&id, fresh);
+        node_context.learn_assignment(&id, fresh);
     }
-    situation.approvals.extend(approval.as_ref().map(Approval::of_resource));
+    node_context.approvals.extend(approval.as_ref().map(Approval::of_resource));
     Ok(())
 }
 
 /// The owner references that it should have, if it does not. They make it go when its Node does.
-fn owners(situation: &Situation) -> Option<serde_json::Value> {
-    let owner = situation.node.as_ref()?.owner_ref(&())?;
-    (!situation.recovery.owner_references().contains(&owner)).then(|| json!([owner]))
+fn owners(node_context: &NodeContext) -> Option<serde_json::Value> {
+    let owner = node_context.node.as_ref()?.owner_ref(&())?;
+    (!node_context.recovery.owner_references().contains(&owner)).then(|| json!([owner]))
 }
 
 /// The write carries the version that was decided on, as does the agent's claim: only one of the two can land.
 async fn write_spec(
-    world: &World,
-    situation: &mut Situation,
+    context: &Context,
+    node_context: &mut NodeContext,
     decisions: Vec<Decision>,
     is_fenced: bool,
 ) -> kube::Result<()> {
-    let (recovery, spec) = (&situation.recovery, situation.spec(decisions));
+    let (recovery, spec) = (&node_context.recovery, node_context.spec(decisions));
     let mut parts = Vec::new();
     parts.extend((spec != recovery.spec).then(|| ("/spec", json!(spec))));
-    parts.extend(owners(situation).map(|owners| ("/metadata/ownerReferences", owners)));
+    parts.extend(owners(node_context).map(|owners| ("/metadata/ownerReferences", owners)));
     if is_fenced && !has_finalizer(recovery) && recovery.metadata.deletion_timestamp.is_none() {
         parts.push(("/metadata/finalizers", json!([recovery.finalizers(), &[FINALIZER.to_owned()]].concat())));
     }
     if !parts.is_empty() {
-        let written = cluster::replace_parts(&world.api(), &**recovery, &parts).await?;
-        (situation.recovery, situation.is_confirmed) = (watches::learn_recovery(world, written), true);
+        let written = cluster::replace_parts(&context.api(), &**recovery, &parts).await?;
+        (node_context.recovery, node_context.is_confirmed) = (watches::learn_recovery(context, written), true);
     }
     Ok(())
 }
 
-async fn drop_finalizer_unless(world: &World, situation: &Situation, is_kept: bool) -> kube::Result<()> {
-    if !is_kept || situation.recovery.metadata.deletion_timestamp.is_some() {
-        let written = fence::drop_finalizer(&world.client, &*situation.recovery).await?;
-        written.into_iter().for_each(|recovery| drop(watches::learn_recovery(world, recovery)));
+async fn drop_finalizer_unless(context: &Context, node_context: &NodeContext, is_kept: bool) -> kube::Result<()> {
+    if !is_kept || node_context.recovery.metadata.deletion_timestamp.is_some() {
+        let written = fence::drop_finalizer(&context.client, &*node_context.recovery).await?;
+        written.into_iter().for_each(|recovery| drop(watches::learn_recovery(context, recovery)));
     }
     Ok(())
 }
 
 /// A node that has no `NodeRecovery` any more.
-async fn clear_orphan(world: &World, name: &str) -> kube::Result<Option<Duration>> {
-    let (node, slot) = (world.nodes.get(name), world.ledger().slots.get(name).cloned());
+async fn clear_orphan(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
+    let (node, slot) = (context.nodes.get(name), context.ledger().slots.get(name).cloned());
     if slot.is_none() && !node.as_deref().is_some_and(|node| Marks::are_on(node) || announce::has_condition(node)) {
-        world.forget(name);
+        context.forget(name);
         return Ok(None);
     }
-    let waited = world.remember(name, |memory| memory.orphaned_since.get_or_insert_with(Instant::now).elapsed());
+    let waited = context.remember(name, |memory| memory.orphaned_since.get_or_insert_with(Instant::now).elapsed());
     if waited < ORPHAN_GRACE {
         return Ok(Some(ORPHAN_GRACE - waited));
     }
-    let node = world.api::<Node>().get_opt(name).await?;
-    if world.api::<NodeRecovery>().get_opt(name).await?.is_some() {
+    let node = context.api::<Node>().get_opt(name).await?;
+    if context.api::<NodeRecovery>().get_opt(name).await?.is_some() {
         return Ok(None);
     }
     if let Some(node) = node {
@@ -291,9 +303,9 @@ async fn clear_orphan(world: &World, name: &str) -> kube::Result<Option<Duration
         if Marks::of(&node).granted {
             return Ok(None);
         }
-        fence::apply(world, &node, &Wanted::default(), false).await?;
-        announce::remove_condition(&world.client, &node).await?;
+        fence::apply(context, &node, &Wanted::default(), false).await?;
+        announce::remove_condition(&context.client, &node).await?;
     }
     let Some(slot) = slot else { return Ok(None) };
-    ledger::enter(world, name, Entry::Release { stamp: slot.stamp }).await.map(|_| None)
+    ledger::enter(context, name, Entry::Release { stamp: slot.stamp }).await.map(|_| None)
 }

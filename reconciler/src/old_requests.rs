@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::world::World;
+use crate::context::Context;
 
 pub const FINISHED_LABEL: &str = "defib.dev/finished";
 /// By number and never by age, so that a wrong clock erases nothing.
@@ -29,8 +29,8 @@ pub fn has_finished(request: &RecoveryRequest) -> bool {
         || request.status.as_ref().is_some_and(|status| matches!(&*status.state, "expired" | "released"))
 }
 
-pub async fn tidy(world: &World) -> kube::Result<Option<Duration>> {
-    let (api, requests) = (world.api::<RecoveryRequest>(), world.requests.all());
+pub async fn tidy(context: &Context) -> kube::Result<Option<Duration>> {
+    let (api, requests) = (context.api::<RecoveryRequest>(), context.requests.all());
     let surplus = surplus(&requests);
     let mislabelled = requests.iter().filter(|request| is_labelled(request) != has_finished(request));
     let mislabelled: Vec<_> = mislabelled.take(BATCH).collect();

@@ -2,14 +2,14 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context as _, anyhow};
 use defib_common::cluster;
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{budget, election::Election, node, old_requests, queue::Key, status, watches, world::World};
+use crate::{budget, context::Context, election::Election, node, old_requests, queue::Key, status, watches};
 
 const CONCURRENCY: usize = 32;
 /// Far more than any pass needs. One that takes this long is waiting on a dead connection.
@@ -51,14 +51,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "defib-reconciler".into());
     let identity = format!("{host}-{:08x}", fastrand::u32(..));
     let mut election = Election::new(client.clone(), &options.namespace, &identity);
-    let world = Arc::new(World::new(client, options, identity));
-    tokio::spawn(defib_common::http::serve(listener, world.clone()));
+    let context = Arc::new(Context::new(client, options, identity));
+    tokio::spawn(defib_common::http::serve(listener, context.clone()));
 
     let work = async {
-        let (_watches, leadership) = (watches::start(&world).await, tokio::sync::watch::Sender::new(false));
+        let (_watches, leadership) = (watches::start(&context).await, tokio::sync::watch::Sender::new(false));
         tokio::select! {
             () = election.run(&leadership) => Ok(()),
-            ended = dispatch(&world, leadership.subscribe()) => ended,
+            ended = dispatch(&context, leadership.subscribe()) => ended,
         }
     };
     tokio::select! {
@@ -72,9 +72,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
 /// Does a leader's work until it is dropped, with no election: that only saves work, and a simulation runs two at once.
 pub async fn run_unelected(client: kube::Client, options: Options) -> anyhow::Result<()> {
-    let world = Arc::new(World::new(client, options, "unelected".into()));
-    let (_watches, leadership) = (watches::start(&world).await, tokio::sync::watch::Sender::new(true));
-    dispatch(&world, leadership.subscribe()).await
+    let context = Arc::new(Context::new(client, options, "unelected".into()));
+    let (_watches, leadership) = (watches::start(&context).await, tokio::sync::watch::Sender::new(true));
+    dispatch(&context, leadership.subscribe()).await
 }
 
 async fn check_access(client: &kube::Client, namespace: &str) -> anyhow::Result<()> {
@@ -134,54 +134,54 @@ async fn check_access(client: &kube::Client, namespace: &str) -> anyhow::Result<
         .map_err(|lack| anyhow!(lack))
 }
 
-async fn dispatch(world: &Arc<World>, mut leadership: tokio::sync::watch::Receiver<bool>) -> anyhow::Result<()> {
+async fn dispatch(context: &Arc<Context>, mut leadership: tokio::sync::watch::Receiver<bool>) -> anyhow::Result<()> {
     loop {
-        world.metrics.leader.set(0);
+        context.metrics.leader.set(0);
         leadership.wait_for(|leads| *leads).await.context("the election has ended")?;
-        tracing::info!("leading as {}", world.identity);
-        world.metrics.leader.set(1);
-        world.queue.start_afresh();
-        watches::enqueue_everything(world);
+        tracing::info!("leading as {}", context.identity);
+        context.metrics.leader.set(1);
+        context.queue.start_afresh();
+        watches::enqueue_everything(context);
         let mut passes = FuturesUnordered::new();
         loop {
             tokio::select! {
                 biased;
                 _ = leadership.wait_for(|leads| !*leads) => break,
                 Some(()) = passes.next() => {}
-                key = world.queue.next(), if passes.len() < CONCURRENCY => passes.push(pass(world, key)),
+                key = context.queue.next(), if passes.len() < CONCURRENCY => passes.push(pass(context, key)),
             }
         }
         tracing::warn!("this reconciler no longer leads");
-        world.forget_all();
+        context.forget_all();
     }
 }
 
-async fn pass(world: &Arc<World>, key: Key) {
+async fn pass(context: &Arc<Context>, key: Key) {
     let work = async {
         match &key {
-            Key::Node(name) => node::reconcile(world, name).await,
-            Key::Approval(name) => status::approval(world, name).await,
-            Key::Request(name) => status::request(world, name).await,
-            Key::Update(name) => status::update(world, name).await,
-            Key::Upgrade(name) => status::upgrade(world, name).await,
-            Key::DpuSets => status::dpu_sets(world).await,
-            Key::Plans => status::plans(world).await,
-            Key::OldRequests => old_requests::tidy(world).await,
+            Key::Node(name) => node::reconcile(context, name).await,
+            Key::Approval(name) => status::approval(context, name).await,
+            Key::Request(name) => status::request(context, name).await,
+            Key::Update(name) => status::update(context, name).await,
+            Key::Upgrade(name) => status::upgrade(context, name).await,
+            Key::DpuSets => status::dpu_sets(context).await,
+            Key::Plans => status::plans(context).await,
+            Key::OldRequests => old_requests::tidy(context).await,
         }
     };
     let again = match tokio::time::timeout(PASS_LIMIT, work).await {
         Ok(Ok(again)) => {
-            world.queue.forget_conflicts(&key);
+            context.queue.forget_conflicts(&key);
             again
         }
         // Someone else wrote first, which is the design at work.
-        Ok(Err(error)) if cluster::code(&error) == Some(409) => Some(world.queue.pause_after_conflict(&key)),
+        Ok(Err(error)) if cluster::code(&error) == Some(409) => Some(context.queue.pause_after_conflict(&key)),
         failure => {
             let why = failure.ok().and_then(Result::err).map_or("no answer".into(), |error| cluster::explain(&error));
             tracing::warn!("{key:?} will be tried again: {why}");
-            world.metrics.errors.inc();
+            context.metrics.errors.inc();
             Some(RETRY)
         }
     };
-    world.queue.finish(key, again);
+    context.queue.finish(key, again);
 }

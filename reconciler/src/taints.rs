@@ -9,7 +9,7 @@ use defib_common::{cluster, resources::HealthTaint, text::printable};
 use k8s_openapi::api::resource::v1::{Device, DeviceTaint, ResourceSlice};
 use kube::{Api, api::ListParams};
 
-use crate::{cache::Change, drain::address_of, queue::Key, world::World};
+use crate::{cache::Change, context::Context, drain::address_of, queue::Key};
 
 const MAX_PER_NODE: usize = 256;
 
@@ -56,10 +56,10 @@ pub fn trim(slice: &mut ResourceSlice) {
 }
 
 /// Runs for ever, unless the cluster is too old to have ResourceSlices.
-pub async fn follow(world: &World) {
-    let slices = &world.slices;
+pub async fn follow(context: &Context) {
+    let slices = &context.slices;
     loop {
-        match Api::<ResourceSlice>::all(world.client.clone()).list_metadata(&ListParams::default().limit(1)).await {
+        match Api::<ResourceSlice>::all(context.client.clone()).list_metadata(&ListParams::default().limit(1)).await {
             Ok(_) => break,
             Err(error) if cluster::code(&error) == Some(404) => return slices.leave_empty(),
             Err(error) => tracing::warn!("ResourceSlices will be looked for again: {}", cluster::explain(&error)),
@@ -68,7 +68,7 @@ pub async fn follow(world: &World) {
     }
     let config = cluster::watch_config().fields("spec.driver=gpu.intel.com");
     let changed = |(name, before, now): Change<'_, ResourceSlice>| {
-        world.taints.replace(name, before, now).into_iter().for_each(|node| world.queue.push(Key::Node(node)));
+        context.taints.replace(name, before, now).into_iter().for_each(|node| context.queue.push(Key::Node(node)));
     };
-    slices.follow(world.api(), config, changed).await;
+    slices.follow(context.api(), config, changed).await;
 }

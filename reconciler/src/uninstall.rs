@@ -9,7 +9,7 @@ use crate::{
     announce,
     fence::{self, FINALIZER, Marks},
     ledger::Ledger,
-    status::{close_if_forced, kit},
+    status::{close_if_forced, refs},
 };
 
 /// Tells the reconciler to write nothing more, for as long as the ledger exists.
@@ -77,10 +77,10 @@ fn stop_work_on(event: &RecoveryEvent) -> Decision {
 }
 
 /// Returns whether any was held.
-async fn release<K: kit::Kept>(client: &Client) -> kube::Result<bool> {
+async fn release<K: refs::Kept>(client: &Client) -> kube::Result<bool> {
     let mut wrote = false;
     for object in Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await? {
-        wrote |= kit::hold(client, &object, false).await?;
+        wrote |= refs::hold(client, &object, false).await?;
     }
     Ok(wrote)
 }

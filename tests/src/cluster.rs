@@ -264,11 +264,11 @@ impl Cluster {
                 .events
                 .into_iter()
                 .rfind(|event| event.device == address.parse().ok());
-            let complaint = format!(
+            let error = format!(
                 "the latest event of {address} on {node} is {:?}",
                 latest.as_ref().map(|event| (event.state, &event.state_message))
             );
-            latest.filter(&wanted).ok_or(complaint)
+            latest.filter(&wanted).ok_or(error)
         })
     }
 

@@ -41,7 +41,7 @@ pub trait World {
 
 struct Consent;
 
-impl Arbiter for Consent {
+impl GrantStore for Consent {
     fn compare_and_claim(&mut self, _: &Decision, _: &NodeStatus) -> Result<(), String> {
         Ok(())
     }

@@ -43,7 +43,7 @@ pub fn eventually<T>(mut look: impl FnMut() -> Result<T, String>) -> T {
     loop {
         match look() {
             Ok(value) => return value,
-            Err(complaint) if started.elapsed() > patience() => panic!("gave up waiting: {complaint}"),
+            Err(error) if started.elapsed() > patience() => panic!("gave up waiting: {error}"),
             Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
     }

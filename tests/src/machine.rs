@@ -89,9 +89,8 @@ pub trait Machine {
             let output = self.try_run("defib rollout status test -o json");
             let status =
                 serde_json::from_str::<Vec<Rollout>>(&output.stdout).map_err(|_| output.stderr)?.remove(0).status;
-            let complaint =
-                format!("the update is {:?}: {}\n{:#?}", status.state, status.message, status.cards.first());
-            Some(status).filter(&wanted).ok_or(complaint)
+            let error = format!("the update is {:?}: {}\n{:#?}", status.state, status.message, status.cards.first());
+            Some(status).filter(&wanted).ok_or(error)
         })
     }
 
@@ -113,8 +112,8 @@ pub trait Machine {
             let output = self.try_run("defib events -o json");
             let events: Vec<RecoveryEvent> = serde_json::from_str(&output.stdout).map_err(|_| output.stderr)?;
             let latest = events.into_iter().rfind(|event| event.device == address.parse().ok());
-            let complaint = format!("the latest event of {address} is {latest:#?}");
-            latest.filter(&wanted).ok_or(complaint)
+            let error = format!("the latest event of {address} is {latest:#?}");
+            latest.filter(&wanted).ok_or(error)
         })
     }
 

@@ -13,7 +13,7 @@ use std::{
 use defib_common::{
     clock,
     resources::StateReason,
-    socket::{Area, Snapshot, Trouble},
+    socket::{Area, Problem, Snapshot},
 };
 use jiff::Timestamp;
 use sd_notify::NotifyState;
@@ -23,7 +23,7 @@ use crate::{
     engine::{Engine, Report},
     hooks::{Answer, Hook},
     host::Host,
-    link::{EmptyFiles, Link, standalone::socket::Visit},
+    link::{EmptyFiles, Link, standalone::socket::SocketRequest},
     telemetry::Notifier,
     threads,
 };
@@ -39,7 +39,7 @@ pub enum Message {
     Cluster,
     Report(Report),
     Hook(Hook, Answer),
-    Visit(Visit),
+    SocketRequest(SocketRequest),
     /// The sender queues no other reload until this token is dropped.
     Reload(Arc<()>),
     Stop,
@@ -59,7 +59,7 @@ pub struct Agent {
     pub notifier: Notifier,
     pub messages: mpsc::Receiver<Message>,
     /// Whether a `Message::Kernel` is in the inbox already, so that a flood queues only one.
-    pub is_rung: Arc<AtomicBool>,
+    pub wake_pending: Arc<AtomicBool>,
     pub snapshots: watch::Sender<Arc<Snapshot>>,
     pub heartbeat: watch::Sender<Instant>,
     pub config_dir: PathBuf,
@@ -75,12 +75,12 @@ impl Agent {
         tracing::warn!("the agent cannot start, but first ends the repair that its last run began");
         self.engine.stop();
         while self.engine.must_finish() {
-            tell_systemd(&[MORE_TIME]);
+            notify_systemd(&[MORE_TIME]);
             if let Ok(Message::Report(report)) = threads::receive(&self.messages, self.engine.idle_time()) {
                 self.engine.receive(report, clock::now());
             }
             self.engine.tick(clock::now());
-            self.engine.tell(clock::now());
+            self.engine.log_changes(clock::now());
             self.engine.save();
             self.engine.acknowledge();
         }
@@ -96,7 +96,7 @@ impl Agent {
             snapshot.status.devices.len(),
             snapshot.node_name
         );
-        tell_systemd(&[NotifyState::Ready]);
+        notify_systemd(&[NotifyState::Ready]);
         let watchdog = sd_notify::watchdog_enabled().map(|period| period / 3);
 
         let mut due = threads::elapsed();
@@ -107,10 +107,10 @@ impl Agent {
                 let idle = self.engine.idle_time().min(self.link.idle_time(self.host.elapsed()));
                 due = threads::elapsed() + idle.min(watchdog.unwrap_or(Duration::MAX));
                 self.heartbeat.send_replace(Instant::now());
-                watchdog.iter().for_each(|_| tell_systemd(&[NotifyState::Watchdog]));
+                watchdog.iter().for_each(|_| notify_systemd(&[NotifyState::Watchdog]));
             }
             if self.engine.is_stopping() && self.engine.must_finish() {
-                tell_systemd(&[MORE_TIME]);
+                notify_systemd(&[MORE_TIME]);
             }
             if self.engine.is_host_going_down() && !self.engine.must_finish() {
                 return Ending::Rebooting;
@@ -124,13 +124,13 @@ impl Agent {
         let now = clock::now();
         match (message, self.link.local()) {
             (Message::Kernel, _) => {
-                self.is_rung.store(false, Ordering::SeqCst);
+                self.wake_pending.store(false, Ordering::SeqCst);
                 return self.engine.listen(now);
             }
             (Message::Report(report), _) => return self.engine.receive(report, now),
             (Message::Hook(hook, answer), Some(gate)) => gate.receive(hook, answer, self.host.elapsed()),
-            (Message::Visit(visit), Some(gate)) => gate.admit(visit, &self.engine.status(), now),
-            (Message::Cluster | Message::Hook(..) | Message::Visit(_), _) => {}
+            (Message::SocketRequest(request), Some(gate)) => gate.admit(request, &self.engine.status(), now),
+            (Message::Cluster | Message::Hook(..) | Message::SocketRequest(_), _) => {}
             (Message::Reload(token), _) => {
                 drop(token);
                 self.reload(now);
@@ -140,7 +140,7 @@ impl Agent {
                     "stopping{}",
                     if self.engine.must_finish() { ", once the running repair allows" } else { "" }
                 );
-                tell_systemd(&[NotifyState::Stopping]);
+                notify_systemd(&[NotifyState::Stopping]);
                 self.engine.stop();
             }
         }
@@ -149,7 +149,7 @@ impl Agent {
 
     fn reload(&mut self, now: Timestamp) {
         if let Ok(clock) = NotifyState::monotonic_usec_now() {
-            tell_systemd(&[NotifyState::Reloading, clock]);
+            notify_systemd(&[NotifyState::Reloading, clock]);
         }
         let configured = self.link.configure(&self.config_dir, EmptyFiles::Refuse, &self.engine.status(), now);
         let problems = configured.err().unwrap_or_default();
@@ -165,7 +165,7 @@ impl Agent {
             problems.iter().for_each(|problem| tracing::error!("{problem}"));
             tracing::error!("the reload is refused; the last good configuration stays in force");
         }
-        tell_systemd(&[NotifyState::Ready]);
+        notify_systemd(&[NotifyState::Ready]);
     }
 
     pub fn settle(&mut self) {
@@ -185,10 +185,10 @@ impl Agent {
                 break;
             }
         }
-        let moved = self.engine.tell(now);
+        let moved = self.engine.log_changes(now);
         self.engine.save();
         self.engine.acknowledge();
-        moved.iter().for_each(|event| self.notifier.announce(self.link.hooks(), event));
+        moved.iter().for_each(|event| self.notifier.notify(self.link.hooks(), event));
         let status = self.engine.status();
         let snapshot = self.link.report(status.clone(), now, self.host.elapsed());
         self.publish(snapshot);
@@ -199,15 +199,15 @@ impl Agent {
         (snapshot.simulated, snapshot.dry_run, snapshot.version) =
             (self.simulated, self.dry_run, env!("CARGO_PKG_VERSION").into());
         let config = self.config_problems.iter().map(|problem| (Area::Config, problem.clone()));
-        let baseline = self.engine.baseline_complaint().map(|complaint| (Area::Config, complaint));
+        let baseline = self.engine.baseline_error().map(|error| (Area::Config, error));
         let journal = self.engine.recent_journal_error().map(|error| (Area::Journal, error.to_owned()));
         let detectors =
-            snapshot.status.detectors.iter().filter_map(|detector| Some((Area::Detector, detector.complaint()?)));
+            snapshot.status.detectors.iter().filter_map(|detector| Some((Area::Detector, detector.error()?)));
         let problems: Vec<_> = config
             .chain(baseline)
             .chain(journal)
             .chain(detectors)
-            .map(|(area, message)| Trouble { area, message })
+            .map(|(area, message)| Problem { area, message })
             .collect();
         snapshot.problems.extend(problems);
         let unwritable =
@@ -215,26 +215,28 @@ impl Agent {
         if let Some(event) = unwritable
             && snapshot.problems.iter().all(|problem| problem.area != Area::Journal)
         {
-            snapshot.problems.push(Trouble { area: Area::Journal, message: event.state_message.clone() });
+            snapshot.problems.push(Problem { area: Area::Journal, message: event.state_message.clone() });
         }
 
         let before = self.snapshots.borrow().clone();
         if *before == snapshot {
             return;
         }
-        let is_new = |problem: &&Trouble| {
+        let is_new = |problem: &&Problem| {
             matches!(problem.area, Area::Detector | Area::Cluster) && !before.problems.contains(problem)
         };
         snapshot.problems.iter().filter(is_new).for_each(|problem| tracing::error!("{}", problem.message));
         snapshot.notes.iter().filter(|note| !before.notes.contains(note)).for_each(|note| tracing::warn!("{note}"));
         let (devices, open, problems) =
             (snapshot.status.devices.len(), snapshot.status.open_events().count(), snapshot.problems.len());
-        tell_systemd(&[NotifyState::Status(&format!("devices: {devices}, open events: {open}, problems: {problems}"))]);
+        notify_systemd(&[NotifyState::Status(&format!(
+            "devices: {devices}, open events: {open}, problems: {problems}"
+        ))]);
         self.snapshots.send_replace(Arc::new(snapshot));
     }
 }
 
 /// Outside systemd this does nothing, and inside it a lost message is made good by the next.
-fn tell_systemd(states: &[NotifyState<'_>]) {
+fn notify_systemd(states: &[NotifyState<'_>]) {
     drop(sd_notify::notify(states));
 }

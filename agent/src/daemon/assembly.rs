@@ -16,12 +16,12 @@ use defib_common::clock;
 use tokio::{runtime::Runtime, sync::watch};
 
 use super::{
-    DEFAULT_CONFIG_DIR, Error, Loan, Options,
+    DEFAULT_CONFIG_DIR, Error, Injected, Options,
     agent::{Agent, Message},
     state_folder,
 };
 use crate::{
-    engine::{Engine, Novelties, Setup, State},
+    engine::{Engine, Setup, State, UnknownMessages},
     firmware::{Access, source::Store},
     hooks::Hooks,
     host::{Host, Linux, Simulator},
@@ -40,7 +40,7 @@ const DEFAULT_METRICS_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4
 #[derive(Clone, Copy)]
 pub enum Surroundings<'a> {
     Own(&'a Runtime),
-    Lent(&'a Loan),
+    Injected(&'a Injected),
 }
 
 pub struct Assembly<'a> {
@@ -63,7 +63,8 @@ impl Assembly<'_> {
                  hooks; start it again, or run the agent once {flag} --standalone"
             )));
         }
-        let novelties = Novelties::new(Journal::open(&options.state_dir, "messages").map_err(anyhow::Error::from)?);
+        let unknown_messages =
+            UnknownMessages::new(Journal::open(&options.state_dir, "messages").map_err(anyhow::Error::from)?);
         let (snapshots, heartbeat) = (watch::Sender::default(), watch::Sender::new(Instant::now()));
         let metrics = Metrics::default();
         let endpoint =
@@ -71,8 +72,8 @@ impl Assembly<'_> {
 
         let Linked { mut link, damage, reachable } = self.link(&node_name, &endpoint, &state.state)?;
         // A host with no config folder has no plans. A folder that was asked for by name is more likely misspelt.
-        let loan = if let Surroundings::Lent(loan) = self.surroundings { Some(loan) } else { None };
-        let is_unconfigured = loan.is_some()
+        let injected = if let Surroundings::Injected(injected) = self.surroundings { Some(injected) } else { None };
+        let is_unconfigured = injected.is_some()
             || (options.config_dir == Path::new(DEFAULT_CONFIG_DIR) && options.config_dir.symlink_metadata().is_err());
         // An approval that is new now may cover the events in the journal, and none of those about to be found.
         let configured = if is_unconfigured {
@@ -94,13 +95,13 @@ impl Assembly<'_> {
         };
 
         let kept = |platform| Simulator::kept_in(&options.state_dir.join("simulated-host.json"), platform);
-        let simulator = loan.map(|loan| loan.simulator.clone()).or_else(|| options.simulate.map(kept));
+        let simulator = injected.map(|injected| injected.simulator.clone()).or_else(|| options.simulate.map(kept));
         let host: Arc<dyn Host> = match &simulator {
             Some(simulator) => Arc::new(simulator.clone()),
             None => Arc::new(Linux::new(options.tool_root.clone())),
         };
-        let is_rung = Arc::new(AtomicBool::new(false));
-        let (bell, post, post_report) = (is_rung.clone(), self.poster(), self.poster());
+        let wake_pending = Arc::new(AtomicBool::new(false));
+        let (pending, post, post_report) = (wake_pending.clone(), self.poster(), self.poster());
         let secrets = Secrets::new(&options.config_dir);
         let cache = std::path::absolute(options.state_dir.join("cache")).context("cannot use the state folder")?;
         let setup = Setup {
@@ -114,16 +115,16 @@ impl Assembly<'_> {
             allow_virtual_slots: options.allow_virtual_slots,
             policies: link.policies(),
             hooks,
-            signatures: loan.map(|loan| loan.signatures.clone()).or(link.signatures()),
+            signatures: injected.map(|injected| injected.signatures.clone()).or(link.signatures()),
             metrics,
             wake: Arc::new(move || {
-                if !bell.swap(true, Ordering::SeqCst) {
+                if !pending.swap(true, Ordering::SeqCst) {
                     post(Message::Kernel);
                 }
             }),
             reporter: Arc::new(move |report| post_report(Message::Report(report))),
         };
-        let mut engine = Engine::start(setup, state, novelties, now)?;
+        let mut engine = Engine::start(setup, state, unknown_messages, now)?;
         if let Some(damage) = damage {
             // On disk before the link saves its own file, after which nothing else would show the damage.
             engine.report_damage(&damage, now);
@@ -135,7 +136,7 @@ impl Assembly<'_> {
             link,
             notifier: Notifier::default(),
             messages,
-            is_rung,
+            wake_pending,
             snapshots,
             heartbeat,
             config_dir: options.config_dir.clone(),
@@ -179,8 +180,8 @@ impl Assembly<'_> {
             );
             let reachable = match self.surroundings {
                 Surroundings::Own(runtime) => runtime.block_on(link.connect()),
-                Surroundings::Lent(loan) => {
-                    (loan.spawn)(Box::pin(link.courier(loan.client.clone())));
+                Surroundings::Injected(injected) => {
+                    (injected.spawn)(Box::pin(link.status_writer(injected.client.clone())));
                     Ok(())
                 }
             };
@@ -188,13 +189,13 @@ impl Assembly<'_> {
         }
         let ledger = state_folder::open_ledger(&options.state_dir, state)?;
         let damage = ledger.damage.clone();
-        let courier = Arc::new(move |hook, answer| post(Message::Hook(hook, answer)));
-        let gate = LocalGate::new(node_name, options.dry_run, ledger, courier);
+        let answer_sender = Arc::new(move |hook, answer| post(Message::Hook(hook, answer)));
+        let gate = LocalGate::new(node_name, options.dry_run, ledger, answer_sender);
         let listen = || {
             let (listener, post) = (tokio::net::UnixListener::from_std(socket::bind(&options.socket)?)?, self.poster());
             tokio::spawn(socket::serve(
                 listener,
-                Arc::new(move |visit| post(Message::Visit(visit))),
+                Arc::new(move |request| post(Message::SocketRequest(request))),
                 endpoint.snapshots.clone(),
             ));
             Ok(())

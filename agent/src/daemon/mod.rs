@@ -2,8 +2,8 @@
 
 mod agent;
 mod assembly;
+mod in_process;
 mod locks;
-mod lodger;
 mod state_folder;
 
 use std::{
@@ -21,7 +21,7 @@ use tokio::{
     sync::oneshot,
 };
 
-pub use self::lodger::{Loan, Lodger};
+pub use self::in_process::{InProcessAgent, Injected};
 use self::{
     agent::{Agent, Ending, Message},
     assembly::{Assembly, Surroundings},

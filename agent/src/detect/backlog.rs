@@ -1,15 +1,15 @@
 //! Sorts what was logged before the agent listened into what still holds and what is over.
 
-use super::{Bearing, Observation, Phase, Signal};
-use crate::pci::Profile;
+use super::{Observation, Phase, Relevance, Signal};
+use crate::pci::DeviceInfo;
 
 /// The signals about `device` since its driver last started cleanly, that start included.
-pub fn still_standing<'a>(backlog: &'a [Observation], device: &Profile) -> Vec<&'a Signal> {
+pub fn still_standing<'a>(backlog: &'a [Observation], device: &DeviceInfo) -> Vec<&'a Signal> {
     let mut standing = Vec::new();
     let mut started_broken = false;
     for observation in backlog {
         let Observation::Signal(signal) = observation else { continue };
-        if signal.bearing_on(device) != Some(Bearing::Direct) {
+        if signal.relevance_to(device) != Some(Relevance::Direct) {
             continue;
         }
         match signal.phase {

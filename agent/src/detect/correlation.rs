@@ -122,7 +122,7 @@ impl<T> Default for Correlator<T> {
 impl<T> Correlator<T> {
     /// Takes the log's next known message, and gives `emit` each message whose meaning is now settled.
     pub fn push(&mut self, mut meaning: Meaning, position: Position, item: T, mut emit: impl FnMut(Meaning, T)) {
-        let (device, role) = (meaning.address, meaning.traits.role);
+        let (device, role) = (meaning.address, meaning.flags.role);
         self.host_problems.retain(|problem| problem.position.is_near(position));
         self.severities.retain(|severity| severity.position.is_near(position));
 
@@ -216,7 +216,7 @@ fn downgrade(meaning: &mut Meaning, role: Role, explanation: String) {
     // A site's rule may have switched the signature off.
     meaning.action = meaning.action.min(Some(Action::Watch));
     meaning.fault = None;
-    meaning.traits.role = Some(role);
+    meaning.flags.role = Some(role);
     meaning.explanation = explanation;
 }
 

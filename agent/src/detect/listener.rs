@@ -26,7 +26,7 @@ pub enum Observation {
     UnnamedGpuFault {
         fault: Fault,
         /// The driver also says this in the wake of a fault that it has reported with an Xid.
-        is_echo: bool,
+        is_secondary: bool,
     },
     /// A function was added or removed.
     Plugged(PciAddress),
@@ -193,12 +193,9 @@ impl Listener {
     }
 
     /// How often messages have been dropped, or why they cannot be read.
-    pub fn hearing(&self) -> Result<u64, String> {
+    pub fn overruns(&self) -> Result<u64, String> {
         let health = self.health();
-        health
-            .iter()
-            .find_map(Detector::complaint)
-            .map_or(Ok(health.iter().map(|detector| detector.overruns).sum()), Err)
+        health.iter().find_map(Detector::error).map_or(Ok(health.iter().map(|detector| detector.overruns).sum()), Err)
     }
 
     pub fn health(&self) -> [Detector; 2] {

@@ -5,9 +5,9 @@ mod correlation;
 mod kmsg;
 mod listener;
 mod probe;
+mod sample;
 mod signatures;
 mod uevent;
-mod vitals;
 
 use defib_common::{PciAddress, resources::EventReason};
 use serde::{Deserialize, Serialize};
@@ -18,15 +18,15 @@ pub use self::{
     kmsg::Record,
     listener::{Listener, Observation},
     probe::{Depth, probe},
+    sample::{HealthSample, Sensor},
     signatures::{Line, Meaning, Signatures},
-    vitals::{Sensor, Vitals},
 };
-use crate::pci::Profile;
+use crate::pci::DeviceInfo;
 
 /// The least that can cure a fault, from the lightest to the heaviest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Need {
+pub enum Remedy {
     Rebind,
     Reset,
     PowerCycle,
@@ -50,9 +50,9 @@ pub enum Action {
 
 /// What a message says beyond its fault and its phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Traits {
+pub struct SignalFlags {
     /// One card's fault makes the host's other cards say it too, so it blames its own only if no other is to blame.
-    pub is_echo: bool,
+    pub is_secondary: bool,
     /// The driver has reset an engine or the chip by itself. Many of these make a device `degraded`.
     pub is_engine_reset: bool,
     /// With `Phase::RecoveryBegins`: how long that recovery may take, if not the usual time.
@@ -64,22 +64,22 @@ pub struct Traits {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub reason: EventReason,
-    pub need: Need,
+    pub remedy: Remedy,
     /// The evidence, as it is shown.
     pub text: String,
 }
 
 impl Fault {
     pub fn wedged(text: impl Into<String>) -> Self {
-        Self { reason: EventReason::GpuWedged, need: Need::Reset, text: text.into() }
+        Self { reason: EventReason::GpuWedged, remedy: Remedy::Reset, text: text.into() }
     }
 
     pub fn lost(text: impl Into<String>) -> Self {
-        Self { reason: EventReason::GpuLost, need: Need::PowerCycle, text: text.into() }
+        Self { reason: EventReason::GpuLost, remedy: Remedy::PowerCycle, text: text.into() }
     }
 
     pub fn survivability(text: impl Into<String>) -> Self {
-        Self { reason: EventReason::SurvivabilityMode, need: Need::Reflash, text: text.into() }
+        Self { reason: EventReason::SurvivabilityMode, remedy: Remedy::Reflash, text: text.into() }
     }
 }
 
@@ -103,30 +103,30 @@ pub struct Signal {
     pub reaches_below: bool,
     pub source: &'static str,
     pub text: String,
-    pub fault: Option<(EventReason, Need)>,
+    pub fault: Option<(EventReason, Remedy)>,
     pub phase: Option<Phase>,
-    pub traits: Traits,
+    pub flags: SignalFlags,
 }
 
 #[derive(PartialEq)]
-pub enum Bearing {
+pub enum Relevance {
     Direct,
     /// It comes from one of the card's other functions: evidence, but no reason to reset the card.
     Incidental,
 }
 
 impl Signal {
-    pub fn bearing_on(&self, device: &Profile) -> Option<Bearing> {
+    pub fn relevance_to(&self, device: &DeviceInfo) -> Option<Relevance> {
         if self.address == device.address()
             || (self.reaches_below && device.card.bridges().any(|at| at == self.address))
         {
-            Some(Bearing::Direct)
+            Some(Relevance::Direct)
         } else {
-            device.card.endpoints.iter().any(|own| own.address == self.address).then_some(Bearing::Incidental)
+            device.card.endpoints.iter().any(|own| own.address == self.address).then_some(Relevance::Incidental)
         }
     }
 
     pub fn as_fault(&self) -> Option<Fault> {
-        self.fault.map(|(reason, need)| Fault { reason, need, text: self.text.clone() })
+        self.fault.map(|(reason, remedy)| Fault { reason, remedy, text: self.text.clone() })
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use defib_common::resources::EventReason;
 
-use super::{Fault, Need};
+use super::{Fault, Remedy};
 use crate::{
     host::Host,
     pci::{self, Function},
@@ -44,7 +44,7 @@ pub fn probe(host: &dyn Host, function: &Function, depth: Depth) -> io::Result<O
     // Both signs of a reset, since on a few platforms a bus address of zero is a real one.
     if !pci::decodes_memory(host, function.address)? && !pci::is_configured(host, function.address)? {
         let text = format!("a reset has wiped the config space of {}", function.address);
-        return Ok(Some(Fault { reason: EventReason::PciError, need: Need::Reset, text }));
+        return Ok(Some(Fault { reason: EventReason::PciError, remedy: Remedy::Reset, text }));
     }
     vendor.map_or(Ok(None), |vendor| vendor.interrogate(host, function))
 }

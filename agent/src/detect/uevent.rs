@@ -2,7 +2,7 @@
 
 use defib_common::{PciAddress, resources::EventReason, text::printable};
 
-use super::{Need, Observation, Phase, Signal};
+use super::{Observation, Phase, Remedy, Signal};
 use crate::host::Uevent;
 
 pub fn interpret(uevent: &Uevent) -> Option<Observation> {
@@ -17,7 +17,7 @@ pub fn interpret(uevent: &Uevent) -> Option<Observation> {
             text,
             fault,
             phase: Some(phase),
-            traits: Default::default(),
+            flags: Default::default(),
         }))
     };
     match (value("SUBSYSTEM")?, value("ACTION")?) {
@@ -38,15 +38,15 @@ pub fn interpret(uevent: &Uevent) -> Option<Observation> {
 
 /// The driver lists the methods that may work, the mildest first. Where it offers a bus reset, that is the one to ask
 /// for: it takes down the same work as a rebind, and cures more.
-fn wedge(methods: &str) -> Option<(EventReason, Need)> {
+fn wedge(methods: &str) -> Option<(EventReason, Remedy)> {
     let offers = |method| methods.split(',').any(|offered| offered == method);
     Some(match methods {
         "none" => return None,
-        "vendor-specific" => (EventReason::GpuWedged, Need::Reflash),
-        _ if offers("bus-reset") => (EventReason::GpuWedged, Need::Reset),
-        _ if offers("cold-reset") => (EventReason::GpuWedged, Need::PowerCycle),
-        _ if offers("rebind") => (EventReason::GpuWedged, Need::Rebind),
-        _ => (EventReason::GpuWedged, Need::Reset),
+        "vendor-specific" => (EventReason::GpuWedged, Remedy::Reflash),
+        _ if offers("bus-reset") => (EventReason::GpuWedged, Remedy::Reset),
+        _ if offers("cold-reset") => (EventReason::GpuWedged, Remedy::PowerCycle),
+        _ if offers("rebind") => (EventReason::GpuWedged, Remedy::Rebind),
+        _ => (EventReason::GpuWedged, Remedy::Reset),
     })
 }
 
@@ -67,15 +67,15 @@ mod tests {
 
     #[test]
     fn a_wedge_asks_for_what_its_driver_offers() {
-        for (methods, need) in [
+        for (methods, remedy) in [
             ("none", None),
-            ("rebind", Some(Need::Rebind)),
-            ("rebind,bus-reset", Some(Need::Reset)),
-            ("cold-reset", Some(Need::PowerCycle)),
-            ("vendor-specific", Some(Need::Reflash)),
-            ("not-invented-yet", Some(Need::Reset)),
+            ("rebind", Some(Remedy::Rebind)),
+            ("rebind,bus-reset", Some(Remedy::Reset)),
+            ("cold-reset", Some(Remedy::PowerCycle)),
+            ("vendor-specific", Some(Remedy::Reflash)),
+            ("not-invented-yet", Some(Remedy::Reset)),
         ] {
-            assert_eq!(wedged("WEDGED", methods).unwrap().fault.map(|(_, need)| need), need, "{methods}");
+            assert_eq!(wedged("WEDGED", methods).unwrap().fault.map(|(_, remedy)| remedy), remedy, "{methods}");
         }
         assert_eq!(wedged("SYNTH_ARG_WEDGED", "rebind"), None);
     }

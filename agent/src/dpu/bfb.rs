@@ -12,49 +12,51 @@ const INITRAMFS: u8 = 63;
 pub fn validate(mut file: impl Read) -> Result<(), String> {
     let (mut offset, mut has_installer, mut awaited) = (0u64, false, None::<u64>);
     loop {
-        let flaw = |what: &str| format!("at byte {offset}, {what}");
-        let unreadable = |error: io::Error| flaw(&format!("it cannot be read: {error}"));
+        let problem = |what: &str| format!("at byte {offset}, {what}");
+        let unreadable = |error: io::Error| problem(&format!("it cannot be read: {error}"));
         let mut header = Vec::new();
         file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header).map_err(unreadable)?;
         match awaited {
             Some(0) if header.is_empty() && has_installer => return Ok(()),
             Some(0) if header.is_empty() => {
-                return Err(flaw("it ends with no initramfs, so it is no installer; use a bf-bundle"));
+                return Err(problem("it ends with no initramfs, so it is no installer; use a bf-bundle"));
             }
             Some(0) => {
-                return Err(flaw("something follows its last image; use the BFB as NVIDIA ships it, with no bf.cfg"));
+                return Err(problem(
+                    "something follows its last image; use the BFB as NVIDIA ships it, with no bf.cfg",
+                ));
             }
             _ if header.starts_with(b"MTFW") => {
-                return Err(flaw("it is NIC firmware and no BFB; flash it with a GPUFirmwareUpdate"));
+                return Err(problem("it is NIC firmware and no BFB; flash it with a GPUFirmwareUpdate"));
             }
             _ if !MAGIC.to_le_bytes().starts_with(&header[..header.len().min(4)]) => {
-                return Err(flaw("there is no BFB image; check the URL"));
+                return Err(problem("there is no BFB image; check the URL"));
             }
             _ => {}
         }
         let Ok::<[u8; HEADER_BYTES], _>(header) = header.try_into() else {
-            return Err(flaw("it is cut short before an image's header ends; publish it again"));
+            return Err(problem("it is cut short before an image's header ends; publish it again"));
         };
         let number = |start: usize, bytes: usize| {
             header[start..start + bytes].iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte))
         };
         let (id, padded) = (header[7], number(8, 4).next_multiple_of(8));
         if header[4] & 0xf != 1 || header[4] >> 4 > 2 || header[6] >> 4 != 3 {
-            return Err(flaw("an image has a header of an unknown version"));
+            return Err(problem("an image has a header of an unknown version"));
         }
         if awaited.is_some_and(|ids| ids.checked_shr(id.into()).is_none_or(|bit| bit & 1 == 0)) {
-            return Err(flaw(&format!("image {id} is not among those that the one before it announces")));
+            return Err(problem(&format!("image {id} is not among those that the one before it announces")));
         }
         let mut payload = CrcReader::new(file.by_ref().take(padded));
         let found = io::copy(&mut payload, &mut io::sink()).map_err(unreadable)?;
         if found < padded {
             let end = offset + HEADER_BYTES as u64 + found;
-            return Err(flaw(&format!(
+            return Err(problem(&format!(
                 "image {id} has {padded} bytes, and the file is cut short at byte {end}; publish it again"
             )));
         }
         if u64::from(payload.crc().sum()) != number(12, 4) {
-            return Err(flaw(&format!("image {id} fails its CRC; publish it again")));
+            return Err(problem(&format!("image {id} fails its CRC; publish it again")));
         }
         (has_installer, awaited) = (has_installer || id == INITRAMFS, Some(number(16, 8)));
         offset += HEADER_BYTES as u64 + padded;

@@ -3,9 +3,9 @@
 use defib_common::resources::*;
 use jiff::Timestamp;
 
-use super::{Engine, offers::refused};
+use super::{Engine, attempt_plans::refused};
 use crate::{
-    events::{Case, Mandate},
+    events::{NodeWorkState, TrackedEvent},
     pci::{Method, Scope},
     repair::{Outcome, Record, Target},
 };
@@ -35,8 +35,8 @@ impl Engine {
         self.assignments().find(|assignment| assignment.is_for(event))
     }
 
-    pub(super) fn case_of(&self, assignment: &Assignment) -> Option<&Case> {
-        self.state.cases.iter().find(|case| case.is_open() && assignment.is_for(&case.event))
+    pub(super) fn event_of(&self, assignment: &Assignment) -> Option<&TrackedEvent> {
+        self.state.events.iter().find(|tracked| tracked.is_open() && assignment.is_for(&tracked.event))
     }
 
     fn is_due(&self, assignment: &Assignment) -> bool {
@@ -59,36 +59,35 @@ impl Engine {
         self.assignments().map(report).collect()
     }
 
-    pub(super) fn mind_assignments(&mut self, now: Timestamp) {
+    pub(super) fn reconcile_assignments(&mut self, now: Timestamp) {
         if self.assignments.is_none() {
             return;
         }
-        let idle = self
-            .state
-            .cases
-            .iter()
-            .filter(|case| case.is_open() && case.mandate.is_some() && case.event.running_attempt().is_none());
-        for (id, cause) in idle.filter_map(|case| Some((case.event.id.clone(), self.end_of(case)?))).collect::<Vec<_>>()
+        let idle = self.state.events.iter().filter(|tracked| {
+            tracked.is_open() && tracked.node_work.is_some() && tracked.event.running_attempt().is_none()
+        });
+        for (id, cause) in
+            idle.filter_map(|tracked| Some((tracked.event.id.clone(), self.end_of(tracked)?))).collect::<Vec<_>>()
         {
-            self.state.case_mut(&id).into_iter().for_each(|case| case.cancel(cause.clone(), now));
+            self.state.event_mut(&id).into_iter().for_each(|tracked| tracked.cancel(cause.clone(), now));
         }
         for assignment in
             self.assignments().filter(|assignment| self.needs_event(assignment)).cloned().collect::<Vec<_>>()
         {
             self.raise_assigned(&assignment, now);
         }
-        self.mind_handshakes();
+        self.reconcile_handshakes();
     }
 
     /// A node that was changed and not proven keeps its event, and so its fence, whatever becomes of the rollout.
-    fn end_of(&self, case: &Case) -> Option<Cause> {
-        if case.event.unproven {
-            return self.healing(case);
+    fn end_of(&self, tracked: &TrackedEvent) -> Option<Cause> {
+        if tracked.event.unproven {
+            return self.healing(tracked);
         }
-        let why = match self.assignment_for(&case.event) {
+        let why = match self.assignment_for(&tracked.event) {
             None => "its rollout has gone, or has nothing to do here",
             Some(assignment) if !self.is_due(assignment) => "nothing is left to do",
-            Some(assignment) if !is_called(assignment) && case.event.final_failure().is_none() => {
+            Some(assignment) if !is_called(assignment) && tracked.event.final_failure().is_none() => {
                 "its rollout is paused, or has stopped"
             }
             Some(_) => return None,
@@ -98,13 +97,13 @@ impl Engine {
 
     fn needs_event(&self, assignment: &Assignment) -> bool {
         let is_declined = self.state.declined.iter().any(|old| old.id == assignment.id);
-        let is_wanted = match self.case_of(assignment) {
+        let is_wanted = match self.event_of(assignment) {
             None => self.is_due(assignment),
             // Under a new id, so that no approval of other content carries over.
-            Some(case) => {
-                case.event.running_attempt().is_none()
-                    && case
-                        .mandate
+            Some(tracked) => {
+                tracked.event.running_attempt().is_none()
+                    && tracked
+                        .node_work
                         .as_ref()
                         .is_some_and(|old| (&old.run, old.retry) != (&assignment.run, assignment.retry))
                     && (self.is_due(assignment) || assignment.driver.is_some())
@@ -115,17 +114,18 @@ impl Engine {
 
     fn raise_assigned(&mut self, assignment: &Assignment, now: Timestamp) {
         let Some((kind, name)) = RolloutKind::split(&assignment.id) else { return };
-        let earlier = self.state.cases.iter_mut().find(|case| case.is_open() && assignment.is_for(&case.event));
-        let mut case = match earlier {
-            Some(earlier) => Case {
-                doubt: None,
+        let earlier =
+            self.state.events.iter_mut().find(|tracked| tracked.is_open() && assignment.is_for(&tracked.event));
+        let mut tracked = match earlier {
+            Some(earlier) => TrackedEvent {
+                manual_reason: None,
                 ..earlier.supersede(kind.work(), &format!("{name} has changed, or tries again"), now)
             },
-            None => Case::open(&self.setup.node_name, None, kind.reason(), now),
+            None => TrackedEvent::open(&self.setup.node_name, None, kind.reason(), now),
         };
         let (before, erased, has_failed_to_resume) =
-            case.mandate.take().map(|old| (old.before, old.erased, old.has_failed_to_resume)).unwrap_or_default();
-        case.mandate = Some(Mandate {
+            tracked.node_work.take().map(|old| (old.before, old.erased, old.has_failed_to_resume)).unwrap_or_default();
+        tracked.node_work = Some(NodeWorkState {
             run: assignment.run.clone(),
             retry: assignment.retry,
             before,
@@ -133,24 +133,24 @@ impl Engine {
             erased,
             has_failed_to_resume,
         });
-        (case.requested, case.event.rollout, case.event.recovery_type.suggested_type) =
+        (tracked.requested, tracked.event.rollout, tracked.event.recovery_type.suggested_type) =
             (Some(kind.work()), Some(name.into()), Some(kind.work()));
         // It stands for as long as a repair keeps the devices from being read.
         let busy = StateReason::Preparing.because("waiting for the node's running repair");
-        case.event.options = vec![RepairOption::refused(kind.work(), busy)];
-        case.add_evidence("agent", &format!("ordered by {kind} {name}"), now);
-        self.state.cases.push(case);
+        tracked.event.options = vec![RepairOption::refused(kind.work(), busy)];
+        tracked.add_evidence("agent", &format!("ordered by {kind} {name}"), now);
+        self.state.events.push(tracked);
         self.options_are_stale = true;
     }
 
     /// What an attempt would take down and do, or why there can be none.
-    pub(super) fn node_work(&self, case: &Case, assignment: &Assignment) -> Result<(Scope, Target), Cause> {
-        if case.mandate.as_ref().is_none_or(|mandate| mandate.run != assignment.run) {
+    pub(super) fn node_work(&self, tracked: &TrackedEvent, assignment: &Assignment) -> Result<(Scope, Target), Cause> {
+        if tracked.node_work.as_ref().is_none_or(|node_work| node_work.run != assignment.run) {
             return Err(StateReason::Preparing.because("its rollout has changed, and is paused"));
         }
         let (mut affected, target) = match (&assignment.driver, &assignment.dpus) {
-            (Some(task), None) => self.driver_work(case, assignment, task),
-            (None, Some(task)) => self.dpu_work(case, assignment, task)?,
+            (Some(task), None) => self.driver_work(tracked, assignment, task),
+            (None, Some(task)) => self.dpu_work(tracked, assignment, task)?,
             _ => return Err(refused("this version of defib cannot do it")),
         };
         affected.sort();
@@ -159,11 +159,12 @@ impl Engine {
     }
 
     pub(super) fn refresh_node_options(&mut self) {
-        let offer = |case: &Case| {
-            let (kind, assignment) = (case.requested?, self.assignment_for(&case.event));
-            let gone =
-                || refused(format!("its rollout has gone; check the node, then run `defib dismiss {}`", case.event.id));
-            let option = match assignment.ok_or_else(gone).and_then(|assignment| self.node_work(case, assignment)) {
+        let option_for = |tracked: &TrackedEvent| {
+            let (kind, assignment) = (tracked.requested?, self.assignment_for(&tracked.event));
+            let gone = || {
+                refused(format!("its rollout has gone; check the node, then run `defib dismiss {}`", tracked.event.id))
+            };
+            let option = match assignment.ok_or_else(gone).and_then(|assignment| self.node_work(tracked, assignment)) {
                 Ok((scope, target)) => RepairOption {
                     firmware_digest: assignment.map(Assignment::digest),
                     ..RepairOption::possible(kind, describe(&target), scope.affected)
@@ -178,29 +179,33 @@ impl Engine {
                 .map(|named| named.plan.clone());
             let action =
                 assignment.and_then(|assignment| assignment.dpus.as_ref()?.node_effect.as_ref()?.custom_action.clone());
-            Some((case.event.id.clone(), option, plan, action))
+            Some((tracked.event.id.clone(), option, plan, action))
         };
         // The devices of a running attempt cannot be read.
-        let is_idle = |case: &&Case| {
-            case.is_open() && case.mandate.is_some() && self.state.repair.is_none() && self.assignments.is_some()
+        let is_idle = |tracked: &&TrackedEvent| {
+            tracked.is_open()
+                && tracked.node_work.is_some()
+                && self.state.repair.is_none()
+                && self.assignments.is_some()
         };
-        for (id, option, plan, action) in self.state.cases.iter().filter(is_idle).filter_map(offer).collect::<Vec<_>>()
+        for (id, option, plan, action) in
+            self.state.events.iter().filter(is_idle).filter_map(option_for).collect::<Vec<_>>()
         {
-            if let Some(Case { event, .. }) = self.state.case_mut(&id) {
+            if let Some(TrackedEvent { event, .. }) = self.state.event_mut(&id) {
                 (event.options, event.plan, event.custom_action) = (vec![option], plan, action);
             }
         }
     }
 
     pub(super) fn account_for_node_work(&mut self, record: &Record, outcome: &Outcome) {
-        let mandate = self.state.case_mut(&record.event_id).and_then(|case| case.mandate.as_mut());
-        match (&record.target, mandate.filter(|_| outcome.touched_hardware)) {
-            (Target::Driver(work), Some(mandate)) => {
-                mandate.before = Some(work.before.clone());
-                mandate.has_failed_to_resume = outcome.cause.reason == StateReason::ResumeFailed;
+        let node_work = self.state.event_mut(&record.event_id).and_then(|tracked| tracked.node_work.as_mut());
+        match (&record.target, node_work.filter(|_| outcome.touched_hardware)) {
+            (Target::Driver(work), Some(node_work)) => {
+                node_work.before = Some(work.before.clone());
+                node_work.has_failed_to_resume = outcome.cause.reason == StateReason::ResumeFailed;
             }
-            (Target::Dpus(work), Some(mandate)) => {
-                mandate.installed = record.progress.installed.clone();
+            (Target::Dpus(work), Some(node_work)) => {
+                node_work.installed = record.progress.installed.clone();
                 self.record_installs(work, record, outcome.result);
             }
             _ => {}

@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     detect::Fault,
-    events::Case,
-    repair::{self, Acknowledgement, Arbiter, CardWork, Checkpoint, Grant, Outcome, Progress, Record, Target},
+    events::TrackedEvent,
+    repair::{self, Acknowledgement, CardWork, Checkpoint, Grant, GrantStore, Outcome, Progress, Record, Target},
 };
 
 /// A hook or a tool that meets its deadline takes a moment more to be ended, and that is no hang in the kernel.
@@ -23,13 +23,13 @@ const CLAIM_PAUSE: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Returns whether the gate must now decide again.
-    pub fn follow(&mut self, spec: &NodeSpec, arbiter: &mut dyn Arbiter, now: Timestamp) -> bool {
-        if self.obey(&spec.orders, now) || self.heed_taints(&spec.health_taints, now) {
+    pub fn follow(&mut self, spec: &NodeSpec, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
+        if self.handle_orders(&spec.orders, now) || self.apply_taints(&spec.health_taints, now) {
             return true;
         }
         let (mut moved, was_barred) = (false, std::mem::take(&mut self.is_reader_barred));
         let open: Vec<_> =
-            self.state.cases.iter().filter(|case| case.is_open()).map(|case| case.event.clone()).collect();
+            self.state.events.iter().filter(|tracked| tracked.is_open()).map(|tracked| tracked.event.clone()).collect();
         for event in open {
             let decision = spec.decisions.iter().find(|decision| decision.event_id == event.id);
             if event.running_attempt().is_some() {
@@ -47,14 +47,14 @@ impl Engine {
                 None => !decision.is_active(),
             };
             let (decision, policy) = (decision.filter(is_current), self.policy_for(&event));
-            let Some(case) = self.state.case_mut(&event.id).filter(|case| case.is_open()) else { continue };
-            case.project(decision);
+            let Some(tracked) = self.state.event_mut(&event.id).filter(|tracked| tracked.is_open()) else { continue };
+            tracked.project(decision);
             match decision.and_then(|decision| Some((decision.verdict, decision, decision.work.as_ref()?))) {
                 Some((Verdict::Grant, decision, work)) => {
-                    moved |= !self.yield_to_reader(&event, work) && self.begin(decision, work, arbiter, now)
+                    moved |= !self.yield_to_reader(&event, work) && self.begin(decision, work, grants, now)
                 }
                 Some((Verdict::Abandon, decision, work)) => {
-                    case.begin_attempt(work, decision.drain_started_at.unwrap_or(now));
+                    tracked.begin_attempt(work, decision.drain_started_at.unwrap_or(now));
                     let is_late = decision.cause.reason == StateReason::AgentLate;
                     let outcome = Outcome {
                         result: if is_late { AttemptResult::Withdrawn } else { AttemptResult::Failed },
@@ -62,9 +62,9 @@ impl Engine {
                         touched_hardware: false,
                         is_futile: false,
                     };
-                    case.end_attempt(&outcome, &policy, now);
-                    let event = case.event.clone();
-                    self.chronicle_attempt(&event, &[], false);
+                    tracked.end_attempt(&outcome, &policy, now);
+                    let event = tracked.event.clone();
+                    self.record_update_attempt(&event, &[], false);
                     moved = true;
                 }
                 _ => {}
@@ -74,16 +74,16 @@ impl Engine {
     }
 
     /// Journal, claim, act.
-    fn begin(&mut self, decision: &Decision, work: &Work, arbiter: &mut dyn Arbiter, now: Timestamp) -> bool {
+    fn begin(&mut self, decision: &Decision, work: &Work, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
         if self.state.repair.is_some() || self.setup.dry_run || self.setup.host.elapsed() < self.next_claim {
             return false;
         }
         if decision.claim_by.is_some_and(|limit| now > limit) {
             let stale = StateReason::AwaitingGate.because("the grant has lapsed, and no reconciler has renewed it");
             self.state
-                .case_mut(&decision.event_id)
+                .event_mut(&decision.event_id)
                 .into_iter()
-                .for_each(|case| case.show(EventState::Blocked, stale.clone()));
+                .for_each(|tracked| tracked.show(EventState::Blocked, stale.clone()));
             return false;
         }
         // Act on the present: the decision was made on an earlier look.
@@ -94,18 +94,18 @@ impl Engine {
             self.next_claim = self.setup.host.elapsed() + CLAIM_PAUSE;
             return true;
         };
-        let Some(case) = self.state.case_mut(&decision.event_id) else { return true };
+        let Some(tracked) = self.state.event_mut(&decision.event_id) else { return true };
         let (before, method) =
-            (case.clone(), case.event.option(work.r#type).ok().and_then(|option| option.method.clone()));
-        case.begin_attempt(work, now);
-        case.show(
+            (tracked.clone(), tracked.event.option(work.r#type).ok().and_then(|option| option.method.clone()));
+        tracked.begin_attempt(work, now);
+        tracked.show(
             EventState::InProgress,
             StateReason::Repairing.because(format!("starting to {}", method.unwrap_or_default())),
         );
         (self.state.repair, self.state.relapse) = (Some(record), None);
 
         let claim = if self.save() {
-            Grant::claim(arbiter, decision, &self.status())
+            Grant::claim(grants, decision, &self.status())
         } else {
             Err("the journal cannot be written".into())
         };
@@ -118,7 +118,7 @@ impl Engine {
             Err(why) => {
                 tracing::warn!(event = %decision.event_id, "the grant was not claimed: {why}");
                 (self.state.repair, self.next_claim) = (None, self.setup.host.elapsed() + CLAIM_PAUSE);
-                self.state.case_mut(&decision.event_id).into_iter().for_each(|case| *case = before.clone());
+                self.state.event_mut(&decision.event_id).into_iter().for_each(|tracked| *tracked = before.clone());
             }
         }
         true
@@ -126,36 +126,37 @@ impl Engine {
 
     /// Absent if what was granted is no longer exactly what would be done.
     fn record_for(&self, id: &EventId, work: &Work) -> Option<Record> {
-        let case = self
+        let tracked = self
             .state
-            .cases
+            .events
             .iter()
-            .find(|case| case.is_open() && case.event.id == *id && case.event.not_ready.is_none())?;
-        let (mut policy, mut progress) = (self.policy_for(&case.event), Progress::new(case.owed.clone()));
+            .find(|tracked| tracked.is_open() && tracked.event.id == *id && tracked.event.not_ready.is_none())?;
+        let (mut policy, mut progress) = (self.policy_for(&tracked.event), Progress::new(tracked.to_restore.clone()));
         progress.gpu_states = self.state.gpu_states.clone();
-        progress.persistence_off = case.persistence_off.clone();
-        let (scope, digest, target) = match case.event.device {
+        progress.persistence_off = tracked.persistence_off.clone();
+        let (scope, digest, target) = match tracked.event.device {
             Some(address) => {
-                let tracked = self.state.devices.get(&address).filter(|tracked| case.is_about(&tracked.profile))?;
-                let offer = self.offer(case, tracked, work.r#type).ok()?;
+                let device = self.state.devices.get(&address).filter(|device| tracked.is_about(&device.info))?;
+                let attempt = self.plan_attempt(tracked, device, work.r#type).ok()?;
                 let (device, baseline, digest) =
-                    (tracked.profile.clone(), tracked.baseline.after(case.need.is_some()), offer.digest());
-                (offer.scope, digest, Target::Card(CardWork { device, baseline, flash: offer.flash }.into()))
+                    (device.info.clone(), device.baseline.after(tracked.remedy.is_some()), attempt.digest());
+                (attempt.scope, digest, Target::Card(CardWork { device, baseline, flash: attempt.flash }.into()))
             }
             None => {
                 let assignment =
-                    self.assignment_for(&case.event).filter(|_| case.event.wanted_type() == Some(work.r#type))?;
-                let (scope, target) = self.node_work(case, assignment).ok()?;
+                    self.assignment_for(&tracked.event).filter(|_| tracked.event.wanted_type() == Some(work.r#type))?;
+                let (scope, target) = self.node_work(tracked, assignment).ok()?;
                 if let Target::Dpus(dpus) = &target {
                     // The job keeps its own deadline, and takes a moment to say so.
                     policy.timeouts.reflash_seconds = dpus.host.timeout_seconds + 60;
                     policy.bmc_credentials_secret = dpus.host.bmc_credentials_secret.clone();
-                    progress.installed = self.pushed(case);
+                    progress.installed = self.pushed(tracked);
                 }
                 (scope, Some(assignment.digest()), target)
             }
         };
-        let is_covered = case.event.plan == work.plan && (work.by_name || case.event.needs_event_approval.is_none());
+        let is_covered =
+            tracked.event.plan == work.plan && (work.by_name || tracked.event.needs_event_approval.is_none());
         (is_covered && scope.affected == work.affected_devices && digest == work.firmware_digest).then(|| Record {
             event_id: id.clone(),
             r#type: work.r#type,
@@ -198,8 +199,8 @@ impl Engine {
 
     /// Returns whether the gate must decide again at once.
     pub fn receive(&mut self, report: Report, now: Timestamp) -> bool {
-        if let Report::Narration(step, message) = report {
-            return self.note_narration(step, message, now);
+        if let Report::Progress(step, message) = report {
+            return self.note_step(step, message, now);
         }
         // Whatever the kernel said before the report is judged by the rules from before it.
         self.catch_up(now);
@@ -210,30 +211,31 @@ impl Engine {
             }
             Report::Repaired(outcome) => self.conclude_once_saved(outcome, now),
             Report::Checked { address, started, result } => self.conclude_check(address, started, result, now),
-            Report::Errand(flag, news) => self.hear_errand(&flag, news),
+            Report::Preflight(flag, news) => self.on_preflight_news(&flag, news),
             Report::Read(readings) => self.take_readings(readings),
-            Report::Sampled(address, vitals) => self.take_sample(address, vitals),
+            Report::Sampled(address, sample) => self.take_sample(address, sample),
             Report::GpuStates(states) => self.take_gpu_states(states),
             Report::Culprits(fault, culprits) => self.take_culprits(fault, culprits, now),
-            Report::Narration(..) => {}
+            Report::Progress(..) => {}
         }
         true
     }
 
-    /// It is logged now, and saved and published with the next change, or after `NARRATION_PAUSE`.
-    fn note_narration(&mut self, step: Step, message: String, now: Timestamp) -> bool {
+    /// It is logged now, and saved and published with the next change, or after `PROGRESS_PAUSE`.
+    fn note_step(&mut self, step: Step, message: String, now: Timestamp) -> bool {
         let (Some(record), Some(worker)) = (&self.state.repair, &mut self.worker) else { return false };
         worker.deadline = self.setup.host.elapsed() + Duration::from_secs(record.policy.timeouts.reset_seconds.into());
         (worker.is_overdue, worker.doing) = (false, message.clone());
         let id = record.event_id.clone();
-        if let Some(case) = self.state.case_mut(&id).filter(|case| case.is_open()) {
-            case.show(EventState::InProgress, StateReason::Repairing.because(message));
-            (case.event.step, case.event.holders) = (Some(step), Vec::new());
+        if let Some(tracked) = self.state.event_mut(&id).filter(|tracked| tracked.is_open()) {
+            tracked.show(EventState::InProgress, StateReason::Repairing.because(message));
+            (tracked.event.step, tracked.event.holders) = (Some(step), Vec::new());
         }
         // A change of state is for the notify hook too.
-        let has_moved =
-            |case: &Case| self.told.iter().all(|told| (&told.id, told.state) != (&case.event.id, case.event.state));
-        self.state.cases.iter().any(has_moved) || !self.tell(now).is_empty()
+        let has_moved = |tracked: &TrackedEvent| {
+            self.logged.iter().all(|logged| (&logged.id, logged.state) != (&tracked.event.id, tracked.event.state))
+        };
+        self.state.events.iter().any(has_moved) || !self.log_changes(now).is_empty()
     }
 
     fn note_progress(&mut self, Checkpoint { progress, message, holders, limit }: Checkpoint, now: Timestamp) {
@@ -249,15 +251,15 @@ impl Engine {
         let (id, step) = (record.event_id.clone(), progress.step);
         let doomed = if record.policy.holders == HolderPolicy::Terminate { holders.clone() } else { Vec::new() };
         record.progress = progress;
-        if let Some(case) = self.state.case_mut(&id).filter(|case| case.is_open()) {
+        if let Some(tracked) = self.state.event_mut(&id).filter(|tracked| tracked.is_open()) {
             doomed
                 .iter()
-                .for_each(|holder| _ = case.add_evidence("agent", &format!("terminating a holder: {holder}"), now));
+                .for_each(|holder| _ = tracked.add_evidence("agent", &format!("terminating a holder: {holder}"), now));
             match holders.is_empty() {
-                true => case.show(EventState::InProgress, StateReason::Repairing.because(message)),
-                false => case.show(EventState::Blocked, StateReason::DeviceHeld.because(message)),
+                true => tracked.show(EventState::InProgress, StateReason::Repairing.because(message)),
+                false => tracked.show(EventState::Blocked, StateReason::DeviceHeld.because(message)),
             }
-            (case.event.step, case.event.holders) = (Some(step), holders);
+            (tracked.event.step, tracked.event.holders) = (Some(step), holders);
         }
     }
 
@@ -265,24 +267,25 @@ impl Engine {
     pub fn acknowledge(&mut self) {
         let Some(answer) = self.worker.as_mut().and_then(|worker| worker.waiting.take()) else { return };
         let (Some(record), Some(worker)) = (&self.state.repair, &self.worker) else { return };
-        let case = self.state.cases.iter().find(|case| case.event.id == record.event_id);
-        let assignment = case.and_then(|case| self.assignment_for(&case.event));
+        let tracked = self.state.events.iter().find(|tracked| tracked.event.id == record.event_id);
+        let assignment = tracked.and_then(|tracked| self.assignment_for(&tracked.event));
         let stopping = self.is_stopping.then(|| StateReason::Withdrawn.because("the agent is stopping"));
-        let worsened = case.filter(|case| {
-            Some(case.suggestion(&record.policy)) > case.event.recovery_type.suggested_type.max(Some(record.r#type))
+        let worsened = tracked.filter(|tracked| {
+            Some(tracked.suggestion(&record.policy))
+                > tracked.event.recovery_type.suggested_type.max(Some(record.r#type))
         });
         let worsened = worsened.map(|_| StateReason::Withdrawn.because("the fault has worsened"));
-        let not_ready = case.and_then(|case| case.event.not_ready.clone());
+        let not_ready = tracked.and_then(|tracked| tracked.event.not_ready.clone());
         let unsaved = self.journal.error.as_ref().map(|error| StateReason::JournalUnwritable.because(error));
         let stop = worker.dismissal.clone().or(worker.stop.clone()).or(stopping).or(unsaved).or(not_ready).or(worsened);
         // The repair has stopped waiting if it fails to hear this, and goes on as if it had been told to stop.
         let _ = answer.send(Acknowledgement {
             is_unsaved: self.journal.error.is_some(),
             stop,
-            is_abandoned: case.is_none_or(|case| !case.is_open()),
-            hearing: Some(self.listener.hearing()),
+            is_abandoned: tracked.is_none_or(|tracked| !tracked.is_open()),
+            overruns: Some(self.listener.overruns()),
             relapse: self.state.relapse.clone(),
-            event: case.map(|case| case.event.clone()),
+            event: tracked.map(|tracked| tracked.event.clone()),
             assignment: self.assignments.as_ref().map(|_| assignment.cloned()),
             token: assignment.and_then(|assignment| self.token(assignment)).cloned(),
         });
@@ -290,7 +293,7 @@ impl Engine {
 
     /// Notes a fault against whatever is trying to prove the device. Returns whether that is news.
     pub(super) fn relapse(&mut self, address: PciAddress, fault: &Fault) -> bool {
-        if let Some(checker) = self.vigils.get_mut(&address).and_then(|vigil| vigil.checker.as_mut()) {
+        if let Some(checker) = self.monitors.get_mut(&address).and_then(|monitor| monitor.checker.as_mut()) {
             checker.relapse.get_or_insert_with(|| fault.text.clone());
         }
         let is_listening = |record: &Record| {
@@ -303,7 +306,7 @@ impl Engine {
         is_news
     }
 
-    pub(super) fn mind_worker(&mut self) {
+    pub(super) fn reconcile_worker(&mut self) {
         let (Some(record), Some(worker)) = (&self.state.repair, &mut self.worker) else { return };
         if worker.is_overdue || self.setup.host.elapsed() < worker.deadline {
             return;
@@ -322,8 +325,10 @@ impl Engine {
             ),
         };
         let id = record.event_id.clone();
-        let case = self.state.case_mut(&id).filter(|case| case.is_open());
-        case.into_iter().for_each(|case| case.show(EventState::Failed, StateReason::Overdue.because(message.clone())));
+        let tracked = self.state.event_mut(&id).filter(|tracked| tracked.is_open());
+        tracked
+            .into_iter()
+            .for_each(|tracked| tracked.show(EventState::Failed, StateReason::Overdue.because(message.clone())));
     }
 
     /// Were the node released with an earlier step on disk, a restarted agent would reset a card that is back in use.
@@ -337,8 +342,8 @@ impl Engine {
             self.journal_error().unwrap_or_default()
         );
         let id = self.state.repair.as_ref().map(|record| record.event_id.clone());
-        if let Some(case) = id.and_then(|id| self.state.case_mut(&id)).filter(|case| case.is_open()) {
-            case.show(EventState::Blocked, StateReason::JournalUnwritable.because(why));
+        if let Some(tracked) = id.and_then(|id| self.state.event_mut(&id)).filter(|tracked| tracked.is_open()) {
+            tracked.show(EventState::Blocked, StateReason::JournalUnwritable.because(why));
         }
     }
 
@@ -357,19 +362,22 @@ impl Engine {
         let repaired = record.card().filter(|work| work.flash.as_ref().is_none_or(|plan| plan.is_rescue));
         let card = repaired.map(|work| self.state.identity(work.device.address()));
         self.state.gpu_states.extend(record.progress.gpu_states.clone());
-        let Some(case) = self.state.cases.iter_mut().find(|case| case.event.id == record.event_id) else { return };
-        case.persistence_off = record.progress.persistence_off.clone();
+        let Some(tracked) = self.state.events.iter_mut().find(|tracked| tracked.event.id == record.event_id) else {
+            return;
+        };
+        tracked.persistence_off = record.progress.persistence_off.clone();
         if outcome.touched_hardware {
-            if let Some(card) = card.filter(|_| !case.is_in_history()) {
+            if let Some(card) = card.filter(|_| !tracked.is_in_history()) {
                 self.state.history.record(&card, now);
             }
             // No approval from before this attempt outlives it, so a heavier suggestion needs no new id.
-            case.event.recovery_type.suggested_type =
-                case.event.recovery_type.suggested_type.max(Some(case.suggestion(&record.policy)));
-            case.owed = repair::Saved::merge(std::mem::take(&mut case.owed), record.progress.saved.clone());
+            tracked.event.recovery_type.suggested_type =
+                tracked.event.recovery_type.suggested_type.max(Some(tracked.suggestion(&record.policy)));
+            tracked.to_restore =
+                repair::Saved::merge(std::mem::take(&mut tracked.to_restore), record.progress.saved.clone());
         }
-        case.end_attempt(&outcome, &record.policy, now);
-        let event = case.event.clone();
+        tracked.end_attempt(&outcome, &record.policy, now);
+        let event = tracked.event.clone();
         self.follow_up(&record, &event, now);
         if let Some(cause) = dismissal.filter(|_| !outcome.touched_hardware) {
             self.dismiss(&record.event_id, cause, now);

@@ -5,34 +5,35 @@ use jiff::Timestamp;
 
 use super::{Engine, orders::attribution, worker::Checker};
 use crate::{
-    events::Case,
+    events::TrackedEvent,
     repair::{Baseline, Check},
     vendor::DRIVER_START_LIMIT,
 };
 
 impl Engine {
     pub(super) fn is_being_checked(&self, address: PciAddress) -> bool {
-        self.vigils.get(&address).is_some_and(|vigil| vigil.checker.is_some())
+        self.monitors.get(&address).is_some_and(|monitor| monitor.checker.is_some())
     }
 
     /// Someone who asked for a repair of a working card still wants it after a reboot.
     pub(super) fn awaits_recheck(&self, address: PciAddress) -> bool {
-        let Some(tracked) = self.state.devices.get(&address) else { return false };
+        let Some(device) = self.state.devices.get(&address) else { return false };
         // A card that works is no proof that its update did.
-        let is_curable = |case: &Case| case.event.ordered_by().is_none() || !case.is_about(&tracked.profile);
-        tracked.recheck
-            && tracked.profile.present
+        let is_curable =
+            |tracked: &TrackedEvent| tracked.event.ordered_by().is_none() || !tracked.is_about(&device.info);
+        device.recheck
+            && device.info.present
             && self
                 .state
-                .open_case(address)
-                .is_some_and(|case| (case.need.is_some() || case.event.unproven) && is_curable(case))
+                .open_event(address)
+                .is_some_and(|tracked| (tracked.remedy.is_some() || tracked.event.unproven) && is_curable(tracked))
             && !self.state.is_in_hand(address)
     }
 
-    pub(super) fn mind_checks(&mut self, now: Timestamp) {
+    pub(super) fn reconcile_checks(&mut self, now: Timestamp) {
         let clock = self.setup.host.elapsed();
         for address in self.addresses() {
-            let checker = self.vigils.get(&address).and_then(|vigil| vigil.checker.as_ref());
+            let checker = self.monitors.get(&address).and_then(|monitor| monitor.checker.as_ref());
             let is_repairing =
                 self.state.repair.as_ref().is_some_and(|record| record.scope.affected.contains(&address));
             if checker.is_some_and(|checker| clock >= checker.deadline) {
@@ -46,21 +47,21 @@ impl Engine {
 
     pub(super) fn start_check(&mut self, address: PciAddress, order: Option<Order>) -> Result<(), String> {
         let timeouts = self.policy_or_default(Some(address)).timeouts;
-        let event = self.state.open_case(address).map(|case| case.event.clone());
-        let Some(tracked) = self.state.devices.get_mut(&address) else { return Ok(()) };
-        tracked.recheck = false;
+        let event = self.state.open_event(address).map(|tracked| tracked.event.clone());
+        let Some(device) = self.state.devices.get_mut(&address) else { return Ok(()) };
+        device.recheck = false;
         // A new card need not be like the old one, but the slot's lanes are the same.
         let baseline = match order {
-            Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..tracked.baseline.after(true) },
-            None => tracked.baseline.after(true),
+            Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..device.baseline.after(true) },
+            None => device.baseline.after(true),
         };
         // Partitions are for whoever restarted or replaced the card to set up.
         let gpu_states = self.state.gpu_states.iter().map(|(gpu, state)| (*gpu, state.without_partitions())).collect();
         let after_boot = self.is_first_of_boot && self.setup.host.elapsed() < DRIVER_START_LIMIT;
-        let check = Check { device: tracked.profile.clone(), baseline, gpu_states, after_boot, timeouts, event };
-        let checker = Checker::spawn(&self.setup, check, order, self.listener.hearing())
+        let check = Check { device: device.info.clone(), baseline, gpu_states, after_boot, timeouts, event };
+        let checker = Checker::spawn(&self.setup, check, order, self.listener.overruns())
             .map_err(|error| format!("cannot start a thread: {error}"))?;
-        self.vigils.entry(address).or_default().checker = Some(checker);
+        self.monitors.entry(address).or_default().checker = Some(checker);
         Ok(())
     }
 
@@ -73,9 +74,9 @@ impl Engine {
     ) {
         // A check that was given up on may answer long after, when another has taken its place.
         if self
-            .vigils
+            .monitors
             .get(&address)
-            .and_then(|vigil| vigil.checker.as_ref())
+            .and_then(|monitor| monitor.checker.as_ref())
             .is_some_and(|checker| checker.started == started)
         {
             self.end_check(address, result, now);
@@ -84,30 +85,30 @@ impl Engine {
 
     fn end_check(&mut self, address: PciAddress, result: Result<String, String>, now: Timestamp) {
         let Some(Checker { relapse, order, overruns, .. }) =
-            self.vigils.get_mut(&address).and_then(|vigil| vigil.checker.take())
+            self.monitors.get_mut(&address).and_then(|monitor| monitor.checker.take())
         else {
             return;
         };
         let missed = self
             .listener
-            .hearing()
+            .overruns()
             .and_then(|now| if Ok(now) == overruns { Ok(()) } else { Err("kernel messages were lost".into()) });
-        self.state.devices.entry(address).and_modify(|tracked| tracked.recheck |= missed.is_err() && overruns.is_ok());
+        self.state.devices.entry(address).and_modify(|device| device.recheck |= missed.is_err() && overruns.is_ok());
         let result = relapse.map_or(result, Err).and_then(|evidence| missed.map(|()| evidence));
-        let profile = self.state.devices.get(&address).map(|tracked| tracked.profile.clone());
-        let case = self.state.open_case_mut(address);
-        let swap = case.as_ref().zip(profile).filter(|(case, profile)| !case.is_about(profile));
-        let swap = swap.map(|(case, profile)| format!(" ({})", case.describe_swap(&profile)));
-        let id = case.as_ref().map(|case| case.event.id.clone());
-        match (&result, case, &order) {
-            (Err(flaw), Some(case), _) => {
-                _ = case.add_evidence("agent", &format!("checked again, and still not well: {flaw}"), now)
+        let info = self.state.devices.get(&address).map(|device| device.info.clone());
+        let tracked = self.state.open_event_mut(address);
+        let swap = tracked.as_ref().zip(info).filter(|(tracked, info)| !tracked.is_about(info));
+        let swap = swap.map(|(tracked, info)| format!(" ({})", tracked.describe_swap(&info)));
+        let id = tracked.as_ref().map(|tracked| tracked.event.id.clone());
+        match (&result, tracked, &order) {
+            (Err(problem), Some(tracked), _) => {
+                _ = tracked.add_evidence("agent", &format!("checked again, and still not well: {problem}"), now)
             }
-            (Ok(evidence), Some(case), Some(order)) => {
+            (Ok(evidence), Some(tracked), Some(order)) => {
                 let (who, swap) = (attribution(&order.request), swap.unwrap_or_default());
-                case.cancel(StateReason::Replaced.because(format!("replaced{who}{swap}: {evidence}")), now);
+                tracked.cancel(StateReason::Replaced.because(format!("replaced{who}{swap}: {evidence}")), now);
             }
-            (Ok(evidence), Some(case), None) => {
+            (Ok(evidence), Some(tracked), None) => {
                 let cause = match swap {
                     Some(swap) => {
                         StateReason::Replaced.because(format!("another card has taken its place{swap}: {evidence}"))
@@ -116,19 +117,19 @@ impl Engine {
                         StateReason::Recovered.because(format!("it works again without a repair by defib: {evidence}"))
                     }
                 };
-                case.cancel(cause, now);
+                tracked.cancel(cause, now);
             }
             (_, None, _) => {}
         }
         if let Some(order) = order {
             if result.is_ok() {
                 self.state.history.forget(&address.to_string());
-                self.state.devices.entry(address).and_modify(|tracked| tracked.widest_link = None);
-                self.vigils.entry(address).and_modify(|vigil| vigil.wear = Default::default());
+                self.state.devices.entry(address).and_modify(|device| device.widest_link = None);
+                self.monitors.entry(address).and_modify(|monitor| monitor.degradation = Default::default());
                 self.state.history.forget(&self.state.identity(address));
             }
             let answer = result.map(|evidence| (format!("the card at {address} works: {evidence}"), id));
-            self.answer(&order, answer.map_err(|flaw| format!("the card at {address} does not work: {flaw}")));
+            self.answer(&order, answer.map_err(|problem| format!("the card at {address} does not work: {problem}")));
         }
         self.survey(now);
     }

@@ -9,14 +9,14 @@ use defib_common::{
     text::printable,
 };
 
-use super::{Engine, errands::Errand, offers::refused, state::Tracked};
+use super::{Engine, attempt_plans::refused, preflights::Preflight, state::DeviceRecord};
 use crate::{
     dpu::{self, config, network},
-    events::Case,
-    firmware::source::Wish,
+    events::TrackedEvent,
+    firmware::source::FetchRequest,
     hooks::Hook,
     host::rshim::Findings,
-    pci::{Function, Profile},
+    pci::{DeviceInfo, Function},
     repair::{DpuCard, DpuWork, Record, Target},
     vendor::tool::tool_for,
 };
@@ -48,14 +48,14 @@ impl Handshake {
     }
 }
 
-fn bfb_errand(task: &DpuTask) -> Option<Errand> {
+fn bfb_preflight(task: &DpuTask) -> Option<Preflight> {
     let wanted = task.wanted.as_ref()?;
     let source = FirmwareSource {
         container_source: None,
         volume_source: None,
         url_source: Some(UrlSource { url: wanted.url.clone() }),
     };
-    Some(Errand::Bfb(Wish { source, files: vec![(task.file_name.clone(), wanted.checksum.clone())] }))
+    Some(Preflight::Bfb(FetchRequest { source, files: vec![(task.file_name.clone(), wanted.checksum.clone())] }))
 }
 
 impl Engine {
@@ -67,17 +67,17 @@ impl Engine {
         self.assignments().find(selects).filter(|_| dpu::is_card(function.address, &function.ids))
     }
 
-    fn cards_in(&self, assignment: &Assignment) -> impl Iterator<Item = &Tracked> {
+    fn cards_in(&self, assignment: &Assignment) -> impl Iterator<Item = &DeviceRecord> {
         self.state
             .devices
             .values()
-            .filter(|tracked| self.set_of(&tracked.profile.function).is_some_and(|set| set.id == assignment.id))
+            .filter(|device| self.set_of(&device.info.function).is_some_and(|set| set.id == assignment.id))
     }
 
     /// It follows a card's serial number to another address.
-    fn record_index(&self, card: &Profile) -> Option<usize> {
+    fn record_index(&self, card: &DeviceInfo) -> Option<usize> {
         let is_taken = |record: &DpuRecord| {
-            self.state.devices.get(&record.address).is_some_and(|there| there.profile.serial == record.serial)
+            self.state.devices.get(&record.address).is_some_and(|there| there.info.serial == record.serial)
         };
         self.state.dpus.iter().position(|record| match record.serial.as_ref().zip(card.serial.as_ref()) {
             Some((kept, found)) => kept == found && (record.address == card.address() || !is_taken(record)),
@@ -85,14 +85,14 @@ impl Engine {
         })
     }
 
-    fn installed_on(&self, card: &Profile) -> Option<&Installed> {
+    fn installed_on(&self, card: &DeviceInfo) -> Option<&Installed> {
         self.state.dpus.get(self.record_index(card)?)?.installed.as_ref()
     }
 
-    pub(super) fn due_cards(&self, assignment: &Assignment) -> impl Iterator<Item = &Tracked> {
+    pub(super) fn due_cards(&self, assignment: &Assignment) -> impl Iterator<Item = &DeviceRecord> {
         let wanted = assignment.dpus.as_ref().and_then(|task| task.wanted.as_ref());
-        let is_due = move |card: &&Tracked| {
-            wanted.is_some_and(|wanted| self.installed_on(&card.profile).is_none_or(|had| !had.serves(wanted)))
+        let is_due = move |card: &&DeviceRecord| {
+            wanted.is_some_and(|wanted| self.installed_on(&card.info).is_none_or(|had| !had.serves(wanted)))
         };
         self.cards_in(assignment).filter(is_due)
     }
@@ -102,7 +102,7 @@ impl Engine {
         let offered =
             self.assignments().filter_map(|assignment| assignment.dpus.as_ref()).flat_map(|task| &task.records);
         let is_unknown = |record: &&DpuRecord| {
-            let card = self.state.devices.get(&record.address).map(|tracked| &tracked.profile);
+            let card = self.state.devices.get(&record.address).map(|device| &device.info);
             card.is_some_and(|card| card.serial == record.serial && self.record_index(card).is_none())
         };
         let adopted: Vec<_> = offered.filter(is_unknown).cloned().collect();
@@ -113,8 +113,8 @@ impl Engine {
         let is_done = |card: &&DpuCard| record.progress.installed.contains_key(&card.device.address());
         let (done, rest): (Vec<_>, Vec<_>) = work.cards.iter().partition(is_done);
         for card in done.into_iter().chain(rest.into_iter().take(record.progress.pending.is_some().into())) {
-            let mandate = self.state.case_mut(&record.event_id).and_then(|case| case.mandate.as_mut());
-            mandate.into_iter().for_each(|mandate| _ = mandate.erased.insert(card.device.address()));
+            let node_work = self.state.event_mut(&record.event_id).and_then(|tracked| tracked.node_work.as_mut());
+            node_work.into_iter().for_each(|node_work| _ = node_work.erased.insert(card.device.address()));
             self.record_index(&card.device).into_iter().for_each(|index| _ = self.state.dpus.remove(index));
             let installed = (result == AttemptResult::Succeeded).then(|| work.wanted.clone());
             self.state.dpus.push(DpuRecord {
@@ -126,26 +126,26 @@ impl Engine {
     }
 
     /// The cards that its earlier attempts have installed, less any that has been swapped since.
-    pub(super) fn pushed(&self, case: &Case) -> BTreeMap<PciAddress, Findings> {
+    pub(super) fn pushed(&self, tracked: &TrackedEvent) -> BTreeMap<PciAddress, Findings> {
         let is_same = |address: &PciAddress| {
             let record =
-                self.state.devices.get(address).and_then(|card| self.state.dpus.get(self.record_index(&card.profile)?));
+                self.state.devices.get(address).and_then(|card| self.state.dpus.get(self.record_index(&card.info)?));
             record.is_some_and(|record| record.address == *address)
         };
-        let mut done = case.mandate.as_ref().map(|mandate| mandate.installed.clone()).unwrap_or_default();
+        let mut done = tracked.node_work.as_ref().map(|node_work| node_work.installed.clone()).unwrap_or_default();
         done.retain(|address, _| is_same(address));
         done
     }
 
     /// The due cards that its event has yet to push to.
     fn unpushed(&self, assignment: &Assignment) -> Vec<PciAddress> {
-        let Some(case) = self.case_of(assignment) else { return Vec::new() };
-        let running = self.state.repair.as_ref().filter(|record| record.event_id == case.event.id);
-        let done = running.map_or_else(|| self.pushed(case), |record| record.progress.installed.clone());
-        self.due_cards(assignment).map(|card| card.profile.address()).filter(|card| !done.contains_key(card)).collect()
+        let Some(tracked) = self.event_of(assignment) else { return Vec::new() };
+        let running = self.state.repair.as_ref().filter(|record| record.event_id == tracked.event.id);
+        let done = running.map_or_else(|| self.pushed(tracked), |record| record.progress.installed.clone());
+        self.due_cards(assignment).map(|card| card.info.address()).filter(|card| !done.contains_key(card)).collect()
     }
 
-    pub(super) fn mind_handshakes(&mut self) {
+    pub(super) fn reconcile_handshakes(&mut self) {
         let joins = |assignment: &&Assignment| {
             assignment.dpus.as_ref().and_then(|task| task.wanted.as_ref()?.cluster.as_ref()).is_some()
         };
@@ -167,47 +167,50 @@ impl Engine {
         ((agent_key, gate_key) == (&join.agent_key, &join.gate_key)).then_some(token)
     }
 
-    fn upkeep_of(&self, task: &DpuTask, card: &Profile) -> Option<Errand> {
+    fn host_network_preflight(&self, task: &DpuTask, card: &DeviceInfo) -> Option<Preflight> {
         let is_quiet =
-            self.state.repair.is_none() && self.state.open_case(card.address()).is_none() && !self.setup.dry_run;
+            self.state.repair.is_none() && self.state.open_event(card.address()).is_none() && !self.setup.dry_run;
         let installed = self.installed_on(card).filter(|_| is_quiet && card.present)?.clone();
         let ports = card.card.network_ports();
-        Some(Errand::Upkeep { ports, network: task.host.host_network.clone(), installed })
+        Some(Preflight::RestoreHostNetwork { ports, network: task.host.host_network.clone(), installed })
     }
 
-    pub(super) fn errands_of_dpus(&self) -> Vec<Errand> {
-        let mut errands = Vec::new();
+    pub(super) fn preflights_of_dpus(&self) -> Vec<Preflight> {
+        let mut preflights = Vec::new();
         for (assignment, task) in
             self.assignments().filter_map(|assignment| Some((assignment, assignment.dpus.as_ref()?)))
         {
-            errands.extend(self.cards_in(assignment).filter_map(|card| self.upkeep_of(task, &card.profile)));
-            if self.case_of(assignment).is_some() {
-                errands.extend(
-                    bfb_errand(task).into_iter().chain(task.host.bmc_credentials_secret.clone().map(Errand::Greet)),
+            preflights
+                .extend(self.cards_in(assignment).filter_map(|card| self.host_network_preflight(task, &card.info)));
+            if self.event_of(assignment).is_some() {
+                preflights.extend(
+                    bfb_preflight(task)
+                        .into_iter()
+                        .chain(task.host.bmc_credentials_secret.clone().map(Preflight::BmcLogin)),
                 );
-                errands.extend(self.state.repair.is_none().then(|| self.rshim_errand(assignment)));
+                preflights.extend(self.state.repair.is_none().then(|| self.rshim_preflight(assignment)));
             }
         }
-        errands
+        preflights
     }
 
-    fn rshim_errand(&self, assignment: &Assignment) -> Errand {
-        Errand::FindRshims(self.due_cards(assignment).map(|card| card.profile.address()).collect())
+    fn rshim_preflight(&self, assignment: &Assignment) -> Preflight {
+        Preflight::FindRshims(self.due_cards(assignment).map(|card| card.info.address()).collect())
     }
 
     pub(super) fn dpu_work(
         &self,
-        case: &Case,
+        tracked: &TrackedEvent,
         assignment: &Assignment,
         task: &DpuTask,
     ) -> Result<(Vec<PciAddress>, Target), Cause> {
         let waiting = |what: &str| StateReason::Preparing.because(what);
-        let (Some(wanted), Some(flavor), Some(fetch)) = (&task.wanted, &task.flavor, bfb_errand(task)) else {
+        let (Some(wanted), Some(flavor), Some(fetch)) = (&task.wanted, &task.flavor, bfb_preflight(task)) else {
             return Err(waiting("its set is paused, or names something that is missing"));
         };
-        let describe = |card: &Tracked| DpuCard {
-            name: dpu_name(&self.setup.node_name, card.profile.address()),
-            device: card.profile.clone(),
+        let describe = |card: &DeviceRecord| DpuCard {
+            name: dpu_name(&self.setup.node_name, card.info.address()),
+            device: card.info.clone(),
             baseline: card.baseline.after(true),
         };
         let work = DpuWork {
@@ -222,28 +225,33 @@ impl Engine {
         };
         let is_left_out = |address: &&PciAddress| {
             !work.cards.iter().any(|card| card.device.address() == **address)
-                && self.state.devices.get(address).is_none_or(|card| self.installed_on(&card.profile).is_none())
+                && self.state.devices.get(address).is_none_or(|card| self.installed_on(&card.info).is_none())
         };
-        if let Some(card) = case.mandate.iter().flat_map(|mandate| &mandate.erased).find(is_left_out) {
+        if let Some(card) = tracked.node_work.iter().flat_map(|node_work| &node_work.erased).find(is_left_out) {
             return Err(refused(format!(
                 "{card} was erased, and this would not install it; select it again, or dismiss the event"
             )));
         }
         self.check_host(&work, task.join.as_ref().zip(self.token(assignment))).map_err(refused)?;
-        let image =
-            self.stock(&fetch)?.fetched.iter().flat_map(|fetched| &fetched.files).next().map(|file| file.path.clone());
+        let image = self
+            .preflight_output(&fetch)?
+            .fetched
+            .iter()
+            .flat_map(|fetched| &fetched.files)
+            .next()
+            .map(|file| file.path.clone());
         work.host
             .bmc_credentials_secret
             .iter()
-            .try_for_each(|secret| self.stock(&Errand::Greet(secret.clone())).map(drop))?;
-        self.stock(&self.rshim_errand(assignment))?;
+            .try_for_each(|secret| self.preflight_output(&Preflight::BmcLogin(secret.clone())).map(drop))?;
+        self.preflight_output(&self.rshim_preflight(assignment))?;
         if wanted.checksum.is_none() {
             return Err(waiting("the BFB's checksum is being recorded"));
         }
         if wanted.cluster.is_some() && self.token(assignment).is_none() && !self.unpushed(assignment).is_empty() {
             return Err(waiting(&format!(
                 "waiting for a bootstrap token; see `defib rollout status {}`",
-                case.event.ordered_by().unwrap_or_default()
+                tracked.event.ordered_by().unwrap_or_default()
             )));
         }
         let affected = work.cards.iter().flat_map(|card| self.tree.functions_of(&card.device.card)).collect();
@@ -256,7 +264,7 @@ impl Engine {
         let first = work.cards.first().ok_or("no card is due; check the cards, then dismiss the event")?;
         for card in &work.cards {
             config::render(&work.flavor, &card.name, join)?;
-            if let Some(fault) = self.state.open_case(card.device.address()) {
+            if let Some(fault) = self.state.open_event(card.device.address()) {
                 return Err(format!("{} has an open event, {}", card.device.address(), fault.event.id));
             }
         }
@@ -278,13 +286,16 @@ impl Engine {
     /// The part of an assignment's report that is about cards.
     pub(super) fn dpu_report(&self, assignment: &Assignment) -> AssignmentReport {
         let Some(task) = &assignment.dpus else { return AssignmentReport::default() };
-        let event = self.case_of(assignment).map(|case| &case.event);
-        let report = |card: &Tracked| {
-            let (address, installed) = (card.profile.address(), self.installed_on(&card.profile).cloned());
-            let is_due = self.due_cards(assignment).any(|due| due.profile.address() == address);
-            let upkeep = self.upkeep_of(task, &card.profile).and_then(|errand| self.stock(&errand).err());
-            let message =
-                upkeep.filter(|cause| cause.reason == StateReason::Refused).map(|cause| printable(&cause.message, 400));
+        let event = self.event_of(assignment).map(|tracked| &tracked.event);
+        let report = |card: &DeviceRecord| {
+            let (address, installed) = (card.info.address(), self.installed_on(&card.info).cloned());
+            let is_due = self.due_cards(assignment).any(|due| due.info.address() == address);
+            let network_error = self
+                .host_network_preflight(task, &card.info)
+                .and_then(|preflight| self.preflight_output(&preflight).err());
+            let message = network_error
+                .filter(|cause| cause.reason == StateReason::Refused)
+                .map(|cause| printable(&cause.message, 400));
             let phase = match event.filter(|_| is_due) {
                 Some(event) => phase_of(event, task),
                 None if message.is_some() => DpuPhase::HostNetwork,
@@ -294,18 +305,20 @@ impl Engine {
             };
             DpuReport {
                 name: dpu_name(&self.setup.node_name, address),
-                record: DpuRecord { address, serial: card.profile.serial.clone(), installed },
-                is_known: self.record_index(&card.profile).is_some(),
+                record: DpuRecord { address, serial: card.info.serial.clone(), installed },
+                is_known: self.record_index(&card.info).is_some(),
                 is_due,
                 phase,
                 message,
                 firmware: card.firmware.reading.readout.running.clone(),
             }
         };
-        let stock = bfb_errand(task).filter(|_| event.is_some()).map(|errand| self.stock(&errand));
+        let output = bfb_preflight(task).filter(|_| event.is_some()).map(|preflight| self.preflight_output(&preflight));
         AssignmentReport {
-            checksum: stock.clone().and_then(|stock| Some(stock.ok()?.fetched.as_ref()?.files.first()?.digest.clone())),
-            unfetched: stock.and_then(Result::err),
+            checksum: output
+                .clone()
+                .and_then(|output| Some(output.ok()?.fetched.as_ref()?.files.first()?.digest.clone())),
+            unfetched: output.and_then(Result::err),
             join_key: self.handshakes.get(&assignment.id).map(|handshake| handshake.agent_key().clone()),
             dpus: self.cards_in(assignment).map(report).collect(),
             ..AssignmentReport::default()

@@ -50,10 +50,10 @@ impl Engine {
     /// One device's fault can take links from the vendor's other GPUs, so none of those is read beside it.
     fn is_fit_to_read(&self, gpu: &Function) -> bool {
         let is_faulty = |address: &PciAddress| {
-            self.state.open_case(*address).is_some_and(|case| case.need.is_some() || case.event.unproven)
+            self.state.open_event(*address).is_some_and(|tracked| tracked.remedy.is_some() || tracked.event.unproven)
         };
         let faulty = self.state.devices.iter().filter(|(address, _)| is_faulty(address));
-        let mut faulty_vendors = faulty.map(|(_, tracked)| tracked.profile.function.ids.vendor_id);
+        let mut faulty_vendors = faulty.map(|(_, device)| device.info.function.ids.vendor_id);
         gpu.is_accelerator() && gpu.driver.is_some() && !faulty_vendors.any(|id| id == gpu.ids.vendor_id)
     }
 
@@ -71,9 +71,9 @@ impl Engine {
             return;
         }
         self.state.gpu_states.retain(|address, _| self.state.devices.contains_key(address));
-        let present = self.state.devices.values().filter(|tracked| tracked.profile.present);
+        let present = self.state.devices.values().filter(|device| device.info.present);
         let (mut gpus, mut fingerprint) = (Vec::new(), Vec::new());
-        for gpu in present.map(|tracked| &tracked.profile.function).filter(|gpu| self.is_fit_to_read(gpu)) {
+        for gpu in present.map(|device| &device.info.function).filter(|gpu| self.is_fit_to_read(gpu)) {
             let Some(vendor) = vendor::of(&gpu.ids) else { continue };
             // A vendor's fingerprint is of all its GPUs.
             let is_known = gpus.iter().any(|(_, other): &(_, Function)| other.ids.vendor_id == gpu.ids.vendor_id);
@@ -112,8 +112,8 @@ impl Engine {
         let was_cancelled = !self.state_reader.finish();
         // A fault may have come while they were read.
         states.retain(|address, _| {
-            let tracked = self.state.devices.get(address);
-            !was_cancelled && tracked.is_some_and(|tracked| self.is_fit_to_read(&tracked.profile.function))
+            let device = self.state.devices.get(address);
+            !was_cancelled && device.is_some_and(|device| self.is_fit_to_read(&device.info.function))
         });
         self.state.gpu_states.extend(states);
     }

@@ -1,25 +1,25 @@
 //! The agent's state, and all that changes it. It runs on one thread, and never waits for hardware.
 
-mod aftermath;
 mod assignments;
+mod attempt_plans;
 mod attempts;
 mod checks;
 mod dpus;
 mod drivers;
-mod echoes;
-mod errands;
 mod gpu_states;
 mod inventory;
-mod novelties;
-mod offers;
 mod orders;
 mod parts;
+mod post_attempt;
+mod preflights;
 mod results;
 mod review;
+mod secondary_faults;
 mod signals;
 mod slow_faults;
 mod state;
 mod taints;
+mod unknown_messages;
 mod unnamed_faults;
 mod updates;
 mod versions;
@@ -35,26 +35,26 @@ use anyhow::{Context, bail};
 use defib_common::{PciAddress, resources::*};
 use jiff::Timestamp;
 
+use self::{state::DeviceMonitor, worker::Worker};
 pub use self::{
-    novelties::Novelties,
     state::State,
+    unknown_messages::UnknownMessages,
     worker::{Report, Reporter},
 };
-use self::{state::Vigil, worker::Worker};
 use crate::{
     detect::{Depth, Listener, Signatures},
-    events::Case,
+    events::TrackedEvent,
     firmware::{Access, source::Store},
     hooks::Hooks,
     host::{BOOT_ID, Host, Simulator, Wake},
     journal::{Journal, Opened},
     pci::Tree,
-    telemetry::{Metrics, story},
+    telemetry::{Metrics, event_log},
 };
 
 const FINISHED_EVENTS_KEPT: usize = 20;
 /// How often the steps of a repair are told while its card is down. Telling each would keep the card down longer.
-const NARRATION_PAUSE: Duration = Duration::from_secs(1);
+const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// How often a broken detector is reopened and a failed save is tried again.
 const HOUSEKEEPING: Duration = Duration::from_secs(5);
 
@@ -84,13 +84,13 @@ pub struct Engine {
     listener: Listener,
     tree: Tree,
     tree_error: Option<String>,
-    vigils: BTreeMap<PciAddress, Vigil>,
+    monitors: BTreeMap<PciAddress, DeviceMonitor>,
     worker: Option<Worker>,
     /// How the repair ended, while the journal cannot take that in.
     unsaved_outcome: Option<crate::repair::Outcome>,
     /// Whether the journal's earlier copy, too, shows that the running repair has passed its point of no return.
     is_commit_in_both_copies: bool,
-    errands: Vec<errands::Run>,
+    preflights: Vec<preflights::Run>,
     /// Set while a thread reads firmware versions. Setting the flag ends it, and voids what it has read.
     reader: Option<Arc<AtomicBool>>,
     /// A granted repair is waiting for that thread to end, or is about to begin.
@@ -107,20 +107,25 @@ pub struct Engine {
     /// Whether the open events' options must be worked out again.
     options_are_stale: bool,
     /// The tree changed while a card was down, which is most likely the repair's own doing.
-    is_survey_owed: bool,
+    is_survey_due: bool,
     next_housekeeping: Duration,
     next_claim: Duration,
     /// The messages in hand are from before the agent started, and of any age.
     is_catching_up: bool,
-    novelties: Novelties,
+    unknown_messages: UnknownMessages,
     is_stopping: bool,
     /// The events as last told to the log.
-    told: Vec<RecoveryEvent>,
+    logged: Vec<RecoveryEvent>,
 }
 
 impl Engine {
     /// Takes stock of the host and of all that happened while no agent ran, and resumes an unfinished repair.
-    pub fn start(setup: Setup, opened: Opened<State>, novelties: Novelties, now: Timestamp) -> anyhow::Result<Self> {
+    pub fn start(
+        setup: Setup,
+        opened: Opened<State>,
+        unknown_messages: UnknownMessages,
+        now: Timestamp,
+    ) -> anyhow::Result<Self> {
         let Opened { journal, mut state, damage } = opened;
         let boot_id = setup.host.read(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?;
         let is_first_start = state.is_new();
@@ -135,7 +140,7 @@ impl Engine {
         (state.boot_id, state.simulated) = (boot_id, setup.simulator.is_some());
         if rebooted {
             state.relapse = None;
-            state.devices.values_mut().for_each(|tracked| tracked.firmware.note_restart());
+            state.devices.values_mut().for_each(|device| device.firmware.note_restart());
         }
         // Listen first, so that nothing falls between the survey and the first message.
         let listener = Listener::open(
@@ -144,24 +149,24 @@ impl Engine {
             Some(setup.wake.clone()),
             setup.signatures.clone(),
         )?;
-        let told = state.cases.iter().map(|case| case.event.clone()).collect();
+        let logged = state.events.iter().map(|tracked| tracked.event.clone()).collect();
         if !setup.dry_run {
             state.end_dry_run(now);
         }
         state.dry_run = setup.dry_run;
         let mut engine = Self {
-            told,
+            logged,
             setup,
             state,
             journal,
             listener,
             tree: Tree::default(),
             tree_error: None,
-            vigils: BTreeMap::new(),
+            monitors: BTreeMap::new(),
             worker: None,
             unsaved_outcome: None,
             is_commit_in_both_copies: false,
-            errands: Vec::new(),
+            preflights: Vec::new(),
             reader: None,
             is_reader_barred: false,
             state_reader: Default::default(),
@@ -170,11 +175,11 @@ impl Engine {
             assignments: None,
             handshakes: BTreeMap::new(),
             options_are_stale: true,
-            is_survey_owed: false,
+            is_survey_due: false,
             next_housekeeping: Duration::ZERO,
             next_claim: Duration::ZERO,
             is_catching_up: true,
-            novelties,
+            unknown_messages,
             is_stopping: false,
         };
         engine.survey_at_start(rebooted, now);
@@ -213,17 +218,18 @@ impl Engine {
     /// A tool, a secret or a source may have been mended.
     pub fn look_again(&mut self) {
         self.unread(|_| true);
-        self.repeat_errands(false);
+        self.repeat_preflights(false);
     }
 
     /// Some of the record is lost, so the node is fenced and nothing is repaired unasked until a person has looked.
     pub fn report_damage(&mut self, damage: &str, now: Timestamp) {
-        let is_known = |case: &Case| case.is_open() && case.event.reason == EventReason::JournalDamaged;
-        if !self.state.cases.iter().any(is_known) {
-            self.state.cases.push(Case::open(&self.setup.node_name, None, EventReason::JournalDamaged, now));
+        let is_known =
+            |tracked: &TrackedEvent| tracked.is_open() && tracked.event.reason == EventReason::JournalDamaged;
+        if !self.state.events.iter().any(is_known) {
+            self.state.events.push(TrackedEvent::open(&self.setup.node_name, None, EventReason::JournalDamaged, now));
         }
-        for case in self.state.cases.iter_mut().filter(|case| is_known(case)) {
-            case.add_evidence("agent", damage, now);
+        for tracked in self.state.events.iter_mut().filter(|tracked| is_known(tracked)) {
+            tracked.add_evidence("agent", damage, now);
         }
     }
 
@@ -233,7 +239,7 @@ impl Engine {
         if clock >= self.next_housekeeping {
             self.next_housekeeping = clock + HOUSEKEEPING;
             self.options_are_stale = true;
-            if self.is_survey_owed {
+            if self.is_survey_due {
                 self.survey(now);
             }
             if self.listener.mend() || self.tree_error.is_some() {
@@ -243,20 +249,21 @@ impl Engine {
             }
         }
         self.probe_due(now);
-        self.mind_worker();
+        self.reconcile_worker();
         self.unsaved_outcome.take().into_iter().for_each(|outcome| self.conclude_once_saved(outcome, now));
-        self.mind_checks(now);
+        self.reconcile_checks(now);
     }
 
     /// How long until `tick` has something to do.
     pub fn idle_time(&self) -> Duration {
         let clock = self.setup.host.elapsed();
-        let probes = self.vigils.values().flat_map(|vigil| [Some(vigil.next_probe), vigil.recovering_until]).flatten();
+        let probes =
+            self.monitors.values().flat_map(|monitor| [Some(monitor.next_probe), monitor.recovering_until]).flatten();
         let deadline = self.worker.as_ref().filter(|worker| !worker.is_overdue).map(|worker| worker.deadline);
         probes
             .chain(deadline)
-            .chain(self.is_card_down().then(|| clock + NARRATION_PAUSE))
-            .chain(self.next_errand())
+            .chain(self.is_card_down().then(|| clock + PROGRESS_PAUSE))
+            .chain(self.next_preflight())
             .chain(self.next_reading())
             .chain(Some(self.next_claim).filter(|&due| due > clock))
             .fold(self.next_housekeeping, Duration::min)
@@ -294,25 +301,25 @@ impl Engine {
         NodeStatus {
             boot_id: self.state.boot_id.clone(),
             devices: self.state.devices.keys().filter_map(|&address| self.describe(address)).collect(),
-            events: self.state.cases.iter().map(|case| case.event.clone()).collect(),
+            events: self.state.events.iter().map(|tracked| tracked.event.clone()).collect(),
             repairing: self.state.repair.as_ref().map(|record| record.event_id.clone()),
             order_results: self.state.order_results.clone(),
             updates: self.update_reports(),
             assignments: self.assignment_reports(),
-            unknown_messages: self.novelties.notices(),
+            unknown_messages: self.unknown_messages.notices(),
             detectors: self.listener.health().into_iter().chain([sysfs]).collect(),
             ..NodeStatus::default()
         }
     }
 
     /// Stamps and logs the events that have changed, and returns those whose state has.
-    pub fn tell(&mut self, now: Timestamp) -> Vec<RecoveryEvent> {
+    pub fn log_changes(&mut self, now: Timestamp) -> Vec<RecoveryEvent> {
         let mut moved = Vec::new();
-        for Case { event, .. } in &mut self.state.cases {
-            let before = self.told.iter().find(|told| told.id == event.id);
+        for TrackedEvent { event, .. } in &mut self.state.events {
+            let before = self.logged.iter().find(|logged| logged.id == event.id);
             if before != Some(event) {
                 event.last_updated = now;
-                story::tell(before, event);
+                event_log::log_changes(before, event);
                 self.setup.metrics.count_changes(before, event);
                 let concluded = |event: &RecoveryEvent| event.last_concluded_attempt().map(|attempt| attempt.number);
                 if before.is_none_or(|before| before.state != event.state || concluded(before) != concluded(event)) {
@@ -321,23 +328,23 @@ impl Engine {
             }
         }
         self.forget_old_events();
-        self.told = self.state.cases.iter().map(|case| case.event.clone()).collect();
+        self.logged = self.state.events.iter().map(|tracked| tracked.event.clone()).collect();
         moved
     }
 
     fn forget_old_events(&mut self) {
         let repairing = self.state.repair.as_ref().map(|record| &record.event_id);
-        let finished = self.state.cases.iter().filter(|case| Some(&case.event.id) != repairing);
+        let finished = self.state.events.iter().filter(|tracked| Some(&tracked.event.id) != repairing);
         let mut finished: Vec<_> =
-            finished.filter_map(|case| Some((case.event.finished_at?, case.event.id.clone()))).collect();
+            finished.filter_map(|tracked| Some((tracked.event.finished_at?, tracked.event.id.clone()))).collect();
         finished.sort();
         finished.truncate(finished.len().saturating_sub(FINISHED_EVENTS_KEPT));
-        self.state.cases.retain(|case| finished.iter().all(|(_, id)| *id != case.event.id));
+        self.state.events.retain(|tracked| finished.iter().all(|(_, id)| *id != tracked.event.id));
     }
 
     /// Returns whether the journal holds the present state.
     pub fn save(&mut self) -> bool {
-        self.save_novelties();
+        self.save_unknown_messages();
         // The cursor alone is not worth a write: reading the same harmless lines again does no harm.
         if !self.journal.holds(&self.state) {
             self.state.cursor = self.listener.cursor;
@@ -362,7 +369,7 @@ impl Engine {
     }
 
     fn policy_of(&self, address: PciAddress) -> Option<&NamedPolicy> {
-        let function = &self.state.devices.get(&address)?.profile.function;
+        let function = &self.state.devices.get(&address)?.info.function;
         self.setup.policies.iter().find(|named| function.is_covered_by(&named.policy))
     }
 

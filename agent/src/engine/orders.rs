@@ -4,7 +4,7 @@ use defib_common::{PciAddress, resources::*};
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::{detect::Depth, events::Case};
+use crate::{detect::Depth, events::TrackedEvent};
 
 /// Absent while the order is still being carried out.
 type Answer = Option<Result<(String, Option<EventId>), String>>;
@@ -16,8 +16,8 @@ impl Engine {
     }
 
     /// Returns whether any order was dealt with.
-    pub(super) fn obey(&mut self, orders: &[Order], now: Timestamp) -> bool {
-        let mut obeyed = false;
+    pub(super) fn handle_orders(&mut self, orders: &[Order], now: Timestamp) -> bool {
+        let mut has_handled = false;
         for order in orders {
             if self.state.order_results.iter().any(|result| result.name == order.name) {
                 continue;
@@ -37,10 +37,10 @@ impl Engine {
             };
             if let Some(answer) = answer {
                 self.answer(order, answer);
-                obeyed = true;
+                has_handled = true;
             }
         }
-        obeyed
+        has_handled
     }
 
     pub(super) fn answer(&mut self, order: &Order, answer: Result<(String, Option<EventId>), String>) {
@@ -59,17 +59,17 @@ impl Engine {
         if !self.state.devices.contains_key(&address) {
             return Err(unmanaged(address));
         }
-        if let Some(Case { event, .. }) = self.state.open_case(address) {
+        if let Some(TrackedEvent { event, .. }) = self.state.open_event(address) {
             return Ok((format!("{address} has an open event already, {}", event.id), Some(event.id.clone())));
         }
-        let mut case = Case::open(&self.setup.node_name, Some(address), EventReason::Requested, now);
-        case.requested = request.recovery_type;
-        case.add_evidence("request", &format!("repair requested{}", attribution(request)), now);
-        let id = case.event.id.clone();
-        self.state.cases.push(case);
+        let mut tracked = TrackedEvent::open(&self.setup.node_name, Some(address), EventReason::Requested, now);
+        tracked.requested = request.recovery_type;
+        tracked.add_evidence("request", &format!("repair requested{}", attribution(request)), now);
+        let id = tracked.event.id.clone();
+        self.state.events.push(tracked);
         // A fault that was dismissed is what the repair must now cure.
-        self.state.devices.entry(address).and_modify(|tracked| (tracked.dismissed, tracked.recheck) = (None, false));
-        self.vigils.entry(address).and_modify(|vigil| vigil.fault = None);
+        self.state.devices.entry(address).and_modify(|device| (device.dismissed, device.recheck) = (None, false));
+        self.monitors.entry(address).and_modify(|monitor| monitor.fault = None);
         self.probe(address, Depth::Thorough, now);
         self.options_are_stale = true;
         Ok((format!("raised {id} for {address}"), Some(id)))
@@ -92,14 +92,14 @@ impl Engine {
     fn dismiss_requested(&mut self, id: &EventId, request: &RequestSpec, now: Timestamp) -> Answer {
         let cause = StateReason::Dismissed.because(format!("dismissed{}", attribution(request)));
         let dismissed = Some(Ok((format!("dismissed {id}"), Some(id.clone()))));
-        let Some(case) = self.state.cases.iter().find(|case| case.event.id == *id) else {
+        let Some(tracked) = self.state.events.iter().find(|tracked| tracked.event.id == *id) else {
             return Some(Err(format!("there is no event {id}")));
         };
-        if case.event.state_reason == StateReason::Dismissed {
+        if tracked.event.state_reason == StateReason::Dismissed {
             return dismissed;
         }
-        if !case.is_open() {
-            return Some(Err(format!("{id} is over already: it {}", case.event.state.as_predicate())));
+        if !tracked.is_open() {
+            return Some(Err(format!("{id} is over already: it {}", tracked.event.state.as_predicate())));
         }
         let record = self.state.repair.as_ref().filter(|record| record.event_id == *id);
         // The journal still has an earlier step, from which a restarted agent would reset a card that is back in use.
@@ -130,18 +130,18 @@ impl Engine {
     }
 
     pub(super) fn dismiss(&mut self, id: &EventId, cause: Cause, now: Timestamp) {
-        let Some(case) = self.state.case_mut(id) else { return };
-        if let Some((id, mandate)) = case.event.rollout_id().zip(case.mandate.clone()) {
-            let (run, retry, declined) = (mandate.run, mandate.retry, Some(cause.message.clone()));
+        let Some(tracked) = self.state.event_mut(id) else { return };
+        if let Some((id, node_work)) = tracked.event.rollout_id().zip(tracked.node_work.clone()) {
+            let (run, retry, declined) = (node_work.run, node_work.retry, Some(cause.message.clone()));
             self.state.declined.push(AssignmentReport { id, run, retry, declined, ..AssignmentReport::default() });
         }
-        let Some(case) = self.state.case_mut(id) else { return };
-        case.cancel(cause, now);
-        let (Some(address), reason) = (case.event.device, case.event.reason) else { return };
-        let seen = self.vigils.get(&address).and_then(|vigil| vigil.fault.as_ref()).map(|fault| fault.reason);
+        let Some(tracked) = self.state.event_mut(id) else { return };
+        tracked.cancel(cause, now);
+        let (Some(address), reason) = (tracked.event.device, tracked.event.reason) else { return };
+        let seen = self.monitors.get(&address).and_then(|monitor| monitor.fault.as_ref()).map(|fault| fault.reason);
         match self.state.devices.get_mut(&address) {
-            Some(tracked) if tracked.profile.present => {
-                tracked.dismissed = Some(seen.unwrap_or(reason));
+            Some(device) if device.info.present => {
+                device.dismissed = Some(seen.unwrap_or(reason));
                 self.probe(address, Depth::Thorough, now);
             }
             _ => _ = self.state.devices.remove(&address),
@@ -154,16 +154,17 @@ impl Engine {
         if self.is_being_checked(address) {
             return Ok(());
         }
-        let tracked = self.state.devices.get(&address).ok_or_else(|| unmanaged(address))?;
+        let device = self.state.devices.get(&address).ok_or_else(|| unmanaged(address))?;
         if self.state.repair.as_ref().is_some_and(|record| record.scope.affected.contains(&address)) {
             return Err(format!("{address} is under repair; wait for that to end"));
         }
-        if !tracked.profile.present {
+        if !device.info.present {
             return Err(format!("there is no card at {address}; if it is gone for good, dismiss its event"));
         }
         // Where the cards share a serial number, the identity is the address, and this does not match.
-        let case = self.state.open_case(address).filter(|case| case.event.serial == Some(self.state.identity(address)));
-        if let Some(Case { event, .. }) = case {
+        let tracked =
+            self.state.open_event(address).filter(|tracked| tracked.event.serial == Some(self.state.identity(address)));
+        if let Some(TrackedEvent { event, .. }) = tracked {
             return Err(format!(
                 "the card at {address} has the serial number of the one that failed; repair it, or dismiss {}",
                 event.id

@@ -5,16 +5,16 @@ use defib_common::{resources::*, text::printable};
 use super::{
     Engine,
     parts::content_of,
-    state::Tracked,
-    updates::{Fate, is_fetching},
+    state::DeviceRecord,
+    updates::{CardProgress, is_fetching},
 };
-use crate::{firmware::Standing, vendor::tool::tool_for};
+use crate::{firmware::VersionStatus, vendor::tool::tool_for};
 
 impl Engine {
     pub(super) fn update_reports(&self) -> Vec<UpdateReport> {
         let report = |order: &UpdateOrder| {
             let (content, cards) = (content_of(order), self.results(order));
-            let stock = Some(self.usable(&content)).filter(|_| is_fetching(order) && !cards.is_empty());
+            let output = Some(self.usable(&content)).filter(|_| is_fetching(order) && !cards.is_empty());
             let found = |file: UpdateFile| {
                 Some(ResolvedFile { filename: file.filename, checksum: file.checksum?, version: file.version })
             };
@@ -23,11 +23,11 @@ impl Engine {
                 name: order.name.clone(),
                 run: order.run.clone(),
                 retry: order.retry,
-                resolved: stock
+                resolved: output
                     .clone()
                     .and_then(Result::ok)
                     .map(|fetched| Resolved { image: fetched.image.clone(), files }),
-                unfetched: stock.and_then(Result::err),
+                unfetched: output.and_then(Result::err),
                 cards,
             }
         };
@@ -35,20 +35,33 @@ impl Engine {
     }
 
     pub(super) fn results(&self, order: &UpdateOrder) -> Vec<CardResult> {
-        let (files, fates) = (self.known_files(&content_of(order)), self.state.chronicles.get(&order.name));
-        let result = |tracked: &Tracked| {
-            let address = tracked.profile.address();
-            let fate = fates.and_then(|chronicle| chronicle.cards.get(&address)).cloned().unwrap_or_default();
-            let (state, message) = self.card_state(order, tracked, &files, &fate);
+        let (files, update_progress) =
+            (self.known_files(&content_of(order)), self.state.update_progress.get(&order.name));
+        let result = |device: &DeviceRecord| {
+            let address = device.info.address();
+            let card_progress =
+                update_progress.and_then(|progress| progress.cards.get(&address)).cloned().unwrap_or_default();
+            let (state, message) = self.card_state(order, device, &files, &card_progress);
             let change = |file: &UpdateFile| VersionChange {
                 r#type: file.r#type,
-                before: file.r#type.witness().and_then(|part| fate.before.as_ref()?.get(<&str>::from(part)).cloned()),
-                current: tracked.firmware.reading.version(file.r#type).cloned(),
+                before: file
+                    .r#type
+                    .witness()
+                    .and_then(|part| card_progress.before.as_ref()?.get(<&str>::from(part)).cloned()),
+                current: device.firmware.reading.version(file.r#type).cloned(),
                 target: file.version.clone(),
             };
-            let (serial, versions) = (tracked.profile.serial.clone(), files.iter().map(change).collect());
+            let (serial, versions) = (device.info.serial.clone(), files.iter().map(change).collect());
             let message = message.map(|message| printable(&message, 400));
-            CardResult { node_name: None, address, serial, state, message, event_id: fate.event_id.clone(), versions }
+            CardResult {
+                node_name: None,
+                address,
+                serial,
+                state,
+                message,
+                event_id: card_progress.event_id.clone(),
+                versions,
+            }
         };
         self.cards_of(order).map(result).collect()
     }
@@ -56,35 +69,37 @@ impl Engine {
     fn card_state(
         &self,
         order: &UpdateOrder,
-        tracked: &Tracked,
+        device: &DeviceRecord,
         files: &[UpdateFile],
-        fate: &Fate,
+        card_progress: &CardProgress,
     ) -> (CardState, Option<String>) {
-        let address = tracked.profile.address();
-        let case = self.state.open_case(address);
-        let is_stranded = case.is_some_and(|case| case.event.final_failure().is_some() && !self.may_adopt(order, case));
-        let event = case.map(|case| &case.event);
-        let unmended = tracked.firmware.torn.iter().find(|part| files.iter().all(|file| file.r#type != **part));
+        let address = device.info.address();
+        let tracked = self.state.open_event(address);
+        let is_stranded =
+            tracked.is_some_and(|tracked| tracked.event.final_failure().is_some() && !self.may_adopt(order, tracked));
+        let event = tracked.map(|tracked| &tracked.event);
+        let unmended =
+            device.firmware.partly_flashed.iter().find(|part| files.iter().all(|file| file.r#type != **part));
         let unmended =
             unmended.map(|part| format!("a flash of its {part} firmware failed, and this update would not mend that"));
-        let standings: Vec<_> = files.iter().map(|file| tracked.firmware.standing(file)).collect();
-        let bar = standings
-            .iter()
-            .find_map(|standing| if let Standing::Barred(why) = standing { Some(why.clone()) } else { None });
+        let version_statuses: Vec<_> = files.iter().map(|file| device.firmware.version_status(file)).collect();
+        let bar = version_statuses.iter().find_map(|version_status| {
+            if let VersionStatus::Barred(why) = version_status { Some(why.clone()) } else { None }
+        });
         let unable = || {
-            let (tool, reading) = (tool_for(&tracked.profile.function.ids), &tracked.firmware.reading);
+            let (tool, reading) = (tool_for(&device.info.function.ids), &device.firmware.reading);
             let by_tool = files.iter().filter(|file| file.r#type != FirmwareType::Amc || order.amc_secret().is_none());
             let reach = |file: &UpdateFile| {
                 tool.clone()?
-                    .reach(reading.release.as_ref().ok_or(reading.complaint.clone().unwrap_or_default())?, file.r#type)
+                    .reach(reading.release.as_ref().ok_or(reading.error.clone().unwrap_or_default())?, file.r#type)
             };
             by_tool.map(reach).find_map(Result::err)
         };
         let is_own = |event: &RecoveryEvent| event.rollout.as_ref() == Some(&order.name);
-        let has = |standing| standings.contains(&standing);
-        let is_readable = tool_for(&tracked.profile.function.ids).is_ok() && tracked.profile.present;
-        let is_refused = bar.is_some() && tracked.firmware.reading.complaint.is_none();
-        match (&fate.verdict, event, unable().or(bar).or(unmended)) {
+        let has = |version_status| version_statuses.contains(&version_status);
+        let is_readable = tool_for(&device.info.function.ids).is_ok() && device.info.present;
+        let is_refused = bar.is_some() && device.firmware.reading.error.is_none();
+        match (&card_progress.verdict, event, unable().or(bar).or(unmended)) {
             (Some((state, why)), ..) => (*state, Some(why.clone())),
             (_, Some(event), _) if is_own(event) && event.running_attempt().is_some() => {
                 (CardState::Updating, Some(event.state_message.clone()))
@@ -94,18 +109,20 @@ impl Engine {
             }
             _ if is_readable && !self.is_read(address) => (CardState::Reading, None),
             // Only a stopped update can be given allowDowngrade.
-            (.., Some(why)) if fate.touched_at.is_some() && is_refused => (CardState::Failed, Some(why)),
+            (.., Some(why)) if card_progress.touched_at.is_some() && is_refused => (CardState::Failed, Some(why)),
             // Its tool may have failed for a moment, and is asked again until the node's time is up.
-            (.., Some(why)) if fate.touched_at.is_some() => (CardState::Reading, Some(why)),
+            (.., Some(why)) if card_progress.touched_at.is_some() => (CardState::Reading, Some(why)),
             (.., Some(why)) => (CardState::Skipped, Some(why)),
-            _ if has(Standing::Due) && (fate.had_flash || fate.had_activation) => {
+            _ if has(VersionStatus::Due) && (card_progress.had_flash || card_progress.had_activation) => {
                 (CardState::Failed, Some("it does not run the firmware that it was given".into()))
             }
-            _ if has(Standing::Due) => (CardState::Pending, tracked.firmware.reading.readout.warning.clone()),
-            _ if has(Standing::Staged) => (CardState::Staged, Some("it runs the firmware once it is restarted".into())),
+            _ if has(VersionStatus::Due) => (CardState::Pending, device.firmware.reading.readout.warning.clone()),
+            _ if has(VersionStatus::Staged) => {
+                (CardState::Staged, Some("it runs the firmware once it is restarted".into()))
+            }
             // Its versions are right, but it has not been proven since a flash that failed.
             (_, Some(event), _) if event.unproven => (CardState::Pending, None),
-            _ => (if fate.touched_at.is_some() { CardState::Updated } else { CardState::UpToDate }, None),
+            _ => (if card_progress.touched_at.is_some() { CardState::Updated } else { CardState::UpToDate }, None),
         }
     }
 }

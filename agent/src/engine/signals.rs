@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::Engine;
 use crate::{
-    detect::{self, Bearing, Depth, Fault, Observation, Phase, Role, Signal},
-    events::Case,
+    detect::{self, Depth, Fault, Observation, Phase, Relevance, Role, Signal},
+    events::TrackedEvent,
 };
 
 /// The kernel waits 60 s for a device after a reset of its own, and a driver's recovery takes less.
@@ -34,29 +34,29 @@ impl Engine {
     pub(super) fn read_backlog(&mut self, has_no_cursor: bool, now: Timestamp) {
         let backlog = self.listener.catch_up();
         for address in self.addresses() {
-            let Some(tracked) = self.state.devices.get(&address) else { continue };
+            let Some(device) = self.state.devices.get(&address) else { continue };
             let signals: Vec<_> = match self.state.is_in_hand(address) {
                 true => signals_about(&backlog)
-                    .filter(|signal| signal.bearing_on(&tracked.profile) == Some(Bearing::Direct))
+                    .filter(|signal| signal.relevance_to(&device.info) == Some(Relevance::Direct))
                     .collect(),
-                false => detect::still_standing(&backlog, &tracked.profile),
+                false => detect::still_standing(&backlog, &device.info),
             };
-            let logs_its_cure = matches!(tracked.profile.last_driver.as_deref(), Some("xe" | "i915"));
-            let was_open = self.state.open_case(address).is_some();
-            signals.into_iter().for_each(|signal| _ = self.hear(address, signal, now));
+            let logs_its_cure = matches!(device.info.last_driver.as_deref(), Some("xe" | "i915"));
+            let was_open = self.state.open_event(address).is_some();
+            signals.into_iter().for_each(|signal| _ = self.on_signal(address, signal, now));
             // xe and i915 stay wedged until they restart, which the log would show. Other cures leave no line.
-            if let Some(case) = self.state.open_case_mut(address)
+            if let Some(tracked) = self.state.open_event_mut(address)
                 && has_no_cursor
                 && !was_open
-                && (case.event.reason == EventReason::PciError || !logs_its_cure)
+                && (tracked.event.reason == EventReason::PciError || !logs_its_cure)
             {
-                case.hearsay =
+                tracked.unconfirmed =
                     Some("the error is from before the agent first ran, and the card may have worked since".into());
             }
         }
         for observation in &backlog {
-            if let Observation::UnnamedGpuFault { fault, is_echo } = observation {
-                self.on_unnamed_gpu_fault(fault, *is_echo);
+            if let Observation::UnnamedGpuFault { fault, is_secondary } = observation {
+                self.on_unnamed_gpu_fault(fault, *is_secondary);
             }
         }
         // What a host has said before the agent first ran is all that it can learn from.
@@ -75,7 +75,7 @@ impl Engine {
                     to_probe.extend(self.addresses().into_iter().map(|address| (address, Depth::Thorough)))
                 }
                 Observation::Plugged(address) => self.replugged(*address),
-                Observation::UnnamedGpuFault { fault, is_echo } => self.on_unnamed_gpu_fault(fault, *is_echo),
+                Observation::UnnamedGpuFault { fault, is_secondary } => self.on_unnamed_gpu_fault(fault, *is_secondary),
                 Observation::Rebound | Observation::Signal(_) | Observation::Unknown { .. } => {}
             }
         }
@@ -88,12 +88,12 @@ impl Engine {
             .iter()
             .filter(|observation| observation.may_change_tree())
             .partition(|found| is_deferred(found));
-        self.is_survey_owed |= !deferred.is_empty();
+        self.is_survey_due |= !deferred.is_empty();
         // First, since a signal may be about a card that has only just appeared.
         if !pressing.is_empty() {
             let before = self.state.devices.clone();
             self.survey(now);
-            let changed = self.state.devices.iter().filter(|(address, tracked)| before.get(address) != Some(tracked));
+            let changed = self.state.devices.iter().filter(|(address, device)| before.get(address) != Some(device));
             changed.for_each(|(address, _)| _ = to_probe.entry(*address).or_insert(Depth::Glance));
             is_news = true;
         }
@@ -103,17 +103,17 @@ impl Engine {
                 .state
                 .devices
                 .values()
-                .filter_map(|tracked| Some((tracked.profile.address(), signal.bearing_on(&tracked.profile)?)));
-            for (address, bearing) in concerned.collect::<Vec<_>>() {
-                is_news |= match bearing {
-                    Bearing::Direct => self.hear(address, signal, now),
-                    Bearing::Incidental => self.remark(address, signal, now),
+                .filter_map(|device| Some((device.info.address(), signal.relevance_to(&device.info)?)));
+            for (address, relevance) in concerned.collect::<Vec<_>>() {
+                is_news |= match relevance {
+                    Relevance::Direct => self.on_signal(address, signal, now),
+                    Relevance::Incidental => self.add_evidence(address, signal, now),
                 };
                 // A recovery that ends with no fault proves nothing. In a debug mode xe says that it needs none, and
                 // stays wedged; and the kernel may have reset the link after a PCIe error that was not fatal.
                 let claims_recovery = signal.fault.is_none() && signal.phase == Some(Phase::RecoveryEnds);
                 let has_pci_error =
-                    self.state.open_case(address).is_some_and(|case| case.event.reason == EventReason::PciError);
+                    self.state.open_event(address).is_some_and(|tracked| tracked.event.reason == EventReason::PciError);
                 let depth = to_probe.entry(address).or_insert(Depth::Glance);
                 if claims_recovery && !has_pci_error {
                     *depth = Depth::Thorough;
@@ -121,8 +121,9 @@ impl Engine {
             }
         }
         for (address, depth) in to_probe {
-            let finding =
-                |engine: &Self| engine.vigils.get(&address).map(|vigil| (vigil.fault.clone(), vigil.is_suspect));
+            let finding = |engine: &Self| {
+                engine.monitors.get(&address).map(|monitor| (monitor.fault.clone(), monitor.is_suspect))
+            };
             let before = finding(self);
             self.probe(address, depth, now);
             is_news |= finding(self) != before;
@@ -131,17 +132,18 @@ impl Engine {
     }
 
     fn replugged(&mut self, address: PciAddress) {
-        let was_lost = self.state.open_case(address).is_some_and(|case| case.event.reason == EventReason::GpuLost);
+        let was_lost =
+            self.state.open_event(address).is_some_and(|tracked| tracked.event.reason == EventReason::GpuLost);
         let is_in_hand = self.state.is_in_hand(address);
-        if let Some(tracked) = self.state.devices.get_mut(&address) {
-            tracked.profile.identified = false;
-            tracked.recheck |= was_lost && !is_in_hand;
+        if let Some(device) = self.state.devices.get_mut(&address) {
+            device.info.identified = false;
+            device.recheck |= was_lost && !is_in_hand;
         }
     }
 
-    fn hear(&mut self, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
+    fn on_signal(&mut self, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
         // The host is to blame, so there is no event. But a repair that ends like this has not brought the card back.
-        let fails_repair = matches!(signal.traits.role, Some(Role::HostFailure(_)))
+        let fails_repair = matches!(signal.flags.role, Some(Role::HostFailure(_)))
             && self.relapse(address, &Fault::wedged(&signal.text));
         let degrades = self.update_degradation(address, signal);
         self.apply_signal(address, signal, now) || fails_repair || degrades
@@ -153,59 +155,62 @@ impl Engine {
             let is_listening = self.state.repair.as_ref().is_some_and(|record| record.progress.listening);
             let is_target = self.state.repair.as_ref().is_some_and(|record| record.address() == Some(address));
             match signal.as_fault().filter(|_| is_listening) {
-                Some(fault) => return self.suffer(address, signal.source, &fault, now),
+                Some(fault) => return self.record_fault(address, signal.source, &fault, now),
                 None if is_target || signal.phase != Some(Phase::DriverStarted) => {
-                    return self.remark(address, signal, now);
+                    return self.add_evidence(address, signal, now);
                 }
                 None => {}
             }
         }
         let clock = self.setup.host.elapsed();
         let allowed = self.policy_of(address).and_then(|named| named.policy.timeouts.recovery_seconds);
-        let vigil = self.vigils.entry(address).or_default();
-        let was_recovering = vigil.recovering_until.is_some();
+        let monitor = self.monitors.entry(address).or_default();
+        let was_recovering = monitor.recovering_until.is_some();
         let mut started_afresh = false;
         match signal.phase {
             Some(Phase::RecoveryBegins) if was_recovering => {}
             Some(Phase::RecoveryBegins) => {
                 let limit = allowed
-                    .or(signal.traits.recovery_seconds)
+                    .or(signal.flags.recovery_seconds)
                     .map_or(RECOVERY_LIMIT, |seconds| Duration::from_secs(seconds.into()));
-                (vigil.recovering_until, vigil.recovery_hearing) = (Some(clock + limit), Some(self.listener.hearing()));
+                (monitor.recovering_until, monitor.overruns_at_recovery) =
+                    (Some(clock + limit), Some(self.listener.overruns()));
                 self.state
                     .devices
                     .entry(address)
-                    .and_modify(|tracked| tracked.recovery = Some((signal.text.clone(), limit)));
+                    .and_modify(|device| device.recovery = Some((signal.text.clone(), limit)));
             }
-            Some(Phase::RecoveryEnds) => vigil.recovering_until = None,
-            Some(Phase::DriverStarting) => vigil.starts_broken = true,
+            Some(Phase::RecoveryEnds) => monitor.recovering_until = None,
+            Some(Phase::DriverStarting) => monitor.starts_broken = true,
             Some(Phase::DriverStarted) => {
-                vigil.recovering_until = None;
-                started_afresh = !std::mem::take(&mut vigil.starts_broken);
+                monitor.recovering_until = None;
+                started_afresh = !std::mem::take(&mut monitor.starts_broken);
             }
             None => {}
         }
-        vigil.wear.engine_resets.add((signal.traits.is_engine_reset && !self.is_catching_up).into(), clock);
-        let changed = started_afresh || was_recovering != vigil.recovering_until.is_some();
-        if let Some(tracked) = self.state.devices.get_mut(&address) {
-            tracked.recovery.take_if(|_| vigil.recovering_until.is_none());
-            tracked.recheck = (tracked.recheck || started_afresh) && signal.fault.is_none();
-            tracked.dismissed = tracked.dismissed.filter(|_| signal.fault.is_none());
+        monitor.degradation.engine_resets.add((signal.flags.is_engine_reset && !self.is_catching_up).into(), clock);
+        let changed = started_afresh || was_recovering != monitor.recovering_until.is_some();
+        if let Some(device) = self.state.devices.get_mut(&address) {
+            device.recovery.take_if(|_| monitor.recovering_until.is_none());
+            device.recheck = (device.recheck || started_afresh) && signal.fault.is_none();
+            device.dismissed = device.dismissed.filter(|_| signal.fault.is_none());
         }
         match signal.as_fault() {
-            Some(fault) if signal.traits.is_echo => self.suffer_echo(address, signal.source, &fault, now) || changed,
-            Some(fault) => self.suffer(address, signal.source, &fault, now) || changed,
-            None => self.remark(address, signal, now) || (changed && self.state.open_case(address).is_some()),
+            Some(fault) if signal.flags.is_secondary => {
+                self.record_secondary_fault(address, signal.source, &fault, now) || changed
+            }
+            Some(fault) => self.record_fault(address, signal.source, &fault, now) || changed,
+            None => self.add_evidence(address, signal, now) || (changed && self.state.open_event(address).is_some()),
         }
     }
 
     /// Keeps a message that is no fault as evidence, in case there is one.
-    pub(super) fn remark(&mut self, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
-        if let Some(case) = self.state.open_case_mut(address) {
-            return case.add_evidence(signal.source, &signal.text, now);
+    pub(super) fn add_evidence(&mut self, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
+        if let Some(tracked) = self.state.open_event_mut(address) {
+            return tracked.add_evidence(signal.source, &signal.text, now);
         }
         if signal.phase != Some(Phase::DriverStarted) {
-            let recent = &mut self.vigils.entry(address).or_default().recent;
+            let recent = &mut self.monitors.entry(address).or_default().recent;
             recent.push_back((self.setup.host.elapsed(), signal.clone()));
             recent.drain(..recent.len().saturating_sub(LEAD_UP_LENGTH));
         }
@@ -214,63 +219,66 @@ impl Engine {
 
     /// A driver always says how its recovery has ended, so silence is a fault, unless its last word may have been lost.
     pub(super) fn give_up_on_recovery(&mut self, address: PciAddress, now: Timestamp) {
-        let Some((beginning, _)) = self.state.devices.get_mut(&address).and_then(|tracked| tracked.recovery.take())
+        let Some((beginning, _)) = self.state.devices.get_mut(&address).and_then(|device| device.recovery.take())
         else {
             return;
         };
-        let hearing = self.vigils.get_mut(&address).and_then(|vigil| vigil.recovery_hearing.take());
-        let was_deaf = hearing.as_ref().is_some_and(|then| then.is_err() || *then != self.listener.hearing());
-        let is_known = self.state.open_case(address).is_some_and(|case| case.need.is_some());
+        let overruns = self.monitors.get_mut(&address).and_then(|monitor| monitor.overruns_at_recovery.take());
+        let was_deaf = overruns.as_ref().is_some_and(|then| then.is_err() || *then != self.listener.overruns());
+        let is_known = self.state.open_event(address).is_some_and(|tracked| tracked.remedy.is_some());
         if was_deaf || is_known || self.state.is_in_hand(address) {
             return;
         }
-        self.suffer(
+        self.record_fault(
             address,
             "agent",
             &Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}")),
             now,
         );
-        if let Some(case) = self.state.open_case_mut(address).filter(|_| hearing.is_none()) {
-            case.hearsay = Some("the agent restarted during the recovery, and may have missed its end".into());
+        if let Some(tracked) = self.state.open_event_mut(address).filter(|_| overruns.is_none()) {
+            tracked.unconfirmed = Some("the agent restarted during the recovery, and may have missed its end".into());
         }
     }
 
     /// For a fault that is certainly the device's own. Returns whether that is news.
-    pub(super) fn suffer(&mut self, address: PciAddress, source: &str, fault: &Fault, now: Timestamp) -> bool {
-        let severity =
-            |engine: &Self| engine.state.open_case(address).map(|case| (case.need, case.event.reason, case.is_echo));
+    pub(super) fn record_fault(&mut self, address: PciAddress, source: &str, fault: &Fault, now: Timestamp) -> bool {
+        let severity = |engine: &Self| {
+            engine.state.open_event(address).map(|tracked| (tracked.remedy, tracked.event.reason, tracked.is_secondary))
+        };
         let (before, is_live) = (severity(self), !self.is_catching_up && source != "taint");
-        let is_news = self.afflict(address, source, fault, now);
-        if severity(self) != before || before.is_some_and(|(.., is_echo)| is_echo) {
-            self.claim_echoes(address, now);
+        let is_news = self.open_or_update(address, source, fault, now);
+        if severity(self) != before || before.is_some_and(|(.., is_secondary)| is_secondary) {
+            self.absorb_secondary_events(address, now);
         }
-        if let Some(case) = self.state.open_case_mut(address).filter(|case| is_live && Some(fault.need) >= case.need) {
-            case.hearsay = None;
+        if let Some(tracked) =
+            self.state.open_event_mut(address).filter(|tracked| is_live && Some(fault.remedy) >= tracked.remedy)
+        {
+            tracked.unconfirmed = None;
         }
         is_news
     }
 
     /// Adds a fault to the device's open event, raising one if there is none.
-    pub(super) fn afflict(&mut self, address: PciAddress, source: &str, fault: &Fault, now: Timestamp) -> bool {
+    pub(super) fn open_or_update(&mut self, address: PciAddress, source: &str, fault: &Fault, now: Timestamp) -> bool {
         let clock = self.setup.host.elapsed();
-        if self.state.open_case(address).is_none() {
-            let mut case = Case::open(&self.setup.node_name, Some(address), fault.reason, now);
-            let recent = std::mem::take(&mut self.vigils.entry(address).or_default().recent);
+        if self.state.open_event(address).is_none() {
+            let mut tracked = TrackedEvent::open(&self.setup.node_name, Some(address), fault.reason, now);
+            let recent = std::mem::take(&mut self.monitors.entry(address).or_default().recent);
             for (_, signal) in recent.iter().filter(|(time, _)| clock - *time < LEAD_UP) {
-                case.add_evidence(signal.source, &signal.text, now);
+                tracked.add_evidence(signal.source, &signal.text, now);
             }
-            self.state.cases.push(case);
-            self.state.devices.entry(address).and_modify(|tracked| tracked.recheck = false);
+            self.state.events.push(tracked);
+            self.state.devices.entry(address).and_modify(|device| device.recheck = false);
         }
         let relapsed = self.relapse(address, fault);
-        let Some(case) = self.state.open_case_mut(address) else { return false };
-        let worsened = case.worsen(fault);
+        let Some(tracked) = self.state.open_event_mut(address) else { return false };
+        let worsened = tracked.worsen(fault);
         self.options_are_stale |= worsened;
         // A card that repeats itself for days must not go on taking the blame for others' faults.
-        self.vigils
+        self.monitors
             .entry(address)
-            .and_modify(|vigil| vigil.last_fault = worsened.then_some(clock).or(vigil.last_fault));
-        case.add_evidence(source, &fault.text, now) || worsened || relapsed
+            .and_modify(|monitor| monitor.last_fault = worsened.then_some(clock).or(monitor.last_fault));
+        tracked.add_evidence(source, &fault.text, now) || worsened || relapsed
     }
 }
 

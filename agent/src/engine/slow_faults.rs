@@ -6,7 +6,7 @@ use defib_common::{PciAddress, resources::HealthChecks, text::listed};
 
 use super::{Engine, Report};
 use crate::{
-    detect::{Phase, Role, Signal, Vitals},
+    detect::{HealthSample, Phase, Role, Signal},
     events::Symptom,
     threads, vendor,
 };
@@ -24,43 +24,43 @@ impl Engine {
             let interval = self.policy_of(address).map_or(HealthChecks::default().check_interval_seconds, |named| {
                 named.policy.health.check_interval_seconds
             });
-            let is_well = self.state.open_case(address).is_none_or(|case| case.need.is_none());
-            let (Some(tracked), Some(vigil)) = (self.state.devices.get(&address), self.vigils.get_mut(&address)) else {
+            let is_well = self.state.open_event(address).is_none_or(|tracked| tracked.remedy.is_none());
+            let (Some(device), Some(monitor)) = (self.state.devices.get(&address), self.monitors.get_mut(&address))
+            else {
                 continue;
             };
             // A driver that never answers costs one thread, and holds up no other card.
-            if clock < vigil.next_sample
-                || vigil.is_being_sampled
-                || vigil.recovering_until.is_some()
+            if clock < monitor.next_sample
+                || monitor.is_being_sampled
+                || monitor.recovering_until.is_some()
                 || !is_well
-                || !tracked.profile.present
+                || !device.info.present
             {
                 continue;
             }
-            vigil.next_sample = clock + Duration::from_secs(CHECKS_PER_SAMPLE * u64::from(interval));
-            let (host, reporter, device) =
-                (self.setup.host.clone(), self.setup.reporter.clone(), tracked.profile.clone());
-            let work = move || reporter(Report::Sampled(address, Vitals::read(&*host, &device)));
-            vigil.is_being_sampled = threads::spawn("vitals", work).is_ok();
+            monitor.next_sample = clock + Duration::from_secs(CHECKS_PER_SAMPLE * u64::from(interval));
+            let (host, reporter, device) = (self.setup.host.clone(), self.setup.reporter.clone(), device.info.clone());
+            let work = move || reporter(Report::Sampled(address, HealthSample::read(&*host, &device)));
+            monitor.is_being_sampled = threads::spawn("vitals", work).is_ok();
         }
     }
 
-    pub(super) fn take_sample(&mut self, address: PciAddress, vitals: Vitals) {
+    pub(super) fn take_sample(&mut self, address: PciAddress, sample: HealthSample) {
         let (limits, before) = (self.policy_or_default(Some(address)).health, self.degradation(address));
-        let (Some(tracked), Some(vigil)) = (self.state.devices.get_mut(&address), self.vigils.get_mut(&address)) else {
+        let (Some(device), Some(monitor)) = (self.state.devices.get_mut(&address), self.monitors.get_mut(&address))
+        else {
             return;
         };
-        vigil.is_being_sampled = false;
+        monitor.is_being_sampled = false;
         // A link that is being reset says nothing of the card.
         if self.state.repair.is_some() {
             return;
         }
-        let is_steady =
-            !vendor::of(&tracked.profile.function.ids).is_some_and(|vendor| vendor.narrows_link_when_idle());
-        tracked.widest_link = tracked.widest_link.max(vitals.link_width).filter(|_| is_steady);
-        vigil.wear.follow(vitals, tracked.widest_link, &limits, self.setup.host.elapsed());
+        let is_steady = !vendor::of(&device.info.function.ids).is_some_and(|vendor| vendor.narrows_link_when_idle());
+        device.widest_link = device.widest_link.max(sample.link_width).filter(|_| is_steady);
+        monitor.degradation.follow(sample, device.widest_link, &limits, self.setup.host.elapsed());
         self.log_degradation(address, before);
-        self.publish_wear();
+        self.publish_degradation();
     }
 
     /// For the kernel messages that degrade a device, or end that. Returns whether its health has changed.
@@ -68,16 +68,20 @@ impl Engine {
         let (before, clock) = (self.degradation(address), self.setup.host.elapsed());
         // A message from before the agent started may be of any age, and a repair causes errors of its own.
         let is_fresh = !self.is_catching_up && !self.state.is_in_hand(address);
-        let vigil = self.vigils.entry(address).or_default();
-        match (signal.traits.role, signal.phase) {
-            (Some(Role::HostFailure(problem)), _) => vigil.wear.note_host_failure(problem, signal.phase, clock),
-            (Some(Role::UnrecoveredNonFatalPciError), _) if is_fresh => vigil.wear.note_non_fatal_error(clock),
-            (_, Some(Phase::DriverStarted)) if !vigil.starts_broken => vigil.wear.set(Symptom::HostSetup, None),
+        let monitor = self.monitors.entry(address).or_default();
+        match (signal.flags.role, signal.phase) {
+            (Some(Role::HostFailure(problem)), _) => {
+                monitor.degradation.note_host_failure(problem, signal.phase, clock)
+            }
+            (Some(Role::UnrecoveredNonFatalPciError), _) if is_fresh => monitor.degradation.note_non_fatal_error(clock),
+            (_, Some(Phase::DriverStarted)) if !monitor.starts_broken => {
+                monitor.degradation.set(Symptom::HostSetup, None)
+            }
             _ => return false,
         }
         let has_changed = self.log_degradation(address, before);
         if has_changed {
-            self.publish_wear();
+            self.publish_degradation();
         }
         has_changed
     }
@@ -92,14 +96,14 @@ impl Engine {
         true
     }
 
-    pub(super) fn publish_wear(&self) {
-        self.setup
-            .metrics
-            .set_wear(self.vigils.iter().map(|(address, vigil)| (*address, vigil.wear.clone())).collect());
+    pub(super) fn publish_degradation(&self) {
+        self.setup.metrics.set_degradation(
+            self.monitors.iter().map(|(address, monitor)| (*address, monitor.degradation.clone())).collect(),
+        );
     }
 
     pub(super) fn degradation(&self, address: PciAddress) -> Option<String> {
-        let symptoms = &self.vigils.get(&address)?.wear.symptoms;
+        let symptoms = &self.monitors.get(&address)?.degradation.symptoms;
         (!symptoms.is_empty()).then(|| listed(symptoms.values()))
     }
 }

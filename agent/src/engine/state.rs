@@ -9,12 +9,12 @@ use defib_common::{PciAddress, resources::*};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{updates::Chronicle, worker::Backoff};
+use super::{updates::UpdateProgress, worker::Backoff};
 use crate::{
     detect::{Fault, Signal},
-    events::{Case, History, Wear},
+    events::{Degradation, History, TrackedEvent},
     firmware::CardFirmware,
-    pci::Profile,
+    pci::DeviceInfo,
     repair::{Baseline, Record},
     vendor::GpuStates,
 };
@@ -30,18 +30,19 @@ pub struct State {
     pub(super) dry_run: bool,
     /// The last kernel log record of this boot that is accounted for.
     pub(super) cursor: Option<u64>,
-    pub(super) devices: BTreeMap<PciAddress, Tracked>,
-    pub(super) cases: Vec<Case>,
+    pub(super) devices: BTreeMap<PciAddress, DeviceRecord>,
+    #[serde(rename = "cases")]
+    pub(super) events: Vec<TrackedEvent>,
     pub(super) history: History,
     pub(super) repair: Option<Record>,
     /// A fault that came back while the running repair was listening.
     pub(super) relapse: Option<String>,
     pub(super) order_results: Vec<OrderResult>,
     /// By the update's name.
-    #[serde(default)]
-    pub(super) chronicles: BTreeMap<String, Chronicle>,
-    #[serde(default)]
-    pub(super) heeded_taints: Vec<HealthTaint>,
+    #[serde(rename = "chronicles", default)]
+    pub(super) update_progress: BTreeMap<String, UpdateProgress>,
+    #[serde(rename = "heededTaints", default)]
+    pub(super) applied_taints: Vec<HealthTaint>,
     /// What each BlueField has been given.
     #[serde(default)]
     pub(super) dpus: Vec<DpuRecord>,
@@ -55,8 +56,9 @@ pub struct State {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tracked {
-    pub profile: Profile,
+pub struct DeviceRecord {
+    #[serde(rename = "profile")]
+    pub info: DeviceInfo,
     pub baseline: Baseline,
     /// A dismissed fault that a probe can still see. It raises nothing again until it has cleared once.
     pub dismissed: Option<EventReason>,
@@ -72,14 +74,14 @@ pub struct Tracked {
 
 /// What the engine is watching for on one device. Times are on the host's steady clock.
 #[derive(Default)]
-pub struct Vigil {
+pub struct DeviceMonitor {
     pub next_probe: Duration,
     /// The driver or the kernel is at work on it, and is left alone until then.
     pub recovering_until: Option<Duration>,
     /// How often messages had been lost when that began. Absent if it began under an earlier agent.
-    pub recovery_hearing: Option<Result<u64, String>>,
+    pub overruns_at_recovery: Option<Result<u64, String>>,
     pub last_fault: Option<Duration>,
-    pub wear: Wear,
+    pub degradation: Degradation,
     pub next_sample: Duration,
     pub is_being_sampled: bool,
     /// Its driver has said that it is starting broken, so the start proves nothing.
@@ -88,7 +90,7 @@ pub struct Vigil {
     pub is_suspect: bool,
     pub absent_since: Option<Duration>,
     /// The device as it was just before it last lost a VF or a companion.
-    pub fullest: Option<(Duration, Profile)>,
+    pub fullest: Option<(Duration, DeviceInfo)>,
     /// What the last probe found.
     pub fault: Option<Fault>,
     pub unreadable: Option<String>,
@@ -118,37 +120,40 @@ impl State {
 
     /// The events as the agent last knew them.
     pub fn last_status(&self) -> NodeStatus {
-        NodeStatus { events: self.cases.iter().map(|case| case.event.clone()).collect(), ..NodeStatus::default() }
+        NodeStatus {
+            events: self.events.iter().map(|tracked| tracked.event.clone()).collect(),
+            ..NodeStatus::default()
+        }
     }
 
     /// Gives the events of a dry run new ids, so that no approval that was given for a rehearsal carries over.
     pub(super) fn end_dry_run(&mut self, now: Timestamp) {
         let mut successors = Vec::new();
-        for case in self.cases.iter_mut().filter(|case| case.is_open()) {
+        for tracked in self.events.iter_mut().filter(|tracked| tracked.is_open()) {
             // Version 0.1 did not record the mode, and only the event shows it.
-            let was_rehearsed = self.dry_run || case.event.state_reason == StateReason::DryRun;
-            let Some(kind) = case.event.recovery_type.suggested_type.filter(|_| was_rehearsed) else { continue };
+            let was_rehearsed = self.dry_run || tracked.event.state_reason == StateReason::DryRun;
+            let Some(kind) = tracked.event.recovery_type.suggested_type.filter(|_| was_rehearsed) else { continue };
             let why = "the dry run has ended, and its approvals with it";
-            if case.event.ordered_by().is_none() {
-                successors.push(case.supersede(kind, why, now));
-            } else if case.event.attempts.is_empty() && !case.event.unproven {
+            if tracked.event.ordered_by().is_none() {
+                successors.push(tracked.supersede(kind, why, now));
+            } else if tracked.event.attempts.is_empty() && !tracked.event.unproven {
                 // Its rollout raises another.
-                case.cancel(StateReason::Withdrawn.because(why), now);
+                tracked.cancel(StateReason::Withdrawn.because(why), now);
             }
         }
-        self.cases.extend(successors);
+        self.events.extend(successors);
     }
 
-    pub(super) fn open_case(&self, address: PciAddress) -> Option<&Case> {
-        self.cases.iter().find(|case| case.is_open() && case.event.device == Some(address))
+    pub(super) fn open_event(&self, address: PciAddress) -> Option<&TrackedEvent> {
+        self.events.iter().find(|tracked| tracked.is_open() && tracked.event.device == Some(address))
     }
 
-    pub(super) fn open_case_mut(&mut self, address: PciAddress) -> Option<&mut Case> {
-        self.cases.iter_mut().find(|case| case.is_open() && case.event.device == Some(address))
+    pub(super) fn open_event_mut(&mut self, address: PciAddress) -> Option<&mut TrackedEvent> {
+        self.events.iter_mut().find(|tracked| tracked.is_open() && tracked.event.device == Some(address))
     }
 
-    pub(super) fn case_mut(&mut self, id: &EventId) -> Option<&mut Case> {
-        self.cases.iter_mut().find(|case| case.event.id == *id)
+    pub(super) fn event_mut(&mut self, id: &EventId) -> Option<&mut TrackedEvent> {
+        self.events.iter_mut().find(|tracked| tracked.event.id == *id)
     }
 
     /// Whether a repair has the device. Its files may then block for as long as the repair does, and must not be read.
@@ -160,7 +165,7 @@ impl State {
 
     /// What the retry limit counts by. Some makers give every card the same serial number.
     pub(super) fn identity(&self, address: PciAddress) -> String {
-        let serial_of = |tracked: &Tracked| tracked.profile.serial.clone();
+        let serial_of = |device: &DeviceRecord| device.info.serial.clone();
         let is_unique = |serial: &String| {
             self.devices.values().filter(|other| serial_of(other).as_ref() == Some(serial)).count() == 1
         };

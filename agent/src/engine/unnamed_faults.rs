@@ -14,13 +14,16 @@ const NVIDIA: PciId = PciId(0x10de);
 
 impl Engine {
     /// The driver repeats such a line for as long as the fault lasts, so only the first is kept until it is asked about.
-    pub(super) fn on_unnamed_gpu_fault(&mut self, fault: &Fault, is_echo: bool) {
-        let is_explained = |(address, tracked): (&PciAddress, &super::state::Tracked)| {
-            tracked.profile.function.ids.vendor_id == NVIDIA
-                && self.state.open_case(*address).is_some_and(|case| case.need.is_some() || case.event.unproven)
+    pub(super) fn on_unnamed_gpu_fault(&mut self, fault: &Fault, is_secondary: bool) {
+        let is_explained = |(address, device): (&PciAddress, &super::state::DeviceRecord)| {
+            device.info.function.ids.vendor_id == NVIDIA
+                && self
+                    .state
+                    .open_event(*address)
+                    .is_some_and(|tracked| tracked.remedy.is_some() || tracked.event.unproven)
         };
         // A reset takes links down too.
-        if is_echo && (self.state.repair.is_some() || self.state.devices.iter().any(is_explained)) {
+        if is_secondary && (self.state.repair.is_some() || self.state.devices.iter().any(is_explained)) {
             return;
         }
         self.state_reader.unnamed_fault.get_or_insert_with(|| fault.clone());
@@ -30,10 +33,11 @@ impl Engine {
     pub(super) fn search_for_unnamed_fault(&mut self) -> Option<impl FnOnce() -> Report + use<>> {
         let fault = self.state_reader.unnamed_fault.take()?;
         let is_candidate = |gpu: &&Function| {
-            gpu.ids.vendor_id == NVIDIA && self.state.open_case(gpu.address).is_none_or(|case| case.need.is_none())
+            gpu.ids.vendor_id == NVIDIA
+                && self.state.open_event(gpu.address).is_none_or(|tracked| tracked.remedy.is_none())
         };
-        let present = self.state.devices.values().filter(|tracked| tracked.profile.present);
-        let gpus: Vec<_> = present.map(|tracked| &tracked.profile.function).filter(is_candidate).cloned().collect();
+        let present = self.state.devices.values().filter(|device| device.info.present);
+        let gpus: Vec<_> = present.map(|device| &device.info.function).filter(is_candidate).cloned().collect();
         let (host, states) = (self.setup.host.clone(), self.state.gpu_states.clone());
         Some(move || {
             let ask = |gpu: &Function| Some((gpu.address, vendor::of(&gpu.ids)?.needs_reset(&*host, gpu, &states)?));
@@ -49,8 +53,8 @@ impl Engine {
             tracing::warn!("nvidia-smi finds no GPU at fault, though the driver said: {}", fault.text);
         }
         for (address, finding) in culprits {
-            self.suffer(address, "kmsg", &fault, now);
-            self.suffer(address, "probe", &Fault { text: finding.into_text(), ..fault.clone() }, now);
+            self.record_fault(address, "kmsg", &fault, now);
+            self.record_fault(address, "probe", &Fault { text: finding.into_text(), ..fault.clone() }, now);
         }
     }
 }

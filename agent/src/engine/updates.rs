@@ -6,22 +6,22 @@ use defib_common::{PciAddress, resources::*};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, errands::Errand, parts::content_of, state::Tracked};
-use crate::events::Case;
+use super::{Engine, parts::content_of, preflights::Preflight, state::DeviceRecord};
+use crate::events::TrackedEvent;
 
 /// What has happened under one run of an update, since its last retry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Chronicle {
+pub struct UpdateProgress {
     run: String,
     retry: u32,
     since: Timestamp,
-    pub cards: BTreeMap<PciAddress, Fate>,
+    pub cards: BTreeMap<PciAddress, CardProgress>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Fate {
+pub struct CardProgress {
     pub event_id: Option<EventId>,
     /// Set when its first event is raised.
     pub before: Option<Versions>,
@@ -41,19 +41,24 @@ impl Engine {
             return false;
         }
         self.updates = Some(orders.into());
-        self.state.chronicles.retain(|name, _| orders.iter().any(|order| order.name == *name));
+        self.state.update_progress.retain(|name, _| orders.iter().any(|order| order.name == *name));
         for order in orders {
-            let chronicle = self.state.chronicles.entry(order.name.clone()).or_default();
-            if (&chronicle.run, chronicle.retry) == (&order.run, order.retry) {
+            let progress = self.state.update_progress.entry(order.name.clone()).or_default();
+            if (&progress.run, progress.retry) == (&order.run, order.retry) {
                 continue;
             }
-            let kept = std::mem::take(&mut chronicle.cards).into_iter().filter(|_| chronicle.run == order.run);
-            let afresh =
-                |(address, Fate { before, touched_at, .. })| (address, Fate { before, touched_at, ..Fate::default() });
-            *chronicle =
-                Chronicle { run: order.run.clone(), retry: order.retry, since: now, cards: kept.map(afresh).collect() };
+            let kept = std::mem::take(&mut progress.cards).into_iter().filter(|_| progress.run == order.run);
+            let afresh = |(address, CardProgress { before, touched_at, .. })| {
+                (address, CardProgress { before, touched_at, ..CardProgress::default() })
+            };
+            *progress = UpdateProgress {
+                run: order.run.clone(),
+                retry: order.retry,
+                since: now,
+                cards: kept.map(afresh).collect(),
+            };
             self.unread(|function| order.matches(&function.ids));
-            self.repeat_errands(false);
+            self.repeat_preflights(false);
         }
         self.survey(now);
         true
@@ -64,42 +69,42 @@ impl Engine {
     }
 
     /// The ports of one network card share its firmware, and the first stands for them all.
-    pub(super) fn cards_of(&self, order: &UpdateOrder) -> impl Iterator<Item = &Tracked> {
-        let matching = || self.state.devices.values().filter(|tracked| order.matches(&tracked.profile.function.ids));
+    pub(super) fn cards_of(&self, order: &UpdateOrder) -> impl Iterator<Item = &DeviceRecord> {
+        let matching = || self.state.devices.values().filter(|device| order.matches(&device.info.function.ids));
         let is_behind = |own: PciAddress, other: PciAddress| other < own && other.device() == own.device();
-        matching().filter(move |tracked| {
-            !matching().any(|other| is_behind(tracked.profile.address(), other.profile.address()))
-        })
+        matching().filter(move |device| !matching().any(|other| is_behind(device.info.address(), other.info.address())))
     }
 
-    pub(super) fn errands_of_updates(&self) -> impl Iterator<Item = Errand> {
+    pub(super) fn preflights_of_updates(&self) -> impl Iterator<Item = Preflight> {
         self.live_orders()
             .filter(|order| is_fetching(order) && self.cards_of(order).next().is_some())
-            .map(|order| content_of(order).errand)
+            .map(|order| content_of(order).preflight)
     }
 
-    fn fate(&mut self, update: &str, address: PciAddress) -> Option<&mut Fate> {
-        Some(self.state.chronicles.get_mut(update)?.cards.entry(address).or_default())
+    fn card_progress_mut(&mut self, update: &str, address: PciAddress) -> Option<&mut CardProgress> {
+        Some(self.state.update_progress.get_mut(update)?.cards.entry(address).or_default())
     }
 
     /// Called when an attempt that an update ordered has ended. `touched` are the cards that it wrote to or restarted.
-    pub(super) fn chronicle_attempt(&mut self, event: &RecoveryEvent, touched: &[PciAddress], has_flashed: bool) {
+    pub(super) fn record_update_attempt(&mut self, event: &RecoveryEvent, touched: &[PciAddress], has_flashed: bool) {
         let (Some(update), Some(address), Some(attempt)) = (&event.rollout, event.device, event.attempts.last()) else {
             return;
         };
         for &card in touched {
-            self.fate(update, card).into_iter().for_each(|fate| {
-                fate.touched_at.get_or_insert(event.detected_at);
-                fate.had_flash |= has_flashed && card == address;
-                fate.had_activation |= !has_flashed;
+            self.card_progress_mut(update, card).into_iter().for_each(|card_progress| {
+                card_progress.touched_at.get_or_insert(event.detected_at);
+                card_progress.had_flash |= has_flashed && card == address;
+                card_progress.had_activation |= !has_flashed;
             });
         }
-        if let Some(fate) = self.fate(update, address).filter(|_| attempt.result == Some(AttemptResult::Failed)) {
-            fate.verdict = Some((CardState::Failed, attempt.message.clone().unwrap_or_default()));
+        if let Some(card_progress) =
+            self.card_progress_mut(update, address).filter(|_| attempt.result == Some(AttemptResult::Failed))
+        {
+            card_progress.verdict = Some((CardState::Failed, attempt.message.clone().unwrap_or_default()));
         }
     }
 
-    pub(super) fn mind_updates(&mut self, now: Timestamp) {
+    pub(super) fn reconcile_updates(&mut self, now: Timestamp) {
         let Some(orders) = self.updates.clone() else { return };
         for order in orders.iter().filter(|order| order.stage != UpdateStage::Over) {
             self.suspect_firmware(order);
@@ -115,11 +120,14 @@ impl Engine {
 
     /// A reset would put a card that failed after its update back to work on the firmware that may be to blame.
     fn suspect_firmware(&mut self, order: &UpdateOrder) {
-        let Some(chronicle) = self.state.chronicles.get(&order.name) else { return };
-        for case in self.state.cases.iter_mut().filter(|case| case.is_open() && case.doubt.is_none()) {
-            let touched_at = case.event.device.and_then(|address| chronicle.cards.get(&address)?.touched_at);
-            if case.event.reason.is_fault() && touched_at.is_some_and(|time| case.event.detected_at >= time) {
-                case.doubt = Some(format!("it failed after update {}, whose firmware may be to blame", order.name));
+        let Some(progress) = self.state.update_progress.get(&order.name) else { return };
+        for tracked in
+            self.state.events.iter_mut().filter(|tracked| tracked.is_open() && tracked.manual_reason.is_none())
+        {
+            let touched_at = tracked.event.device.and_then(|address| progress.cards.get(&address)?.touched_at);
+            if tracked.event.reason.is_fault() && touched_at.is_some_and(|time| tracked.event.detected_at >= time) {
+                tracked.manual_reason =
+                    Some(format!("it failed after update {}, whose firmware may be to blame", order.name));
                 self.options_are_stale = true;
             }
         }
@@ -128,10 +136,16 @@ impl Engine {
     /// A failure must outlast its event, which may be repaired or dismissed before the gate hears of it.
     fn pass_verdicts(&mut self, order: &UpdateOrder) {
         let mut verdicts = Vec::new();
-        for (&address, fate) in self.state.chronicles.get(&order.name).iter().flat_map(|chronicle| &chronicle.cards) {
-            let own = fate.event_id.as_ref().and_then(|id| self.state.cases.iter().find(|case| case.event.id == *id));
-            let own = own.map(|case| &case.event);
-            let fault = self.state.open_case(address).map(|case| &case.event).filter(|event| event.reason.is_fault());
+        for (&address, card_progress) in
+            self.state.update_progress.get(&order.name).iter().flat_map(|progress| &progress.cards)
+        {
+            let own = card_progress
+                .event_id
+                .as_ref()
+                .and_then(|id| self.state.events.iter().find(|tracked| tracked.event.id == *id));
+            let own = own.map(|tracked| &tracked.event);
+            let fault =
+                self.state.open_event(address).map(|tracked| &tracked.event).filter(|event| event.reason.is_fault());
             let idle = own.filter(|event| {
                 event.state.is_open() && event.ordered_by().is_some() && event.running_attempt().is_none()
             });
@@ -144,12 +158,13 @@ impl Engine {
                     (CardState::Failed, event.state_message.clone())
                 }
                 (Some(event), ..) if event.running_attempt().is_some() => continue,
-                (_, Some(event), _) if fate.touched_at.is_some_and(|time| event.detected_at >= time) => {
+                (_, Some(event), _) if card_progress.touched_at.is_some_and(|time| event.detected_at >= time) => {
                     (CardState::Failed, format!("{} after its update; see {}", event.reason, event.id))
                 }
-                (.., Some(cause)) => {
-                    (if fate.touched_at.is_some() { CardState::Failed } else { CardState::Skipped }, cause.message)
-                }
+                (.., Some(cause)) => (
+                    if card_progress.touched_at.is_some() { CardState::Failed } else { CardState::Skipped },
+                    cause.message,
+                ),
                 (Some(event), ..) if event.state_reason == StateReason::Dismissed => {
                     (CardState::Skipped, event.state_message.clone())
                 }
@@ -158,27 +173,25 @@ impl Engine {
             verdicts.push((address, verdict));
         }
         for (address, verdict) in verdicts {
-            self.fate(&order.name, address)
+            self.card_progress_mut(&order.name, address)
                 .into_iter()
-                .for_each(|fate| _ = fate.verdict.get_or_insert(verdict.clone()));
+                .for_each(|card_progress| _ = card_progress.verdict.get_or_insert(verdict.clone()));
         }
     }
 
     /// A card that was written to and not proven keeps its event, and so its fence, whatever becomes of the update.
     fn withdraw_unwanted(&mut self, orders: &[UpdateOrder], now: Timestamp) {
-        let idle = self
-            .state
-            .cases
-            .iter()
-            .filter(|case| case.is_open() && case.event.running_attempt().is_none() && !case.event.unproven);
-        let why_not = |case: &Case| {
-            let (name, address) = (case.event.ordered_by()?, case.event.device?);
+        let idle = self.state.events.iter().filter(|tracked| {
+            tracked.is_open() && tracked.event.running_attempt().is_none() && !tracked.event.unproven
+        });
+        let why_not = |tracked: &TrackedEvent| {
+            let (name, address) = (tracked.event.ordered_by()?, tracked.event.device?);
             let Some(order) = orders.iter().find(|order| order.name == name) else {
                 return Some(format!("update {name} has gone"));
             };
             let cards = self.results(order);
             let own =
-                cards.iter().find(|card| card.address == address && card.event_id.as_ref() == Some(&case.event.id));
+                cards.iter().find(|card| card.address == address && card.event_id.as_ref() == Some(&tracked.event.id));
             match own.map(|card| (card.state, card.message.clone())) {
                 Some((CardState::Failed | CardState::Skipped, why)) => why,
                 _ if order.stage != UpdateStage::Flash => Some(format!("update {name} is paused, or has stopped")),
@@ -187,7 +200,7 @@ impl Engine {
                 }
                 Some((CardState::Updated | CardState::UpToDate, _)) => Some("the card has the firmware already".into()),
                 Some((CardState::Staged, _))
-                    if order.activation != Activation::Reset && case.requested != Some(RecoveryType::Reboot) =>
+                    if order.activation != Activation::Reset && tracked.requested != Some(RecoveryType::Reboot) =>
                 {
                     Some("the card was flashed along with another".into())
                 }
@@ -195,11 +208,13 @@ impl Engine {
                 None => Some(format!("update {name} has begun afresh")),
             }
         };
-        for (id, why) in idle.filter_map(|case| Some((case.event.id.clone(), why_not(case)?))).collect::<Vec<_>>() {
+        for (id, why) in
+            idle.filter_map(|tracked| Some((tracked.event.id.clone(), why_not(tracked)?))).collect::<Vec<_>>()
+        {
             self.state
-                .case_mut(&id)
+                .event_mut(&id)
                 .into_iter()
-                .for_each(|case| case.cancel(StateReason::Withdrawn.because(&why), now));
+                .for_each(|tracked| tracked.cancel(StateReason::Withdrawn.because(&why), now));
         }
     }
 
@@ -216,10 +231,9 @@ impl Engine {
         };
         let mut due: Vec<_> =
             cards.iter().filter(is_due).map(|card| (card.address, RecoveryType::FirmwareUpdate)).collect();
-        let is_rebooting =
-            self.state.cases.iter().any(|case| {
-                case.is_open() && case.event.ordered_by() == Some(&order.name) && self.is_current(order, case)
-            });
+        let is_rebooting = self.state.events.iter().any(|tracked| {
+            tracked.is_open() && tracked.event.ordered_by() == Some(&order.name) && self.is_current(order, tracked)
+        });
         if order.activation == Activation::Reboot && !any(&[CardState::Pending, CardState::Updating]) && !is_rebooting {
             due.extend(
                 cards
@@ -231,40 +245,42 @@ impl Engine {
         due.into_iter().for_each(|(address, kind)| self.raise(order, address, kind, now));
     }
 
-    fn is_current(&self, order: &UpdateOrder, case: &Case) -> bool {
-        let fate = case.event.device.and_then(|address| self.state.chronicles.get(&order.name)?.cards.get(&address));
-        fate.is_some_and(|fate| fate.event_id.as_ref() == Some(&case.event.id))
+    fn is_current(&self, order: &UpdateOrder, tracked: &TrackedEvent) -> bool {
+        let card_progress =
+            tracked.event.device.and_then(|address| self.state.update_progress.get(&order.name)?.cards.get(&address));
+        card_progress.is_some_and(|card_progress| card_progress.event_id.as_ref() == Some(&tracked.event.id))
     }
 
     /// An event that an update has failed waits for a person's word: a retry, or an update that comes after it.
-    pub(super) fn may_adopt(&self, order: &UpdateOrder, case: &Case) -> bool {
-        let failed_at = case.event.final_failure().and_then(|attempt| attempt.finished_at);
-        let since = self.state.chronicles.get(&order.name).map(|chronicle| chronicle.since);
-        case.event.ordered_by().is_some()
-            && case.event.running_attempt().is_none()
+    pub(super) fn may_adopt(&self, order: &UpdateOrder, tracked: &TrackedEvent) -> bool {
+        let failed_at = tracked.event.final_failure().and_then(|attempt| attempt.finished_at);
+        let since = self.state.update_progress.get(&order.name).map(|progress| progress.since);
+        tracked.event.ordered_by().is_some()
+            && tracked.event.running_attempt().is_none()
             && failed_at.is_some()
             && failed_at < since
     }
 
     fn raise(&mut self, order: &UpdateOrder, address: PciAddress, kind: RecoveryType, now: Timestamp) {
-        let mut case = match self.state.open_case(address).map(|case| self.may_adopt(order, case)) {
-            None => Case::open(&self.setup.node_name, Some(address), EventReason::FirmwareUpdate, now),
+        let mut tracked = match self.state.open_event(address).map(|tracked| self.may_adopt(order, tracked)) {
+            None => TrackedEvent::open(&self.setup.node_name, Some(address), EventReason::FirmwareUpdate, now),
             Some(false) => return,
-            Some(true) => match self.state.open_case_mut(address) {
-                Some(failed) => {
-                    Case { doubt: None, ..failed.supersede(kind, &format!("update {} tries again", order.name), now) }
-                }
+            Some(true) => match self.state.open_event_mut(address) {
+                Some(failed) => TrackedEvent {
+                    manual_reason: None,
+                    ..failed.supersede(kind, &format!("update {} tries again", order.name), now)
+                },
                 None => return,
             },
         };
-        (case.requested, case.event.rollout) = (Some(kind), Some(order.name.clone()));
-        case.add_evidence("agent", &format!("ordered by update {}", order.name), now);
-        let (id, running) = (case.event.id.clone(), self.describe_firmware(address).0);
-        self.state.cases.push(case);
-        self.state.devices.entry(address).and_modify(|tracked| tracked.recheck = false);
-        self.fate(&order.name, address).into_iter().for_each(|fate| {
-            fate.event_id = Some(id.clone());
-            fate.before.get_or_insert(running.clone());
+        (tracked.requested, tracked.event.rollout) = (Some(kind), Some(order.name.clone()));
+        tracked.add_evidence("agent", &format!("ordered by update {}", order.name), now);
+        let (id, running) = (tracked.event.id.clone(), self.describe_firmware(address).0);
+        self.state.events.push(tracked);
+        self.state.devices.entry(address).and_modify(|device| device.recheck = false);
+        self.card_progress_mut(&order.name, address).into_iter().for_each(|card_progress| {
+            card_progress.event_id = Some(id.clone());
+            card_progress.before.get_or_insert(running.clone());
         });
         self.options_are_stale = true;
     }

@@ -15,26 +15,26 @@ use crate::{firmware::Reading, pci::Function, threads, vendor::tool::tool_for};
 
 impl Engine {
     pub(super) fn is_read(&self, address: PciAddress) -> bool {
-        self.vigils.get(&address).is_some_and(|vigil| vigil.is_firmware_read)
+        self.monitors.get(&address).is_some_and(|monitor| monitor.is_firmware_read)
     }
 
     /// A reading that is under way may be from before whatever has changed.
     pub(super) fn unread(&mut self, is_concerned: impl Fn(&Function) -> bool) {
-        for tracked in self.state.devices.values().filter(|tracked| is_concerned(&tracked.profile.function)) {
-            let vigil = self.vigils.entry(tracked.profile.address()).or_default();
-            (vigil.is_firmware_read, vigil.reread) = (false, Backoff::default());
+        for device in self.state.devices.values().filter(|device| is_concerned(&device.info.function)) {
+            let monitor = self.monitors.entry(device.info.address()).or_default();
+            (monitor.is_firmware_read, monitor.reread) = (false, Backoff::default());
             self.reader.iter().for_each(|cancel| cancel.store(true, Ordering::SeqCst));
         }
     }
 
     fn is_asked_for(&self, function: &Function) -> bool {
         let is_unknown =
-            self.state.devices.get(&function.address).is_some_and(|tracked| tracked.firmware.reading.release.is_none());
+            self.state.devices.get(&function.address).is_some_and(|device| device.firmware.reading.release.is_none());
         let needs_tool =
             |kind| matches!(kind, RecoveryType::Amc | RecoveryType::Reflash | RecoveryType::FirmwareUpdate);
         self.state
-            .open_case(function.address)
-            .is_some_and(|case| is_unknown || case.event.recovery_type.r#type.is_some_and(needs_tool))
+            .open_event(function.address)
+            .is_some_and(|tracked| is_unknown || tracked.event.recovery_type.r#type.is_some_and(needs_tool))
             || self.live_orders().any(|order| order.matches(&function.ids))
     }
 
@@ -45,18 +45,13 @@ impl Engine {
     /// A tool wakes every card of its vendor, so one that sleeps is left unread unless an event or an update asks.
     fn cards_to_read(&self) -> Vec<&Function> {
         let (host, clock) = (&*self.setup.host, self.setup.host.elapsed());
-        let present = || {
-            self.state
-                .devices
-                .values()
-                .filter(|tracked| tracked.profile.present)
-                .map(|tracked| &tracked.profile.function)
-        };
+        let present =
+            || self.state.devices.values().filter(|device| device.info.present).map(|device| &device.info.function);
         let is_due = |function: &&Function| {
             let is_retry = self
-                .vigils
+                .monitors
                 .get(&function.address)
-                .is_some_and(|vigil| vigil.reread.until.is_some_and(|until| clock >= until));
+                .is_some_and(|monitor| monitor.reread.until.is_some_and(|until| clock >= until));
             tool_for(&function.ids).is_ok()
                 && (!self.is_read(function.address) || (is_retry && self.is_asked_for(function)))
         };
@@ -106,14 +101,14 @@ impl Engine {
     }
 
     pub(super) fn take_reading(&mut self, address: PciAddress, reading: Reading) {
-        let (vigil, clock) = (self.vigils.entry(address).or_default(), self.setup.host.elapsed());
-        vigil.is_firmware_read = true;
-        if reading.complaint.is_some() {
-            vigil.reread.fail(clock, Backoff::LOGIN)
+        let (monitor, clock) = (self.monitors.entry(address).or_default(), self.setup.host.elapsed());
+        monitor.is_firmware_read = true;
+        if reading.error.is_some() {
+            monitor.reread.fail(clock, Backoff::LOGIN)
         } else {
-            vigil.reread = Backoff::default()
+            monitor.reread = Backoff::default()
         }
-        self.state.devices.entry(address).and_modify(|tracked| tracked.firmware.take_reading(reading));
+        self.state.devices.entry(address).and_modify(|device| device.firmware.take_reading(reading));
         self.options_are_stale = true;
     }
 
@@ -128,19 +123,19 @@ impl Engine {
     }
 
     pub(super) fn next_reading(&self) -> Option<Duration> {
-        self.vigils
+        self.monitors
             .values()
-            .filter_map(|vigil| vigil.reread.until)
+            .filter_map(|monitor| monitor.reread.until)
             .filter(|&until| until > self.setup.host.elapsed())
             .min()
     }
 
     /// The versions, and why there are none.
     pub(super) fn describe_firmware(&self, address: PciAddress) -> (Versions, Option<String>) {
-        let Some(tracked) = self.state.devices.get(&address) else { return Default::default() };
-        let Reading { readout, complaint, .. } = tracked.firmware.reading.clone();
+        let Some(device) = self.state.devices.get(&address) else { return Default::default() };
+        let Reading { readout, error, .. } = device.firmware.reading.clone();
         let is_unknown = readout.running.is_empty() && !self.is_read(address);
         let unread = is_unknown.then(|| "not read yet; sleeping cards are woken only for an event or an update".into());
-        (readout.running, tool_for(&tracked.profile.function.ids).err().or(complaint).or(unread))
+        (readout.running, tool_for(&device.info.function.ids).err().or(error).or(unread))
     }
 }

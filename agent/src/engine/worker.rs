@@ -11,9 +11,9 @@ use defib_common::{
     resources::{AttemptResult, Cause, Order, StateReason, Step},
 };
 
-use super::{Setup, errands::News};
+use super::{Setup, preflights::News};
 use crate::{
-    detect::{Fault, Vitals},
+    detect::{Fault, HealthSample},
     firmware::Reading,
     repair::{self, Acknowledgement, Check, Checkpoint, Grant, Outcome, Record, Supervisor},
     threads,
@@ -26,16 +26,16 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 pub enum Report {
     Checkpoint(Box<Checkpoint>, mpsc::Sender<Acknowledgement>),
     Repaired(Outcome),
-    Narration(Step, String),
+    Progress(Step, String),
     Checked {
         address: PciAddress,
         started: Duration,
         result: Result<String, String>,
     },
     /// With the flag that its thread was given.
-    Errand(Arc<AtomicBool>, News),
+    Preflight(Arc<AtomicBool>, News),
     Read(Vec<(PciAddress, Reading)>),
-    Sampled(PciAddress, Vitals),
+    Sampled(PciAddress, HealthSample),
     GpuStates(GpuStates),
     /// A fault that named no GPU, and the GPUs that turn out to have one.
     Culprits(Fault, Vec<(PciAddress, VerifyError)>),
@@ -94,8 +94,8 @@ impl Backoff {
 struct Line(Reporter);
 
 impl Supervisor for Line {
-    fn narrate(&self, step: Step, message: &str) {
-        (self.0)(Report::Narration(step, message.into()));
+    fn progress(&self, step: Step, message: &str) {
+        (self.0)(Report::Progress(step, message.into()));
     }
 
     fn checkpoint(&self, checkpoint: Checkpoint) -> Acknowledgement {

@@ -2,25 +2,25 @@
 
 use defib_common::resources::{Attempt, DeviceIds, Policy, RecoveryType, RepairOption};
 
-use crate::{detect::Need, vendor};
+use crate::{detect::Remedy, vendor};
 
 fn is_possible(options: &[RepairOption], kind: RecoveryType) -> bool {
     options.iter().any(|option| option.r#type == kind && option.refusal.is_none())
 }
 
 /// A plan's own choice stands even where it is refused: only the plan's escalation, or the operator, picks another.
-pub fn choose(need: Need, model: Option<DeviceIds>, policy: &Policy, options: &[RepairOption]) -> RecoveryType {
+pub fn choose(remedy: Remedy, model: Option<DeviceIds>, policy: &Policy, options: &[RepairOption]) -> RecoveryType {
     use RecoveryType::*;
-    let preferred: &[RecoveryType] = match need {
-        Need::Reflash => return Reflash,
-        Need::Reboot => return Reboot,
-        Need::Rebind => &[Rebind, Flr, Sbr, Slot],
-        Need::Reset if model.as_ref().and_then(vendor::of).is_some_and(|vendor| vendor.prefers_function_reset()) => {
+    let preferred: &[RecoveryType] = match remedy {
+        Remedy::Reflash => return Reflash,
+        Remedy::Reboot => return Reboot,
+        Remedy::Rebind => &[Rebind, Flr, Sbr, Slot],
+        Remedy::Reset if model.as_ref().and_then(vendor::of).is_some_and(|vendor| vendor.prefers_function_reset()) => {
             &[Flr, Sbr, Slot, Rebind]
         }
         // A bus reset reaches the whole card, where an FLR leaves its firmware running.
-        Need::Reset => &[Sbr, Slot, Flr, Rebind],
-        Need::PowerCycle | Need::Replace => &[Slot, Amc, Sbr],
+        Remedy::Reset => &[Sbr, Slot, Flr, Rebind],
+        Remedy::PowerCycle | Remedy::Replace => &[Slot, Amc, Sbr],
     };
     let automatic = || preferred.iter().copied().find(|&kind| is_possible(options, kind));
     policy.default_reset_type.or_else(automatic).unwrap_or(preferred[0])

@@ -1,13 +1,13 @@
 //! The life of an event, as pure functions of what happened and when. Nothing here touches the host.
 
-mod case;
 mod choice;
+mod degradation;
 mod history;
 mod projection;
-mod wear;
+mod tracked;
 
 pub use self::{
-    case::{Case, Mandate},
+    degradation::{Degradation, Symptom},
     history::History,
-    wear::{Symptom, Wear},
+    tracked::{NodeWorkState, TrackedEvent},
 };

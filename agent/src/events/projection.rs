@@ -2,9 +2,9 @@
 
 use defib_common::resources::*;
 
-use super::Case;
+use super::TrackedEvent;
 
-impl Case {
+impl TrackedEvent {
     /// With no decision, the gate has not seen the event as it is now.
     pub fn project(&mut self, decision: Option<&Decision>) {
         let is_new = self.event.attempts.is_empty() || self.event.final_failure().is_some();

@@ -27,7 +27,8 @@ pub struct Reading {
     #[serde(flatten)]
     pub readout: Readout,
     /// Why the rest could not.
-    pub complaint: Option<String>,
+    #[serde(rename = "complaint")]
+    pub error: Option<String>,
 }
 
 impl Reading {
@@ -75,7 +76,7 @@ impl Access {
             (tool.identify(host), amc_secret.map_or(Ok(None), |secret| self.amc_version(host, secret)));
         cards.iter().map(move |&address| {
             let readout = release.clone().and_then(|_| tool.read(host, address));
-            let complaint = amc.clone().err().or(readout.clone().err());
+            let error = amc.clone().err().or(readout.clone().err());
             let mut readout = readout.unwrap_or_default();
             match &amc {
                 Ok(found) => {
@@ -83,7 +84,7 @@ impl Access {
                 }
                 Err(_) => _ = readout.running.remove(<&str>::from(FirmwareType::Amc)),
             }
-            Reading { release: release.clone().ok(), readout, complaint }
+            Reading { release: release.clone().ok(), readout, error }
         })
     }
 }

@@ -17,7 +17,8 @@ pub struct CardFirmware {
     /// The last file that defib gave each part. It tells what a file of unstated version is, and that the card has it.
     flashed: Vec<Flashed>,
     /// The parts that an attempt wrote to and then gave up. What they would load at a reset is unknown.
-    pub torn: BTreeSet<FirmwareType>,
+    #[serde(rename = "torn")]
+    pub partly_flashed: BTreeSet<FirmwareType>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ enum Phase {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum VersionStatus {
     Current,
     /// It is on the card, which has yet to load it.
     Staged,
@@ -50,12 +51,12 @@ pub enum Standing {
 
 impl CardFirmware {
     pub fn was_ever_flashed(&self) -> bool {
-        !self.flashed.is_empty() || !self.torn.is_empty()
+        !self.flashed.is_empty() || !self.partly_flashed.is_empty()
     }
 
     pub fn note_flash(&mut self, part: &Part) {
         self.forget(part.kind);
-        self.torn.remove(&part.kind);
+        self.partly_flashed.remove(&part.kind);
         let version = self.reading.version(part.kind).cloned();
         self.flashed.push(Flashed { kind: part.kind, digest: part.digest.clone(), version, phase: Phase::Staged });
     }
@@ -66,7 +67,7 @@ impl CardFirmware {
     }
 
     pub fn note_restart(&mut self) {
-        self.torn.clear();
+        self.partly_flashed.clear();
         self.flashed
             .iter_mut()
             .filter(|flashed| flashed.phase == Phase::Staged)
@@ -99,7 +100,7 @@ impl CardFirmware {
             .as_ref()
     }
 
-    pub fn standing(&self, file: &UpdateFile) -> Standing {
+    pub fn version_status(&self, file: &UpdateFile) -> VersionStatus {
         let (kind, target) = (file.r#type, file.version.as_deref());
         let last = self.flashed.iter().find(|flashed| flashed.kind == kind);
         let is_waiting = last.is_some_and(|flashed| flashed.phase != Phase::Running);
@@ -108,21 +109,23 @@ impl CardFirmware {
             |found: Option<&String>| found.zip(target).is_some_and(|(found, target)| version::is_same(found, target));
         let (current, staged) = (self.reading.version(kind), self.reading.staged(kind));
         if current.is_none() && kind.witness().is_some() {
-            return Standing::Barred(self.reading.complaint.clone().unwrap_or(format!("it reports no {kind} version")));
+            return VersionStatus::Barred(
+                self.reading.error.clone().unwrap_or(format!("it reports no {kind} version")),
+            );
         }
-        let is_whole = !self.torn.contains(&kind);
+        let is_whole = !self.partly_flashed.contains(&kind);
         if is_whole && ((has_file && is_waiting) || is_target(staged)) {
-            return Standing::Staged;
+            return VersionStatus::Staged;
         }
         // Another file that waits on the card would replace this version at the next reset.
         if is_whole && ((has_file && target.is_none()) || (is_target(current) && !is_waiting && staged.is_none())) {
-            return Standing::Current;
+            return VersionStatus::Current;
         }
         match current.zip(target).and_then(|(current, target)| version::descent(current, target)) {
             Some(why) if !file.allow_downgrade => {
-                Standing::Barred(format!("{kind} {why}; to flash it all the same, set allowDowngrade"))
+                VersionStatus::Barred(format!("{kind} {why}; to flash it all the same, set allowDowngrade"))
             }
-            _ => Standing::Due,
+            _ => VersionStatus::Due,
         }
     }
 }

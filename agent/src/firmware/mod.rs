@@ -8,7 +8,7 @@ mod version;
 
 pub(crate) use self::{
     access::{Access, Reading},
-    card::{CardFirmware, Standing},
+    card::{CardFirmware, VersionStatus},
     plan::{FlashPlan, Part, Subject},
     version::is_same as is_same_version,
 };

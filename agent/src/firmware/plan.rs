@@ -6,7 +6,7 @@ use defib_common::{PciAddress, Sha256Digest, resources::FirmwareType, text::list
 use serde::{Deserialize, Serialize};
 
 use super::{Reading, version};
-use crate::{pci::Profile, repair::Baseline};
+use crate::{pci::DeviceInfo, repair::Baseline};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,7 +40,7 @@ pub struct Part {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subject {
-    pub device: Profile,
+    pub device: DeviceInfo,
     pub baseline: Baseline,
     pub before: Reading,
 }
@@ -72,7 +72,7 @@ impl FlashPlan {
     fn judge_part(&self, part: &Part, before: &Reading, after: &Reading) -> Result<String, String> {
         let kind = part.kind;
         let Some(found) = after.version(kind) else {
-            let why = after.complaint.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            let why = after.error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
             let needs_none = kind.witness().is_none() || (self.is_rescue && part.version.is_none());
             return if needs_none {
                 Ok(format!("{kind} shows no version"))

@@ -15,14 +15,14 @@ use std::{
 use defib_common::{PciAddress, resources::Holder};
 
 #[cfg(test)]
-pub(crate) use self::simulated::Mishap;
+pub(crate) use self::simulated::InjectedFailure;
 pub use self::{
     linux::{Linux, supervise},
-    simulated::{Injection, InstallMishap, Machine, Platform, Simulator},
+    simulated::{Injection, InstallFailure, Machine, Platform, Simulator},
 };
 pub use crate::{
     process::Exit,
-    repair::{Arbiter, Grant},
+    repair::{Grant, GrantStore},
 };
 
 pub const DEVICES: &str = "/sys/bus/pci/devices";

@@ -84,23 +84,23 @@ impl Findings {
 /// Judges a log, line by line.
 #[derive(Default)]
 struct Judge {
-    complaint: Option<String>,
+    error: Option<String>,
     has_finished: bool,
 }
 
 impl Judge {
     /// A lesser failure is held back until the installer has ended, so that nothing resets a card that is being written.
-    fn hear(&mut self, line: &str) -> Option<Result<(), String>> {
+    fn on_line(&mut self, line: &str) -> Option<Result<(), String>> {
         let lower = line.to_lowercase();
         let text = lower.split_once("]:").map_or(&*lower, |(_, text)| text.trim_start());
         let is_fatal = FATAL.iter().any(|words| lower.contains(words));
         if is_fatal || lower.starts_with("err[") || text.starts_with("err") || lower.contains("invalid bf.cfg") {
-            self.complaint.get_or_insert(format!("the card says: {line}"));
+            self.error.get_or_insert(format!("the card says: {line}"));
         }
         self.has_finished |= lower.contains(FINISHED);
         let has_booted = ["linux up", "dpu is ready", FIRST_BOOT_DONE].iter().any(|words| lower.contains(words));
-        match &self.complaint {
-            Some(complaint) if is_fatal || self.has_finished || has_booted => Some(Err(complaint.clone())),
+        match &self.error {
+            Some(error) if is_fatal || self.has_finished || has_booted => Some(Err(error.clone())),
             None if has_booted && !self.has_finished => {
                 Some(Err("the card has booted without finishing an install".into()))
             }
@@ -176,13 +176,13 @@ fn follow(port: &mut dyn Port, install: &Install, say: &mut dyn FnMut(&str)) -> 
         for line in Misc(&text).log() {
             say(line);
             line.clone_into(&mut last_line);
-            if let Some(verdict) = judge.hear(line) {
+            if let Some(verdict) = judge.on_line(line) {
                 return verdict;
             }
         }
     }
     let stage = if judge.has_finished { "the new system's first boot" } else { "the install" };
-    Err(judge.complaint.unwrap_or(format!(
+    Err(judge.error.unwrap_or(format!(
         "{stage} did not end within {} s; the card last said: {last_line}",
         install.timeout_seconds
     )))
@@ -213,7 +213,7 @@ mod tests {
             lines in prop::collection::vec(select([&GOOD[..], &GOOD, &GOOD, &BAD, &["INFO[MISC]: Rebooting..."]].concat()), 0..8),
         ) {
             let mut judge = Judge::default();
-            let is_success = lines.iter().find_map(|line| judge.hear(line)) == Some(Ok(()));
+            let is_success = lines.iter().find_map(|line| judge.on_line(line)) == Some(Ok(()));
             let before = lines.iter().position(|line| *line == GOOD[2]).map(|end| &lines[..end]);
             prop_assert_eq!(is_success, before.is_some_and(|lines| lines.contains(&GOOD[1]) && !lines.iter().any(|line| BAD.contains(line))));
         }

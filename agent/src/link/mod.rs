@@ -8,7 +8,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use defib_common::{document::Problem, resources::*, socket::Snapshot};
 use jiff::Timestamp;
 
-use crate::{detect::Signatures, hooks::Hooks, repair::Arbiter};
+use crate::{detect::Signatures, hooks::Hooks, repair::GrantStore};
 
 /// What to do about a config file that a failed save has left empty.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,7 +19,7 @@ pub enum EmptyFiles {
     Tolerate,
 }
 
-pub trait Link: Arbiter + Send {
+pub trait Link: GrantStore + Send {
     /// Reads the config folder, and returns the empty files that it tolerated. If it has problems, nothing changes.
     fn configure(
         &mut self,

@@ -5,7 +5,7 @@ use std::fmt;
 use defib_common::{PciAddress, resources::RecoveryType};
 use serde::{Deserialize, Serialize};
 
-use super::Profile;
+use super::DeviceInfo;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,7 +50,7 @@ pub enum Method {
 
 impl Method {
     /// The port below which everything is reset.
-    pub fn port(&self, device: &Profile) -> Option<PciAddress> {
+    pub fn port(&self, device: &DeviceInfo) -> Option<PciAddress> {
         match self {
             Self::Function { method } if method == "bus" => device.function.parent,
             Self::Rebind

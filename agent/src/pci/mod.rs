@@ -18,6 +18,6 @@ pub use self::{
     method::Method,
     nodes::{device_nodes, node_of},
     scope::{Conditions, Scope, Waking, options, scope},
-    survey::{Profile, link},
+    survey::{DeviceInfo, link},
     tree::{Slot, Tree},
 };

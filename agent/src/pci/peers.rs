@@ -16,7 +16,8 @@ pub fn widen(host: &dyn Host, tree: &Tree, scope: Scope, peers: Peers, waking: W
     let mut affected: BTreeSet<_> = scope.affected.into_iter().collect();
     for peer in gpus.iter().filter_map(|&address| tree.get(address)) {
         let (address, card) = (peer.address, Card::of(tree, peer));
-        let objection = |flaw: &str| Err(format!("its {fabric} peer {address} would go down with it, and {flaw}"));
+        let objection =
+            |problem: &str| Err(format!("its {fabric} peer {address} would go down with it, and {problem}"));
         if tree.functions().any(|function| card.has(function) && function.is_passed_through()) {
             return objection("is passed through to a guest");
         }

@@ -9,7 +9,7 @@ use defib_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Function, Method, Profile, Slot, Tree, config, peers, virtual_machine};
+use super::{DeviceInfo, Function, Method, Slot, Tree, config, peers, virtual_machine};
 use crate::{
     host::{Host, LOCKDOWN, attribute},
     vendor,
@@ -57,7 +57,7 @@ impl Conditions<'_> {
 }
 
 /// The resets that need no firmware tool, each possible or refused.
-pub fn options(host: &dyn Host, tree: &Tree, device: &Profile, waking: Waking) -> Vec<RepairOption> {
+pub fn options(host: &dyn Host, tree: &Tree, device: &DeviceInfo, waking: Waking) -> Vec<RepairOption> {
     let option = |kind| match scope(host, tree, device, kind, Conditions::new(waking)) {
         Ok(Scope { method, affected, .. }) => RepairOption::possible(kind, method.to_string(), affected),
         Err(why) => RepairOption::refused(kind, StateReason::Refused.because(why)),
@@ -68,7 +68,7 @@ pub fn options(host: &dyn Host, tree: &Tree, device: &Profile, waking: Waking) -
 pub fn scope(
     host: &dyn Host,
     tree: &Tree,
-    device: &Profile,
+    device: &DeviceInfo,
     kind: RecoveryType,
     conditions: Conditions<'_>,
 ) -> Result<Scope, String> {
@@ -89,7 +89,7 @@ pub fn scope(
 fn within_tree(
     host: &dyn Host,
     tree: &Tree,
-    device: &Profile,
+    device: &DeviceInfo,
     kind: RecoveryType,
     conditions: Conditions<'_>,
 ) -> Result<Scope, String> {
@@ -124,7 +124,7 @@ fn within_tree(
 struct Site<'a> {
     host: &'a dyn Host,
     tree: &'a Tree,
-    device: &'a Profile,
+    device: &'a DeviceInfo,
     conditions: Conditions<'a>,
     answers: bool,
     /// Whether its config space is worth saving across a reset.

@@ -15,7 +15,7 @@ use crate::{
 /// A device as last seen. What cannot be read at the moment keeps its earlier value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Profile {
+pub struct DeviceInfo {
     pub function: Function,
     pub card: Card,
     pub present: bool,
@@ -33,13 +33,13 @@ pub struct Profile {
     pub largest_bar: Option<u64>,
 }
 
-impl Profile {
+impl DeviceInfo {
     pub fn survey(host: &dyn Host, tree: &Tree, function: &Function, earlier: Option<&Self>) -> Self {
         let address = function.address;
         let earlier = earlier.filter(|earlier| earlier.function.ids == function.ids);
         let card = Card::of(tree, function);
         let total_vfs = host.read(&attribute(address, "sriov_totalvfs")).ok().and_then(|total| total.parse().ok());
-        let mut profile = Self {
+        let mut info = Self {
             function: function.clone(),
             present: true,
             last_driver: function.driver.clone().or_else(|| earlier?.last_driver.clone()),
@@ -57,11 +57,11 @@ impl Profile {
             card,
         };
         if Function::is_awake(host, address) && config::answers(host, address).unwrap_or(false) {
-            profile.serial = config::serial(host, address).or_else(|| config::serial(host, profile.card.edge));
-            profile.link = link(host, profile.card.edge);
-            profile.identified = true;
+            info.serial = config::serial(host, address).or_else(|| config::serial(host, info.card.edge));
+            info.link = link(host, info.card.edge);
+            info.identified = true;
         }
-        profile
+        info
     }
 
     /// Endpoints and VFs.

@@ -34,7 +34,7 @@ impl Address {
         let (name, node) = (&secret.name, &host.node_name);
         let (key, text) = written_in(secret, node)?
             .ok_or_else(|| format!("secret {name} names no BMC; add the key address, or address.{node}"))?;
-        Self::parse(&text, host).map_err(|flaw| format!("{key} in secret {name} {flaw}"))
+        Self::parse(&text, host).map_err(|problem| format!("{key} in secret {name} {problem}"))
     }
 
     /// No error quotes the text, which may hold a password.

@@ -18,10 +18,10 @@ pub struct Answer {
     pub status: StatusCode,
     pub location: Option<String>,
     pub retry_after: Option<String>,
-    /// Null if there is none, or if it has a flaw.
+    /// Null if there is none, or if it cannot be parsed.
     pub body: Value,
     /// Why the body could not be read. The status counts all the same.
-    pub flaw: Option<String>,
+    pub problem: Option<String>,
     pub size: usize,
 }
 
@@ -36,8 +36,8 @@ impl Answer {
             Ok(_) if bytes.trim_ascii().is_empty() => Ok(Value::Null),
             Ok(_) => serde_json::from_slice(&bytes).map_err(|_| "a body that is not JSON".to_owned()),
         };
-        let flaw = body.as_ref().err().cloned();
-        Self { status, location, retry_after, body: body.unwrap_or_default(), flaw, size: bytes.len() }
+        let problem = body.as_ref().err().cloned();
+        Self { status, location, retry_after, body: body.unwrap_or_default(), problem, size: bytes.len() }
     }
 
     /// Whether the body reports a failure, whatever the status. Some services wrap a success in `error` too.

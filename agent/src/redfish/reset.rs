@@ -33,7 +33,7 @@ impl Bmc {
         let service = &self.service;
         let answer = service
             .post(DEED, &target, RESET_LIMIT, |post| post.header(CONTENT_TYPE, "application/json").body(body))?;
-        if answer.flaw.is_some() || has_failed(&answer) {
+        if answer.problem.is_some() || has_failed(&answer) {
             return Err(service.unknown(DEED, &format!("it answered {}", service.describe(&answer))));
         }
         Ok(())

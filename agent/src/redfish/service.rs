@@ -145,9 +145,9 @@ impl Service {
         match answer.status.as_u16() {
             200..=299 => Ok(answer),
             301 | 307 | 308 => refused("it redirects, and a POST is never sent twice; update its firmware".into()),
-            400..=499 | 501 => refused(self.complaint(&answer)),
+            400..=499 | 501 => refused(self.error(&answer)),
             // Without a Redfish error it comes from a web server in front, which may have passed the request on.
-            503 if answer.body["error"].is_object() => refused(self.complaint(&answer)),
+            503 if answer.body["error"].is_object() => refused(self.error(&answer)),
             _ => Err(self.unknown(deed, &format!("it answered {}", self.describe(&answer)))),
         }
     }
@@ -175,15 +175,15 @@ impl Service {
 
     /// The status, and what the service said.
     pub fn describe(&self, answer: &Answer) -> String {
-        match (answer.words(), &answer.flaw) {
+        match (answer.words(), &answer.problem) {
             (Some(words), _) => format!("{} ({})", answer.status, self.quote(&words)),
-            (None, Some(flaw)) if answer.status.is_success() => format!("{} with {flaw}", answer.status),
+            (None, Some(problem)) if answer.status.is_success() => format!("{} with {problem}", answer.status),
             _ => answer.status.to_string(),
         }
     }
 
     /// The same, with a remedy.
-    pub fn complaint(&self, answer: &Answer) -> String {
+    pub fn error(&self, answer: &Answer) -> String {
         let (said, name) = (self.describe(answer), &self.secret_name);
         match answer.status.as_u16() {
             401 => format!("{said}; the credentials are wrong, so correct username and password in secret {name}"),
@@ -195,7 +195,7 @@ impl Service {
     fn resource(&self, url: &Url) -> Result<Answer, String> {
         let answer = self.get(url)?;
         if answer.status != StatusCode::OK || !answer.body.is_object() || answer.body["error"].is_object() {
-            return Err(format!("{self} did not give {}: {}", self.quote(url.path()), self.complaint(&answer)));
+            return Err(format!("{self} did not give {}: {}", self.quote(url.path()), self.error(&answer)));
         }
         Ok(answer)
     }

@@ -36,17 +36,17 @@ impl Bmc {
             }
             (404 | 410, _) => failed("has vanished, so its result is unknown; see the BMC's log".into()),
             // A monitor ends with the answer that the request itself would have had. A Task resource never does.
-            (200..=299, None) if answer.flaw.is_none() && !is_task_resource(url.path()) && !is_task(&answer) => {
+            (200..=299, None) if answer.problem.is_none() && !is_task_resource(url.path()) && !is_task(&answer) => {
                 if has_failed(&answer) {
-                    return failed(format!("failed: {}", service.complaint(&answer)));
+                    return failed(format!("failed: {}", service.error(&answer)));
                 }
                 Ok(Task::Completed)
             }
             // The exceptions are about this look, and not about the task.
             (status @ 400..=499, _) if !matches!(status, 401 | 403 | 408 | 429) => {
-                failed(format!("failed: {}", service.complaint(&answer)))
+                failed(format!("failed: {}", service.error(&answer)))
             }
-            _ => Err(format!("{service} did not give the state of task {name}: {}", service.complaint(&answer))),
+            _ => Err(format!("{service} did not give the state of task {name}: {}", service.error(&answer))),
         }
     }
 
@@ -67,7 +67,7 @@ impl Bmc {
             return Err(format!("its task cannot be followed: {why}"));
         }
         let is_unfinished = is_accepted || (is_task(answer) && answer.body["TaskState"] != "Completed");
-        if is_unfinished || answer.flaw.is_some() || has_failed(answer) {
+        if is_unfinished || answer.problem.is_some() || has_failed(answer) {
             return Err(format!("it named no task, and answered {}", self.service.describe(answer)));
         }
         Ok(None)

@@ -8,12 +8,12 @@ use super::{Baseline, PATIENCE, POLL, insist, verify::inspect};
 use crate::{
     hooks::{Hook, Hooks},
     host::Host,
-    pci::{Function, Profile},
+    pci::{DeviceInfo, Function},
     vendor::{self, DRIVER_START_LIMIT, GpuStates, Patience, VerifyError},
 };
 
 pub struct Check {
-    pub device: Profile,
+    pub device: DeviceInfo,
     pub baseline: Baseline,
     pub gpu_states: GpuStates,
     /// The host has only just booted, so the card's driver may be still to come.

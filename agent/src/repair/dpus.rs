@@ -20,7 +20,7 @@ use crate::{
         Control,
         rshim::{CLEAN_FINISH, Findings, Install, Misc},
     },
-    pci::{self, Profile},
+    pci::{self, DeviceInfo},
     vendor::{GpuStates, tool::tool_for},
 };
 
@@ -43,7 +43,7 @@ pub struct DpuWork {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DpuCard {
     pub name: String,
-    pub device: Profile,
+    pub device: DeviceInfo,
     pub baseline: Baseline,
 }
 
@@ -115,7 +115,7 @@ impl Repair<'_, DpuWork> {
             self.checkpoint(Step::Pause, "running the node-effect hook", Vec::new(), Some(limit));
             self.may_go_on()?;
             let event = self
-                .heard
+                .acknowledgement
                 .event
                 .as_ref()
                 .filter(|_| self.hooks.has(Hook::NodeEffect))
@@ -150,7 +150,7 @@ impl Repair<'_, DpuWork> {
         let join = self.work.wanted.cluster.is_some().then(|| {
             self.await_word(wait, |repair, assignment| {
                 let join = assignment.dpus.as_ref().and_then(|task| task.join.clone());
-                join.zip(repair.heard.token.clone())
+                join.zip(repair.acknowledgement.token.clone())
                     .map_or(Word::NotYet("there is no bootstrap token".into()), Word::Done)
             })
         });

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     hooks::{Hook, Hooks},
     host::{Host, Process},
-    pci::{Function, Profile, Tree},
+    pci::{DeviceInfo, Function, Tree},
     vendor::{self, GpuStates, Holders},
 };
 
@@ -38,7 +38,7 @@ pub struct DriverState {
     #[serde(default)]
     left_over: Option<BTreeMap<String, Vec<String>>>,
     /// Those that were bound, and had no fault.
-    pub devices: Vec<(Profile, Baseline)>,
+    pub devices: Vec<(DeviceInfo, Baseline)>,
 }
 
 fn sysfs_name(module: &KernelModule) -> String {
@@ -84,9 +84,9 @@ impl DriverState {
     pub fn gather(host: &dyn Host, tree: &Tree, task: &DriverTask, is_faulty: impl Fn(PciAddress) -> bool) -> Self {
         let functions = Self::affected(host, tree, task).into_iter().filter_map(|address| tree.get(address));
         let describe = |function| {
-            let (profile, mut baseline) = (Profile::survey(host, tree, function, None), Baseline::default());
-            baseline.follow(&profile);
-            (profile, baseline)
+            let (info, mut baseline) = (DeviceInfo::survey(host, tree, function, None), Baseline::default());
+            baseline.follow(&info);
+            (info, baseline)
         };
         Self {
             revision: task.pod.as_ref().map(|pod| pod.revision.clone()),

@@ -5,7 +5,7 @@ use defib_common::resources::{FirmwareType, StateReason, Step};
 use super::{Halt, Repair, job::Handle, verify::inspect};
 use crate::{
     firmware::{FlashPlan, Part, Reading, source},
-    pci::{Method, Profile},
+    pci::{DeviceInfo, Method},
     redfish::PostError,
     vendor::{
         GpuStates, VerifyError,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl Repair<'_> {
-    fn read_firmware(&self, device: &Profile, plan: &FlashPlan) -> Result<Reading, String> {
+    fn read_firmware(&self, device: &DeviceInfo, plan: &FlashPlan) -> Result<Reading, String> {
         let (tool, cards) = (tool_for(&device.function.ids)?, [device.address()]);
         Ok(self.access.read(self.host, tool, &cards, plan.amc_secret.as_deref()).next().unwrap_or_default())
     }
@@ -29,8 +29,7 @@ impl Repair<'_> {
         let found = self.read_firmware(&self.work.device, &plan).map_err(&failed)?;
         let versions = |reading: &Reading| (reading.readout.running.clone(), reading.readout.staged.clone());
         if found.release != plan.before.release || (!plan.is_rescue && versions(&found) != versions(&plan.before)) {
-            let why =
-                found.complaint.unwrap_or("the card's firmware or its tool has changed since they were read".into());
+            let why = found.error.unwrap_or("the card's firmware or its tool has changed since they were read".into());
             return Err(Halt::Withdrawn(StateReason::Withdrawn.because(why)));
         }
         Ok(())
@@ -74,7 +73,7 @@ impl Repair<'_> {
     fn push(&mut self, part: &Part, secret: &str, doing: String) -> Result<(), Halt> {
         let bmc = self.bmc(secret).map_err(Halt::failed(StateReason::FlashFailed))?;
         let handle = |path| Handle::Task { secret: secret.into(), path };
-        self.announce(Step::Flash, format!("{doing} through the BMC"), handle(None))?;
+        self.record_job_start(Step::Flash, format!("{doing} through the BMC"), handle(None))?;
         let answer = bmc.push_amc(&part.path, &part.name);
         let progress = &mut self.record.progress;
         match answer {
@@ -126,8 +125,8 @@ impl Repair<'_> {
 /// Short of a reset, all that can be asked is that the card answers, and shows the new version if its tool can.
 fn judge_staged(plan: &FlashPlan, after: &Reading) -> Result<String, String> {
     for part in plan.due().filter(|part| part.kind.witness().is_some()) {
-        let (kind, complaint) = (part.kind, after.complaint.as_deref().unwrap_or_default());
-        let running = after.version(kind).ok_or_else(|| format!("the card reports no {kind} version: {complaint}"))?;
+        let (kind, error) = (part.kind, after.error.as_deref().unwrap_or_default());
+        let running = after.version(kind).ok_or_else(|| format!("the card reports no {kind} version: {error}"))?;
         if after.readout.shows_staged && !part.is_version(after.staged(kind).unwrap_or(running)) {
             return Err(format!("{} is not on the card's flash", part.name));
         }

@@ -32,7 +32,7 @@ impl Repair<'_> {
         self.report(Step::Pause, "reading the GPUs' links and partitions");
         self.may_go_on()?;
         // What an earlier attempt has left is not what the GPUs had.
-        if self.heard.event.as_ref().is_some_and(|event| event.unproven) {
+        if self.acknowledgement.event.as_ref().is_some_and(|event| event.unproven) {
             return Ok(());
         }
         let gpus = if self.record.restarts_host() { self.partitioned_gpus() } else { self.gpus() };

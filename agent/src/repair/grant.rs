@@ -8,21 +8,21 @@ use super::Record;
 pub struct Grant(());
 
 /// Where decisions are kept: the gate withdraws a grant there, and the agent claims it there, so only one can win.
-pub trait Arbiter {
+pub trait GrantStore {
     /// Succeeds only if `decision` still stands, unchanged. `status` shows the attempt as running: it is the claim.
     fn compare_and_claim(&mut self, decision: &Decision, status: &NodeStatus) -> Result<(), String>;
 }
 
 impl Grant {
-    pub fn claim(arbiter: &mut dyn Arbiter, decision: &Decision, status: &NodeStatus) -> Result<Self, String> {
+    pub fn claim(grants: &mut dyn GrantStore, decision: &Decision, status: &NodeStatus) -> Result<Self, String> {
         if decision.verdict != Verdict::Grant || decision.work.is_none() {
             return Err(format!("the decision on {} grants nothing", decision.event_id));
         }
-        arbiter.compare_and_claim(decision, status).map(|()| Self(()))
+        grants.compare_and_claim(decision, status).map(|()| Self(()))
     }
 
     /// A card's install was granted with its host's network, which has to be set up again after each boot.
-    pub(crate) fn standing(_: &defib_common::resources::Installed) -> Self {
+    pub(crate) fn for_installed(_: &defib_common::resources::Installed) -> Self {
         Self(())
     }
 

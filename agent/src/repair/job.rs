@@ -86,10 +86,10 @@ impl Pending {
 
 impl<T: Task> Repair<'_, T> {
     /// Fails if the journal does not have it, for then a restarted agent would start it again.
-    pub(super) fn announce(&mut self, step: Step, doing: String, handle: Handle) -> Result<(), Halt> {
+    pub(super) fn record_job_start(&mut self, step: Step, doing: String, handle: Handle) -> Result<(), Halt> {
         self.record.progress.pending = Some(Pending { step, doing: doing.clone(), started_at: clock::now(), handle });
         self.report(step, &doing);
-        if self.heard.is_unsaved {
+        if self.acknowledgement.is_unsaved {
             let why = format!("the journal cannot be written, so {doing} was not begun");
             return Err(Halt::Failed(StateReason::JournalUnwritable.because(why)));
         }
@@ -135,7 +135,7 @@ impl<T: Task> Repair<'_, T> {
         start: impl FnOnce(&str) -> std::io::Result<()>,
     ) -> Result<(), Halt> {
         let name = format!("{}-{:08x}", self.record.event_id, fastrand::u32(..));
-        self.announce(step, doing, Handle::Job { name: name.clone(), program: program.into(), proof })?;
+        self.record_job_start(step, doing, Handle::Job { name: name.clone(), program: program.into(), proof })?;
         start(&name).map_err(|error| self.pending_failure(&format!("{program} was not started: {error}")))?;
         self.await_pending()
     }
@@ -211,7 +211,7 @@ impl<T: Task> Repair<'_, T> {
         })
     }
 
-    /// A tool may repeat its arguments in a complaint.
+    /// A tool may repeat its arguments in an error.
     fn without_password(&self, exit: &crate::host::Exit) -> String {
         let secret = self.record.card().and_then(|work| work.flash.as_ref()?.amc_secret.as_ref());
         let login = secret.and_then(|name| self.access.secrets.open(name).and_then(|secret| secret.login()).ok());

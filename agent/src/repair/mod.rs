@@ -35,7 +35,7 @@ pub use self::{
     check::Check,
     dpus::{DpuCard, DpuWork},
     driver::{DriverCheck, DriverState, DriverWork},
-    grant::{Arbiter, Grant},
+    grant::{Grant, GrantStore},
     record::{CardWork, Progress, Record, Saved, Target},
     verify::{Baseline, relapse, require_driver_loaded},
 };
@@ -67,7 +67,7 @@ pub struct Acknowledgement {
     pub is_abandoned: bool,
     pub is_unsaved: bool,
     /// How often the kernel has dropped messages, or why they cannot be read at all.
-    pub hearing: Option<Result<u64, String>>,
+    pub overruns: Option<Result<u64, String>>,
     /// A fault that the kernel has reported since `Progress::listening` was set.
     pub relapse: Option<String>,
     /// For the hooks.
@@ -81,7 +81,7 @@ pub trait Supervisor {
     /// Returns once the checkpoint is in the journal, and all that the kernel said before it has been read.
     fn checkpoint(&self, checkpoint: Checkpoint) -> Acknowledgement;
     /// Says what is being done, when that is all that has changed. It does not wait.
-    fn narrate(&self, _step: Step, _message: &str) {}
+    fn progress(&self, _step: Step, _message: &str) {}
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,8 +141,8 @@ struct Repair<'a, T = CardWork> {
     supervisor: &'a dyn Supervisor,
     record: Record,
     work: T,
-    heard: Acknowledgement,
-    heard_at: Duration,
+    acknowledgement: Acknowledgement,
+    acknowledged_at: Duration,
 }
 
 pub fn run(
@@ -153,16 +153,19 @@ pub fn run(
     supervisor: &dyn Supervisor,
     record: Record,
 ) -> Outcome {
-    let (heard, heard_at) = (Acknowledgement::default(), host.elapsed());
+    let (acknowledgement, acknowledged_at) = (Acknowledgement::default(), host.elapsed());
     match record.target.clone() {
         Target::Card(work) => {
-            Repair { host, grant, hooks, access, supervisor, record, work: *work, heard, heard_at }.run()
+            Repair { host, grant, hooks, access, supervisor, record, work: *work, acknowledgement, acknowledged_at }
+                .run()
         }
         Target::Driver(work) => {
-            Repair { host, grant, hooks, access, supervisor, record, work: *work, heard, heard_at }.run()
+            Repair { host, grant, hooks, access, supervisor, record, work: *work, acknowledgement, acknowledged_at }
+                .run()
         }
         Target::Dpus(work) => {
-            Repair { host, grant, hooks, access, supervisor, record, work: *work, heard, heard_at }.run()
+            Repair { host, grant, hooks, access, supervisor, record, work: *work, acknowledgement, acknowledged_at }
+                .run()
         }
     }
 }
@@ -204,7 +207,7 @@ impl<T: Task> Repair<'_, T> {
     fn pass_point_of_no_return(&mut self, step: Step, message: &str) -> Result<(), Halt> {
         self.record.progress.committed = true;
         self.report(step, message);
-        let stop = self.heard.stop.take();
+        let stop = self.acknowledgement.stop.take();
         self.record.progress.committed = stop.is_none();
         stop.map_or(Ok(()), |cause| Err(Halt::Withdrawn(cause)))
     }
@@ -215,9 +218,9 @@ impl<T: Task> Repair<'_, T> {
 
     /// For a step that adds nothing to the record, while the card is down. Only a repair that is overdue can be
     /// abandoned, so one that has been answered within half of its deadline need not ask.
-    fn narrate(&mut self, step: Step, message: &str) {
-        if self.host.elapsed() - self.heard_at < self.step_limit() / 2 {
-            self.supervisor.narrate(step, message);
+    fn progress(&mut self, step: Step, message: &str) {
+        if self.host.elapsed() - self.acknowledged_at < self.step_limit() / 2 {
+            self.supervisor.progress(step, message);
         } else {
             self.report(step, message);
         }
@@ -236,19 +239,21 @@ impl<T: Task> Repair<'_, T> {
     fn checkpoint(&mut self, step: Step, message: &str, holders: Vec<Holder>, limit: Option<Duration>) {
         self.record.progress.step = step;
         let progress = self.record.progress.clone();
-        let heard = self.supervisor.checkpoint(Checkpoint { progress, message: message.into(), holders, limit });
-        self.heard = Acknowledgement { event: heard.event.or(self.heard.event.take()), ..heard };
-        self.heard_at = self.host.elapsed();
+        let acknowledgement =
+            self.supervisor.checkpoint(Checkpoint { progress, message: message.into(), holders, limit });
+        self.acknowledgement =
+            Acknowledgement { event: acknowledgement.event.or(self.acknowledgement.event.take()), ..acknowledgement };
+        self.acknowledged_at = self.host.elapsed();
     }
 
     /// Obeys a stop, while the hardware is untouched.
     fn may_go_on(&mut self) -> Result<(), Halt> {
-        if self.heard.is_abandoned && !self.record.progress.reset_done {
+        if self.acknowledgement.is_abandoned && !self.record.progress.reset_done {
             return Err(Halt::Failed(
                 StateReason::Interrupted.because("its event was dismissed, so the repair went no further"),
             ));
         }
-        let stop = self.heard.stop.take().filter(|_| !self.record.progress.committed);
+        let stop = self.acknowledgement.stop.take().filter(|_| !self.record.progress.committed);
         stop.map_or(Ok(()), |cause| Err(Halt::Withdrawn(cause)))
     }
 
@@ -276,7 +281,7 @@ impl<T: Task> Repair<'_, T> {
         self.access.bmc(self.host, secret)
     }
 
-    /// Tries until it works or patience runs out, and returns the last complaint.
+    /// Tries until it works or patience runs out, and returns the last error.
     fn eventually<R>(&self, attempt: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
         // After a boot, the kernel may still be finding the host's devices.
         let patience = if self.record.rebooted { Duration::MAX } else { PATIENCE };
@@ -296,8 +301,11 @@ impl<T: Task> Repair<'_, T> {
             return Ok(());
         }
         self.report(step, &format!("running the {hook} hook"));
-        let event =
-            self.heard.event.as_ref().ok_or_else(|| format!("the {hook} hook was not run: its event is gone"))?;
+        let event = self
+            .acknowledgement
+            .event
+            .as_ref()
+            .ok_or_else(|| format!("the {hook} hook was not run: its event is gone"))?;
         insist(self.host, self.hooks, hook, event, self.step_limit())
     }
 }

@@ -49,7 +49,7 @@ impl<T: Task> Repair<'_, T> {
         Ok(())
     }
 
-    /// Tries all of the stopped units that are wanted, and returns the first complaint.
+    /// Tries all of the stopped units that are wanted, and returns the first error.
     pub(super) fn start_services(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<(), String> {
         let mut result = Ok(());
         for unit in self.record.progress.stopped_services.clone().into_iter().rev().filter(|unit| is_wanted(unit)) {

@@ -13,7 +13,7 @@ use super::{Baseline, DpuWork, DriverWork, job::Pending};
 use crate::{
     firmware::{FlashPlan, Reading},
     host::{DeviceNode, Host, attribute, rshim::Findings},
-    pci::{Function, Method, Profile, Scope, Tree, device_nodes},
+    pci::{DeviceInfo, Function, Method, Scope, Tree, device_nodes},
     vendor::GpuStates,
 };
 
@@ -46,7 +46,7 @@ pub enum Target {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardWork {
-    pub device: Profile,
+    pub device: DeviceInfo,
     pub baseline: Baseline,
     pub flash: Option<FlashPlan>,
 }
@@ -85,7 +85,7 @@ pub struct Progress {
     pub committed: bool,
     /// The reset has certainly happened. Only then can the attempt succeed.
     pub reset_done: bool,
-    /// From here on a fault is no echo of the reset, but proof that it failed.
+    /// From here on a fault is no side effect of the reset, but proof that it failed.
     pub listening: bool,
     /// How many of the files that were due have certainly been flashed.
     #[serde(default)]
@@ -178,15 +178,16 @@ impl Saved {
                 target.driver_override = target.function.driver.clone();
             }
         }
-        // What an earlier attempt could not put back is still owed, though this one may reach further or less far.
-        let is_affected =
-            |owed: &&Self| record.scope.affected.contains(&owed.function.physical.unwrap_or(owed.function.address));
+        // What an earlier attempt could not put back must still be restored, though this attempt may reach further or less far.
+        let is_affected = |earlier: &&Self| {
+            record.scope.affected.contains(&earlier.function.physical.unwrap_or(earlier.function.address))
+        };
         let mut saved = Self::merge(record.progress.saved.iter().filter(is_affected).cloned().collect(), saved);
         saved.sort_by_key(|saved| saved.function.physical.is_some());
         Ok(saved)
     }
 
-    /// Of two records of one function, the earlier is the one from before the trouble.
+    /// Of two records of one function, the earlier is the one from before the fault.
     pub fn merge(mut earlier: Vec<Self>, mut later: Vec<Self>) -> Vec<Self> {
         later.retain(|new| earlier.iter().all(|old| old.function.address != new.function.address));
         earlier.extend(later);

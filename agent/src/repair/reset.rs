@@ -74,7 +74,7 @@ impl Repair<'_> {
         let failed = Halt::failed(StateReason::ResetFailed);
         for address in self.own_functions()? {
             if self.host.read(&attribute(address, "sriov_numvfs")).is_ok_and(|count| count != "0") {
-                self.narrate(Step::Unbind, &format!("disabling the VFs of {address}"));
+                self.progress(Step::Unbind, &format!("disabling the VFs of {address}"));
                 self.may_go_on()?;
                 self.await_no_holders()?;
                 self.write(Control::Device(address, "sriov_numvfs"), "0").map_err(&failed)?;
@@ -90,7 +90,7 @@ impl Repair<'_> {
         // Companions first, since a card's audio driver leans on its GPU's.
         for address in self.own_functions()?.into_iter().rev() {
             if let Some(driver) = Function::driver_of(self.host, address) {
-                self.narrate(Step::Unbind, &format!("unbinding {driver} from {address}"));
+                self.progress(Step::Unbind, &format!("unbinding {driver} from {address}"));
                 self.may_go_on()?;
                 self.await_no_holders()?;
                 self.write(Control::Driver(&driver, "unbind"), &address.to_string()).map_err(&failed)?;
@@ -102,7 +102,7 @@ impl Repair<'_> {
 
     pub(super) fn reset(&mut self) -> Result<(), Halt> {
         let method = self.method();
-        self.narrate(Step::Reset, &method.to_string());
+        self.progress(Step::Reset, &method.to_string());
         self.may_go_on()?;
         self.refuse_newcomers(&method).map_err(Halt::failed(StateReason::Refused))?;
         let address = self.work.device.address();

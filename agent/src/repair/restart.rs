@@ -68,7 +68,9 @@ impl<T: Task> Repair<'_, T> {
         self.record.progress.committed |= was_committed;
         // Once a card has been written to, only a journal that would not know of this restart stands in its way.
         match passed {
-            Err(Halt::Withdrawn(cause)) if was_committed && (self.heard.is_unsaved || self.heard.is_abandoned) => {
+            Err(Halt::Withdrawn(cause))
+                if was_committed && (self.acknowledgement.is_unsaved || self.acknowledgement.is_abandoned) =>
+            {
                 return Err(Halt::Failed(cause));
             }
             Err(halt) if !was_committed => return Err(halt),
@@ -81,7 +83,7 @@ impl<T: Task> Repair<'_, T> {
         }
         if matches!(how, Restart::Systemd) && self.hooks.has(Hook::Reboot) {
             let event = self
-                .heard
+                .acknowledgement
                 .event
                 .as_ref()
                 .ok_or_else(|| failed("the reboot hook was not run: its event is gone".into()))?;

@@ -81,7 +81,7 @@ impl<T: Task> Repair<'_, T> {
         self.restore_driver(saved)?;
         result = result.and(self.restore_file(saved, "sriov_drivers_autoprobe", saved.vf_autoprobe.as_deref()));
         if saved.enabled_vfs > 0 {
-            self.narrate(Step::Rebind, &format!("enabling {} VFs of {address}", saved.enabled_vfs));
+            self.progress(Step::Rebind, &format!("enabling {} VFs of {address}", saved.enabled_vfs));
             result = result.and(self.restore_file(saved, "sriov_numvfs", Some(&saved.enabled_vfs.to_string())));
         }
         result
@@ -108,7 +108,7 @@ impl<T: Task> Repair<'_, T> {
         if bound.as_ref() == Some(driver) {
             return Ok(());
         }
-        self.narrate(Step::Rebind, &format!("binding {driver} to {address}"));
+        self.progress(Step::Rebind, &format!("binding {driver} to {address}"));
         // Re-enumeration forgets an override, and hands the function to its usual driver.
         if let Some(usurper) = bound {
             self.eventually(|repair| {

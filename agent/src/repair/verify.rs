@@ -13,7 +13,7 @@ use crate::{
     detect::{self, Depth},
     hooks::Hook,
     host::{DeviceNode, Host},
-    pci::{self, Function, Profile, Tree, device_nodes},
+    pci::{self, DeviceInfo, Function, Tree, device_nodes},
     vendor::{self, GpuStates, Patience, VerifyError},
 };
 
@@ -34,7 +34,7 @@ pub struct Baseline {
 
 impl Baseline {
     /// Takes in a look at the device while it is well. What that look could not see stays as it was.
-    pub fn follow(&mut self, device: &Profile) {
+    pub fn follow(&mut self, device: &DeviceInfo) {
         self.link_width = device.link.as_ref().map(|link| link.width).or(self.link_width);
         self.needs_driver |= device.function.driver.is_some();
         // Nodes go a moment before their driver does.
@@ -61,7 +61,7 @@ impl From<VerifyError> for Halt {
 }
 
 /// Fails while the device's driver is not in the kernel at all, as until its pod has built it after a boot.
-pub fn require_driver_loaded(host: &dyn Host, device: &Profile) -> Result<(), VerifyError> {
+pub fn require_driver_loaded(host: &dyn Host, device: &DeviceInfo) -> Result<(), VerifyError> {
     match &device.last_driver {
         Some(driver) if !host.exists(&format!("/sys/bus/pci/drivers/{driver}")) => {
             Err(VerifyError::NoDriver(format!("the {driver} driver is not loaded")))
@@ -73,7 +73,7 @@ pub fn require_driver_loaded(host: &dyn Host, device: &Profile) -> Result<(), Ve
 /// Returns the evidence in words.
 pub fn inspect(
     host: &dyn Host,
-    device: &Profile,
+    device: &DeviceInfo,
     baseline: &Baseline,
     saved: &[Saved],
     gpu_states: &GpuStates,
@@ -179,17 +179,17 @@ impl<T: Task> Repair<'_, T> {
         let _running = self.await_proof(T::keep_running)?;
 
         let (began, period) = (self.host.elapsed(), Duration::from_secs(settle.into()));
-        let (mut settled, mut overruns) = (began + period, self.heard.hearing.clone());
+        let (mut settled, mut overruns) = (began + period, self.acknowledgement.overruns.clone());
         loop {
             self.listen(&format!("{subject} is back; watching it for {settle} s"))?;
             // Silence is evidence only if nothing was missed.
             let unproven = |why: &str| {
                 Halt::Failed(StateReason::Interrupted.because(format!("{subject} cannot be proven: {why}")))
             };
-            if let Some(Err(deafness)) = &self.heard.hearing {
+            if let Some(Err(deafness)) = &self.acknowledgement.overruns {
                 return Err(unproven(deafness));
             }
-            if std::mem::replace(&mut overruns, self.heard.hearing.clone()) != overruns {
+            if std::mem::replace(&mut overruns, self.acknowledgement.overruns.clone()) != overruns {
                 settled = self.host.elapsed() + period;
                 if settled > began + period + self.step_limit() {
                     return Err(unproven("the kernel log keeps overflowing"));
@@ -225,7 +225,7 @@ impl<T: Task> Repair<'_, T> {
             if has_reported || matches!(error, VerifyError::NoDriver(_) | VerifyError::NoFabric(_)) {
                 self.report_wait(Step::Verify, &format!("waiting: {}", error.text()), left + self.step_limit());
                 has_reported = true;
-                if let Some(fault) = &self.heard.relapse {
+                if let Some(fault) = &self.acknowledgement.relapse {
                     break Err(VerifyError::Fault(relapse(fault).message));
                 }
             }
@@ -251,7 +251,7 @@ impl<T: Task> Repair<'_, T> {
 
     fn listen(&mut self, message: &str) -> Result<(), Halt> {
         self.report(Step::Verify, message);
-        self.heard.relapse.take().map_or(Ok(()), |fault| Err(Halt::Failed(relapse(&fault))))
+        self.acknowledgement.relapse.take().map_or(Ok(()), |fault| Err(Halt::Failed(relapse(&fault))))
     }
 }
 
@@ -266,7 +266,7 @@ impl Repair<'_> {
         // Their drivers and nodes are among what was saved.
         let tree = self.tree().map_err(VerifyError::Missing)?;
         for saved in progress.saved.iter().filter(|saved| progress.peers.contains(&saved.function.address)) {
-            let peer = Profile::survey(self.host, &tree, present(&tree, &saved.function)?, None);
+            let peer = DeviceInfo::survey(self.host, &tree, present(&tree, &saved.function)?, None);
             inspect(self.host, &peer, &Baseline::default(), &[], &progress.gpu_states)?;
         }
         Ok(format!("{evidence}, {} peers are back", progress.peers.len()))

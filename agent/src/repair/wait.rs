@@ -39,8 +39,8 @@ impl<T: Task> Repair<'_, T> {
                 &format!("waiting: {}", lack.as_deref().unwrap_or("for the gate")),
                 left + LOOK_PAUSE * 10,
             );
-            let word = match &self.heard.assignment {
-                _ if self.heard.is_abandoned => Word::Never("its event was dismissed".into()),
+            let word = match &self.acknowledgement.assignment {
+                _ if self.acknowledgement.is_abandoned => Word::Never("its event was dismissed".into()),
                 None => Word::NotYet("the gate has not been heard from".into()),
                 Some(None) => Word::Never("its rollout was deleted, or no longer selects this node".into()),
                 Some(Some(assignment)) if assignment.is_in_doubt() => {

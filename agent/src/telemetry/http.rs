@@ -6,7 +6,7 @@ use std::{
 };
 
 use defib_common::{
-    http::Vitals,
+    http::Observable,
     socket::{Area, Snapshot},
 };
 use tokio::sync::watch;
@@ -22,14 +22,14 @@ pub struct Endpoint {
     pub heartbeat: watch::Receiver<Instant>,
 }
 
-impl Vitals for Endpoint {
+impl Observable for Endpoint {
     fn metrics(&self) -> Result<String, std::fmt::Error> {
         let snapshot = self.snapshots.borrow().clone();
         self.metrics.encode(&snapshot)
     }
 
     /// A faulty card is the agent's job, and no ailment. Nor is an API server that is away.
-    fn ailments(&self) -> Vec<String> {
+    fn problems(&self) -> Vec<String> {
         let stalled =
             (self.heartbeat.borrow().elapsed() > STALL_LIMIT).then(|| "the agent's main loop has stalled".to_owned());
         let snapshot = self.snapshots.borrow();

@@ -21,7 +21,7 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use crate::events::{Symptom, Wear};
+use crate::events::{Degradation, Symptom};
 
 type Tags = Vec<(&'static str, String)>;
 
@@ -35,13 +35,13 @@ pub struct Metrics {
     raised: Family<Tags, Counter>,
     attempts: Family<Tags, Counter>,
     durations: Family<Tags, Histogram, fn() -> Histogram>,
-    wear: Arc<Mutex<Vec<(PciAddress, Wear)>>>,
+    degradation: Arc<Mutex<Vec<(PciAddress, Degradation)>>>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let metrics = Self {
-            wear: Arc::default(),
+            degradation: Arc::default(),
             raised: Family::default(),
             attempts: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 2.0, 11))),
@@ -77,19 +77,19 @@ impl Metrics {
         }
     }
 
-    pub fn set_wear(&self, wear: Vec<(PciAddress, Wear)>) {
-        *self.wear.lock().unwrap_or_else(PoisonError::into_inner) = wear;
+    pub fn set_degradation(&self, degradation: Vec<(PciAddress, Degradation)>) {
+        *self.degradation.lock().unwrap_or_else(PoisonError::into_inner) = degradation;
     }
 
-    fn register_wear(&self, registry: &mut Registry) {
+    fn register_degradation(&self, registry: &mut Registry) {
         let (errors, [degraded, temperatures, lanes]) =
             (Family::<Tags, Counter>::default(), <[Family<Tags, Gauge>; 3]>::default());
-        for (device, wear) in self.wear.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for (device, degradation) in self.degradation.lock().unwrap_or_else(PoisonError::into_inner).iter() {
             let counts = [
-                ("pcie-corrected", wear.pcie_corrected.total),
-                ("ras-corrected", wear.memory_corrected.total),
-                ("ras-uncorrected", wear.vitals.memory_uncorrected.unwrap_or(0)),
-                ("engine-reset", wear.engine_resets.total),
+                ("pcie-corrected", degradation.pcie_corrected.total),
+                ("ras-corrected", degradation.memory_corrected.total),
+                ("ras-uncorrected", degradation.sample.memory_uncorrected.unwrap_or(0)),
+                ("engine-reset", degradation.engine_resets.total),
             ];
             counts.into_iter().for_each(|(kind, count)| {
                 _ = errors.get_or_create(&tags([("device", device), ("kind", &kind)])).inc_by(count)
@@ -97,11 +97,11 @@ impl Metrics {
             for symptom in Symptom::VARIANTS {
                 degraded
                     .get_or_create(&tags([("device", device), ("cause", symptom)]))
-                    .set(wear.symptoms.contains_key(symptom).into());
+                    .set(degradation.symptoms.contains_key(symptom).into());
             }
             for (part, is_memory) in [("core", false), ("memory", true)] {
-                let hottest = wear
-                    .vitals
+                let hottest = degradation
+                    .sample
                     .sensors
                     .iter()
                     .filter(|sensor| sensor.is_memory == is_memory)
@@ -111,7 +111,8 @@ impl Metrics {
                     _ = temperatures.get_or_create(&tags([("device", device), ("part", &part)])).set(degrees)
                 });
             }
-            wear.vitals
+            degradation
+                .sample
                 .link_width
                 .into_iter()
                 .for_each(|width| _ = lanes.get_or_create(&tags([("device", device)])).set(width.into()));
@@ -135,7 +136,7 @@ impl Metrics {
             "From the grant to the result, for attempts that touched hardware",
             self.durations.clone(),
         );
-        self.register_wear(&mut registry);
+        self.register_degradation(&mut registry);
         let status = &snapshot.status;
 
         let overruns = Family::<Tags, Counter>::default();

@@ -1,9 +1,9 @@
 //! What the agent tells the outside: its log, its metrics, its health, and the `notify` hook.
 
+pub mod event_log;
 pub mod http;
 mod metrics;
 mod notifier;
-pub mod story;
 
 use tracing_subscriber::{filter::LevelFilter, prelude::*};
 

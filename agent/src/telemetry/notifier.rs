@@ -8,7 +8,7 @@ use std::{
 
 use defib_common::resources::RecoveryEvent;
 
-use super::story;
+use super::event_log;
 use crate::hooks::{ASK_AGAIN, Answer, Hook, Hooks};
 
 /// For one notification, over all its tries.
@@ -30,7 +30,7 @@ impl Notifier {
                 let left = || LIMIT.saturating_sub(started.elapsed());
                 while let Answer::Later(why) = hooks.ask(Hook::Notify, &event, left(), &AtomicBool::new(false)) {
                     if left() < 2 * ASK_AGAIN {
-                        story::warn(&event, &format!("a notification was given up: {why}"));
+                        event_log::warn(&event, &format!("a notification was given up: {why}"));
                         break;
                     }
                     std::thread::sleep(ASK_AGAIN);
@@ -40,13 +40,13 @@ impl Notifier {
         Ok(sender)
     }
 
-    pub fn announce(&mut self, hooks: &Hooks, event: &RecoveryEvent) {
+    pub fn notify(&mut self, hooks: &Hooks, event: &RecoveryEvent) {
         if !hooks.has(Hook::Notify) {
             return;
         }
         self.0 = self.0.take().or_else(|| Self::start().ok());
         if self.0.as_ref().is_none_or(|queue| queue.try_send((hooks.clone(), event.clone())).is_err()) {
-            story::warn(event, "a notification was dropped: the notify hook is too far behind");
+            event_log::warn(event, "a notification was dropped: the notify hook is too far behind");
         }
     }
 }

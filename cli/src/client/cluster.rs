@@ -8,7 +8,7 @@ use std::{
 use defib_common::{
     clock,
     cluster::{self, INSTALL_HINT},
-    gate::{Approval, Standing},
+    gate::{Approval, ApprovalState},
     resources::*,
     socket::*,
 };
@@ -148,12 +148,8 @@ fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
     for recovery in recoveries {
         let (name, status) = (recovery.name_any(), recovery.status.clone().unwrap_or_default());
         let mut trouble =
-            |area, message: &str| snapshot.problems.push(Trouble { area, message: format!("{name}: {message}") });
-        status
-            .detectors
-            .iter()
-            .filter_map(Detector::complaint)
-            .for_each(|complaint| trouble(Area::Detector, &complaint));
+            |area, message: &str| snapshot.problems.push(Problem { area, message: format!("{name}: {message}") });
+        status.detectors.iter().filter_map(Detector::error).for_each(|error| trouble(Area::Detector, &error));
         if recovery.uid().as_ref() != Some(&recovery.spec.uid) {
             trouble(
                 Area::Cluster,
@@ -222,8 +218,9 @@ impl Client for Cluster {
         snapshot.rollouts.extend(self.list()?.iter().map(|set| Rollout::of_set(set, Vec::new())));
         let report = |approval: Approval| {
             // The reconciler's word on whether it has work, and the spec's on whether it was revoked or has expired.
-            let has_work = approval.status.state.as_ref().is_none_or(|state| *state == Standing::Active.to_string());
-            ApprovalReport { state: approval.standing(has_work, now), approval }
+            let has_work =
+                approval.status.state.as_ref().is_none_or(|state| *state == ApprovalState::Active.to_string());
+            ApprovalReport { state: approval.state(has_work, now), approval }
         };
         snapshot.approvals = self.approvals(&plans)?.into_iter().map(report).collect();
         for request in self.list::<RecoveryRequest>()? {
@@ -240,7 +237,7 @@ impl Client for Cluster {
         if self.wait(defib_reconciler::uninstall::is_stopped(&self.client, &self.namespace)).unwrap_or(false) {
             let message =
                 "`defib uninstall` has stopped the reconciler; `defib uninstall --undo` starts it again".into();
-            snapshot.problems.push(Trouble { area: Area::Cluster, message });
+            snapshot.problems.push(Problem { area: Area::Cluster, message });
         }
         Ok(snapshot)
     }

@@ -9,7 +9,7 @@ use defib_common::{
     clock,
     cluster::CREATOR,
     gate::{
-        self, Approval, Standing,
+        self, Approval, ApprovalState,
         rollout::{Controls, Steering},
     },
     resources::*,
@@ -116,7 +116,7 @@ impl Cluster {
                         .status
                         .as_ref()
                         .and_then(|status| status.state.clone())
-                        .is_none_or(|state| state == Standing::Active.to_string())
+                        .is_none_or(|state| state == ApprovalState::Active.to_string())
             };
             self.list()?.into_iter().filter(is_rival).try_for_each(|rival| self.revoke(&rival.name_any()).map(drop))?;
         }

@@ -45,7 +45,7 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
     let asked = request.recovery_type;
     let receipt = context.client()?.send(Command::Request(request))?;
     let mut snapshot = context.client()?.snapshot()?;
-    context.narrate(&receipt.message)?;
+    context.progress(&receipt.message)?;
     let mut verdict = Ok(());
     for event in concerned(&receipt, &snapshot) {
         let objection = asked.or(event.recovery_type.r#type).and_then(|kind| event.objection_to(kind));
@@ -61,7 +61,7 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
                 event.id
             )));
         } else if !wait {
-            context.narrate(&format!("{}: {}", event.state, printable(&event.state_message, 2000)))?;
+            context.progress(&format!("{}: {}", event.state, printable(&event.state_message, 2000)))?;
         }
     }
     if wait && verdict.is_ok() {
@@ -94,9 +94,9 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
     // Names are looked up first: once it is approved, the card may be off the bus.
     let before = context.client()?.snapshot()?;
     let receipt = context.client()?.send(Command::Approve { terms, dry_run })?;
-    context.narrate(&receipt.message)?;
+    context.progress(&receipt.message)?;
     receipt.events.iter().try_for_each(|covered| {
-        context.narrate(&view::coverage(covered, &view::devices_on(&before, &covered.node_name)))
+        context.progress(&view::coverage(covered, &view::devices_on(&before, &covered.node_name)))
     })?;
 
     let (snapshot, verdict) = match wait {
@@ -105,7 +105,7 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
     };
     let events = concerned(&receipt, &snapshot);
     for event in events.iter().filter(|event| !wait && !dry_run && event.state == EventState::Blocked) {
-        context.narrate(&format!("{} is blocked: {}", event.id, printable(&event.state_message, 2000)))?;
+        context.progress(&format!("{} is blocked: {}", event.id, printable(&event.state_message, 2000)))?;
     }
     if context.format == Format::Json {
         context.print(

@@ -47,7 +47,7 @@ pub fn until_ended(context: &Context, covered: &[Coverage], patience: Patience) 
             let name = if covered.len() > 1 { format!("{event_id}  ") } else { String::new() };
             for (state, message) in news(told.get(event_id), event, *attempt) {
                 let seconds = started.elapsed().as_secs_f32();
-                context.narrate(&format!("{seconds:6.1}s  {name}{state:<12} {}", printable(&message, 2000)))?;
+                context.progress(&format!("{seconds:6.1}s  {name}{state:<12} {}", printable(&message, 2000)))?;
             }
             told.insert(event_id.clone(), event.clone());
             endings.push(ending(event, *attempt, patience));
@@ -72,7 +72,7 @@ pub fn until_ended(context: &Context, covered: &[Coverage], patience: Patience) 
 }
 
 fn reconnect<'a>(context: &'a Context, nodes: &[String]) -> Result<(Snapshot, Box<dyn Watch + 'a>)> {
-    context.narrate("the connection was lost; waiting for it to come back")?;
+    context.progress("the connection was lost; waiting for it to come back")?;
     let since = Instant::now();
     loop {
         match context.client()?.watch(nodes).and_then(|mut watch| Ok((watch.next()?, watch))) {

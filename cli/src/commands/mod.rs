@@ -62,7 +62,7 @@ impl Context {
     }
 
     /// For people only, and so on standard error when standard output is for a script.
-    fn narrate(&self, text: &str) -> Result {
+    fn progress(&self, text: &str) -> Result {
         use std::io::Write;
         match self.format {
             Format::Json => writeln!(std::io::stderr(), "{text}").map_err(Failure::Output),
@@ -134,7 +134,7 @@ pub fn run(arguments: Arguments) -> Result {
         ),
         Command::Replaced { device, note } => {
             context.client()?.snapshot()?;
-            context.narrate(&format!("checking the card at {device}"))?;
+            context.progress(&format!("checking the card at {device}"))?;
             act::close(&context, RequestSpec { device: Some(device), ..request(RequestAction::Replaced, note.comment) })
         }
         Command::Hold { time: None, .. } => act::simple(&context, socket::Command::ReleaseHolds),

@@ -34,7 +34,7 @@ pub fn run(context: &Context, command: RolloutCommand) -> Result {
     }
     if let Some(steering) = steering {
         let Rollout { kind, name, .. } = find(context, &name)?;
-        context.narrate(&client.send(Command::Steer { kind, name, steering })?.message)?;
+        context.progress(&client.send(Command::Steer { kind, name, steering })?.message)?;
     }
     let rollout = if wait { follow(context, &name)? } else { current(context, &name)? };
     if steering.is_none() || wait || context.format == Format::Json {
@@ -70,13 +70,13 @@ fn follow(context: &Context, name: &str) -> Result<Rollout> {
     let started = Instant::now();
     let (mut rollout, mut heard, mut told) = (current(context, name)?, started, String::new());
     loop {
-        let line = printable(&view::standing(&rollout.status), 2000);
+        let line = printable(&view::state_line(&rollout.status), 2000);
         if line != told {
-            context.narrate(&format!("{:6.1}s  {line}", started.elapsed().as_secs_f32()))?;
+            context.progress(&format!("{:6.1}s  {line}", started.elapsed().as_secs_f32()))?;
             told = line;
         }
         if is_at_rest(&rollout.status) {
-            return context.narrate("").map(|()| rollout);
+            return context.progress("").map(|()| rollout);
         }
         std::thread::sleep(POLL);
         match current(context, name) {

@@ -35,7 +35,7 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
     if undo {
         return finish("the reconciler is at work again");
     }
-    context.narrate("no new repair will start")?;
+    context.progress("no new repair will start")?;
     lift_marks(context, cluster, timeout, force).inspect_err(|_| {
         warn(
             "the reconciler stays stopped, and nothing is quarantined or repaired; `defib uninstall --undo` starts it",
@@ -52,7 +52,7 @@ fn lift_marks(context: &Context, cluster: &Cluster, timeout: Duration, force: bo
             Err(error) if code(&error) == Some(409) && started.elapsed() < timeout * 2 + QUIET => continue,
             sweep => sweep?,
         };
-        sweep.cleared.iter().try_for_each(|node| context.narrate(&format!("lifted the marks on {node}")))?;
+        sweep.cleared.iter().try_for_each(|node| context.progress(&format!("lifted the marks on {node}")))?;
         last_write = if sweep.wrote { Instant::now() } else { last_write };
         if sweep.busy.is_empty() && last_write.elapsed() >= QUIET {
             return Ok(());
@@ -70,7 +70,7 @@ fn lift_marks(context: &Context, cluster: &Cluster, timeout: Duration, force: bo
             }));
         }
         if !sweep.busy.is_empty() && sweep.busy != waiting_for {
-            context.narrate(&format!("waiting for the repair on {}", listed(&sweep.busy)))?;
+            context.progress(&format!("waiting for the repair on {}", listed(&sweep.busy)))?;
         }
         waiting_for = sweep.busy;
         std::thread::sleep(QUIET / 2);

@@ -1,6 +1,6 @@
 //! The step to take about a finding.
 
-use defib_agent::detect::{Action, HostProblem, Need};
+use defib_agent::detect::{Action, HostProblem, Remedy};
 
 use super::host::{Sighting, is_from_port};
 
@@ -41,7 +41,7 @@ pub fn advice(action: Action, lead: &Sighting, sequel: Sequel) -> String {
         Some(device) => (String::new(), device.to_string()),
         None => ("Find the card with `defib scan` on that host. ".into(), "DEVICE".into()),
     };
-    let needs_power_cycle = matches!(lead.meaning.fault, Some((_, Need::PowerCycle)));
+    let needs_power_cycle = matches!(lead.meaning.fault, Some((_, Remedy::PowerCycle)));
     let step = match action {
         Action::Watch if sequel == Sequel::BlamesAnother => return "Deal with the other device first.".into(),
         Action::Watch if sequel == Sequel::RecoveryUnfinished => {

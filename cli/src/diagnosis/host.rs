@@ -38,7 +38,7 @@ impl Sighting {
 
     /// What the host lacks, unless a site's rule makes a fault of this message all the same.
     pub fn host_problem(&self) -> Option<HostProblem> {
-        match self.meaning.traits.role {
+        match self.meaning.flags.role {
             Some(Role::HostProblem(problem) | Role::HostFailure(problem)) if !self.is_fault() => Some(problem),
             _ => None,
         }
@@ -52,7 +52,7 @@ impl Sighting {
 
     /// Whether it belongs to the device that a later message may name, and otherwise to the host.
     fn is_preamble(&self) -> bool {
-        let is_host_problem = matches!(self.meaning.traits.role, Some(Role::HostProblem(_)));
+        let is_host_problem = matches!(self.meaning.flags.role, Some(Role::HostProblem(_)));
         let is_record_header = self.meaning.address.is_none() && self.firmware_record().is_some();
         !self.is_fault() && (is_host_problem || (is_record_header && self.meaning.action.is_some()))
     }
@@ -61,7 +61,7 @@ impl Sighting {
         if !self.position().is_near(later.position()) {
             false
         } else if let Some(problem) = self.host_problem() {
-            later.meaning.traits.role == Some(Role::HostFailure(problem))
+            later.meaning.flags.role == Some(Role::HostFailure(problem))
                 && self.meaning.address.is_none_or(|device| Some(device) == later.meaning.address)
         } else {
             later.meaning.address.is_some() && self.firmware_record() == later.firmware_record()
@@ -76,11 +76,11 @@ impl Sighting {
 
 /// What the log says of one device.
 #[derive(Default)]
-struct Story {
-    /// The first of its gravest messages, echoes aside.
+struct DeviceHistory {
+    /// The first of its gravest messages, secondary faults aside.
     own: Option<Sighting>,
-    echo: Option<Sighting>,
-    first_echo_line: Option<u64>,
+    secondary: Option<Sighting>,
+    first_secondary_line: Option<u64>,
     lines: BTreeSet<u64>,
     count: u64,
     recovery_began_at: Option<u64>,
@@ -92,14 +92,14 @@ struct Story {
     detail: Option<String>,
 }
 
-impl Story {
+impl DeviceHistory {
     fn has_own_fault(&self) -> bool {
         self.own.as_ref().is_some_and(Sighting::is_fault)
     }
 
     fn restart(&mut self, line: u64) {
         self.recovery_began_at = None;
-        if self.has_own_fault() || self.echo.is_some() {
+        if self.has_own_fault() || self.secondary.is_some() {
             self.restarted_at.get_or_insert(line);
         }
     }
@@ -149,21 +149,21 @@ impl Story {
         if sighting.is_fault() {
             self.restarted_at = None;
         }
-        let is_echo = sighting.is_fault() && meaning.traits.is_echo;
-        if is_echo {
-            self.first_echo_line.get_or_insert(sighting.line());
+        let is_secondary = sighting.is_fault() && meaning.flags.is_secondary;
+        if is_secondary {
+            self.first_secondary_line.get_or_insert(sighting.line());
         }
-        let lead = if is_echo { &mut self.echo } else { &mut self.own };
+        let lead = if is_secondary { &mut self.secondary } else { &mut self.own };
         if lead.as_ref().is_none_or(|lead| lead.rank() < sighting.rank()) {
             self.lines.extend(&sighting.lines);
             *lead = Some(sighting);
         }
     }
 
-    /// `culprit` is the other device that its echoes are put down to.
+    /// `culprit` is the other device that its secondary faults are put down to.
     fn finding(self, device: Option<PciAddress>, culprit: Option<PciAddress>) -> Option<Finding> {
-        let culprit = culprit.filter(|_| self.echo.is_some() && !self.has_own_fault());
-        let lead = self.echo.into_iter().chain(self.own).max_by_key(|lead| lead.meaning.action)?;
+        let culprit = culprit.filter(|_| self.secondary.is_some() && !self.has_own_fault());
+        let lead = self.secondary.into_iter().chain(self.own).max_by_key(|lead| lead.meaning.action)?;
         let action = if culprit.is_some() { Action::Watch } else { lead.meaning.action? };
         let restarted_at = self.restarted_at.filter(|_| action > Action::Watch);
         let notes = [
@@ -207,7 +207,7 @@ pub fn is_from_port(text: &str) -> bool {
 
 #[derive(Default)]
 pub struct Host {
-    stories: BTreeMap<Option<PciAddress>, Story>,
+    histories: BTreeMap<Option<PciAddress>, DeviceHistory>,
     last_fault: Option<(PciAddress, Option<Action>, u64)>,
     correlator: Correlator<(Vec<u64>, String)>,
     /// Messages that wait for a later one to say which device they are about.
@@ -216,12 +216,12 @@ pub struct Host {
 
 impl Host {
     pub fn knows(&self, device: Option<PciAddress>) -> bool {
-        self.stories.contains_key(&device)
+        self.histories.contains_key(&device)
     }
 
     pub fn boot(&mut self, line: u64) {
         self.end_boot();
-        self.stories.values_mut().for_each(|story| story.restart(line));
+        self.histories.values_mut().for_each(|history| history.restart(line));
         self.last_fault = None;
     }
 
@@ -230,13 +230,13 @@ impl Host {
         std::mem::take(&mut self.correlator)
             .flush(|meaning, (lines, text)| self.place(Sighting { meaning, lines, text }));
         for preamble in std::mem::take(&mut self.preambles) {
-            self.stories.entry(None).or_default().add(preamble);
+            self.histories.entry(None).or_default().add(preamble);
         }
     }
 
     pub fn add(&mut self, sighting: Sighting) {
         // So that `knows` counts its device, even while the message is held back.
-        self.stories.entry(sighting.meaning.address).or_default();
+        self.histories.entry(sighting.meaning.address).or_default();
         let position = sighting.position();
         let mut correlator = std::mem::take(&mut self.correlator);
         correlator.push(sighting.meaning, position, (sighting.lines, sighting.text), |meaning, (lines, text)| {
@@ -251,7 +251,7 @@ impl Host {
             if self.preambles.len() == MOST_PREAMBLES
                 && let Some(oldest) = self.preambles.pop_front()
             {
-                self.stories.entry(None).or_default().add(oldest);
+                self.histories.entry(None).or_default().add(oldest);
             }
             self.preambles.push_back(sighting);
             return;
@@ -260,7 +260,7 @@ impl Host {
         self.preambles.retain(|preamble| {
             let is_claimed = preamble.leads_up_to(&sighting);
             if is_claimed {
-                self.stories.entry(meaning.address).or_default().add_preamble(preamble);
+                self.histories.entry(meaning.address).or_default().add_preamble(preamble);
             }
             // A driver that starts without a file did not need it.
             let was_optional =
@@ -268,34 +268,34 @@ impl Host {
             !is_claimed && !was_optional
         });
         if meaning.reaches_below && meaning.phase == Some(Phase::RecoveryEnds) {
-            let waiting = self.stories.values_mut().filter(|story| story.is_port_recovering);
-            waiting.for_each(|story| story.recovery_began_at = None);
+            let waiting = self.histories.values_mut().filter(|history| history.is_port_recovering);
+            waiting.for_each(|history| history.recovery_began_at = None);
         }
-        if let Some(device) = meaning.address.filter(|_| sighting.is_fault() && !meaning.traits.is_echo) {
+        if let Some(device) = meaning.address.filter(|_| sighting.is_fault() && !meaning.flags.is_secondary) {
             self.last_fault = Some((device, meaning.action, line));
         }
         let nearby = self.last_fault.filter(|&(_, action, at)| {
             sighting.is_fault() && action >= meaning.action && line.abs_diff(at) <= NEARBY_LINES
         });
-        self.stories.entry(meaning.address.or(nearby.map(|(device, ..)| device))).or_default().add(sighting);
+        self.histories.entry(meaning.address.or(nearby.map(|(device, ..)| device))).or_default().add(sighting);
     }
 
     pub fn findings(mut self, origin: &Origin, file: Option<&str>) -> Vec<Finding> {
         self.end_boot();
-        let first_by = |line: fn(&Story) -> Option<u64>| {
-            self.stories.iter().filter_map(|(device, story)| Some((line(story)?, (*device)?))).min()
+        let first_by = |line: fn(&DeviceHistory) -> Option<u64>| {
+            self.histories.iter().filter_map(|(device, history)| Some((line(history)?, (*device)?))).min()
         };
-        let culprit = first_by(|story| story.own.as_ref().filter(|own| own.is_fault()).map(Sighting::line))
-            .or_else(|| first_by(|story| story.first_echo_line))
+        let culprit = first_by(|history| history.own.as_ref().filter(|own| own.is_fault()).map(Sighting::line))
+            .or_else(|| first_by(|history| history.first_secondary_line))
             .map(|(_, device)| device);
-        let finding = |(device, story): (_, Story)| {
+        let finding = |(device, history): (_, DeviceHistory)| {
             Some(Finding {
                 host: origin.host.as_ref().map(|host| printable(host, 253)),
                 quoted_from: origin.quoted_from.as_ref().map(|file| printable(file, 300)),
                 file: file.map(Into::into),
-                ..story.finding(device, culprit.filter(|&culprit| Some(culprit) != device))?
+                ..history.finding(device, culprit.filter(|&culprit| Some(culprit) != device))?
             })
         };
-        self.stories.into_iter().filter_map(finding).collect()
+        self.histories.into_iter().filter_map(finding).collect()
     }
 }

@@ -149,7 +149,7 @@ impl Tally {
     }
 
     fn add(&mut self, origin: &Origin, meaning: Meaning, parts: &[(u64, String)]) {
-        if meaning.action.is_none() && meaning.phase.is_none() && meaning.traits.role.is_none() {
+        if meaning.action.is_none() && meaning.phase.is_none() && meaning.flags.role.is_none() {
             return;
         }
         let lines = parts.iter().map(|(number, _)| *number).collect();

@@ -1,8 +1,8 @@
-use defib_agent::detect::{Action::*, Phase, Traits};
+use defib_agent::detect::{Action::*, Phase, SignalFlags};
 
 use super::*;
 
-fn says(bus: u8, action: Option<Action>, phase: Option<Phase>, is_echo: bool) -> Meaning {
+fn says(bus: u8, action: Option<Action>, phase: Option<Phase>, is_secondary: bool) -> Meaning {
     Meaning {
         name: "test".into(),
         explanation: "test".into(),
@@ -11,7 +11,7 @@ fn says(bus: u8, action: Option<Action>, phase: Option<Phase>, is_echo: bool) ->
         reaches_below: false,
         fault: None,
         phase,
-        traits: Traits { is_echo, ..Traits::default() },
+        flags: SignalFlags { is_secondary, ..SignalFlags::default() },
     }
 }
 
@@ -19,7 +19,7 @@ fn plain(bus: u8, action: Action) -> Meaning {
     says(bus, Some(action), None, false)
 }
 
-fn echo(bus: u8) -> Meaning {
+fn secondary(bus: u8) -> Meaning {
     says(bus, Some(Reboot), None, true)
 }
 
@@ -35,10 +35,10 @@ fn actions<const N: usize>(meanings: [Meaning; N]) -> Vec<Action> {
 
 #[test]
 fn an_echo_blames_its_device_only_if_no_other_is_to_blame() {
-    assert_eq!(actions([echo(1), plain(2, Reset), echo(2), echo(3)]), [Watch, Reboot, Watch]);
-    assert_eq!(actions([echo(2), echo(1), plain(3, Watch)]), [Watch, Reboot, Watch]);
+    assert_eq!(actions([secondary(1), plain(2, Reset), secondary(2), secondary(3)]), [Watch, Reboot, Watch]);
+    assert_eq!(actions([secondary(2), secondary(1), plain(3, Watch)]), [Watch, Reboot, Watch]);
     assert_eq!(actions([plain(1, Reset), plain(2, Reset)]), [Reset, Reset]);
-    assert!(findings([echo(1), plain(2, Reset)])[0].notes[0].contains("echo of the fault of 0000:02:00.0"));
+    assert!(findings([secondary(1), plain(2, Reset)])[0].notes[0].contains("echo of the fault of 0000:02:00.0"));
 }
 
 #[test]

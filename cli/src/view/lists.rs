@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use defib_common::{
     clock,
-    gate::{Approval, Standing},
+    gate::{Approval, ApprovalState},
     resources::*,
     socket::ApprovalReport,
     text::listed,
@@ -64,7 +64,7 @@ pub fn events(events: &[RecoveryEvent], with_nodes: bool) -> String {
 pub fn is_recent(report: &ApprovalReport, since: Duration) -> bool {
     let status = &report.approval.status;
     let mut times = status.uses.iter().map(|used| used.time).chain(status.first_seen_at);
-    report.state == Standing::Active || times.any(|time| is_within(time, since))
+    report.state == ApprovalState::Active || times.any(|time| is_within(time, since))
 }
 
 pub fn is_within(time: Timestamp, since: Duration) -> bool {

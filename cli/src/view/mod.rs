@@ -22,7 +22,7 @@ pub use self::{
     explanation::{Unknowns, explanation},
     firmware::firmware,
     lists::{approvals, devices, ended_holds, events, is_recent, is_within},
-    rollout::{rollout, standing},
+    rollout::{rollout, state_line},
     status::status,
     tree::scan,
 };

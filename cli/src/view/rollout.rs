@@ -10,7 +10,7 @@ use super::{or_dash, table, table_of_nodes};
 
 const MAX_NODES_NAMED: usize = 10;
 
-pub fn standing(status: &UpdateStatus) -> String {
+pub fn state_line(status: &UpdateStatus) -> String {
     match status.state {
         Some(state) => format!("{state} ({} nodes done): {}", status.progress, status.message),
         None => "new".into(),
@@ -18,7 +18,7 @@ pub fn standing(status: &UpdateStatus) -> String {
 }
 
 pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, with_nodes: bool) -> String {
-    let mut rows = vec![("Rollout:", format!("{kind} {name}")), ("State:", standing(status))];
+    let mut rows = vec![("Rollout:", format!("{kind} {name}")), ("State:", state_line(status))];
     if let Some(resolved) = &status.resolved {
         rows.extend(resolved.image.clone().map(|image| ("Image:", image)));
         rows.extend(resolved.files.iter().map(|file| ("File:", format!("{} {}", file.filename, file.checksum))));

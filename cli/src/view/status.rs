@@ -2,7 +2,7 @@
 
 use defib_common::{gate, resources::Health, socket::Snapshot, text::listed};
 
-use super::{events, standing, table};
+use super::{events, state_line, table};
 
 /// `-o json` has them all.
 const MAX_UNKNOWN_SHOWN: usize = 10;
@@ -45,10 +45,9 @@ pub fn status(snapshot: &Snapshot) -> String {
         rows.extend(plan.messages.iter().map(|message| ("", format!("note: {message}"))));
     }
     rows.extend(
-        snapshot
-            .rollouts
-            .iter()
-            .map(|rollout| ("Rollout:", format!("{} {} is {}", rollout.kind, rollout.name, standing(&rollout.status)))),
+        snapshot.rollouts.iter().map(|rollout| {
+            ("Rollout:", format!("{} {} is {}", rollout.kind, rollout.name, state_line(&rollout.status)))
+        }),
     );
     rows.extend(snapshot.components.iter().map(|component| {
         let readiness = match component.desired {

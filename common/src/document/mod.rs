@@ -68,7 +68,7 @@ impl fmt::Display for Problem {
 }
 
 /// A problem in a file whose name the finder does not know.
-struct Flaw {
+struct UnplacedProblem {
     line: u64,
     field: String,
     message: String,
@@ -150,15 +150,15 @@ impl Documents {
             let message = "is empty, as after a failed save; restore it, remove it, or put a # comment in it";
             return self.empty_files.push(Problem::with_file(file, message));
         }
-        let mut flaws: Vec<_> = match yaml::parse(&text) {
+        let mut problems: Vec<_> = match yaml::parse(&text) {
             Ok(documents) if documents.iter().all(|document| matches!(document.node, Node::Null)) => {
                 return self.warnings.push(Problem::with_file(file, "holds no resource"));
             }
             Ok(documents) => documents.iter().flat_map(|document| self.add(file, document)).collect(),
-            Err(flaw) => vec![flaw],
+            Err(problem) => vec![problem],
         };
-        flaws.sort_by_key(|flaw| flaw.line);
-        self.problems.extend(flaws.into_iter().take(MAX_PROBLEMS).map(|flaw| flaw.in_file(file)));
+        problems.sort_by_key(|problem| problem.line);
+        self.problems.extend(problems.into_iter().take(MAX_PROBLEMS).map(|problem| problem.in_file(file)));
     }
 
     /// Each resource's kind and name.
@@ -171,9 +171,9 @@ impl Documents {
         self.origins.get(&(kind.into(), name.into())).map_or("", String::as_str)
     }
 
-    fn add(&mut self, file: &Path, document: &Located) -> Vec<Flaw> {
-        let flaw = |field: &str, message: String| {
-            vec![Flaw { line: document.get(field).unwrap_or(document).line, field: field.into(), message }]
+    fn add(&mut self, file: &Path, document: &Located) -> Vec<UnplacedProblem> {
+        let problem = |field: &str, message: String| {
+            vec![UnplacedProblem { line: document.get(field).unwrap_or(document).line, field: field.into(), message }]
         };
         let kind = match (&document.node, document.text("kind"), document.get("items").map(|items| &items.node)) {
             (Node::Null, ..) => return Vec::new(),
@@ -186,11 +186,11 @@ impl Documents {
                 return Vec::new();
             }
             (Node::Map(_), Some(kind), _) => kind,
-            (Node::Map(_), None, _) => return flaw("kind", format!("is required; use one of {}", listed(KINDS))),
-            _ => return flaw("", "is not a resource; expected fields apiVersion, kind, metadata and spec".into()),
+            (Node::Map(_), None, _) => return problem("kind", format!("is required; use one of {}", listed(KINDS))),
+            _ => return problem("", "is not a resource; expected fields apiVersion, kind, metadata and spec".into()),
         };
         if KINDS.contains(&kind) && document.text("apiVersion") != Some(API_VERSION) {
-            return flaw("apiVersion", format!("must be {API_VERSION}"));
+            return problem("apiVersion", format!("must be {API_VERSION}"));
         }
         let approvals = document
             .get("spec")
@@ -211,7 +211,7 @@ impl Documents {
             "DPUSet" => typed(document).map(|set| keep(&mut self.dpu_sets, set)),
             "DPUCluster" => typed(document).map(|cluster| keep(&mut self.dpu_clusters, cluster)),
             "DPU" => {
-                return flaw(
+                return problem(
                     "kind",
                     "a DPU is made by the reconciler; write a DPUSet, with a dpuSelector for one card".into(),
                 );
@@ -223,21 +223,21 @@ impl Documents {
             }),
             _ => {
                 let hint = nearest(kind, KINDS).map_or_else(|| format!("one of {}", listed(KINDS)), String::from);
-                return flaw("kind", format!("{kind:?} is not a kind that defib reads; use {hint}"));
+                return problem("kind", format!("{kind:?} is not a kind that defib reads; use {hint}"));
             }
         };
         let name = match added {
             Ok(name) => name,
-            Err(flaws) => return flaws,
+            Err(problems) => return problems,
         };
         match self.origins.insert((kind.into(), name.clone()), format!("{}:{}", file.display(), document.line)) {
-            Some(other) => flaw("metadata", format!("a {kind} named {name} is also at {other}; rename one")),
+            Some(other) => problem("metadata", format!("a {kind} named {name} is also at {other}; rename one")),
             None => Vec::new(),
         }
     }
 }
 
-impl Flaw {
+impl UnplacedProblem {
     fn in_file(self, file: &Path) -> Problem {
         Problem {
             line: Some(self.line).filter(|&line| line > 0),
@@ -262,7 +262,7 @@ fn read_text(file: &Path, reader: impl Read) -> Result<String, Problem> {
 
 /// Any resources at all, unjudged, each with its line. A `List` gives its items.
 pub fn read_foreign(file: &Path, reader: impl Read) -> Result<Vec<(u64, Value)>, Problem> {
-    let documents = yaml::parse(&read_text(file, reader)?).map_err(|flaw| flaw.in_file(file))?;
+    let documents = yaml::parse(&read_text(file, reader)?).map_err(|problem| problem.in_file(file))?;
     let resources =
         documents.iter().flat_map(|document| match (&document.node, document.get("items").map(|items| &items.node)) {
             (Node::Null, _) => &[],
@@ -291,23 +291,24 @@ fn keep<K: ResourceExt>(list: &mut Vec<K>, resource: K) -> String {
     name
 }
 
-fn typed<K: CustomResourceExt + DeserializeOwned>(document: &Located) -> Result<K, Vec<Flaw>> {
+fn typed<K: CustomResourceExt + DeserializeOwned>(document: &Located) -> Result<K, Vec<UnplacedProblem>> {
     let schema = schema_of::<K>();
     let mut checker = Checker::default();
     let mut value = checker.check(&schema, document);
     check_time_zones(&value, &mut checker);
     check_approval_ids(&value, &mut checker);
     generate_name(&mut value, &mut checker);
-    let flaws = checker.finish();
-    if !flaws.is_empty() {
-        return Err(flaws);
+    let problems = checker.finish();
+    if !problems.is_empty() {
+        return Err(problems);
     }
     // Only defib writes status, so a saved copy of an object must not bring one in.
     if let Some(fields) = value.as_object_mut() {
         fields.remove("status");
     }
-    serde_json::from_value(value)
-        .map_err(|error| vec![Flaw { line: document.line, field: String::new(), message: error.to_string() }])
+    serde_json::from_value(value).map_err(|error| {
+        vec![UnplacedProblem { line: document.line, field: String::new(), message: error.to_string() }]
+    })
 }
 
 /// The CRD's schema, with the parts that an API server has built in.
@@ -357,7 +358,7 @@ fn generate_name(document: &mut Value, checker: &mut Checker) {
         return;
     }
     let Some(prefix) = metadata["generateName"].as_str() else {
-        if !checker.has_flaws() {
+        if !checker.has_problems() {
             checker.reject("metadata", "has neither name nor generateName; add a name".into());
         }
         return;

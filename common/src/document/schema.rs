@@ -10,14 +10,14 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::{
-    Flaw,
+    UnplacedProblem,
     yaml::{Located, Node},
 };
 use crate::text::{listed, nearest, printable};
 
 #[derive(Default)]
 pub struct Checker {
-    flaws: Vec<Flaw>,
+    problems: Vec<UnplacedProblem>,
     lines: HashMap<String, u64>,
     patterns: HashMap<String, Option<Regex>>,
 }
@@ -27,7 +27,7 @@ impl Checker {
     pub fn check(&mut self, schema: &Value, document: &Located) -> Value {
         let value = self.value(schema, document, "");
         // The rules assume well-typed fields.
-        if self.flaws.is_empty()
+        if self.problems.is_empty()
             && let Err(errors) = Validator::new().validate(schema, &value, None)
         {
             for error in errors.into_vec() {
@@ -38,15 +38,19 @@ impl Checker {
     }
 
     pub fn reject(&mut self, path: &str, message: String) {
-        self.flaws.push(Flaw { line: self.lines.get(path).copied().unwrap_or(0), field: path.into(), message });
+        self.problems.push(UnplacedProblem {
+            line: self.lines.get(path).copied().unwrap_or(0),
+            field: path.into(),
+            message,
+        });
     }
 
-    pub fn has_flaws(&self) -> bool {
-        !self.flaws.is_empty()
+    pub fn has_problems(&self) -> bool {
+        !self.problems.is_empty()
     }
 
-    pub fn finish(self) -> Vec<Flaw> {
-        self.flaws
+    pub fn finish(self) -> Vec<UnplacedProblem> {
+        self.problems
     }
 
     fn value(&mut self, schema: &Value, located: &Located, path: &str) -> Value {
@@ -55,7 +59,7 @@ impl Checker {
             return located.to_json();
         }
         let expected = schema["type"].as_str().unwrap_or("integer or string");
-        let complaint = match &located.node {
+        let error = match &located.node {
             Node::Map(fields) if expected == "object" => return self.object(schema, fields, located.line, path),
             Node::List(items) if expected == "array" => return self.array(schema, items, path),
             Node::Scalar(Value::String(text)) if expected.contains("string") => self.string(schema, text),
@@ -63,7 +67,7 @@ impl Checker {
             Node::Scalar(Value::Bool(_)) if expected == "boolean" => None,
             found => Some(wrong_type(schema, expected, found)),
         };
-        if let Some(message) = complaint {
+        if let Some(message) = error {
             self.reject(path, message);
         }
         located.to_json()
@@ -91,7 +95,7 @@ impl Checker {
                         None => format!("is not a field; the fields here are {}", listed(properties.keys())),
                     };
                     misspelt.extend(meant);
-                    self.flaws.push(Flaw { line: value.line, field: child(name), message });
+                    self.problems.push(UnplacedProblem { line: value.line, field: child(name), message });
                 }
             }
         }
@@ -104,7 +108,7 @@ impl Checker {
         }
         for name in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
             if !object.contains_key(name) && !misspelt.contains(&name) {
-                self.flaws.push(Flaw { line, field: child(name), message: "is required; add it".into() });
+                self.problems.push(UnplacedProblem { line, field: child(name), message: "is required; add it".into() });
             }
         }
         object.into()

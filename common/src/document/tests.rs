@@ -19,7 +19,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Documents {
     documents
 }
 
-fn complaints(text: impl AsRef<[u8]>) -> String {
+fn errors(text: impl AsRef<[u8]>) -> String {
     read(text).problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n")
 }
 
@@ -96,7 +96,7 @@ fn a_generated_name_outlasts_rewording_and_revoking() {
         name("{persistent: true, comment: x, revoked: true, selector: {}}")
     );
     assert_ne!(name("{selector: {}}"), name("{selector: {nodeName: n1}}"));
-    assert!(complaints(PLAN.replace("name: arc", "labels: {}")).starts_with("plan.yaml:3: metadata: has neither name"));
+    assert!(errors(PLAN.replace("name: arc", "labels: {}")).starts_with("plan.yaml:3: metadata: has neither name"));
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_mistake_is_reported_with_file_line_field_and_remedy() {
         ("    timeout", "\ttimeout", "plan.yaml:8: is not valid YAML"),
         ("  drain:", "  deviceId: \"0xe211\"\n  drain:", "plan.yaml:7: is not valid YAML"),
     ] {
-        let found = complaints(PLAN.replace(from, to));
+        let found = errors(PLAN.replace(from, to));
         assert!(found.starts_with(expected), "{to}: {found}");
     }
 }
@@ -156,7 +156,7 @@ fn rules_that_span_fields_are_enforced() {
         ("GPURecoveryPlan", "{maxUnavailable: 101%}", "spec.maxUnavailable"),
         ("GPURecoveryPlan", "{firmware: {file: a, source: {}}}", "set exactly one of containerSource"),
     ] {
-        let found = complaints(resource(kind, spec));
+        let found = errors(resource(kind, spec));
         assert!(found.starts_with("plan.yaml:4: ") && found.contains(expected), "{spec}: {found}");
     }
     for (kind, spec) in [
@@ -164,7 +164,7 @@ fn rules_that_span_fields_are_enforced() {
         ("RecoveryRequest", "{action: repair, nodeName: n1, device: '4D:00.0', recoveryType: slot}"),
         ("RecoveryRequest", "{action: hold}"),
     ] {
-        assert_eq!(complaints(resource(kind, spec)), "");
+        assert_eq!(errors(resource(kind, spec)), "");
     }
 }
 
@@ -185,18 +185,18 @@ fn a_plan_with_all_of_intels_fields_is_accepted() {
   approvals:
     - {eventId: evt-node1-slot-0000-03-00-0, override: {recoveryType: sbr}, consumed: true, comment: done}
     - {id: all, selector: {recoveryType: slot, nodeName: n1, nodeSelector: {rack: a}}, persistent: true}";
-    assert_eq!(complaints(resource("GPURecoveryPlan", spec)), "");
+    assert_eq!(errors(resource("GPURecoveryPlan", spec)), "");
 }
 
 #[test]
 fn oversized_deep_and_explosive_files_are_refused() {
-    assert!(complaints("# padding\n".repeat(110_000)).contains("larger than the limit of 1 MiB"));
-    assert!(complaints("[".repeat(100) + &"]".repeat(100)).contains("deeper than the limit of 32 levels"));
-    assert_ne!(complaints("[".repeat(100_000)), "");
-    assert!(complaints("a: b\n---\n".repeat(1001)).contains("limit of 1000 documents"));
+    assert!(errors("# padding\n".repeat(110_000)).contains("larger than the limit of 1 MiB"));
+    assert!(errors("[".repeat(100) + &"]".repeat(100)).contains("deeper than the limit of 32 levels"));
+    assert_ne!(errors("[".repeat(100_000)), "");
+    assert!(errors("a: b\n---\n".repeat(1001)).contains("limit of 1000 documents"));
     let levels = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
-    assert!(complaints(format!("a0: &a0 [x]\n{}", levels.collect::<String>())).contains("aliases are expanded"));
-    assert!(complaints(b"a: b\nc: \xe9\n").starts_with("plan.yaml: is not UTF-8"));
+    assert!(errors(format!("a0: &a0 [x]\n{}", levels.collect::<String>())).contains("aliases are expanded"));
+    assert!(errors(b"a: b\nc: \xe9\n").starts_with("plan.yaml: is not UTF-8"));
 }
 
 #[test]

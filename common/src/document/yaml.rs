@@ -9,7 +9,7 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::{Error, Spanned, UserMessageFormatter, budget::BudgetBreach};
 
-use super::Flaw;
+use super::UnplacedProblem;
 
 /// The deepest resource has seven levels.
 const MAX_DEPTH: usize = 32;
@@ -85,7 +85,7 @@ impl From<Spanned<Node>> for Located {
     }
 }
 
-pub fn parse(text: &str) -> Result<Vec<Located>, Flaw> {
+pub fn parse(text: &str) -> Result<Vec<Located>, UnplacedProblem> {
     let options = serde_saphyr::options! {
         // One anchor may serve every item of a list. The limit on what aliases expand to is what stops an explosion.
         budget: serde_saphyr::budget! {
@@ -104,7 +104,7 @@ pub fn parse(text: &str) -> Result<Vec<Located>, Flaw> {
             Some(index) => format!("has a non-breaking space on line {}; type a plain one in its place", index + 1),
             None => explain(&error),
         };
-        Flaw { line: error.location().map_or(0, |location| location.line()), field: String::new(), message }
+        UnplacedProblem { line: error.location().map_or(0, |location| location.line()), field: String::new(), message }
     })?;
     Ok(documents.into_iter().map(Located::from).collect())
 }

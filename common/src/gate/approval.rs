@@ -31,7 +31,7 @@ pub struct Approval {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Standing {
+pub enum ApprovalState {
     Active,
     Spent,
     Expired,
@@ -147,18 +147,22 @@ impl Approval {
     /// How the approval came to an end, if it has.
     pub(super) fn lapse(&self, now: Timestamp) -> Option<&'static str> {
         match self.ended(now)? {
-            Standing::Revoked => Some("was revoked"),
-            Standing::Expired => Some("expired"),
+            ApprovalState::Revoked => Some("was revoked"),
+            ApprovalState::Expired => Some("expired"),
             _ => Some("is marked consumed"),
         }
     }
 
-    fn ended(&self, now: Timestamp) -> Option<Standing> {
+    fn ended(&self, now: Timestamp) -> Option<ApprovalState> {
         let terms = &self.spec.terms;
         let expired = terms.expires_at.is_some_and(|expiry| now >= expiry);
-        [(terms.revoked, Standing::Revoked), (self.consumed, Standing::Spent), (expired, Standing::Expired)]
-            .into_iter()
-            .find_map(|(applies, standing)| applies.then_some(standing))
+        [
+            (terms.revoked, ApprovalState::Revoked),
+            (self.consumed, ApprovalState::Spent),
+            (expired, ApprovalState::Expired),
+        ]
+        .into_iter()
+        .find_map(|(applies, state)| applies.then_some(state))
     }
 
     pub(super) fn closed_window(&self, now: Timestamp) -> Option<Cause> {
@@ -177,13 +181,13 @@ impl Approval {
         status.open_events().any(|event| in_use(event) || awaited(event))
     }
 
-    pub fn standing(&self, has_work: bool, now: Timestamp) -> Standing {
+    pub fn state(&self, has_work: bool, now: Timestamp) -> ApprovalState {
         let has_work = has_work || self.spec.terms.persistent;
         let was_used = self.status.uses.iter().any(|used| used.result != Some(AttemptResult::Withdrawn));
         match self.ended(now) {
-            None if has_work => Standing::Active,
-            None | Some(Standing::Expired) if was_used && !has_work => Standing::Spent,
-            None => Standing::Unmatched,
+            None if has_work => ApprovalState::Active,
+            None | Some(ApprovalState::Expired) if was_used && !has_work => ApprovalState::Spent,
+            None => ApprovalState::Unmatched,
             Some(ended) => ended,
         }
     }

@@ -15,7 +15,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 
 pub use self::{
-    approval::{Approval, Standing},
+    approval::{Approval, ApprovalState},
     audit::{Trust, note_allowed, note_first_sight, record_uses},
     preview::preview,
 };

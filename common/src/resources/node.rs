@@ -207,7 +207,7 @@ pub struct Detector {
 }
 
 impl Detector {
-    pub fn complaint(&self) -> Option<String> {
+    pub fn error(&self) -> Option<String> {
         Some(format!("the {} detector is not working: {}", self.name, self.error.as_ref()?))
     }
 }

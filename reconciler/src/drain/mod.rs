@@ -29,19 +29,19 @@ pub use self::{
     pods::is_daemon,
 };
 use crate::{
+    context::Context,
     fence::{self, kmm},
     freshness,
+    node_context::NodeContext,
     queue::Key,
     rollouts::Owned,
-    situation::Situation,
-    world::World,
 };
 
 const MAX_BLOCKERS_SHOWN: usize = 20;
 /// A pod that tolerates the fence comes straight back, and evicting it without end would only churn.
 const MAX_RETURNS: u32 = 3;
 
-pub struct Standing {
+pub struct DrainStatus {
     pub progress: DrainProgress,
     pub pods: Vec<String>,
     pub claims: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Standing {
     pub needs_cordon: bool,
 }
 
-impl Standing {
+impl DrainStatus {
     pub fn of(progress: DrainProgress) -> Self {
         Self { progress, pods: Vec::new(), claims: Vec::new(), labels: Labels::new(), needs_cordon: false }
     }
@@ -77,15 +77,15 @@ impl Standing {
     }
 }
 
-pub fn end(world: &World, node: &str) {
-    world.remember(node, |memory| {
+pub fn end(context: &Context, node: &str) {
+    context.remember(node, |memory| {
         (memory.pod_watch, memory.returns, memory.refusals, memory.drained_at) = Default::default()
     });
 }
 
 struct Drainer<'a> {
-    world: &'a World,
-    situation: &'a Situation,
+    context: &'a Context,
+    node_context: &'a NodeContext,
     policy: Policy,
     assignment: Option<&'a Assignment>,
     work: &'a Work,
@@ -95,134 +95,141 @@ struct Drainer<'a> {
 
 /// Nothing is evicted until `is_fenced`.
 pub async fn advance(
-    world: &Arc<World>,
-    situation: &Situation,
+    context: &Arc<Context>,
+    node_context: &NodeContext,
     event: &RecoveryEvent,
     decision: &Decision,
     work: &Work,
     is_fenced: bool,
-) -> kube::Result<Standing> {
-    if situation.closed.is_some() {
-        return Ok(Standing::pending(""));
+) -> kube::Result<DrainStatus> {
+    if node_context.closed.is_some() {
+        return Ok(DrainStatus::pending(""));
     }
-    let (name, started) = (situation.name(), decision.drain_started_at.unwrap_or(situation.now));
+    let (name, started) = (node_context.name(), decision.drain_started_at.unwrap_or(node_context.now));
     let field = format!("spec.nodeName={name}");
-    let gate = situation.gate();
+    let gate = node_context.gate();
     let mut policy = gate.plan_of(event).map(|plan| plan.policy.clone()).unwrap_or_default();
     policy.drain = gate.drain_settings(event, work.r#type);
-    let assignment = situation.assignments.iter().find(|assignment| assignment.is_for(event));
-    let drainer =
-        Drainer { world, situation, policy, assignment, work, started, on_node: ListParams::default().fields(&field) };
-    let standing = async {
-        let pods = world.api::<Pod>().list(&drainer.on_node).await?.items;
+    let assignment = node_context.assignments.iter().find(|assignment| assignment.is_for(event));
+    let drainer = Drainer {
+        context,
+        node_context,
+        policy,
+        assignment,
+        work,
+        started,
+        on_node: ListParams::default().fields(&field),
+    };
+    let drain_status = async {
+        let pods = context.api::<Pod>().list(&drainer.on_node).await?.items;
         if is_fenced { drainer.drain(pods).await } else { drainer.choose_barrier(event, &pods).await }
     };
-    let standing = standing.await;
-    if standing.as_ref().is_ok_and(|standing| !standing.pods.is_empty()) {
-        let watch = || watch_pods(world.clone(), name.into(), &field);
-        world.remember(name, |memory| _ = memory.pod_watch.get_or_insert_with(watch));
+    let drain_status = drain_status.await;
+    if drain_status.as_ref().is_ok_and(|drain_status| !drain_status.pods.is_empty()) {
+        let watch = || watch_pods(context.clone(), name.into(), &field);
+        context.remember(name, |memory| _ = memory.pod_watch.get_or_insert_with(watch));
     }
-    match standing {
+    match drain_status {
         Err(error) if cluster::code(&error) == Some(409) => Err(error),
         // Only a selector from the plan can make a request bad.
-        Err(error) if cluster::code(&error) == Some(400) => Ok(Standing::of(DrainProgress::Failed(format!(
+        Err(error) if cluster::code(&error) == Some(400) => Ok(DrainStatus::of(DrainProgress::Failed(format!(
             "a pod selector is not valid: {}",
             cluster::explain(&error)
         )))),
         // As a blocker, so that the drain's deadline still runs.
-        Err(error @ kube::Error::Api(_)) => Ok(Standing::pending(&printable(&cluster::explain(&error), 300))),
-        standing => standing,
+        Err(error @ kube::Error::Api(_)) => Ok(DrainStatus::pending(&printable(&cluster::explain(&error), 300))),
+        drain_status => drain_status,
     }
 }
 
-fn watch_pods(world: Arc<World>, node: String, field: &str) -> Owned {
+fn watch_pods(context: Arc<Context>, node: String, field: &str) -> Owned {
     let changes =
-        watcher(world.api::<PartialObjectMeta<Pod>>(), cluster::watch_config().fields(field)).default_backoff();
+        watcher(context.api::<PartialObjectMeta<Pod>>(), cluster::watch_config().fields(field)).default_backoff();
     // A broken watch costs only speed: a draining node is looked at every second, and its list would show the error.
-    Owned(tokio::spawn(async move { changes.for_each(async |_| world.queue.push(Key::Node(node.clone()))).await }))
+    Owned(tokio::spawn(async move { changes.for_each(async |_| context.queue.push(Key::Node(node.clone()))).await }))
 }
 
 impl Drainer<'_> {
-    async fn choose_barrier(&self, event: &RecoveryEvent, pods: &[Pod]) -> kube::Result<Standing> {
+    async fn choose_barrier(&self, event: &RecoveryEvent, pods: &[Pod]) -> kube::Result<DrainStatus> {
         let needs_cordon = fence::needs_cordon(pods);
-        if let (Some(_), Some(node)) = (event.device, &self.situation.node) {
-            let barrier = self.situation.marks.next_barrier(needs_cordon);
-            if let Some(conflict) = kmm::conflict(&self.world.client, node.labels(), barrier).await? {
-                return Ok(Standing::of(DrainProgress::Failed(conflict)));
+        if let (Some(_), Some(node)) = (event.device, &self.node_context.node) {
+            let barrier = self.node_context.marks.next_barrier(needs_cordon);
+            if let Some(conflict) = kmm::conflict(&self.context.client, node.labels(), barrier).await? {
+                return Ok(DrainStatus::of(DrainProgress::Failed(conflict)));
             }
         }
-        Ok(Standing { needs_cordon, ..Standing::pending("fencing the node") })
+        Ok(DrainStatus { needs_cordon, ..DrainStatus::pending("fencing the node") })
     }
 
     /// Only a restart ends a pod that is stuck on a hung GPU, so a restart does not wait for it.
     fn is_left_to_restart(&self, pod: &Pod) -> bool {
-        self.work.r#type.restarts_host() && pods::is_stuck_terminating(pod, self.situation.now)
+        self.work.r#type.restarts_host() && pods::is_stuck_terminating(pod, self.node_context.now)
     }
 
-    async fn drain(&self, mut pods: Vec<Pod>) -> kube::Result<Standing> {
+    async fn drain(&self, mut pods: Vec<Pod>) -> kube::Result<DrainStatus> {
         pods.retain(|pod| !pods::has_ended(pod));
         let (stuck, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| self.is_left_to_restart(pod));
         let unfinished = self.awaited_pods().await?;
         if !unfinished.is_empty() {
-            return Ok(Standing::waiting_for(unfinished));
+            return Ok(DrainStatus::waiting_for(unfinished));
         }
         if self.policy.drain.enable {
-            let standing = self.evict_workloads(&pods, &stuck).await?;
-            if standing.progress != DrainProgress::Done {
-                return Ok(standing);
+            let drain_status = self.evict_workloads(&pods, &stuck).await?;
+            if drain_status.progress != DrainProgress::Done {
+                return Ok(drain_status);
             }
         }
         // Not before: a job that a disruption budget protects still needs its MPS daemon, monitor and DRA driver.
         Ok(self.pause_daemons(&pods))
     }
 
-    fn pause_daemons(&self, pods: &[Pod]) -> Standing {
+    fn pause_daemons(&self, pods: &[Pod]) -> DrainStatus {
         let planned = &self.policy.pause.node_labels;
-        let pause::Step { labels, awaited } = pause::next_step(pods, planned, &self.situation.marks);
-        let standing = if !awaited.is_empty() {
+        let pause::Step { labels, awaited } = pause::next_step(pods, planned, &self.node_context.marks);
+        let drain_status = if !awaited.is_empty() {
             let why = |pod| if pods::is_daemon(pod) { "paused, and not gone yet" } else { "terminating" };
-            Standing::waiting_for(awaited.into_iter().map(|pod| (full_name(pod), why(pod).into())).collect())
+            DrainStatus::waiting_for(awaited.into_iter().map(|pod| (full_name(pod), why(pod).into())).collect())
         } else if labels != *planned {
-            Standing::pending("setting pause.nodeLabels")
+            DrainStatus::pending("setting pause.nodeLabels")
         } else {
-            Standing::of(DrainProgress::Done)
+            DrainStatus::of(DrainProgress::Done)
         };
-        Standing { labels, ..standing }
+        DrainStatus { labels, ..drain_status }
     }
 
-    async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<Standing> {
-        let is_exempt = |pod: &Pod| pods::is_exempt(pod, &self.policy.drain, &self.world.options.namespace);
-        let published = published_devices(&self.world.client, self.situation.name()).await?;
+    async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<DrainStatus> {
+        let is_exempt = |pod: &Pod| pods::is_exempt(pod, &self.policy.drain, &self.context.options.namespace);
+        let published = published_devices(&self.context.client, self.node_context.name()).await?;
         let chosen = match self.choose(pods.iter().filter(|pod| !is_exempt(pod)).collect(), &published).await? {
             Ok(chosen) => chosen,
-            Err(protected) => return Ok(Standing::waiting_for(protected)),
+            Err(protected) => return Ok(DrainStatus::waiting_for(protected)),
         };
         // The cache may show a drain that another leader has long since ended.
-        if !self.situation.is_confirmed && !chosen.iter().all(|pod| pods::is_terminating(pod)) {
-            freshness::check(self.world, &self.situation.recovery).await?;
+        if !self.node_context.is_confirmed && !chosen.iter().all(|pod| pods::is_terminating(pod)) {
+            freshness::check(self.context, &self.node_context.recovery).await?;
         }
         let blockers = self.remove_all(chosen).await?;
         if !blockers.is_empty() {
-            return Ok(Standing::waiting_for(blockers));
+            return Ok(DrainStatus::waiting_for(blockers));
         }
         let claims = self.claims_on_the_card(pods.iter().filter(|pod| is_exempt(pod)).chain(stuck), &published).await?;
         if claims.is_empty() {
-            return Ok(Standing::of(DrainProgress::Done));
+            return Ok(DrainStatus::of(DrainProgress::Done));
         }
-        Ok(Standing {
+        Ok(DrainStatus {
             claims: claims.clone(),
-            ..Standing::pending(&format!("waiting for the release of claim {}", listed(claims)))
+            ..DrainStatus::pending(&format!("waiting for the release of claim {}", listed(claims)))
         })
     }
 
     /// The pods that `waitForCompletion` lets finish, for as long as it does.
     async fn awaited_pods(&self) -> kube::Result<Vec<(String, String)>> {
-        let waited = self.situation.now.duration_since(self.started).as_secs();
+        let waited = self.node_context.now.duration_since(self.started).as_secs();
         let wait = self.policy.drain.wait_for_completion.as_ref();
         let Some(wait) = wait.filter(|wait| wait.timeout_seconds.is_none_or(|limit| waited < limit.into())) else {
             return Ok(Vec::new());
         };
-        let pods = self.world.api::<Pod>().list(&self.on_node.clone().labels(&wait.pod_selector)).await?;
+        let pods = self.context.api::<Pod>().list(&self.on_node.clone().labels(&wait.pod_selector)).await?;
         Ok(pods
             .iter()
             .filter(|pod| !pods::has_ended(pod) && !self.is_left_to_restart(pod))
@@ -241,7 +248,7 @@ impl Drainer<'_> {
         let plain = [Eviction { scope: self.policy.drain.scope, pod_selector: None, sparing_label: None, limits }];
         let evictions =
             self.assignment.map(|assignment| &assignment.evictions[..]).filter(|own| !own.is_empty()).unwrap_or(&plain);
-        let waited = self.situation.now.duration_since(self.started).as_secs();
+        let waited = self.node_context.now.duration_since(self.started).as_secs();
         let (mut until, mut protected) =
             (i64::from(self.policy.drain.total_seconds() - self.policy.drain.timeout_seconds), Vec::new());
         for (index, eviction) in evictions.iter().enumerate() {
@@ -251,7 +258,7 @@ impl Drainer<'_> {
             }
             let selected = match &eviction.pod_selector {
                 Some(selector) => {
-                    Some(self.world.api::<Pod>().list_metadata(&self.on_node.clone().labels(selector)).await?)
+                    Some(self.context.api::<Pod>().list_metadata(&self.on_node.clone().labels(selector)).await?)
                 }
                 None => None,
             };
@@ -277,7 +284,7 @@ impl Drainer<'_> {
         if !matches!(scope, DrainScope::Accelerators | DrainScope::Device) || pods::uses_extended_resource(pod) {
             return Ok(true);
         }
-        let api = Api::<ResourceClaim>::namespaced(self.world.client.clone(), &pod.namespace().unwrap_or_default());
+        let api = Api::<ResourceClaim>::namespaced(self.context.client.clone(), &pod.namespace().unwrap_or_default());
         for name in pods::claim_names(pod) {
             let Some(claim) = (match name {
                 Some(name) => api.get_opt(&name).await?,
@@ -298,9 +305,9 @@ impl Drainer<'_> {
 
     /// Returns each pod's name, with why it is still there.
     async fn remove_all(&self, pods: Vec<&Pod>) -> kube::Result<Vec<(String, String)>> {
-        let node = self.situation.name();
+        let node = self.node_context.name();
         let refusal_of = |pod: &Pod| {
-            let refusal = self.world.remember(node, |memory| memory.refusals.of(&pod.uid().unwrap_or_default()));
+            let refusal = self.context.remember(node, |memory| memory.refusals.of(&pod.uid().unwrap_or_default()));
             refusal.filter(|_| !pods::is_terminating(pod))
         };
         let (mut refused, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| refusal_of(pod).is_some());
@@ -308,7 +315,7 @@ impl Drainer<'_> {
             others.into_iter().map(async |pod| Ok::<_, kube::Error>((full_name(pod), self.remove(pod).await?)));
         let mut blockers = futures::future::try_join_all(first_tries).await?;
 
-        let is_due = self.world.remember(node, |memory| memory.refusals.begin_round());
+        let is_due = self.context.remember(node, |memory| memory.refusals.begin_round());
         let mut refusals_left = if is_due { pacing::REFUSALS_PER_ROUND } else { 0 };
         // The one that has waited longest first, so that one disruption budget cannot starve the pods of another.
         refused.sort_by_cached_key(|pod| refusal_of(pod));
@@ -327,29 +334,31 @@ impl Drainer<'_> {
 
     /// Asks the pod to leave, and returns why it is still there. Drained means gone, not terminating.
     async fn remove(&self, pod: &Pod) -> kube::Result<String> {
-        if pods::is_stuck_terminating(pod, self.situation.now) {
+        if pods::is_stuck_terminating(pod, self.node_context.now) {
             return Ok("stuck terminating; a repair approved with --as reboot does not wait for it".into());
         }
         if pods::is_terminating(pod) {
             return Ok("terminating".into());
         }
         let (node, owner) = (
-            self.situation.name(),
+            self.node_context.name(),
             pod.owner_references().first().map_or_else(|| full_name(pod), |owner| owner.uid.clone()),
         );
         let is_newcomer =
             pod.creation_timestamp().is_some_and(|created| created.0.as_second() >= self.started.as_second());
         if is_newcomer
-            && self.world.remember(node, |memory| memory.returns.get(&owner).is_some_and(|&count| count >= MAX_RETURNS))
+            && self
+                .context
+                .remember(node, |memory| memory.returns.get(&owner).is_some_and(|&count| count >= MAX_RETURNS))
         {
             return Ok("it keeps coming back in spite of the fence".into());
         }
-        let turn = self.world.evictions.acquire().await;
-        let refusal = evict(&self.world.client, pod).await?;
+        let turn = self.context.evictions.acquire().await;
+        let refusal = evict(&self.context.client, pod).await?;
         drop(turn);
-        self.world.remember(node, |memory| memory.refusals.note(pod.uid().unwrap_or_default(), refusal.as_ref()));
+        self.context.remember(node, |memory| memory.refusals.note(pod.uid().unwrap_or_default(), refusal.as_ref()));
         if is_newcomer && refusal.is_none() {
-            self.world.remember(node, |memory| *memory.returns.entry(owner).or_default() += 1);
+            self.context.remember(node, |memory| *memory.returns.entry(owner).or_default() += 1);
         }
         Ok(refusal.unwrap_or("terminating".into()))
     }
@@ -370,7 +379,7 @@ impl Drainer<'_> {
                 && claims::pods_of(claim).any(|pod| staying.iter().all(|uid| uid != pod))
         };
         // Claims cannot be selected by node, so this is left until the pods have gone.
-        let claims = self.world.api::<ResourceClaim>().list(&ListParams::default()).await?;
+        let claims = self.context.api::<ResourceClaim>().list(&ListParams::default()).await?;
         Ok(claims.iter().filter(is_awaited).take(MAX_BLOCKERS_SHOWN).map(full_name).collect())
     }
 }

@@ -18,8 +18,8 @@ pub use self::{
     marks::{MARKS, Marks, TAINT, Wanted},
     rules::discover as discover_taint_rules,
 };
-use crate::status::kit::Kept;
-use crate::{drain, world::World};
+use crate::status::refs::Kept;
+use crate::{context::Context, drain};
 
 /// On a `NodeRecovery` while its node is fenced.
 pub const FINALIZER: &str = "defib.dev/fence";
@@ -29,32 +29,34 @@ pub fn has_finalizer(recovery: &NodeRecovery) -> bool {
 }
 
 /// Returns the Node, if it was written to.
-pub async fn apply(world: &World, node: &Node, wanted: &Wanted, needs_cordon: bool) -> kube::Result<Option<Node>> {
+pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon: bool) -> kube::Result<Option<Node>> {
     let mut old = Marks::of(node);
     let kind =
-        if wanted.devices.is_empty() && old.device_taints.is_empty() { None } else { rules::kind(world).await? };
+        if wanted.devices.is_empty() && old.device_taints.is_empty() { None } else { rules::kind(context).await? };
     let mut rules = Vec::new();
     if kind.is_some() && !wanted.devices.is_empty() {
-        rules = rules::needed(&world.client, &node.name_any(), &wanted.devices).await?;
+        rules = rules::needed(&context.client, &node.name_any(), &wanted.devices).await?;
     }
     // A rule stays while its device is wanted, though a driver may stop publishing a device that has failed.
     let mut names = if kind.is_some() { old.device_taints.clone() } else { Default::default() };
     names.extend(rules.iter().map(|(rule, address)| (rule.name_any(), *address)));
     // An API server serves the alpha and beta kinds even with the feature gate off, and the scheduler then ignores them.
     old.device_taints_suffice =
-        world.options.trust_device_taints || kind.as_ref().is_some_and(|kind| kind.version == "v1");
+        context.options.trust_device_taints || kind.as_ref().is_some_and(|kind| kind.version == "v1");
     let mut marks = old.toward(wanted, names.clone(), needs_cordon);
     // A drain has looked at the node's pods already.
     let needs_cordon = needs_cordon
-        || (marks.barrier == Some(Barrier::Taint) && !wanted.is_working && quarantine_needs_cordon(world, node).await);
+        || (marks.barrier == Some(Barrier::Taint)
+            && !wanted.is_working
+            && quarantine_needs_cordon(context, node).await);
     if needs_cordon {
         marks = old.toward(wanted, names.clone(), needs_cordon);
     }
-    let written = replace(&world.client, node, &marks, kind.as_ref()).await?;
+    let written = replace(&context.client, node, &marks, kind.as_ref()).await?;
     // After they are on record, so that none can be left behind.
     let recorded = names.len();
     for (kind, (rule, _)) in kind.iter().flat_map(|kind| rules.iter().map(move |rule| (kind, rule))) {
-        match rules::create(&world.client, kind, rule).await {
+        match rules::create(&context.client, kind, rule).await {
             Err(error) if matches!(cluster::code(&error), Some(400 | 403 | 404 | 422)) => {
                 tracing::warn!(
                     "{}: the node is fenced in place of a device: {}",
@@ -67,18 +69,18 @@ pub async fn apply(world: &World, node: &Node, wanted: &Wanted, needs_cordon: bo
         }
     }
     if names.len() < recorded {
-        let node = world.api::<Node>().get(&node.name_any()).await?;
+        let node = context.api::<Node>().get(&node.name_any()).await?;
         // The refused rules do not exist, so there is none to delete.
         let marks = Marks::of(&node).toward(wanted, names, needs_cordon);
-        return Ok(replace(&world.client, &node, &marks, None).await?.or(Some(node)));
+        return Ok(replace(&context.client, &node, &marks, None).await?.or(Some(node)));
     }
     Ok(written)
 }
 
 /// A quarantine must not wait, so the pods come from the API server's cache, and a failure only means the taint.
-async fn quarantine_needs_cordon(world: &World, node: &Node) -> bool {
+async fn quarantine_needs_cordon(context: &Context, node: &Node) -> bool {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any())).match_any();
-    match world.api::<Pod>().list(&on_node).await {
+    match context.api::<Pod>().list(&on_node).await {
         Ok(pods) => needs_cordon(&pods.items),
         Err(error) => {
             tracing::warn!(

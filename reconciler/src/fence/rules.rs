@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::TAINT;
-use crate::{drain::published_devices, world::World};
+use crate::{context::Context, drain::published_devices};
 
 const GROUP: &str = "resource.k8s.io";
 const KIND: &str = "DeviceTaintRule";
@@ -34,10 +34,10 @@ pub async fn discover(client: &Client) -> kube::Result<Option<ApiResource>> {
     Ok(None)
 }
 
-pub async fn kind(world: &World) -> kube::Result<Option<ApiResource>> {
-    let mut known = world.taint_rules.lock().await;
+pub async fn kind(context: &Context) -> kube::Result<Option<ApiResource>> {
+    let mut known = context.taint_rules.lock().await;
     if known.as_ref().is_none_or(|(time, _)| time.elapsed() > REDISCOVERY) {
-        *known = Some((Instant::now(), discover(&world.client).await?));
+        *known = Some((Instant::now(), discover(&context.client).await?));
     }
     Ok(known.as_ref().and_then(|(_, kind)| kind.clone()))
 }

@@ -23,9 +23,9 @@ use serde::Deserialize;
 use super::Owned;
 use crate::{
     cache::{Cache, Change},
+    context::Context,
     queue::Key,
     watches,
-    world::World,
 };
 
 const REVISION_LABEL: &str = "controller-revision-hash";
@@ -138,22 +138,26 @@ impl DaemonSets {
         seen.revision.as_ref().is_some_and(|revision| revision.is_err() || seen.are_pods_listed).then(|| look(&seen))
     }
 
-    pub fn keep_watch(&self, world: &Arc<World>, name: &str, target: Option<&DaemonSetName>) {
+    pub fn keep_watch(&self, context: &Arc<Context>, name: &str, target: Option<&DaemonSetName>) {
         let mut watches = lock(&self.0);
         if watches.get(name).map(|(watched, ..)| watched) == target {
             return;
         }
         watches.remove(name);
         if let Some(target) = target {
-            let watch =
-                Watch { world: world.clone(), upgrade: name.into(), target: target.clone(), seen: Shared::default() };
+            let watch = Watch {
+                context: context.clone(),
+                upgrade: name.into(),
+                target: target.clone(),
+                seen: Shared::default(),
+            };
             watches.insert(name.into(), (target.clone(), watch.seen.clone(), Owned(tokio::spawn(watch.run()))));
         }
     }
 }
 
 struct Watch {
-    world: Arc<World>,
+    context: Arc<Context>,
     upgrade: String,
     target: DaemonSetName,
     seen: Shared,
@@ -161,19 +165,19 @@ struct Watch {
 
 impl Watch {
     fn api<K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>>(&self) -> Api<K> {
-        Api::namespaced(self.world.client.clone(), &self.target.namespace)
+        Api::namespaced(self.context.client.clone(), &self.target.namespace)
     }
 
     fn wake_all(&self) {
-        watches::enqueue_all_nodes(&self.world);
-        self.world.queue.push(Key::Upgrade(self.upgrade.clone()));
+        watches::enqueue_all_nodes(&self.context);
+        self.context.queue.push(Key::Upgrade(self.upgrade.clone()));
     }
 
     async fn run(self) {
         let named = cluster::watch_config().fields(&format!("metadata.name={}", self.target.name));
         let mut changes = watcher(self.api::<DaemonSet>(), named).default_backoff().boxed();
         let (mut pods, mut followed) = (futures::future::pending().boxed(), None);
-        let (mut daemon_set, mut judged, mut is_owed) = (None::<DaemonSet>, None, false);
+        let (mut daemon_set, mut judged, mut must_look_again) = (None::<DaemonSet>, None, false);
         loop {
             tokio::select! {
                 biased;
@@ -182,7 +186,7 @@ impl Watch {
                     Ok(watcher::Event::Delete(_)) => daemon_set = None,
                     Ok(watcher::Event::InitDone) => {}
                     Ok(watcher::Event::Init) => {
-                        (daemon_set, is_owed) = (None, false);
+                        (daemon_set, must_look_again) = (None, false);
                         continue;
                     }
                     Err(error) => {
@@ -191,7 +195,7 @@ impl Watch {
                     }
                 },
                 () = &mut pods => {}
-                () = tokio::time::sleep(Duration::from_secs(2)), if is_owed => {}
+                () = tokio::time::sleep(Duration::from_secs(2)), if must_look_again => {}
             }
             let selector =
                 daemon_set.as_ref().and_then(|found| Selector::try_from(found.spec.as_ref()?.selector.clone()).ok());
@@ -201,8 +205,8 @@ impl Watch {
             let version = Some(daemon_set.as_ref().map(|found| (found.uid(), found.metadata.generation)));
             if version != judged {
                 let revision = self.newest_revision(daemon_set.as_ref().zip(selector.as_ref())).await;
-                is_owed = revision.is_none();
-                if !is_owed {
+                must_look_again = revision.is_none();
+                if !must_look_again {
                     (lock(&self.seen).revision, judged) = (revision, version);
                     self.wake_all();
                 }
@@ -258,8 +262,8 @@ impl Watch {
                 seen.pods.remove(&node);
             }
             if is_news && seen.are_pods_listed {
-                self.world.queue.push(Key::Node(node));
-                watches::enqueue_rollouts(&self.world);
+                self.context.queue.push(Key::Node(node));
+                watches::enqueue_rollouts(&self.context);
             }
         };
         let listed = async {

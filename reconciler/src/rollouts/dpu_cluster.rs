@@ -15,8 +15,8 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{Owned, is_ready};
 use crate::{
     cache::{Cache, Change},
+    context::Context,
     trim, watches,
-    world::World,
 };
 
 const KEY: &str = "admin.conf";
@@ -36,21 +36,22 @@ pub struct Link {
 }
 
 /// A phase, and why.
-pub type Trouble = (&'static str, String);
-pub type Connection = Result<Arc<Link>, Trouble>;
+pub type NotConnected = (&'static str, String);
+pub type Connection = Result<Arc<Link>, NotConnected>;
 
 /// By the DPUCluster's name, each with when to try it again.
 #[derive(Default)]
 pub struct Links(Mutex<HashMap<String, (Instant, Connection)>>);
 
 impl Links {
-    pub async fn refresh(&self, world: &Arc<World>) -> HashMap<String, Connection> {
+    pub async fn refresh(&self, context: &Arc<Context>) -> HashMap<String, Connection> {
         let mut links = self.0.lock().await;
-        links.retain(|name, _| world.dpu_clusters.exists(name));
-        for resource in world.dpu_clusters.all() {
+        links.retain(|name, _| context.dpu_clusters.exists(name));
+        for resource in context.dpu_clusters.all() {
             let earlier = links.get(&resource.name_any());
             if earlier.is_none_or(|(due, _)| Instant::now() >= *due) {
-                let connection = connect(world, &resource, earlier.and_then(|(_, earlier)| earlier.clone().ok())).await;
+                let connection =
+                    connect(context, &resource, earlier.and_then(|(_, earlier)| earlier.clone().ok())).await;
                 links.insert(
                     resource.name_any(),
                     (Instant::now() + if connection.is_ok() { RECHECK } else { RETRY }, connection),
@@ -61,22 +62,21 @@ impl Links {
     }
 }
 
-async fn connect(world: &Arc<World>, resource: &DPUCluster, earlier: Option<Arc<Link>>) -> Connection {
-    let (name, namespace) = (resource.spec.kubeconfig.as_deref().unwrap_or_default(), &world.options.namespace);
+async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<Arc<Link>>) -> Connection {
+    let (name, namespace) = (resource.spec.kubeconfig.as_deref().unwrap_or_default(), &context.options.namespace);
     let failed = |why: &str| ("Failed", format!("Secret {namespace}/{name} {why}"));
-    let secret =
-        Api::<Secret>::namespaced(world.client.clone(), namespace).get(name).await.map_err(
-            |error| match cluster::code(&error) {
-                Some(403) => failed("may not be read; list it in the chart's reconciler.secrets"),
-                Some(404) => failed(&format!("is not there; create it, with the kubeconfig as {KEY}")),
-                _ => ("NotReady", cluster::explain(&error)),
-            },
-        )?;
+    let secret = Api::<Secret>::namespaced(context.client.clone(), namespace).get(name).await.map_err(|error| {
+        match cluster::code(&error) {
+            Some(403) => failed("may not be read; list it in the chart's reconciler.secrets"),
+            Some(404) => failed(&format!("is not there; create it, with the kubeconfig as {KEY}")),
+            _ => ("NotReady", cluster::explain(&error)),
+        }
+    })?;
     let kubeconfig =
         secret.data.and_then(|mut data| data.remove(KEY)).ok_or_else(|| failed(&format!("has no key {KEY}")))?.0;
     let link = match earlier.filter(|link| link.kubeconfig == kubeconfig) {
         Some(link) => link,
-        None => Link::open(world, kubeconfig).await.map_err(failed)?.into(),
+        None => Link::open(context, kubeconfig).await.map_err(failed)?.into(),
     };
     let reach = async {
         Api::<Node>::all(link.client.clone()).list_metadata(&kube::api::ListParams::default().limit(1)).await?;
@@ -110,7 +110,7 @@ fn boot_of(node: &Node) -> String {
 
 impl Link {
     /// No error quotes the kubeconfig, which a parser's own might.
-    async fn open(world: &Arc<World>, kubeconfig: Vec<u8>) -> Result<Self, &'static str> {
+    async fn open(context: &Arc<Context>, kubeconfig: Vec<u8>) -> Result<Self, &'static str> {
         let parsed = defib_common::text::decode(&kubeconfig)
             .and_then(|text| Kubeconfig::from_yaml(&text).ok())
             .ok_or("holds no kubeconfig")?;
@@ -145,11 +145,11 @@ impl Link {
         let server = format!("{host}:{}", config.cluster_url.port_u16().unwrap_or(443));
         let client = cluster::client(config).map_err(|_| "has credentials that cannot be used")?;
         let nodes = Arc::new(Cache::trimmed(slim));
-        let (world, cache, api) = (world.clone(), nodes.clone(), Api::all(client.clone()));
+        let (context, cache, api) = (context.clone(), nodes.clone(), Api::all(client.clone()));
         let changed = move |(_, before, now): Change<'_, Node>| {
             let essence = |node: &Node| (node.metadata.labels.clone(), node.status.clone());
             if before.map(essence) != now.map(essence) {
-                watches::enqueue_rollouts(&world);
+                watches::enqueue_rollouts(&context);
             }
         };
         let watch = tokio::spawn(async move { cache.follow(api, cluster::watch_config(), changed).await });

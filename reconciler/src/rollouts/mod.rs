@@ -19,7 +19,7 @@ use defib_common::{
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::{fence::Marks, situation::identity, trim::READY, world::World};
+use crate::{context::Context, fence::Marks, node_context::identity, trim::READY};
 
 /// Ends its task when it is dropped.
 pub struct Owned(pub tokio::task::JoinHandle<()>);
@@ -53,15 +53,15 @@ pub fn member<'a>(recovery: Option<&'a NodeRecovery>, node: &Node) -> Member<'a>
 }
 
 /// The resources that a set names.
-pub struct Kit {
+pub struct DpuSetRefs {
     bfb: Option<Arc<BFB>>,
     flavor: Option<Arc<DPUFlavor>>,
     pub cluster: Result<Option<String>, String>,
 }
 
-impl Kit {
-    pub fn of(world: &World, set: &DPUSet) -> Self {
-        let (template, known) = (&set.spec.dpu_template.spec, world.dpu_clusters.names());
+impl DpuSetRefs {
+    pub fn of(context: &Context, set: &DPUSet) -> Self {
+        let (template, known) = (&set.spec.dpu_template.spec, context.dpu_clusters.names());
         let cluster = match (&template.cluster.name, &known[..]) {
             _ if !template.cluster.join => Ok(None),
             (Some(name), _) if known.contains(name) => Ok(Some(name.clone())),
@@ -70,7 +70,7 @@ impl Kit {
             (None, []) => Err("there is no DPUCluster; create one, or set cluster.join to false".into()),
             (None, _) => Err("there are several DPUClusters; name one in cluster.name".into()),
         };
-        Self { bfb: world.bfbs.get(&template.bfb.name), flavor: world.flavors.get(&template.dpu_flavor), cluster }
+        Self { bfb: context.bfbs.get(&template.bfb.name), flavor: context.flavors.get(&template.dpu_flavor), cluster }
     }
 
     pub fn with<'a>(&'a self, resource: &'a DPUSet) -> Set<'a> {
@@ -80,19 +80,19 @@ impl Kit {
 
 /// One node, for working out its assignments.
 pub struct Assignee<'a> {
-    world: &'a World,
+    context: &'a Context,
     recovery: &'a NodeRecovery,
     node: &'a Node,
     identity: gate::Node,
 }
 
 impl<'a> Assignee<'a> {
-    pub fn new(world: &'a World, recovery: &'a NodeRecovery, node: &'a Node) -> Self {
-        Self { world, recovery, node, identity: identity(recovery, Some(node)) }
+    pub fn new(context: &'a Context, recovery: &'a NodeRecovery, node: &'a Node) -> Self {
+        Self { context, recovery, node, identity: identity(recovery, Some(node)) }
     }
 
     pub fn all(&self) -> Vec<Assignment> {
-        let (sets, upgrades) = (self.world.dpu_sets.all(), self.world.upgrades.all());
+        let (sets, upgrades) = (self.context.dpu_sets.all(), self.context.upgrades.all());
         sets.iter()
             .filter_map(|set| self.of_set(set))
             .chain(upgrades.iter().filter_map(|upgrade| self.of_upgrade(upgrade)))
@@ -101,7 +101,7 @@ impl<'a> Assignee<'a> {
 
     pub fn of_upgrade(&self, resource: &DriverUpgrade) -> Option<Assignment> {
         let Some((revision, pod)) =
-            self.world.daemon_sets.look(resource, |seen| (seen.revision(), seen.pod_on(self.node, resource)))
+            self.context.daemon_sets.look(resource, |seen| (seen.revision(), seen.pod_on(self.node, resource)))
         else {
             // A new leader has yet to list the pods, and its silence must not pass for the end of the upgrade.
             let id = RolloutKind::DriverUpgrade.id(&resource.name_any());
@@ -111,11 +111,11 @@ impl<'a> Assignee<'a> {
     }
 
     pub fn of_set(&self, resource: &DPUSet) -> Option<Assignment> {
-        let kit = Kit::of(self.world, resource);
-        let set = kit.with(resource);
+        let refs = DpuSetRefs::of(self.context, resource);
+        let set = refs.with(resource);
         let cards = report_of(self.recovery.status.as_ref(), &set.id()).into_iter().flat_map(|report| &report.dpus);
         let record = |card: &DpuReport| {
-            let status = self.world.dpus.get(&card.name)?.status.clone()?;
+            let status = self.context.dpus.get(&card.name)?.status.clone()?;
             Some(DpuRecord { address: card.record.address, serial: status.serial, installed: Some(status.installed?) })
         };
         set.assignment(&self.identity, cards.filter(|card| !card.is_known).filter_map(record).collect())

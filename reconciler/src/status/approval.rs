@@ -4,31 +4,35 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    gate::{self, Approval, Standing, Trust},
+    gate::{self, Approval, ApprovalState, Trust},
     resources::*,
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 
 use crate::{
-    situation::identity,
+    context::{Context, events, open_events},
+    node_context::identity,
     watches,
-    world::{World, events, open_events},
 };
 
-pub async fn approval(world: &World, name: &str) -> kube::Result<Option<Duration>> {
-    let Some(resource) = world.approvals.get(name) else { return Ok(None) };
+pub async fn approval(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
+    let Some(resource) = context.approvals.get(name) else { return Ok(None) };
     let mut approval = Approval::of_resource(&resource);
-    let again = follow(world, &mut approval, resource.metadata.generation).await?;
+    let again = follow(context, &mut approval, resource.metadata.generation).await?;
     if resource.status.as_ref() != Some(&approval.status) {
-        cluster::replace_status(&world.api(), &*resource, &approval.status).await?;
+        cluster::replace_status(&context.api(), &*resource, &approval.status).await?;
     }
     Ok(again)
 }
 
 /// Brings the approval's status up to date. Returns when time alone will change it.
-pub async fn follow(world: &World, approval: &mut Approval, generation: Option<i64>) -> kube::Result<Option<Duration>> {
-    let (now, concerned) = (clock::now(), world.census().concerned_by(&approval.id));
-    let mut recoveries: Vec<_> = concerned.iter().filter_map(|name| world.recoveries.get(name)).collect();
+pub async fn follow(
+    context: &Context,
+    approval: &mut Approval,
+    generation: Option<i64>,
+) -> kube::Result<Option<Duration>> {
+    let (now, concerned) = (clock::now(), context.fleet_index().concerned_by(&approval.id));
+    let mut recoveries: Vec<_> = concerned.iter().filter_map(|name| context.recoveries.get(name)).collect();
     let (status, terms) = (&mut approval.status, &approval.spec.terms);
     // Ids never repeat, so an event that turns up late in the cache can only be the one that was meant.
     let is_named =
@@ -37,13 +41,13 @@ pub async fn follow(world: &World, approval: &mut Approval, generation: Option<i
     status.first_seen_at.take_if(|_| is_unbound && recoveries.iter().any(is_named));
     if status.first_seen_at.is_none() && terms.selector.is_some() && !terms.persistent {
         // Whoever approved may have seen an event that the cache has not.
-        recoveries = eventful(world).await?;
+        recoveries = eventful(context).await?;
     }
     let nodes = recoveries
         .iter()
         .filter_map(|recovery| Some((recovery, recovery.status.as_ref().filter(|status| !status.events.is_empty())?)));
     let nodes: Vec<_> = nodes
-        .map(|(recovery, status)| (identity(recovery, world.nodes.get(&recovery.name_any()).as_deref()), status))
+        .map(|(recovery, status)| (identity(recovery, context.nodes.get(&recovery.name_any()).as_deref()), status))
         .collect();
     let within_reach =
         nodes.iter().filter(|(node, _)| approval.selects(node)).flat_map(|(_, status)| status.open_events());
@@ -54,31 +58,31 @@ pub async fn follow(world: &World, approval: &mut Approval, generation: Option<i
         }
     }
 
-    let standing = approval.standing(nodes.iter().any(|(node, status)| approval.has_work_on(status, node)), now);
-    let (reason, message) = match (standing, &approval.spec.terms.event_id) {
-        (Standing::Active, _) if !approval.dry_run_nodes.is_empty() => (
+    let state = approval.state(nodes.iter().any(|(node, status)| approval.has_work_on(status, node)), now);
+    let (reason, message) = match (state, &approval.spec.terms.event_id) {
+        (ApprovalState::Active, _) if !approval.dry_run_nodes.is_empty() => (
             "Active",
             "it can start a repair, but no real one where an agent was in a dry run when it was given".into(),
         ),
-        (Standing::Active, _) => ("Active", "it can start a repair".to_owned()),
-        (Standing::Unmatched, Some(id)) => {
+        (ApprovalState::Active, _) => ("Active", "it can start a repair".to_owned()),
+        (ApprovalState::Unmatched, Some(id)) => {
             ("NoOpenEvent", format!("no node has an open event {id}; `defib events` lists them"))
         }
-        (Standing::Unmatched, None) => {
+        (ApprovalState::Unmatched, None) => {
             ("NoOpenEvent", "no event that it covers is open, and only a persistent approval covers later ones".into())
         }
-        (Standing::Expired, _) => ("Expired", "it has expired".into()),
-        (Standing::Revoked, _) => match &approval.spec.revoked_by {
+        (ApprovalState::Expired, _) => ("Expired", "it has expired".into()),
+        (ApprovalState::Revoked, _) => match &approval.spec.revoked_by {
             Some(who) => ("Revoked", format!("it was revoked by {who}")),
             None => ("Revoked", "it was revoked".into()),
         },
-        (Standing::Spent | Standing::Removed, _) => ("Spent", "it has been used".into()),
+        (ApprovalState::Spent | ApprovalState::Removed, _) => ("Spent", "it has been used".into()),
     };
     let status = &mut approval.status;
-    status.state = Some(standing.to_string());
+    status.state = Some(state.to_string());
     status.conditions = vec![Conditions { earlier: &status.conditions, generation, now }.of(
         "Active",
-        standing == Standing::Active,
+        state == ApprovalState::Active,
         reason,
         message,
     )];
@@ -86,12 +90,12 @@ pub async fn follow(world: &World, approval: &mut Approval, generation: Option<i
 }
 
 /// A page at a time, since the whole fleet's objects would not fit in the reconciler's memory.
-async fn eventful(world: &World) -> kube::Result<Vec<Arc<NodeRecovery>>> {
+async fn eventful(context: &Context) -> kube::Result<Vec<Arc<NodeRecovery>>> {
     let (mut found, mut page) = (Vec::new(), ListParams::default().limit(200));
     loop {
-        let list = world.api::<DeserializeGuard<NodeRecovery>>().list(&page).await?;
+        let list = context.api::<DeserializeGuard<NodeRecovery>>().list(&page).await?;
         let readable = list.items.into_iter().filter_map(|guard| guard.0.ok());
-        let learnt = readable.map(|recovery| watches::learn_recovery(world, recovery));
+        let learnt = readable.map(|recovery| watches::learn_recovery(context, recovery));
         found.extend(learnt.filter(|recovery| events(recovery).next().is_some()));
         match list.metadata.continue_.filter(|token| !token.is_empty()) {
             Some(token) => page = page.continue_token(&token),

@@ -17,7 +17,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::world::World;
+use crate::context::Context;
 
 /// So that a new fleet's objects do not keep the sets' turns waiting.
 const WRITES_PER_PASS: usize = 100;
@@ -95,8 +95,8 @@ impl Cards {
     }
 
     /// Returns whether all is written.
-    pub async fn write(self, world: &World) -> kube::Result<bool> {
-        let (api, mut writes) = (world.api::<DPU>(), 0);
+    pub async fn write(self, context: &Context) -> kube::Result<bool> {
+        let (api, mut writes) = (context.api::<DPU>(), 0);
         let is_unheard =
             |dpu: &DPU| self.unheard.contains(&(owner(dpu).cloned().unwrap_or_default(), dpu.spec.node_name.clone()));
         let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
@@ -107,7 +107,7 @@ impl Cards {
             }
             None => !is_unheard(dpu),
         };
-        for dpu in world
+        for dpu in context
             .dpus
             .all()
             .iter()
@@ -128,14 +128,14 @@ impl Cards {
             if writes >= WRITES_PER_PASS {
                 return Ok(false);
             }
-            writes += match world.dpus.get(name) {
+            writes += match context.dpus.get(name) {
                 Some(found) if is_obsolete(&found) => 0,
-                Some(found) => card.update(world, DPU::clone(&found)).await?,
-                None if world.dpus.exists(name) => 0,
+                Some(found) => card.update(context, DPU::clone(&found)).await?,
+                None if context.dpus.exists(name) => 0,
                 None => {
                     1 + card
                         .update(
-                            world,
+                            context,
                             api.create(&PostParams::default(), &DPU { status: None, ..card.wanted.clone() }).await?,
                         )
                         .await?
@@ -148,7 +148,7 @@ impl Cards {
 
 impl Card {
     /// Returns the number of writes.
-    async fn update(&self, world: &World, mut found: DPU) -> kube::Result<usize> {
+    async fn update(&self, context: &Context, mut found: DPU) -> kube::Result<usize> {
         let spec = DpuSpec {
             bfb: found.spec.bfb.clone(),
             dpu_flavor: found.spec.dpu_flavor.clone(),
@@ -159,7 +159,7 @@ impl Card {
         let is_edited = spec != found.spec || annotations != *found.annotations();
         if is_edited {
             found = cluster::replace_parts(
-                &world.api(),
+                &context.api(),
                 &found,
                 &[("/spec", json!(spec)), ("/metadata/annotations", json!(annotations))],
             )
@@ -180,7 +180,7 @@ impl Card {
             conditions.of("UpToDate", !self.is_due, if self.is_due { "Outdated" } else { "UpToDate" }, ""),
         ];
         if status != earlier {
-            world.dpus.learn(cluster::replace_status(&world.api(), &found, &status).await?, |_| ());
+            context.dpus.learn(cluster::replace_status(&context.api(), &found, &status).await?, |_| ());
         }
         Ok(usize::from(is_edited) + usize::from(status != earlier))
     }

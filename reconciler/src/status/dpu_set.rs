@@ -12,44 +12,44 @@ use defib_common::{
 };
 use kube::ResourceExt;
 
-use super::{dpu::Cards, kit};
+use super::{dpu::Cards, refs};
 use crate::{
+    context::Context,
     rollouts::{
-        Kit,
+        DpuSetRefs,
         bootstrap::Tokens,
         dpu_cluster::{Connection, Link},
         member,
     },
-    world::World,
 };
 
 /// A DPUCluster that goes away sends no word.
 const AT_REST: Duration = Duration::from_secs(30);
 
-pub async fn dpu_sets(world: &Arc<World>) -> kube::Result<Option<Duration>> {
-    let (sets, links) = (world.dpu_sets.all(), world.links.refresh(world).await);
-    if world.ledger().stopped {
+pub async fn dpu_sets(context: &Arc<Context>) -> kube::Result<Option<Duration>> {
+    let (sets, links) = (context.dpu_sets.all(), context.links.refresh(context).await);
+    if context.ledger().stopped {
         return Ok(None);
     }
-    kit::report(world, &links).await?;
-    let recoveries = if sets.is_empty() { Vec::new() } else { world.recoveries.all() };
+    refs::report(context, &links).await?;
+    let recoveries = if sets.is_empty() { Vec::new() } else { context.recoveries.all() };
     let nodes: Vec<_> =
-        recoveries.iter().filter_map(|recovery| Some((recovery, world.nodes.get(&recovery.name_any())?))).collect();
+        recoveries.iter().filter_map(|recovery| Some((recovery, context.nodes.get(&recovery.name_any())?))).collect();
     let (mut cards, mut is_rolling) = (Cards::default(), links.values().any(Result::is_err));
     for resource in &sets {
-        let kit = Kit::of(world, resource);
-        let set = kit.with(resource);
+        let refs = DpuSetRefs::of(context, resource);
+        let set = refs.with(resource);
         let members: Vec<_> = nodes
             .iter()
             .filter(|(_, node)| set.selects(node.labels()))
             .map(|(recovery, node)| member(Some(recovery), node))
             .collect();
-        let cluster = kit
+        let cluster = refs
             .cluster
             .clone()
             .ok()
             .flatten()
-            .and_then(|name| Some((world.dpu_clusters.get(&name)?, links.get(&name)?)));
+            .and_then(|name| Some((context.dpu_clusters.get(&name)?, links.get(&name)?)));
         let mut pass = Pass { set: &set, members: &members, absences: BTreeMap::new() };
         let (status, membership) = match cluster {
             Some((cluster, connection)) => pass.advance_with(&cluster, connection, &recoveries).await,
@@ -57,13 +57,13 @@ pub async fn dpu_sets(world: &Arc<World>) -> kube::Result<Option<Duration>> {
         };
         if resource.status.as_ref() != Some(&status) {
             let (earlier, now) = (resource.status.as_ref().and_then(|earlier| earlier.rollout.state), &status.rollout);
-            super::tell_state(RolloutKind::DPUSet, &resource.name_any(), earlier, now.state, &now.message);
-            cluster::replace_status(&world.api(), &**resource, &status).await?;
+            super::log_state(RolloutKind::DPUSet, &resource.name_any(), earlier, now.state, &now.message);
+            cluster::replace_status(&context.api(), &**resource, &status).await?;
         }
         is_rolling |= !status.rollout.turns.is_empty() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
     }
-    Ok(match cards.write(world).await? {
+    Ok(match cards.write(context).await? {
         false => Some(Duration::ZERO),
         true if is_rolling => Some(super::WHILE_ROLLING),
         true => (!links.is_empty()).then_some(AT_REST),
@@ -101,7 +101,7 @@ impl Pass<'_> {
             let mut join =
                 earlier.rollout.turns.contains_key(&member.name).then(|| joins.entry(member.name.clone()).or_default());
             if let (Ok(link), Some(join)) = (&link, &mut join) {
-                problem = problem.or(self.mind_tokens(link, member, report, join).await.err());
+                problem = problem.or(self.reconcile_tokens(link, member, report, join).await.err());
                 join.joined.clear();
             }
             for card in report.dpus.iter().filter(|card| {
@@ -139,7 +139,7 @@ impl Pass<'_> {
         (status, membership)
     }
 
-    async fn mind_tokens(
+    async fn reconcile_tokens(
         &self,
         link: &Link,
         member: &Member<'_>,

@@ -3,8 +3,8 @@
 mod approval;
 mod dpu;
 mod dpu_set;
-pub mod kit;
 mod plan;
+pub mod refs;
 mod request;
 mod update;
 mod upgrade;
@@ -29,7 +29,7 @@ fn time_until(time: jiff::Timestamp, now: jiff::Timestamp) -> Option<std::time::
 /// Soaks and nodes' deadlines end with no event.
 const WHILE_ROLLING: std::time::Duration = std::time::Duration::from_secs(1);
 
-fn tell_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
+fn log_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
     if let Some(state) = now.filter(|_| now != earlier) {
         tracing::info!("{kind} {name} {}: {message}", state.as_predicate());
     }

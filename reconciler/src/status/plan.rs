@@ -8,32 +8,32 @@ use kube::ResourceExt;
 use super::approval::follow;
 use crate::{
     budget,
-    world::{World, is_selected_by, open_events},
+    context::{Context, is_selected_by, open_events},
 };
 
 const MAX_EVENTS: usize = 50;
 /// A plan can hold 64 approvals, and its status must stay writable.
 const MAX_USES: usize = 50;
 
-pub async fn plans(world: &World) -> kube::Result<Option<Duration>> {
+pub async fn plans(context: &Context) -> kube::Result<Option<Duration>> {
     let mut again = Vec::new();
-    for plan in world.plans.all() {
-        let mut status = summarise(world, &plan);
+    for plan in context.plans.all() {
+        let mut status = summarise(context, &plan);
         for mut approval in Approval::of_plan(&plan) {
-            again.extend(follow(world, &mut approval, plan.metadata.generation).await?);
+            again.extend(follow(context, &mut approval, plan.metadata.generation).await?);
             approval.status.uses.drain(..approval.status.uses.len().saturating_sub(MAX_USES));
             status.approvals.insert(approval.id, approval.status);
         }
         if plan.status.as_ref() != Some(&status) {
-            cluster::replace_status(&world.api(), &*plan, &status).await?;
+            cluster::replace_status(&context.api(), &*plan, &status).await?;
         }
     }
     Ok(again.into_iter().min())
 }
 
-fn summarise(world: &World, plan: &GPURecoveryPlan) -> PlanStatus {
-    let (name, recoveries) = (plan.name_any(), world.troubled());
-    let tally = world.census().of_plan(&name);
+fn summarise(context: &Context, plan: &GPURecoveryPlan) -> PlanStatus {
+    let (name, recoveries) = (plan.name_any(), context.with_open_events());
+    let tally = context.fleet_index().of_plan(&name);
     let mut events: Vec<_> = recoveries
         .iter()
         .filter(|recovery| is_selected_by(recovery, &name))
@@ -57,7 +57,7 @@ fn summarise(world: &World, plan: &GPURecoveryPlan) -> PlanStatus {
         (0, true) => conditions.of("Matched", false, "NoDevice", "it matches no device, or other plans win them all"),
         _ => conditions.of("Matched", true, "Matched", "it is the plan of at least one device"),
     };
-    let excess = budget::excess_of_faults(world, plan);
+    let excess = budget::excess_of_faults(context, plan);
     let within_limit = match excess {
         Some(faulty) => {
             let message = format!(

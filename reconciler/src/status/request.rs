@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 
 use super::time_until;
-use crate::{watches::addressee, world::World};
+use crate::{context::Context, watches::addressee};
 
 /// How long a cache may take to show a request's target, and a live agent to answer.
 const GRACE: SignedDuration = SignedDuration::from_secs(10);
@@ -28,12 +28,13 @@ pub fn close_if_forced(status: &mut NodeStatus, request: &RecoveryRequest) -> bo
     true
 }
 
-pub async fn request(world: &World, name: &str) -> kube::Result<Option<Duration>> {
-    let Some(request) = world.requests.get(name).filter(|request| !request.is_answered() || is_forced(request)) else {
+pub async fn request(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
+    let Some(request) = context.requests.get(name).filter(|request| !request.is_answered() || is_forced(request))
+    else {
         return Ok(None);
     };
     let (spec, now) = (&request.spec, clock::now());
-    let target = addressee(world, spec);
+    let target = addressee(context, spec);
     let results =
         target.iter().filter_map(|recovery| recovery.status.as_ref()).flat_map(|status| &status.order_results);
     let result = results.into_iter().find(|result| result.name == request.order().name);
@@ -55,7 +56,7 @@ pub async fn request(world: &World, name: &str) -> kube::Result<Option<Duration>
         }
         (RequestAction::Hold, _) if has_expired => ("expired", "Expired", "the hold is over".to_owned()),
         (RequestAction::Hold, _)
-            if spec.node_name.is_some() && !world.recoveries.names().iter().any(|node| spec.is_for(node)) =>
+            if spec.node_name.is_some() && !context.recoveries.names().iter().any(|node| spec.is_for(node)) =>
         {
             ("active", "NoSuchNode", "it holds nothing: no agent runs on a node of that name".into())
         }
@@ -80,7 +81,7 @@ pub async fn request(world: &World, name: &str) -> kube::Result<Option<Duration>
     let event_id = result.and_then(|result| result.event_id.clone()).or(spec.event_id.clone());
     let status = RequestStatus { state: state.into(), message, event_id, conditions };
     if request.status.as_ref() != Some(&status) {
-        cluster::replace_status(&world.api(), &*request, &status).await?;
+        cluster::replace_status(&context.api(), &*request, &status).await?;
     }
     Ok(if state == "pending" {
         Some(Duration::from_secs(1))

@@ -5,26 +5,26 @@ use std::time::Duration;
 use defib_common::{clock, cluster, gate::rollout, resources::*};
 use kube::ResourceExt;
 
-use crate::{rollouts::member, situation::identity, world::World};
+use crate::{context::Context, node_context::identity, rollouts::member};
 
 /// The write carries the version that was decided on, so two leaders cannot both give out the last turn.
-pub async fn update(world: &World, name: &str) -> kube::Result<Option<Duration>> {
-    let Some(update) = world.updates.get(name) else { return Ok(None) };
-    let recoveries = world.recoveries.all();
+pub async fn update(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
+    let Some(update) = context.updates.get(name) else { return Ok(None) };
+    let recoveries = context.recoveries.all();
     let members = recoveries.iter().filter_map(|recovery| {
-        let node = world.nodes.get(&recovery.name_any())?;
+        let node = context.nodes.get(&recovery.name_any())?;
         identity(recovery, Some(&node)).has_labels(&update.spec.node_selector).then(|| member(Some(recovery), &node))
     });
     let status = rollout::advance(&update, &members.collect::<Vec<_>>(), clock::now());
     if update.status.as_ref() != Some(&status) {
-        super::tell_state(
+        super::log_state(
             RolloutKind::GPUFirmwareUpdate,
             name,
             update.status.as_ref().and_then(|earlier| earlier.state),
             status.state,
             &status.message,
         );
-        cluster::replace_status(&world.api(), &*update, &status).await?;
+        cluster::replace_status(&context.api(), &*update, &status).await?;
     }
     Ok(status.finished_at.is_none().then_some(super::WHILE_ROLLING))
 }

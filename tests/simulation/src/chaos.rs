@@ -227,8 +227,9 @@ impl Chaos {
                 fleet.order_upgrade();
             }
             Step::Dpus => {
-                let mishap = pick(&[Injection::InstallWorks, Injection::InstallWorks, Injection::InstallFails]);
-                fleet.simulator(node).inject(DPUS[1].parse().unwrap(), mishap).unwrap();
+                let injected_failure =
+                    pick(&[Injection::InstallWorks, Injection::InstallWorks, Injection::InstallFails]);
+                fleet.simulator(node).inject(DPUS[1].parse().unwrap(), injected_failure).unwrap();
                 fleet.order_dpus(pick(&["first", "first", "second"]));
             }
             _ => {}

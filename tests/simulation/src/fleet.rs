@@ -8,7 +8,7 @@ use std::{
 
 use clap::Parser;
 use defib_agent::{
-    daemon::{Loan, Lodger},
+    daemon::{InProcessAgent, Injected},
     detect::Signatures,
     host::{Injection, Simulator},
 };
@@ -211,17 +211,17 @@ async fn supervise(world: Arc<World>, node: String) {
             world.tell(&mut world.state(), &format!("{node} boots"), String::new);
         }
         std::fs::create_dir_all(&options.state_dir).unwrap();
-        let (process, lodger) = (Process::new(&world, &node), Lodger::default());
-        world.state().hosts.get_mut(&node).unwrap().agent = Some((process.clone(), Box::new(lodger.stopper())));
+        let (process, in_process) = (Process::new(&world, &node), InProcessAgent::default());
+        world.state().hosts.get_mut(&node).unwrap().agent = Some((process.clone(), Box::new(in_process.stopper())));
         let (tasks, own, options) = (process.clone(), process.clone(), options.clone());
-        let loan = Loan {
+        let injected = Injected {
             client: api::client(&world, &node),
             simulator: simulator.clone(),
             signatures: SIGNATURES.clone(),
             spawn: Box::new(move |task| tasks.spawn_task(task)),
         };
         process.spawn_thread(Box::new(move || {
-            lodger.run(&options, &loan).unwrap();
+            in_process.run(&options, &injected).unwrap();
             own.kill();
         }));
         let _presence = Presence(&world, &node);

@@ -46,7 +46,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn complaint(&self) -> Option<String> {
+    pub fn error(&self) -> Option<String> {
         let (seed, violation) = (self.seed, self.violation.as_ref()?);
         Some(format!("seed {seed}: {violation}\nreplay it with: make simulate FIRST={seed} SCHEDULES=1"))
     }

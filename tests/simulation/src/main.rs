@@ -18,7 +18,7 @@ fn main() -> ExitCode {
     let Arguments { first, count, sabotage } = Arguments::parse();
     let (mut totals, mut done, mut failures) = (BTreeMap::<String, u64>::new(), 0, 0);
     run_many(Settings { seed: first, sabotage, is_verbose: count == 1 }, count, |outcome| {
-        outcome.complaint().into_iter().for_each(|complaint| println!("{complaint}"));
+        outcome.error().into_iter().for_each(|error| println!("{error}"));
         (done, failures) = (done + 1, failures + usize::from(outcome.violation.is_some()));
         outcome.tally.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
         if done % 10_000 == 0 {

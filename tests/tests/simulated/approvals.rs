@@ -1,5 +1,5 @@
 use defib_common::{
-    gate::Standing,
+    gate::ApprovalState,
     resources::{EventState::*, *},
 };
 use defib_tests::{Machine, Rehearsal, plan, resource};
@@ -26,7 +26,10 @@ fn an_approval_in_a_file_covers_one_attempt_across_reloads_and_restarts() {
     host.start("");
     assert_eq!((host.await_state(GPU, Failed).attempts.len(), host.resets()), (1, vec![GPU.into(), AUDIO.into()]));
     let report = host.snapshot().approvals.remove(0);
-    assert_eq!((report.state, report.approval.status.uses[0].result), (Standing::Spent, Some(AttemptResult::Failed)));
+    assert_eq!(
+        (report.state, report.approval.status.uses[0].result),
+        (ApprovalState::Spent, Some(AttemptResult::Failed))
+    );
 }
 
 #[test]
@@ -169,7 +172,7 @@ fn a_bad_file_leaves_the_last_good_configuration_in_force() {
     host.run("rm config/typo.yaml");
     host.start("");
     assert_eq!(host.inject(GPU, "wedged").state_reason, StateReason::NeedsApproval);
-    assert_eq!(host.snapshot().approvals[0].state, Standing::Removed);
+    assert_eq!(host.snapshot().approvals[0].state, ApprovalState::Removed);
 }
 
 #[test]

@@ -12,14 +12,15 @@ fn shelf() -> FileServer {
 #[test]
 fn a_file_with_a_checksum_is_fetched_once_and_kept_private() {
     let (server, node) = (shelf(), Node::new());
-    let wish = checked(url(&server.url()), b"one");
-    let path = node.fetch(&wish).unwrap().files.remove(0).path;
+    let request = checked(url(&server.url()), b"one");
+    let path = node.fetch(&request).unwrap().files.remove(0).path;
     assert_eq!(path, node.path(&format!("cache/sha256-{}", Sha256Digest::of(b"one").hex())));
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(&path), mode(&node.path("cache"))), (0o600, 0o700));
-    assert_eq!((node.read(&wish), server.requests().len()), (b"one".into(), 1));
+    assert_eq!((node.read(&request), server.requests().len()), (b"one".into(), 1));
 
-    let mixed = Wish { files: [vec![("a".into(), None)], wish.files, vec![("b".into(), None)]].concat(), ..wish };
+    let mixed =
+        FetchRequest { files: [vec![("a".into(), None)], request.files, vec![("b".into(), None)]].concat(), ..request };
     let names: Vec<_> = node.fetch(&mixed).unwrap().files.into_iter().map(|file| file.name).collect();
     assert_eq!((names.join(" "), server.requests().len()), ("a gfx.bin b".into(), 3));
 }
@@ -27,11 +28,11 @@ fn a_file_with_a_checksum_is_fetched_once_and_kept_private() {
 #[test]
 fn a_damaged_file_is_removed_by_verify_and_replaced_by_a_fetch() {
     let (server, node) = (shelf(), Node::new());
-    let wish = checked(url(&server.url()), b"one");
-    let file = node.fetch(&wish).unwrap().files.remove(0);
+    let request = checked(url(&server.url()), b"one");
+    let file = node.fetch(&request).unwrap().files.remove(0);
     assert_eq!(verify(&file.path, &file.digest), Ok(()));
     fs::write(&file.path, "rot").unwrap();
-    assert_eq!(node.read(&wish), b"one");
+    assert_eq!(node.read(&request), b"one");
     fs::write(&file.path, "rot").unwrap();
     let error = verify(&file.path, &file.digest).unwrap_err();
     assert!(error.contains("has been removed") && error.contains(Sha256Digest::of(b"rot").hex()), "{error}");
@@ -41,8 +42,8 @@ fn a_damaged_file_is_removed_by_verify_and_replaced_by_a_fetch() {
 #[test]
 fn the_least_recently_used_file_goes_first_and_a_leased_one_never() {
     let (server, node) = (shelf(), Node::with(Limits { cache_bytes: 2500, ..Limits::default() }));
-    let wish = |name, byte| checked(named(url(&server.url()), &[name]), &[byte; 1000]);
-    let fetch = |name, byte| node.fetch(&wish(name, byte)).unwrap().files.remove(0);
+    let request = |name, byte| checked(named(url(&server.url()), &[name]), &[byte; 1000]);
+    let fetch = |name, byte| node.fetch(&request(name, byte)).unwrap().files.remove(0);
     let (a, b) = (fetch("a", 1).path, fetch("b", 2).path);
     fetch("a", 1);
     let lease = fetch("c", 3).clone();
@@ -50,7 +51,7 @@ fn the_least_recently_used_file_goes_first_and_a_leased_one_never() {
     fetch("a", 1);
     let second_lease = fetch("b", 2);
     assert_eq!((a.exists(), lease.path.exists()), (false, true));
-    node.refuses(&wish("a", 1), &["no room for a", "in use"]);
+    node.refuses(&request("a", 1), &["no room for a", "in use"]);
     drop(second_lease);
     assert!(fetch("a", 1).path.exists());
 }

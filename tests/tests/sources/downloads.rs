@@ -48,22 +48,22 @@ fn a_url_names_the_file_or_its_folder_and_keeps_its_query() {
     node.refuses(&named(file.clone(), &[GFX, "b"]), &["several are needed"]);
     node.refuses(&named(file, &["../b"]), &["not a bare file name"]);
     node.refuses(&url("file:///gfx.bin"), &["http://"]);
-    node.refuses(&wish(NO_SOURCE), &["exactly one"]);
+    node.refuses(&request(NO_SOURCE), &["exactly one"]);
 }
 
 #[test]
 fn a_permanent_error_is_not_tried_again_and_hides_the_query() {
-    for (status, complaint) in [(404, "404 Not Found"), (401, "401"), (204, "204"), (200, "wrong checksum")] {
+    for (status, error) in [(404, "404 Not Found"), (401, "401"), (204, "204"), (200, "wrong checksum")] {
         let server = Server::start(move |_, stream| reply(stream, status, &[], b"one"));
-        let wish = checked(url(&format!("{}?sig=private", server.url())), b"two");
-        assert!(!Node::new().refuses(&wish, &[complaint, &server.url(), GFX]).contains("private"));
+        let request = checked(url(&format!("{}?sig=private", server.url())), b"two");
+        assert!(!Node::new().refuses(&request, &[error, &server.url(), GFX]).contains("private"));
         assert_eq!(server.requests().len(), 1);
     }
 }
 
 #[test]
 fn a_sign_in_page_or_an_encoded_body_is_not_taken_for_the_file_unless_its_checksum_says_so() {
-    for (header, body, complaint) in [
+    for (header, body, error) in [
         ("Content-Type: Text/HTML; charset=utf-8", &b"Please sign in"[..], "a web page"),
         ("Content-Type: application/octet-stream", b"\n<!DOCTYPE html><title>Sign in</title>", "a web page"),
         ("Content-Encoding: gzip", b"\x1f\x8b\x08", "encoded with gzip"),
@@ -73,7 +73,7 @@ fn a_sign_in_page_or_an_encoded_body_is_not_taken_for_the_file_unless_its_checks
             "/login" => reply(stream, 200, &[header], body),
             _ => reply(stream, 302, &["Location: /login"], b""),
         });
-        Node::new().refuses(&url(&server.url()), &[complaint, GFX]);
+        Node::new().refuses(&url(&server.url()), &[error, GFX]);
         assert_eq!(Node::new().read(&checked(url(&server.url()), body)), body);
     }
 }

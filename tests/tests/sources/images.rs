@@ -8,7 +8,7 @@ fn start() -> (Registry, Node) {
     (registry, node)
 }
 
-fn pull(name: &str) -> Wish {
+fn pull(name: &str) -> FetchRequest {
     image(name, Some("pull"))
 }
 

@@ -101,13 +101,13 @@ fn a_login_does_not_follow_a_redirect_nor_answer_its_target() {
 fn a_docker_config_that_cannot_be_used_is_explained_and_not_quoted() {
     let (node, server) = (Node::new(), serving(manifest()));
     let unusable = format!(r#"{{"auths": {{"{}": {{"auth": "hunter2"}}}}}}"#, server.address());
-    for (config, complaint) in [
+    for (config, error) in [
         (r#"{"auths": "hunter2"}"#, "is not JSON"),
         (r#"{"auths": {"https://me:hunter2@other.example": {}}}"#, "among [other.example/]"),
         (&unusable, "no usable login"),
     ] {
         write_secret(node.config(), "pull", &[(".dockerconfigjson", config)]);
-        assert!(!node.refuses(&image_at(&server, Some("pull")), &["secret pull", complaint]).contains("hunter2"));
+        assert!(!node.refuses(&image_at(&server, Some("pull")), &["secret pull", error]).contains("hunter2"));
     }
 }
 

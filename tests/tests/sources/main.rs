@@ -16,7 +16,7 @@ use std::{
 };
 
 use defib_agent::{
-    firmware::source::{Fetched, Limits, Store, Wish},
+    firmware::source::{FetchRequest, Fetched, Limits, Store},
     secrets::Secrets,
 };
 use defib_common::{
@@ -53,13 +53,13 @@ impl Node {
         self.folder.path().join(name)
     }
 
-    fn fetch(&self, wish: &Wish) -> Result<Fetched, String> {
-        self.store.fetch(wish, &drop, &AtomicBool::new(false))
+    fn fetch(&self, request: &FetchRequest) -> Result<Fetched, String> {
+        self.store.fetch(request, &drop, &AtomicBool::new(false))
     }
 
     #[track_caller]
-    fn read(&self, wish: &Wish) -> Vec<u8> {
-        let file = self.fetch(wish).unwrap().files.remove(0);
+    fn read(&self, request: &FetchRequest) -> Vec<u8> {
+        let file = self.fetch(request).unwrap().files.remove(0);
         let bytes = fs::read(&file.path).unwrap();
         assert_eq!(file.digest, Sha256Digest::of(&bytes));
         bytes
@@ -67,9 +67,9 @@ impl Node {
 
     /// The fetch must fail, say all of this on one line, and add nothing to the cache.
     #[track_caller]
-    fn refuses(&self, wish: &Wish, words: &[&str]) -> String {
+    fn refuses(&self, request: &FetchRequest, words: &[&str]) -> String {
         let before = self.cached();
-        let error = self.fetch(wish).unwrap_err();
+        let error = self.fetch(request).unwrap_err();
         assert!(words.iter().all(|word| error.contains(word)) && !error.contains('\n'), "{words:?} not in: {error}");
         assert!(self.cached().iter().all(|name| before.contains(name)), "{:?} left by: {error}", self.cached());
         error
@@ -85,31 +85,31 @@ fn open_store(folder: &Path) -> Store {
     Store::new(folder.join("cache"), folder.join("root"), Secrets::new(folder))
 }
 
-fn wish(source: FirmwareSource) -> Wish {
-    Wish { source, files: vec![(GFX.into(), None)] }
+fn request(source: FirmwareSource) -> FetchRequest {
+    FetchRequest { source, files: vec![(GFX.into(), None)] }
 }
 
-fn url(url: &str) -> Wish {
-    wish(FirmwareSource { url_source: Some(UrlSource { url: url.into() }), ..NO_SOURCE })
+fn url(url: &str) -> FetchRequest {
+    request(FirmwareSource { url_source: Some(UrlSource { url: url.into() }), ..NO_SOURCE })
 }
 
-fn volume(name: &str) -> Wish {
-    wish(FirmwareSource { volume_source: Some(VolumeSource { name: name.into() }), ..NO_SOURCE })
+fn volume(name: &str) -> FetchRequest {
+    request(FirmwareSource { volume_source: Some(VolumeSource { name: name.into() }), ..NO_SOURCE })
 }
 
-fn image(name: &str, secret: Option<&str>) -> Wish {
+fn image(name: &str, secret: Option<&str>) -> FetchRequest {
     let image_pull_secret = secret.map(Into::into);
     let image = ContainerSource { name: name.into(), insecure_skip_tls_verify: false, image_pull_secret };
-    wish(FirmwareSource { container_source: Some(image), ..NO_SOURCE })
+    request(FirmwareSource { container_source: Some(image), ..NO_SOURCE })
 }
 
-fn insecure(mut wish: Wish) -> Wish {
-    wish.source.container_source.as_mut().unwrap().insecure_skip_tls_verify = true;
-    wish
+fn insecure(mut request: FetchRequest) -> FetchRequest {
+    request.source.container_source.as_mut().unwrap().insecure_skip_tls_verify = true;
+    request
 }
 
 /// The image on a server that stands in for a registry.
-fn image_at(server: &Server, secret: Option<&str>) -> Wish {
+fn image_at(server: &Server, secret: Option<&str>) -> FetchRequest {
     insecure(image(&format!("{}/fw:1", server.address()), secret))
 }
 
@@ -117,14 +117,14 @@ fn serving(manifest: Manifest) -> Server {
     Server::start(move |request, stream| manifest.serve(request, stream))
 }
 
-fn named(wish: Wish, names: &[&str]) -> Wish {
-    Wish { files: names.iter().map(|name| ((*name).into(), None)).collect(), ..wish }
+fn named(request: FetchRequest, names: &[&str]) -> FetchRequest {
+    FetchRequest { files: names.iter().map(|name| ((*name).into(), None)).collect(), ..request }
 }
 
 /// With the checksum of `content` on each file.
-fn checked(mut wish: Wish, content: &[u8]) -> Wish {
-    wish.files.iter_mut().for_each(|(_, checksum)| *checksum = Some(Sha256Digest::of(content)));
-    wish
+fn checked(mut request: FetchRequest, content: &[u8]) -> FetchRequest {
+    request.files.iter_mut().for_each(|(_, checksum)| *checksum = Some(Sha256Digest::of(content)));
+    request
 }
 
 /// Its period is prime, so a piece in the wrong place shows.

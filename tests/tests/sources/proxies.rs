@@ -8,8 +8,8 @@ use super::*;
 
 const ORDER: &str = "DEFIB_TEST_FETCH";
 
-fn fetch_in_child(node: &Node, wish: &Wish, variables: &[(&str, &str)]) {
-    let order = serde_json::to_string(&(node.config(), &wish.source)).unwrap();
+fn fetch_in_child(node: &Node, request: &FetchRequest, variables: &[(&str, &str)]) {
+    let order = serde_json::to_string(&(node.config(), &request.source)).unwrap();
     let mut child = Command::new(env::current_exe().unwrap());
     child.args(["--exact", "proxies::the_proxy_variables_are_obeyed"]);
     let output = child.env_clear().env(ORDER, order).envs(variables.iter().copied()).output().unwrap();
@@ -34,7 +34,7 @@ fn proxy(registry: String) -> Server {
 fn the_proxy_variables_are_obeyed() {
     if let Ok(order) = env::var(ORDER) {
         let (folder, source): (PathBuf, _) = serde_json::from_str(&order).unwrap();
-        open_store(&folder).fetch(&wish(source), &drop, &AtomicBool::new(false)).unwrap();
+        open_store(&folder).fetch(&request(source), &drop, &AtomicBool::new(false)).unwrap();
         return;
     }
     let (registry, server, node) = (Registry::start(), FileServer::start(&[(GFX, b"direct")]), Node::new());

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use defib_common::{PciAddress, resources::EventReason, text::printable};
 
 use self::{prefix::Parts, table::Signature};
-use super::{Action, Correlator, Fault, Need, Observation, Phase, Position, Signal, Traits, kmsg::Record};
+use super::{Action, Correlator, Fault, Observation, Phase, Position, Remedy, Signal, SignalFlags, kmsg::Record};
 
 /// Enough for any driver's first sentences.
 const EVIDENCE_LENGTH: usize = 400;
@@ -41,9 +41,9 @@ pub struct Meaning {
     pub address: Option<PciAddress>,
     pub reaches_below: bool,
     /// Set exactly if the action is graver than `watch`.
-    pub fault: Option<(EventReason, Need)>,
+    pub fault: Option<(EventReason, Remedy)>,
     pub phase: Option<Phase>,
-    pub traits: Traits,
+    pub flags: SignalFlags,
 }
 
 #[derive(Debug)]
@@ -142,17 +142,20 @@ fn evidence(record: &Record) -> String {
 
 /// What the engine is to hear of a record whose meaning the correlator has settled.
 pub fn observation(meaning: Meaning, record: &Record) -> Option<Observation> {
-    let Meaning { action, address, reaches_below, fault, phase, traits, .. } = meaning;
+    let Meaning { action, address, reaches_below, fault, phase, flags, .. } = meaning;
     if action.is_none() && phase.is_none() {
         return None;
     }
     let text = evidence(record);
     match (address, fault) {
         (Some(address), _) => {
-            Some(Observation::Signal(Signal { address, reaches_below, source: "kmsg", text, fault, phase, traits }))
+            Some(Observation::Signal(Signal { address, reaches_below, source: "kmsg", text, fault, phase, flags }))
         }
-        (None, Some((reason, need))) if Parts::of(&record.text).is_from_nvidia() => {
-            Some(Observation::UnnamedGpuFault { fault: Fault { reason, need, text }, is_echo: traits.is_echo })
+        (None, Some((reason, remedy))) if Parts::of(&record.text).is_from_nvidia() => {
+            Some(Observation::UnnamedGpuFault {
+                fault: Fault { reason, remedy, text },
+                is_secondary: flags.is_secondary,
+            })
         }
         (None, _) => None,
     }

@@ -6,7 +6,7 @@ use defib_common::{
 };
 
 use super::{
-    Action, Line, Phase, Signatures, Traits,
+    Action, Line, Phase, SignalFlags, Signatures,
     pattern::Pattern,
     prefix::Parts,
     table::{Signature, action_of},
@@ -93,13 +93,13 @@ impl Signatures {
         };
         let action = action_of(rule.action);
         if action != signature.action {
-            (signature.action, signature.need) = (action, None);
+            (signature.action, signature.remedy) = (action, None);
         }
         if action.is_none() {
             // The end of a recovery must still be heard, or the wait for it would raise a fault.
             signature.phase = signature.phase.filter(|&phase| phase != Phase::RecoveryBegins);
             // Silencing a cause must not turn the message that it explains into a fault.
-            signature.traits = Traits { role: signature.traits.role, ..Traits::default() };
+            signature.flags = SignalFlags { role: signature.flags.role, ..SignalFlags::default() };
         }
         if let Some(explanation) = &rule.explanation {
             signature.explanation = printable(explanation, usize::MAX);
@@ -109,11 +109,11 @@ impl Signatures {
 
     fn run_examples(&self, site: &SiteRule) -> Vec<Problem> {
         let examples = site.rule.examples.iter().enumerate();
-        let failed = examples.filter_map(|(index, example)| Some((index, self.complaint(site, example)?)));
-        failed.map(|(index, complaint)| site.problem(&format!("examples[{index}]"), complaint)).collect()
+        let failed = examples.filter_map(|(index, example)| Some((index, self.error(site, example)?)));
+        failed.map(|(index, error)| site.problem(&format!("examples[{index}]"), error)).collect()
     }
 
-    fn complaint(&self, site: &SiteRule, example: &str) -> Option<String> {
+    fn error(&self, site: &SiteRule, example: &str) -> Option<String> {
         let text = example.lines().map(without_timestamp).collect::<Vec<_>>().join("\n");
         let verdict = match self.judge(text.as_bytes()) {
             Line::Known(meaning) if meaning.name == site.rule.name => {

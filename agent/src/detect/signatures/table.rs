@@ -5,7 +5,7 @@ use defib_common::resources::{EventReason, RuleAction};
 use serde::Deserialize;
 
 use super::{
-    Action, Meaning, Need, Phase, Traits,
+    Action, Meaning, Phase, Remedy, SignalFlags,
     pattern::Pattern,
     prefix::{Parts, address},
 };
@@ -41,7 +41,8 @@ pub struct Row {
     /// If not `device-error`.
     reason: Option<EventReason>,
     /// If not the one that goes with the action.
-    need: Option<Need>,
+    #[serde(rename = "need")]
+    remedy: Option<Remedy>,
     phase: Option<Phase>,
     recovery_seconds: Option<u32>,
     /// For a message whose meaning depends on those around it, or theirs on it. correlation.rs has the rules.
@@ -83,11 +84,11 @@ impl Row {
             drivers: self.drivers.clone(),
             may_name_device: true,
             reason: self.reason.unwrap_or(EventReason::DeviceError),
-            need: self.need,
+            remedy: self.remedy,
             phase: self.phase,
             reaches_below: self.below,
-            traits: Traits {
-                is_echo: self.echo,
+            flags: SignalFlags {
+                is_secondary: self.echo,
                 is_engine_reset: self.engine_reset,
                 recovery_seconds: self.recovery_seconds,
                 role: self.role,
@@ -118,10 +119,10 @@ pub struct Signature {
     pub may_name_device: bool,
     pub action: Option<Action>,
     pub reason: EventReason,
-    pub need: Option<Need>,
+    pub remedy: Option<Remedy>,
     pub phase: Option<Phase>,
     pub reaches_below: bool,
-    pub traits: Traits,
+    pub flags: SignalFlags,
 }
 
 impl Signature {
@@ -134,10 +135,10 @@ impl Signature {
             may_name_device: false,
             action,
             reason: EventReason::DeviceError,
-            need: None,
+            remedy: None,
             phase: None,
             reaches_below: false,
-            traits: Traits::default(),
+            flags: SignalFlags::default(),
         }
     }
 
@@ -152,12 +153,12 @@ impl Signature {
 
     pub fn meaning(&self, parts: &Parts<'_>) -> Meaning {
         let named = || address(self.pattern.as_ref().filter(|_| self.may_name_device)?.device(parts.message)?);
-        let usual_need = match self.action {
+        let usual_remedy = match self.action {
             None | Some(Action::Watch) => None,
-            Some(Action::Reset) => Some(Need::Reset),
-            Some(Action::Reflash) => Some(Need::Reflash),
-            Some(Action::Reboot) => Some(Need::Reboot),
-            Some(Action::Replace) => Some(Need::Replace),
+            Some(Action::Reset) => Some(Remedy::Reset),
+            Some(Action::Reflash) => Some(Remedy::Reflash),
+            Some(Action::Reboot) => Some(Remedy::Reboot),
+            Some(Action::Replace) => Some(Remedy::Replace),
         };
         Meaning {
             name: self.name.clone(),
@@ -165,9 +166,9 @@ impl Signature {
             action: self.action,
             address: parts.address.or_else(named),
             reaches_below: self.reaches_below,
-            fault: usual_need.map(|usual| (self.reason, self.need.unwrap_or(usual))),
+            fault: usual_remedy.map(|usual| (self.reason, self.remedy.unwrap_or(usual))),
             phase: self.phase,
-            traits: self.traits,
+            flags: self.flags,
         }
     }
 }

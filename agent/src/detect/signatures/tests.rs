@@ -85,7 +85,7 @@ fn an_xid_is_read_in_every_address_form() {
             known(&BUILT_IN, &format!("NVRM: Xid ({address}): 95, pid='<unknown>', name=<unknown>, Uncontained"));
         assert_eq!(
             (meaning.fault, meaning.address),
-            (Some((EventReason::MemoryError, Need::Reset)), DEVICE.parse().ok())
+            (Some((EventReason::MemoryError, Remedy::Reset)), DEVICE.parse().ok())
         );
     }
     let unlisted = known(&BUILT_IN, "NVRM: Xid (PCI:0000:03:00): 790, Fatal");
@@ -133,15 +133,15 @@ fn an_unknown_message_loses_its_address_or_takes_the_records() {
 fn a_message_of_nvidias_driver_that_names_no_gpu_is_passed_on() {
     let news = Observation::Unknown { address: None, message: "NVRM: kbusFoo_GH100: news".into() };
     assert_eq!(observe("NVRM: kbusFoo_GH100: news", true, ""), Some(news));
-    for (text, need, is_echo) in [
-        ("NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!", Need::Reboot, true),
-        ("NVRM: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)", Need::Reset, true),
-        ("NVRM: RmInitAdapter failed! (0x26:0x65:1113)", Need::Reset, false),
+    for (text, remedy, is_secondary) in [
+        ("NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!", Remedy::Reboot, true),
+        ("NVRM: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)", Remedy::Reset, true),
+        ("NVRM: RmInitAdapter failed! (0x26:0x65:1113)", Remedy::Reset, false),
     ] {
-        let Some(Observation::UnnamedGpuFault { fault, is_echo: found }) = observe(text, true, "") else {
+        let Some(Observation::UnnamedGpuFault { fault, is_secondary: found }) = observe(text, true, "") else {
             panic!("{text}")
         };
-        assert_eq!((fault.text.as_str(), fault.need, found), (text, need, is_echo));
+        assert_eq!((fault.text.as_str(), fault.remedy, found), (text, remedy, is_secondary));
     }
     assert_eq!(observe("[drm:amdgpu_job_timedout [amdgpu]] *ERROR* GPU Recovery Failed: -62", true, ""), None);
 }
@@ -174,7 +174,7 @@ fn site_rules_come_first_and_overrides_keep_the_rest() {
     )
     .unwrap();
     let judge = |text| known(&signatures, text);
-    assert_eq!(judge("NVRM: Xid (PCI:0000:03:00): 94, x").fault, Some((EventReason::MemoryError, Need::Reset)));
+    assert_eq!(judge("NVRM: Xid (PCI:0000:03:00): 94, x").fault, Some((EventReason::MemoryError, Remedy::Reset)));
     assert_eq!(judge("NVRM: Xid (PCI:0000:03:00): 200, x").action, Some(Action::Reboot));
     assert_eq!(judge("amdgpu 0000:03:00.0: GPU reset begin!").phase, None);
     let silenced = judge("amdgpu 0000:03:00.0: GPU reset(1) failed");
@@ -186,7 +186,7 @@ fn site_rules_come_first_and_overrides_keep_the_rest() {
 #[test]
 fn a_bad_rule_is_refused_with_its_place_and_a_remedy() {
     let added = |pattern: &str| format!("{{name: a, action: reset, driver: xe, pattern: '{pattern}'}}");
-    for (rule, complaint) in [
+    for (rule, error) in [
         ("{name: xe-wegded, action: none}".into(), "site.yaml:6: spec.rules[0].name: is no built-in signature (did you mean xe-wedged?)"),
         ("{name: nvidia-xid-311, action: reset}".into(), "a new Xid needs an example"),
         ("{name: xe-wedged, action: rest}".into(), "did you mean reset?"),
@@ -205,7 +205,7 @@ fn a_bad_rule_is_refused_with_its_place_and_a_remedy() {
         ),
     ] {
         let found = with_rules(&format!("  - {rule}")).unwrap_err();
-        assert!(found.contains(complaint), "{rule}: {found}");
+        assert!(found.contains(error), "{rule}: {found}");
     }
 }
 

@@ -19,7 +19,7 @@ const MAX_REDIRECTS: usize = 10;
 /// Where a body goes. It enforces the limit on size.
 pub trait Sink {
     fn length(&self) -> u64;
-    fn announce(&mut self, total: u64) -> Result<(), String>;
+    fn set_total(&mut self, total: u64) -> Result<(), String>;
     fn append(&mut self, chunk: &[u8]) -> Result<(), String>;
     fn clear(&mut self) -> Result<(), String>;
 }
@@ -118,7 +118,7 @@ impl Transfer<'_> {
         self.total = self.request.blob_bytes.or_else(|| answer.header("content-length")?.parse().ok());
         // With no length, nothing would show that a resumed body has reached the end.
         self.version = version(answer).filter(|_| self.request.blob_bytes.is_none() && self.total.is_some());
-        Ok(self.total.map_or(Ok(()), |total| sink.announce(total))?)
+        Ok(self.total.map_or(Ok(()), |total| sink.set_total(total))?)
     }
 
     fn receive(&mut self, answer: &Answer, sink: &mut dyn Sink) -> Result<(), Failure> {

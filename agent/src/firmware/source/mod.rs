@@ -41,7 +41,7 @@ pub struct Store {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Wish {
+pub struct FetchRequest {
     pub source: FirmwareSource,
     /// Bare file names, each with the checksum that it must have.
     pub files: Vec<(String, Option<Sha256Digest>)>,
@@ -51,7 +51,7 @@ pub struct Wish {
 pub struct Fetched {
     /// The image's name as written, with its digest. Absent if the name has none and no registry was asked.
     pub image: Option<String>,
-    /// In the wish's order.
+    /// In the request's order.
     pub files: Vec<Cached>,
 }
 
@@ -66,27 +66,32 @@ impl Store {
     }
 
     /// Blocks, so it must not run on tokio. `progress` is called at most once a second.
-    pub fn fetch(&self, wish: &Wish, progress: &dyn Fn(String), cancel: &AtomicBool) -> Result<Fetched, String> {
+    pub fn fetch(
+        &self,
+        request: &FetchRequest,
+        progress: &dyn Fn(String),
+        cancel: &AtomicBool,
+    ) -> Result<Fetched, String> {
         let job = Job::new(&self.cache, &self.secrets, &self.limits, progress, cancel);
-        self.gather(wish, &job).map_err(|error| printable(&job.check_cancel().err().unwrap_or(error), 1000))
+        self.gather(request, &job).map_err(|error| printable(&job.check_cancel().err().unwrap_or(error), 1000))
     }
 
-    fn gather(&self, wish: &Wish, job: &Job) -> Result<Fetched, String> {
+    fn gather(&self, request: &FetchRequest, job: &Job) -> Result<Fetched, String> {
         job.check_cancel()?;
         let (mut hits, mut wanted) = (Vec::new(), Vec::new());
-        for (name, checksum) in &wish.files {
+        for (name, checksum) in &request.files {
             let file = Wanted::new(name, checksum.as_ref())?;
             let hit = checksum.as_ref().and_then(|checksum| job.cache.find(name, checksum, job));
             wanted.extend(hit.is_none().then_some(file));
             hits.push(hit);
         }
-        let FirmwareSource { container_source, volume_source, url_source } = &wish.source;
+        let FirmwareSource { container_source, volume_source, url_source } = &request.source;
         let (image, fresh) = match (container_source, volume_source, url_source) {
             (Some(container), None, None) => image::fetch(container, &wanted, job)?,
             (None, Some(_), None) | (None, None, Some(_)) if wanted.is_empty() => (None, Vec::new()),
             (None, Some(volume), None) => (None, volume::fetch(&self.firmware_root, volume, &wanted, job)?),
             (None, None, Some(address)) => {
-                let has_several = wish.files.windows(2).any(|pair| pair[0].0 != pair[1].0);
+                let has_several = request.files.windows(2).any(|pair| pair[0].0 != pair[1].0);
                 (None, url::fetch(address, has_several, &wanted, job)?)
             }
             _ => return Err("set exactly one of containerSource, volumeSource and urlSource".into()),

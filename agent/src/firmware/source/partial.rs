@@ -51,7 +51,7 @@ impl<'a> Partial<'a> {
 
     /// Takes all of `reader`, which must give `total` bytes.
     pub fn fill(&mut self, reader: impl Read, total: u64) -> Result<(), String> {
-        self.announce(total)?;
+        self.set_total(total)?;
         let subject = self.subject.clone();
         let unreadable = |error: io::Error| format!("{subject} cannot be read: {error}");
         each_chunk(reader, unreadable, |chunk| self.append(chunk))?;
@@ -117,7 +117,7 @@ impl Sink for Partial<'_> {
         self.length
     }
 
-    fn announce(&mut self, total: u64) -> Result<(), String> {
+    fn set_total(&mut self, total: u64) -> Result<(), String> {
         self.check_size(total)?;
         self.total = Some(total);
         let more = total.saturating_sub(self.claim.bytes);

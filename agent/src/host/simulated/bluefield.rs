@@ -29,7 +29,8 @@ const VFS: u8 = 16;
 #[serde(default)]
 pub struct Dpu {
     pub card: Option<PciAddress>,
-    pub mishap: Option<InstallMishap>,
+    #[serde(rename = "mishap")]
+    pub injected_failure: Option<InstallFailure>,
     pub installs: u32,
     /// The bf.cfg of the system on its disk.
     pub config: String,
@@ -43,7 +44,7 @@ pub struct Dpu {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum InstallMishap {
+pub enum InstallFailure {
     Fails,
     InvalidConfig,
     FirmwareFails,
@@ -64,11 +65,11 @@ pub enum InstallMishap {
 
 impl Dpu {
     fn misc(&mut self) -> String {
-        let has = |mishap| self.mishap == Some(mishap);
+        let has = |injected_failure| self.injected_failure == Some(injected_failure);
         let settings = [
             ("DISPLAY_LEVEL", format!("{} (0:basic, 1:advanced, 2:log)", 2 * u8::from(self.shows_log))),
-            ("BF_MODE", if has(InstallMishap::NicMode) { "NIC mode" } else { "DPU mode" }.into()),
-            ("DROP_MODE", format!("{} (0:normal, 1:drop)", u8::from(has(InstallMishap::DropMode)))),
+            ("BF_MODE", if has(InstallFailure::NicMode) { "NIC mode" } else { "DPU mode" }.into()),
+            ("DROP_MODE", format!("{} (0:normal, 1:drop)", u8::from(has(InstallFailure::DropMode)))),
             ("DEV_NAME", format!("pcie-{}.2", self.card.map(PciAddress::device).unwrap_or_default())),
             ("DEV_INFO", "BlueField-3(Rev 1)".into()),
         ];
@@ -77,7 +78,7 @@ impl Dpu {
             self.log.extend(self.script.pop_front());
             text += &format!("{0}\n             Log Messages\n{0}\n", "-".repeat(39));
             text.extend(self.log.iter().map(|line| format!(" {line}\n")));
-            self.log.retain(|_| !self.clears_on_read || self.mishap == Some(InstallMishap::NeverClears));
+            self.log.retain(|_| !self.clears_on_read || self.injected_failure == Some(InstallFailure::NeverClears));
         }
         text
     }
@@ -92,10 +93,10 @@ impl Dpu {
     }
 
     fn story(&self) -> Vec<String> {
-        use InstallMishap::*;
+        use InstallFailure::*;
         let (started, updated) = ("Ubuntu installation started", format!("NIC firmware update done: {NEW_FIRMWARE}"));
         let booted = ["Installation finished", "Rebooting...", "Linux up", "DPU is ready"];
-        let lines = match self.mishap {
+        let lines = match self.injected_failure {
             Some(Fails) => vec![started, "ERR Installation failed", "Rebooting...", "Linux up"],
             Some(InvalidConfig) => [&["Invalid bf.cfg", started], &booted[..]].concat(),
             Some(FirmwareFails) => {
@@ -124,7 +125,7 @@ struct Session<'a> {
 
 impl Write for Session<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.dpu.mishap == Some(InstallMishap::PushTimesOut) {
+        if self.dpu.injected_failure == Some(InstallFailure::PushTimesOut) {
             return Err(Errno::ETIMEDOUT.into());
         }
         self.tail.drain(..self.tail.len().saturating_sub(1 << 18));
@@ -146,7 +147,7 @@ impl Port for Session<'_> {
     }
 
     fn open_boot(&mut self) -> io::Result<Box<dyn Write + '_>> {
-        if self.dpu.mishap == Some(InstallMishap::Busy) {
+        if self.dpu.injected_failure == Some(InstallFailure::Busy) {
             return Err(Errno::EBUSY.into());
         }
         self.dpu.installs += 1;
@@ -211,7 +212,7 @@ impl Machine {
         let pushed = String::from_utf8_lossy(&session.tail).into_owned();
         let (dpu, config) = (session.dpu, pushed.rfind("# bf.cfg").map(|start| pushed[start..].to_owned()));
         (dpu.config, dpu.script) = (config.unwrap_or(std::mem::take(&mut dpu.config)), VecDeque::new());
-        if code == 0 && dpu.mishap != Some(InstallMishap::KeepsOldFirmware) {
+        if code == 0 && dpu.injected_failure != Some(InstallFailure::KeepsOldFirmware) {
             for port in self.ports(Some(&install.card.to_string())) {
                 self.update(port, |port| _ = port.chip.flash("NIC", &Image::of(NEW_FIRMWARE)));
             }
@@ -228,7 +229,9 @@ impl Machine {
             (self.tools.reboots_asked, self.is_going_down) = (self.tools.reboots_asked + 1, true);
             return (0, "-I- Sending reboot command to machine -Done".into());
         }
-        dpu.log.extend((dpu.mishap != Some(InstallMishap::NeverShutsDown)).then(|| "INFO[BL31]: System Off".into()));
+        dpu.log.extend(
+            (dpu.injected_failure != Some(InstallFailure::NeverShutsDown)).then(|| "INFO[BL31]: System Off".into()),
+        );
         (1, "-E- Failed to send Register MRSI: Method not supported (264).".into())
     }
 

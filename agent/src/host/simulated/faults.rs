@@ -166,13 +166,13 @@ impl Machine {
                 self.systemctl("start", "xpumd");
             }
             Injection::Released => self.close_everywhere(address),
-            Injection::Noisy => self.update(*upstream, |edge| edge.wear.corrected += 150),
+            Injection::Noisy => self.update(*upstream, |edge| edge.slow_faults.corrected += 150),
             Injection::Narrow => self.update(*upstream, |edge| edge.link_width = edge.link_width.div_ceil(2)),
-            Injection::Hot => self.update(address, |gpu| gpu.wear.is_hot = true),
+            Injection::Hot => self.update(address, |gpu| gpu.slow_faults.is_hot = true),
             Injection::Puzzling => {
                 self.dev_err(address, &format!("mailbox {} is out of step with its doorbell", fastrand::u8(..)))
             }
-            Injection::RasError => self.update(address, |gpu| gpu.wear.uncorrected += 1),
+            Injection::RasError => self.update(address, |gpu| gpu.slow_faults.uncorrected += 1),
             Injection::XidReset => self.time_out_gsp(address),
             Injection::XidFallenOff => self.fall_off_the_bus(address),
             Injection::InitFails => self.fail_to_start(address),
@@ -183,8 +183,8 @@ impl Machine {
             Injection::DriverReplaced => self.replace_module(&own_driver, true),
             Injection::DriverBroken => self.replace_module(&own_driver, false),
             Injection::InstallFails | Injection::InstallWorks => {
-                let mishap = (injection == Injection::InstallFails).then_some(super::InstallMishap::Fails);
-                self.dpu(address).into_iter().for_each(|dpu| dpu.mishap = mishap);
+                let injected_failure = (injection == Injection::InstallFails).then_some(super::InstallFailure::Fails);
+                self.dpu(address).into_iter().for_each(|dpu| dpu.injected_failure = injected_failure);
             }
             Injection::FlashRecovery => self.enter_flash_recovery(address),
             Injection::FlashHangs => self.tools.hangs = true,
@@ -194,7 +194,7 @@ impl Machine {
                 self.remove(*upstream);
                 self.update(address, |gpu| (gpu.fault, gpu.serial) = (None, gpu.serial.map(|old| old + (1 << 32))));
                 self.update(address, |gpu| gpu.chip.replace());
-                self.update(address, |gpu| (gpu.wear, gpu.nvidia) = Default::default());
+                self.update(address, |gpu| (gpu.slow_faults, gpu.nvidia) = Default::default());
                 bridges.iter().for_each(|&bridge| self.update(bridge, |bridge| bridge.link_width = 8));
                 self.update(address, |gpu| gpu.link_width = 8);
                 self.rescan(*port);

@@ -69,7 +69,7 @@ pub struct Machine {
     /// What will befall a write, after so many others.
     #[cfg(test)]
     #[serde(skip)]
-    pub mishap: Option<(usize, Mishap)>,
+    pub injected_failure: Option<(usize, InjectedFailure)>,
     /// What nvidia-smi said on a real host: by field, and for `nvlink` and the `summary`.
     #[cfg(test)]
     #[serde(skip)]
@@ -92,7 +92,7 @@ pub enum AfterBusReset {
 
 #[cfg(test)]
 #[derive(Clone, Copy)]
-pub enum Mishap {
+pub enum InjectedFailure {
     Fails,
     /// Just after the write has taken effect.
     AgentDies,
@@ -125,8 +125,8 @@ pub struct Function {
     pub resets: u32,
     #[serde(default)]
     pub chip: Chip,
-    #[serde(default)]
-    pub wear: Wear,
+    #[serde(rename = "wear", default)]
+    pub slow_faults: SlowFaults,
     pub hive: Option<u64>,
     #[serde(default)]
     pub extra_partitions: u32,
@@ -144,7 +144,7 @@ pub struct Function {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Wear {
+pub struct SlowFaults {
     pub corrected: u64,
     pub uncorrected: u64,
     pub is_hot: bool,

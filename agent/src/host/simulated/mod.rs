@@ -33,8 +33,8 @@ use defib_common::PciAddress;
 use nix::errno::Errno;
 
 #[cfg(test)]
-pub use self::machine::Mishap;
-pub use self::{bluefield::InstallMishap, faults::Injection, machine::Machine, servers::Platform};
+pub use self::machine::InjectedFailure;
+pub use self::{bluefield::InstallFailure, faults::Injection, machine::Machine, servers::Platform};
 use self::{machine::AfterBusReset, ring::Ring};
 use super::*;
 use crate::threads::{self, Write};
@@ -122,14 +122,17 @@ impl Simulator {
         self.machine().writes += 1;
         #[cfg(test)]
         {
-            let planned = self.machine().mishap.take();
+            let planned = self.machine().injected_failure.take();
             match planned {
-                Some((0, Mishap::Fails)) => return Err(Errno::EIO.into()),
-                Some((0, Mishap::AgentDies)) => {
+                Some((0, InjectedFailure::Fails)) => return Err(Errno::EIO.into()),
+                Some((0, InjectedFailure::AgentDies)) => {
                     let _ = self.change(write);
                     std::panic::resume_unwind(Box::new("the agent dies"));
                 }
-                later => self.machine().mishap = later.map(|(others, mishap)| (others - 1, mishap)),
+                later => {
+                    self.machine().injected_failure =
+                        later.map(|(others, injected_failure)| (others - 1, injected_failure))
+                }
             }
         }
         self.change(write)

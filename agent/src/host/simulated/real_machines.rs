@@ -220,7 +220,7 @@ fn a_real_instincts_link_is_the_outer_one_and_its_bus_reset_is_made_above_its_ow
 fn a_real_bluefield_is_reset_with_its_management_function_and_without_the_disks_behind_its_switch() {
     let host = machine("gb200.lspci", |_| {});
     let (tree, card) = (pci::Tree::read(&host).unwrap(), "0006:03:00.0".parse().unwrap());
-    let device = pci::Profile::survey(&host, &tree, tree.get(card).unwrap(), None);
+    let device = pci::DeviceInfo::survey(&host, &tree, tree.get(card).unwrap(), None);
     let scope =
         pci::scope(&host, &tree, &device, RecoveryType::Sbr, pci::Conditions::new(pci::Waking::Allowed)).unwrap();
     assert_eq!(

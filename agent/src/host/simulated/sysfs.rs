@@ -130,14 +130,14 @@ impl Machine {
         text("max_link_width", &function.link_width.max(8));
         let bar: u64 = if function.loses_large_bar && function.resets > 0 { 256 << 20 } else { 16 << 30 };
         text("resource", &format!("0x0000004000000000 {:#018x} 0x000000000014220c", 0x40_0000_0000 + bar - 1));
-        text("aer_dev_correctable", &format!("RxErr 0\nBadTLP {0}\nTOTAL_ERR_COR {0}", function.wear.corrected));
+        text("aer_dev_correctable", &format!("RxErr 0\nBadTLP {0}\nTOTAL_ERR_COR {0}", function.slow_faults.corrected));
         if !function.drm_nodes().is_empty() && function.physical.is_none() {
             text("hwmon/hwmon0/temp2_label", &"pkg");
-            text("hwmon/hwmon0/temp2_input", &if function.wear.is_hot { 104_000 } else { 55_000 });
+            text("hwmon/hwmon0/temp2_input", &if function.slow_faults.is_hot { 104_000 } else { 55_000 });
             text("hwmon/hwmon0/temp2_crit", &100_000);
         }
         if function.hive.is_some() {
-            text("ras/umc_err_count", &format!("ue: {}\nce: 0", function.wear.uncorrected));
+            text("ras/umc_err_count", &format!("ue: {}\nce: 0", function.slow_faults.uncorrected));
         }
         if !function.reset_methods.is_empty() {
             text("reset_method", &function.reset_methods);

@@ -1,7 +1,7 @@
 //! The agent's end of its `NodeRecovery`, the only object that it reads or writes.
 
-mod courier;
 mod projection;
+mod status_writer;
 
 use std::{
     path::Path,
@@ -14,14 +14,14 @@ use defib_common::{
     cluster,
     document::{Documents, Problem},
     resources::*,
-    socket::{Area, Snapshot, Trouble},
+    socket::{self, Area, Snapshot},
 };
 use jiff::Timestamp;
 use tokio::sync::{mpsc::UnboundedSender, watch};
 
 use self::{
-    courier::{Courier, Errand, News},
     projection::Identity,
+    status_writer::{ClusterState, Request, StatusWriter},
 };
 use super::{EmptyFiles, Link};
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
     hooks::Hooks,
     host::Wake,
     journal::{Journal, Opened},
-    repair::Arbiter,
+    repair::GrantStore,
     threads,
 };
 
@@ -45,25 +45,25 @@ pub struct ClusterLink {
     /// The last spec without its decisions, so that an agent that starts with the API server away knows its plans.
     journal: Journal<NodeSpec>,
     remembered: NodeSpec,
-    errands: UnboundedSender<Errand>,
-    news: watch::Receiver<News>,
+    requests: UnboundedSender<Request>,
+    state: watch::Receiver<ClusterState>,
     last_sent: Option<NodeStatus>,
-    courier: Option<Courier>,
+    status_writer: Option<StatusWriter>,
 }
 
 impl ClusterLink {
     pub fn new(node_name: &str, simulated: bool, dry_run: bool, opened: Opened<NodeSpec>, wake: Wake) -> Self {
-        let (courier, errands, news) = Courier::new(node_name, opened.state.uid.is_empty(), wake);
+        let (status_writer, requests, state) = StatusWriter::new(node_name, opened.state.uid.is_empty(), wake);
         Self {
             identity: Identity { node_name: node_name.into(), simulated, dry_run },
             hooks: Hooks::default(),
             signatures: None,
             journal: opened.journal,
             remembered: opened.state,
-            errands,
-            news,
+            requests,
+            state,
             last_sent: None,
-            courier: Some(courier),
+            status_writer: Some(status_writer),
         }
     }
 
@@ -81,16 +81,16 @@ impl ClusterLink {
         {
             anyhow::bail!(lack);
         }
-        tokio::spawn(self.courier(client));
+        tokio::spawn(self.status_writer(client));
         Ok(())
     }
 
     /// The task that talks to the API server. It ends with the link.
-    pub fn courier(&mut self, client: kube::Client) -> impl Future<Output = ()> + use<> {
-        let courier = self.courier.take();
+    pub fn status_writer(&mut self, client: kube::Client) -> impl Future<Output = ()> + use<> {
+        let status_writer = self.status_writer.take();
         async move {
-            if let Some(courier) = courier {
-                courier.run(client).await;
+            if let Some(status_writer) = status_writer {
+                status_writer.run(client).await;
             }
         }
     }
@@ -134,7 +134,7 @@ impl Link for ClusterLink {
     }
 
     fn decide(&mut self, _: &NodeStatus, _: Timestamp) -> NodeSpec {
-        let Some(spec) = self.news.borrow().spec.clone() else { return self.remembered.clone() };
+        let Some(spec) = self.state.borrow().spec.clone() else { return self.remembered.clone() };
         self.remembered = NodeSpec { decisions: Vec::new(), allowed_attempts: Vec::new(), ..spec.clone() };
         // It is only a cache: if it cannot be saved, the engine's own journal will say so.
         self.journal.save(&self.remembered);
@@ -143,11 +143,12 @@ impl Link for ClusterLink {
 
     fn report(&mut self, status: NodeStatus, _: Timestamp, _: Duration) -> Snapshot {
         if self.last_sent.as_ref() != Some(&status) {
-            // The courier lives as long as the agent.
-            drop(self.errands.send(Errand::Publish(self.identity.project(status.clone()))));
+            // The status writer lives as long as the agent.
+            drop(self.requests.send(Request::Publish(self.identity.project(status.clone()))));
             self.last_sent = Some(status.clone());
         }
-        let problems = self.news.borrow().error.clone().map(|message| Trouble { area: Area::Cluster, message });
+        let problems =
+            self.state.borrow().error.clone().map(|message| socket::Problem { area: Area::Cluster, message });
         let node_name = self.identity.node_name.clone();
         Snapshot {
             node_name,
@@ -159,25 +160,25 @@ impl Link for ClusterLink {
     }
 
     fn forgotten(&self) -> Option<String> {
-        self.news.borrow().forgotten.clone()
+        self.state.borrow().forgotten.clone()
     }
 
     fn wind_down(&mut self) -> bool {
         let (done, written) = mpsc::channel();
-        drop(self.errands.send(Errand::Flush(done)));
+        drop(self.requests.send(Request::Flush(done)));
         // Either way the journal has it, for the next start.
         let _ = threads::receive(&written, FAREWELL_LIMIT);
         true
     }
 }
 
-impl Arbiter for ClusterLink {
+impl GrantStore for ClusterLink {
     fn compare_and_claim(&mut self, decision: &Decision, status: &NodeStatus) -> Result<(), String> {
         // If the answer is lost the claim may yet land, and the next status must be sent to take it back.
         self.last_sent = None;
         let (answer, answered) = mpsc::channel();
         let status = self.identity.project(status.clone());
-        drop(self.errands.send(Errand::Claim { decision: decision.clone().into(), status, answer }));
+        drop(self.requests.send(Request::Claim { decision: decision.clone().into(), status, answer }));
         threads::receive(&answered, CLAIM_LIMIT).unwrap_or_else(|_| Err("the API server did not answer in time".into()))
     }
 }

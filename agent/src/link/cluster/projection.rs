@@ -85,12 +85,12 @@ fn shrink(status: &mut NodeStatus) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::Case;
+    use crate::events::TrackedEvent;
 
     #[test]
     fn a_status_full_of_evidence_is_cut_to_fit_and_keeps_every_event() {
         let now = jiff::Timestamp::UNIX_EPOCH;
-        let mut case = Case::open("n", None, EventReason::GpuWedged, now);
+        let mut case = TrackedEvent::open("n", None, EventReason::GpuWedged, now);
         (0..24).for_each(|line| _ = case.add_evidence("kmsg", &format!("{line} {}", "é".repeat(400)), now));
         let identity = Identity { node_name: "n".into(), simulated: false, dry_run: false };
         let status = identity.project(NodeStatus { events: vec![case.event; 40], ..NodeStatus::default() });

@@ -7,7 +7,7 @@ use defib_common::{
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use super::{LocalGate, socket::Visit};
+use super::{LocalGate, socket::SocketRequest};
 
 pub struct Caller {
     reply: oneshot::Sender<Reply>,
@@ -21,7 +21,12 @@ enum Awaited {
 }
 
 impl LocalGate {
-    pub fn admit(&mut self, Visit { command, caller, reply }: Visit, status: &NodeStatus, now: Timestamp) {
+    pub fn admit(
+        &mut self,
+        SocketRequest { command, caller, reply }: SocketRequest,
+        status: &NodeStatus,
+        now: Timestamp,
+    ) {
         let awaited = match command {
             Command::Approve { terms, dry_run } => Awaited::Nothing(self.approve(terms, &caller, dry_run, status, now)),
             Command::Revoke { approval_id } => Awaited::Nothing(self.revoke(&approval_id, &caller, status)),

@@ -1,7 +1,7 @@
 //! What an operator can tell the standalone gate over the socket.
 
 use defib_common::{
-    gate::{self, Approval, Standing},
+    gate::{self, Approval, ApprovalState},
     resources::*,
     socket::{Receipt, Refusal},
     text::{listed, nearest, printable, random_name},
@@ -58,7 +58,7 @@ impl LocalGate {
             .iter_mut()
             .filter(|earlier| target.is_some() && earlier.approval.spec.terms.event_id == *target)
         {
-            if earlier.standing(status, &self.node, now) == Standing::Active {
+            if earlier.state(status, &self.node, now) == ApprovalState::Active {
                 earlier.revoke(caller);
             }
         }

@@ -35,14 +35,14 @@ impl LocalGate {
         let changed = immutables(documents)
             .into_iter()
             .filter(|(key, new)| self.ledger.immutables.get(key).is_some_and(|old| old != new));
-        let complaint = |(key, _): (String, String)| {
+        let error = |(key, _): (String, String)| {
             let (kind, name) = key.split_once('/').unwrap_or_default();
             Problem::with_file(
                 Path::new(documents.origin(kind, name)),
                 format!("{kind} {name} cannot be changed; give the new one another name"),
             )
         };
-        Some(changed.map(complaint).collect::<Vec<_>>()).filter(|problems| !problems.is_empty()).map_or(Ok(()), Err)
+        Some(changed.map(error).collect::<Vec<_>>()).filter(|problems| !problems.is_empty()).map_or(Ok(()), Err)
     }
 
     pub(super) fn adopt_sets(&mut self, documents: &Documents) {

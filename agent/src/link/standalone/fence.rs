@@ -24,7 +24,7 @@ const HOOK_LIMIT: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// Hands a hook's answer to the agent's thread.
-pub type Courier = Arc<dyn Fn(Hook, Answer) + Send + Sync>;
+pub type AnswerSender = Arc<dyn Fn(Hook, Answer) + Send + Sync>;
 
 /// What the hooks should have done, by now.
 #[derive(Default)]
@@ -43,15 +43,15 @@ struct Job {
 }
 
 pub struct Fence {
-    courier: Courier,
+    answer_sender: AnswerSender,
     jobs: BTreeMap<(Hook, EventId), Job>,
     /// At most one run of each hook, with the means to end it.
     running: BTreeMap<Hook, (EventId, Arc<AtomicBool>)>,
 }
 
 impl Fence {
-    pub fn new(courier: Courier) -> Self {
-        Self { courier, jobs: BTreeMap::new(), running: BTreeMap::new() }
+    pub fn new(answer_sender: AnswerSender) -> Self {
+        Self { answer_sender, jobs: BTreeMap::new(), running: BTreeMap::new() }
     }
 
     /// Starts the hooks that are due, and ends a drain that is no longer wanted.
@@ -89,10 +89,10 @@ impl Fence {
     fn start(&mut self, hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration) {
         let cancel = Arc::new(AtomicBool::new(false));
         self.running.insert(hook, (event.id.clone(), cancel.clone()));
-        let (hooks, event, courier) = (hooks.clone(), event.clone(), self.courier.clone());
-        let run = move || courier(hook, hooks.ask(hook, &event, limit, &cancel));
+        let (hooks, event, answer_sender) = (hooks.clone(), event.clone(), self.answer_sender.clone());
+        let run = move || answer_sender(hook, hooks.ask(hook, &event, limit, &cancel));
         if let Err(error) = threads::spawn(&hook.to_string(), run) {
-            (self.courier)(hook, Answer::Failed(format!("the {hook} hook could not be run: {error}")));
+            (self.answer_sender)(hook, Answer::Failed(format!("the {hook} hook could not be run: {error}")));
         }
     }
 
@@ -145,7 +145,7 @@ impl Fence {
     }
 
     /// The hooks that will be tried again.
-    pub fn complaints(&self) -> impl Iterator<Item = String> {
+    pub fn errors(&self) -> impl Iterator<Item = String> {
         self.jobs.iter().filter(|((hook, _), _)| *hook != Hook::Drain).filter_map(|((_, id), job)| match &job.answer {
             Some(Answer::Later(why) | Answer::Late(why) | Answer::Failed(why)) => {
                 Some(format!("{id}: {why}; it will be asked again"))

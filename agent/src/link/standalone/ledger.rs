@@ -7,7 +7,7 @@ use std::{
 
 use defib_common::{
     document::Documents,
-    gate::{self, Approval, Standing, Trust},
+    gate::{self, Approval, ApprovalState, Trust},
     resources::*,
     socket::ApprovalReport,
 };
@@ -69,7 +69,7 @@ pub struct Entry {
     revoked_by: Option<String>,
     /// Set once nothing that happens on the host can change it, after which no decision looks at it.
     #[serde(skip)]
-    final_standing: Option<Standing>,
+    final_state: Option<ApprovalState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,18 +84,18 @@ pub enum Origin {
 
 impl Entry {
     pub fn new(approval: Approval, origin: Origin) -> Self {
-        Self { approval, origin, revoked: false, revoked_by: None, final_standing: None }
+        Self { approval, origin, revoked: false, revoked_by: None, final_state: None }
     }
 
     pub fn is_past(&self) -> bool {
-        self.final_standing.is_some()
+        self.final_state.is_some()
     }
 
     pub fn revoke(&mut self, who: &str) {
         if !self.revoked {
             self.revoked = true;
             self.revoked_by = Some(who.into());
-            self.final_standing = None;
+            self.final_state = None;
         }
     }
 
@@ -106,10 +106,10 @@ impl Entry {
         approval
     }
 
-    pub fn standing(&self, status: &NodeStatus, node: &gate::Node, now: Timestamp) -> Standing {
+    pub fn state(&self, status: &NodeStatus, node: &gate::Node, now: Timestamp) -> ApprovalState {
         match self.origin {
-            Origin::RemovedFile => Standing::Removed,
-            _ => self.effective().standing(self.approval.has_work_on(status, node), now),
+            Origin::RemovedFile => ApprovalState::Removed,
+            _ => self.effective().state(self.approval.has_work_on(status, node), now),
         }
     }
 
@@ -121,7 +121,7 @@ impl Entry {
                 || event.running_attempt().is_some_and(|attempt| attempt.approval_id == self.approval.id)
         };
         if self.origin != Origin::File && !status.events.iter().any(is_concerned) {
-            self.final_standing = Some(self.standing(status, node, now)).filter(|&ended| ended != Standing::Active);
+            self.final_state = Some(self.state(status, node, now)).filter(|&ended| ended != ApprovalState::Active);
         }
     }
 
@@ -157,7 +157,7 @@ impl Ledger {
             if entry.approval.spec.terms.event_id != approval.spec.terms.event_id {
                 (status.first_seen_at, entry.revoked, entry.revoked_by) = (None, false, None);
             }
-            entry.final_standing = None;
+            entry.final_state = None;
             (entry.approval, entry.origin) = (Approval { status, ..approval }, Origin::File);
         }
     }
@@ -174,7 +174,7 @@ impl Ledger {
     /// A revocation or a hold may be lost, and the event for the damage suspends selectors alone.
     pub fn revoke_one_shots(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
         for entry in self.approvals.iter_mut().filter(|entry| !entry.approval.spec.terms.persistent) {
-            if entry.standing(status, node, now) == Standing::Active {
+            if entry.state(status, node, now) == ApprovalState::Active {
                 entry.revoke("defib, since its ledger was damaged");
             }
         }
@@ -189,7 +189,7 @@ impl Ledger {
         let has_just_ended = |entry: &mut Entry| {
             // Only a clock that was wrong can take an expiry back.
             let is_unexpired = entry.approval.spec.terms.expires_at.is_some_and(|expiry| now < expiry);
-            entry.final_standing.take_if(|standing| *standing == Standing::Expired && is_unexpired);
+            entry.final_state.take_if(|state| *state == ApprovalState::Expired && is_unexpired);
             if entry.is_past() {
                 return false;
             }
@@ -207,7 +207,7 @@ impl Ledger {
 
         if has_new_past || self.approvals.iter().filter(|entry| entry.is_past()).count() != self.past_reports.len() {
             let report =
-                |entry: &Entry| Some(ApprovalReport { state: entry.final_standing?, approval: entry.effective() });
+                |entry: &Entry| Some(ApprovalReport { state: entry.final_state?, approval: entry.effective() });
             self.past_reports = self.approvals.iter().filter_map(report).collect();
         }
     }

@@ -23,7 +23,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use self::{config::Config, ledger::Ledger};
 use self::{
-    fence::{Courier, Fence, Wanted},
+    fence::{AnswerSender, Fence, Wanted},
     ledger::Origin,
 };
 use super::{EmptyFiles, Link};
@@ -31,7 +31,7 @@ use crate::{
     detect::Signatures,
     hooks::{Answer, Hook, Hooks},
     journal::{Journal, Opened},
-    repair::Arbiter,
+    repair::GrantStore,
 };
 
 pub struct LocalGate {
@@ -65,7 +65,7 @@ pub fn this_node(node_name: &str, uid: String) -> Node {
 }
 
 impl LocalGate {
-    pub fn new(node_name: &str, dry_run: bool, opened: Opened<Ledger>, courier: Courier) -> Self {
+    pub fn new(node_name: &str, dry_run: bool, opened: Opened<Ledger>, answer_sender: AnswerSender) -> Self {
         let Opened { journal, state: mut ledger, damage } = opened;
         if ledger.uid.is_empty() {
             ledger.uid = format!("{:032x}", fastrand::u128(..));
@@ -85,7 +85,7 @@ impl LocalGate {
             spec: NodeSpec::default(),
             is_stopping: false,
             has_news: false,
-            fence: Fence::new(courier),
+            fence: Fence::new(answer_sender),
         }
     }
 
@@ -305,7 +305,7 @@ impl Link for LocalGate {
     }
 }
 
-impl Arbiter for LocalGate {
+impl GrantStore for LocalGate {
     /// The gate and the agent share a thread, so nothing can come between this comparison and the claim.
     fn compare_and_claim(&mut self, decision: &Decision, _: &NodeStatus) -> Result<(), String> {
         if self.spec.decisions.contains(decision) { Ok(()) } else { Err("the decision has changed".into()) }

@@ -58,9 +58,9 @@ impl LocalGate {
             let status = self.ledger.updates.get(&name_of(update)).and_then(|kept| kept.status.as_ref());
             status.is_some_and(|status| status.is_running() && status.revision != update.spec.revision())
         };
-        let complaint = |update| format!("update {}: {} {FROZEN_ADVICE}", name_of(update), FROZEN_FIELDS.join(", "));
+        let error = |update| format!("update {}: {} {FROZEN_ADVICE}", name_of(update), FROZEN_FIELDS.join(", "));
         let problems: Vec<_> =
-            updates.iter().filter(breaks_freeze).map(|update| Problem::with_file(folder, complaint(update))).collect();
+            updates.iter().filter(breaks_freeze).map(|update| Problem::with_file(folder, error(update))).collect();
         if !problems.is_empty() {
             return Err(problems);
         }

@@ -24,13 +24,13 @@ use tokio::{
 const MAX_CALL_BYTES: u64 = 64 * 1024;
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Visit {
+pub struct SocketRequest {
     pub command: Command,
     pub caller: String,
     pub reply: oneshot::Sender<Reply>,
 }
 
-pub type Doorbell = Arc<dyn Fn(Visit) + Send + Sync>;
+pub type RequestSender = Arc<dyn Fn(SocketRequest) + Send + Sync>;
 
 pub fn bind(path: &Path) -> anyhow::Result<std::os::unix::net::UnixListener> {
     if let Ok(existing) = fs::symlink_metadata(path) {
@@ -52,10 +52,10 @@ pub fn bind(path: &Path) -> anyhow::Result<std::os::unix::net::UnixListener> {
     listen().with_context(|| format!("cannot listen on {}; run as root, or choose another --socket", path.display()))
 }
 
-pub async fn serve(listener: UnixListener, doorbell: Doorbell, snapshots: watch::Receiver<Arc<Snapshot>>) {
+pub async fn serve(listener: UnixListener, request_sender: RequestSender, snapshots: watch::Receiver<Arc<Snapshot>>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(converse(stream, doorbell.clone(), snapshots.clone()))),
+            Ok((stream, _)) => drop(tokio::spawn(converse(stream, request_sender.clone(), snapshots.clone()))),
             // Most likely out of descriptors, which only time can mend.
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }
@@ -64,7 +64,7 @@ pub async fn serve(listener: UnixListener, doorbell: Doorbell, snapshots: watch:
 
 async fn converse(
     mut stream: UnixStream,
-    doorbell: Doorbell,
+    request_sender: RequestSender,
     mut snapshots: watch::Receiver<Arc<Snapshot>>,
 ) -> io::Result<()> {
     let peer = stream.peer_cred()?;
@@ -82,7 +82,7 @@ async fn converse(
     match serde_json::from_slice(&line) {
         Ok(Call::Command(command)) => {
             let (reply, answer) = oneshot::channel();
-            doorbell(Visit { command: *command, caller: caller(&peer), reply });
+            request_sender(SocketRequest { command: *command, caller: caller(&peer), reply });
             send(answer.await.unwrap_or_else(|_| Reply::Refused(Refusal::Failed("the agent is stopping".into())))).await
         }
         Ok(Call::Time) => send(Reply::Time(clock::now())).await,

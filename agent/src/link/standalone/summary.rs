@@ -2,7 +2,7 @@
 
 use defib_common::{
     resources::*,
-    socket::{ApprovalReport, Area, PlanSummary, Snapshot, Trouble},
+    socket::{ApprovalReport, Area, PlanSummary, Problem, Snapshot},
 };
 use jiff::Timestamp;
 
@@ -13,11 +13,11 @@ impl LocalGate {
     pub(super) fn snapshot(&self, status: NodeStatus, now: Timestamp) -> Snapshot {
         let report = |entry: &ledger::Entry| ApprovalReport {
             approval: entry.effective(),
-            state: entry.standing(&status, &self.node, now),
+            state: entry.state(&status, &self.node, now),
         };
         let requests = self.orders(now).into_iter().map(|order| order.request);
-        let hooks = self.fence.complaints().map(|message| Trouble { area: Area::Hook, message });
-        let journal = self.journal.recent_error().map(|error| Trouble { area: Area::Journal, message: error.into() });
+        let hooks = self.fence.errors().map(|message| Problem { area: Area::Hook, message });
+        let journal = self.journal.recent_error().map(|error| Problem { area: Area::Journal, message: error.into() });
         Snapshot {
             node_name: self.node.name.clone(),
             notes: self.notes(&status, now),

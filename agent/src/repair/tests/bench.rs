@@ -12,7 +12,7 @@ use defib_common::{
 
 use crate::{
     host::{Injection, Simulator},
-    pci::{self, Conditions, Profile, Tree, Waking},
+    pci::{self, Conditions, DeviceInfo, Tree, Waking},
     repair::*,
     secrets::Secrets,
 };
@@ -64,7 +64,7 @@ impl Bench {
     pub fn granted(host: Simulator, gpu: PciAddress, kind: RecoveryType, fault: Injection, paused: &[&str]) -> Self {
         host.change(|machine| machine.skipped_time = Some(Duration::ZERO));
         let tree = Tree::read(&host).unwrap();
-        let device = Profile::survey(&host, &tree, tree.get(gpu).unwrap(), None);
+        let device = DeviceInfo::survey(&host, &tree, tree.get(gpu).unwrap(), None);
         let mut baseline = Baseline::default();
         baseline.follow(&device);
         let read = |function: &pci::Function| {

@@ -7,8 +7,8 @@ use defib_common::{
 
 use super::bench::Bench;
 use crate::{
-    host::{Injection, Injection::*, Mishap, Platform, Simulator},
-    pci::{self, Conditions, Method, Profile, Tree, Waking},
+    host::{InjectedFailure, Injection, Injection::*, Platform, Simulator},
+    pci::{self, Conditions, DeviceInfo, Method, Tree, Waking},
     repair::*,
 };
 
@@ -58,7 +58,7 @@ fn amd(kind: RecoveryType, fault: Injection) -> Bench {
 
 fn affected(host: &Simulator, gpu: PciAddress, kind: RecoveryType) -> Result<usize, String> {
     let tree = Tree::read(host).unwrap();
-    let device = Profile::survey(host, &tree, tree.get(gpu).unwrap(), None);
+    let device = DeviceInfo::survey(host, &tree, tree.get(gpu).unwrap(), None);
     pci::scope(host, &tree, &device, kind, Conditions::new(Waking::Allowed)).map(|scope| scope.affected.len())
 }
 
@@ -93,7 +93,9 @@ fn an_agent_that_dies_anywhere_in_a_vendors_reset_leaves_every_gpu_as_it_was() {
             // Settling is the same for every vendor, and would add forty steps to each setting.
             bench.journal.borrow_mut().policy.timeouts.settle_seconds = 0;
             match at_write {
-                true => bench.host.change(|machine| machine.mishap = Some((step, Mishap::AgentDies))),
+                true => {
+                    bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)))
+                }
                 false => bench.dies_at.set(Some(step)),
             }
             let (outcome, died) = bench.run().map_or_else(|| (bench.run().unwrap(), true), |outcome| (outcome, false));
@@ -223,9 +225,9 @@ fn a_hive_is_remembered_or_else_taken_at_its_widest_and_a_guests_gpu_in_it_bars_
     bench.host.inject(AMD, Vanished).unwrap();
     let (tree, device) = (Tree::read(&bench.host).unwrap(), bench.work().device.clone());
     let amd = crate::vendor::of(&device.function.ids).unwrap();
-    let peers = |device: &Profile| amd.peers(&bench.host, &tree, device, &[]).unwrap().gpus;
+    let peers = |device: &DeviceInfo| amd.peers(&bench.host, &tree, device, &[]).unwrap().gpus;
     assert_eq!(peers(&device), [at(0x05), HIVE_PEER, at(0x65)]);
-    assert_eq!(peers(&Profile { fabric: None, ..device }).len(), 7);
+    assert_eq!(peers(&DeviceInfo { fabric: None, ..device }).len(), 7);
 
     let host = Simulator::new(Platform::Amd);
     host.change(|machine| machine.update(HIVE_PEER, |peer| peer.driver = Some("vfio-pci".into())));

@@ -13,7 +13,7 @@ use self::bench::{Bench, access};
 use super::*;
 use crate::{
     firmware::{FlashPlan, Part},
-    host::{Injection, Mishap, Simulator},
+    host::{InjectedFailure, Injection, Simulator},
     vendor::tool::tool_for,
 };
 
@@ -63,7 +63,9 @@ fn an_agent_that_dies_at_any_checkpoint_or_write_finishes_and_leaves_the_host_as
             for step in 0.. {
                 let bench = Bench::new(scenario);
                 match at_write {
-                    true => bench.host.change(|machine| machine.mishap = Some((step, Mishap::AgentDies))),
+                    true => {
+                        bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)))
+                    }
                     false => bench.dies_at.set(Some(step)),
                 }
                 let context =
@@ -88,7 +90,7 @@ fn a_write_that_fails_before_the_reset_is_no_success_and_leaves_the_host_as_it_w
     for scenario in scenarios().filter(|scenario| scenario.fault != Injection::AllOnes) {
         for step in 0.. {
             let bench = Bench::new(scenario);
-            bench.host.change(|machine| machine.mishap = Some((step, Mishap::Fails)));
+            bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::Fails)));
             let outcome = bench.run().unwrap();
             if bench.journal.borrow().progress.reset_done {
                 assert!(step > 1, "{scenario:?}");
@@ -105,7 +107,7 @@ fn a_reset_that_keeps_killing_the_agent_is_not_tried_a_third_time() {
     let bench = Bench::new(scenarios().nth(2).unwrap());
     // The VFs, two unbinds and then the reset; on the second run only the reset is left.
     for step in [3, 0] {
-        bench.host.change(|machine| machine.mishap = Some((step, Mishap::AgentDies)));
+        bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)));
         assert_eq!(bench.run(), None);
     }
     let outcome = bench.run().unwrap();
@@ -137,7 +139,7 @@ fn a_reset_by_hand_is_refused_under_lockdown() {
 fn a_restarted_repair_still_sees_a_holder_of_a_node_that_has_gone() {
     let bench = Bench::new(scenarios().nth(2).unwrap());
     // Just after the GPU's unbind, which a process has slipped in ahead of.
-    bench.host.change(|machine| machine.mishap = Some((2, Mishap::AgentDies)));
+    bench.host.change(|machine| machine.injected_failure = Some((2, InjectedFailure::AgentDies)));
     assert_eq!(bench.run(), None);
     let holder = defib_common::resources::Holder {
         pid: 7,
@@ -190,7 +192,9 @@ fn an_agent_that_dies_anywhere_in_a_flash_writes_no_file_twice_and_claims_no_suc
         for step in 0.. {
             let bench = reflash(kind, folder.path());
             match at_write {
-                true => bench.host.change(|machine| machine.mishap = Some((step, Mishap::AgentDies))),
+                true => {
+                    bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)))
+                }
                 false => bench.dies_at.set(Some(step)),
             }
             let context = format!("{kind}, dying at {} {step}", if at_write { "write" } else { "checkpoint" });

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::bench::Bench;
 use crate::{
     host::{Host, Injection::*, Machine, Platform, Simulator},
-    pci::{self, Conditions, Method, Profile, Tree, Waking},
+    pci::{self, Conditions, DeviceInfo, Method, Tree, Waking},
     repair::*,
 };
 
@@ -45,7 +45,7 @@ fn operated(mig: &[PciAddress]) -> Simulator {
 
 fn scope(host: &Simulator, device: PciAddress, kind: RecoveryType) -> Result<pci::Scope, String> {
     let tree = Tree::read(host).unwrap();
-    let device = Profile::survey(host, &tree, tree.get(device).unwrap(), None);
+    let device = DeviceInfo::survey(host, &tree, tree.get(device).unwrap(), None);
     pci::scope(host, &tree, &device, kind, Conditions::new(Waking::Allowed))
 }
 
@@ -58,7 +58,7 @@ fn is_persistent(bench: &Bench) -> bool {
 /// Has the next run finish a reboot that was for `device`.
 fn reboot(bench: &Bench, device: PciAddress) {
     let tree = Tree::read(&bench.host).unwrap();
-    bench.work().device = Profile::survey(&bench.host, &tree, tree.get(device).unwrap(), None);
+    bench.work().device = DeviceInfo::survey(&bench.host, &tree, tree.get(device).unwrap(), None);
     bench.work().baseline = Baseline { needs_driver: true, ..Baseline::default() };
     let mut record = bench.journal.borrow_mut();
     record.scope = pci::Scope::new(Method::Restart { by_bmc: false }, Vec::new());

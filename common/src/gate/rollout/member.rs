@@ -22,17 +22,17 @@ pub struct Member<'a> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Position {
-    Unheard,
+pub enum NodePhase {
+    NotReported,
     Pending,
     Done,
     Skipped(String),
     Failed(String),
 }
 
-pub struct Seat<'a> {
+pub struct NodeProgress<'a> {
     pub name: String,
-    pub position: Position,
+    pub phase: NodePhase,
     pub absence: Option<String>,
     pub report: Option<&'a UpdateReport>,
     /// The open ones that this update has ordered.
@@ -47,12 +47,12 @@ pub struct Seat<'a> {
 }
 
 /// One for each member that has such a card, or may have, and for each node that has left in the middle.
-pub fn seats<'a>(
+pub fn nodes<'a>(
     update: &GPUFirmwareUpdate,
     status: &UpdateStatus,
     members: &[Member<'a>],
     now: Timestamp,
-) -> Vec<Seat<'a>> {
+) -> Vec<NodeProgress<'a>> {
     let (name, run) = (update.name_any(), run_of(update));
     let is_overdue = status.first_seen_at.is_some_and(|since| now.duration_since(since) >= ANSWER_LIMIT);
     let was_flashed = |node: &String| status.turns.contains_key(node) || status.error_nodes.contains(node);
@@ -67,7 +67,7 @@ pub fn seats<'a>(
             is_cordoned: false,
         })
         .collect();
-    let seat = |member: &Member<'a>| {
+    let progress_of = |member: &Member<'a>| {
         let mut reports = member.status.iter().flat_map(|status| &status.updates);
         let report = reports.find(|report| report.run == run && report.name == name && report.retry == status.retry);
         let open = member.status.into_iter().flat_map(NodeStatus::open_events);
@@ -84,28 +84,32 @@ pub fn seats<'a>(
             || report.is_some_and(|report| report.cards.iter().any(has_been_ordered));
         let earlier_failure =
             status.error_nodes.contains(&member.name).then(|| status.reasons.get(&member.name).cloned());
-        let reported = report.map(|report| position(report, update.spec.activation));
-        let position = match (earlier_failure, reported, &member.absence) {
-            (Some(why), ..) => Position::Failed(why.unwrap_or_else(|| "see its NodeRecovery".into())),
+        let reported = report.map(|report| phase(report, update.spec.activation));
+        let phase = match (earlier_failure, reported, &member.absence) {
+            (Some(why), ..) => NodePhase::Failed(why.unwrap_or_else(|| "see its NodeRecovery".into())),
             _ if report.is_some_and(|report| report.cards.is_empty()) && !has_turn => return None,
-            (_, Some(settled @ (Position::Failed(_) | Position::Done)), _) => settled,
-            (_, None, Some(why)) if has_turn && member.status.is_none() => Position::Failed(why.clone()),
+            (_, Some(settled @ (NodePhase::Failed(_) | NodePhase::Done)), _) => settled,
+            (_, None, Some(why)) if has_turn && member.status.is_none() => NodePhase::Failed(why.clone()),
             // It may be rebooting, and if the firmware has killed it, that must count as a failure.
-            (.., Some(_)) if has_turn => Position::Unheard,
-            (.., Some(why)) => Position::Skipped(why.clone()),
-            (_, None | Some(Position::Unheard), _) if is_overdue && !has_turn && !has_begun => {
-                Position::Skipped("its agent has not reported its cards' versions".into())
+            (.., Some(_)) if has_turn => NodePhase::NotReported,
+            (.., Some(why)) => NodePhase::Skipped(why.clone()),
+            (_, None | Some(NodePhase::NotReported), _) if is_overdue && !has_turn && !has_begun => {
+                NodePhase::Skipped("its agent has not reported its cards' versions".into())
             }
-            (_, reported, _) => reported.unwrap_or(Position::Unheard),
+            (_, reported, _) => reported.unwrap_or(NodePhase::NotReported),
         };
         let mut devices = member.status.iter().flat_map(|status| &status.devices);
         let lists_card = devices.any(|device| {
             (device.ids.vendor_id, device.ids.device_id) == (update.spec.vendor_id, update.spec.device_id)
         });
-        Some(Seat {
-            may_lack_card: position == Position::Unheard && report.is_none() && !has_turn && !has_begun && !lists_card,
+        Some(NodeProgress {
+            may_lack_card: phase == NodePhase::NotReported
+                && report.is_none()
+                && !has_turn
+                && !has_begun
+                && !lists_card,
             name: member.name.clone(),
-            position,
+            phase,
             absence: member.absence.clone(),
             report,
             events,
@@ -115,10 +119,10 @@ pub fn seats<'a>(
             is_cordoned: member.is_cordoned,
         })
     };
-    members.iter().chain(&gone).filter_map(seat).collect()
+    members.iter().chain(&gone).filter_map(progress_of).collect()
 }
 
-fn position(report: &UpdateReport, activation: Activation) -> Position {
+fn phase(report: &UpdateReport, activation: Activation) -> NodePhase {
     let first = |state| report.cards.iter().find(|card| card.state == state);
     let why = |card: &CardResult| format!("{}: {}", card.address, card.message.as_deref().unwrap_or_default());
     let is_due = |card: &CardResult| match card.state {
@@ -126,15 +130,15 @@ fn position(report: &UpdateReport, activation: Activation) -> Position {
         state => matches!(state, CardState::Pending | CardState::Updating),
     };
     if let Some(card) = first(CardState::Failed).or(first(CardState::Unknown)) {
-        Position::Failed(why(card))
+        NodePhase::Failed(why(card))
     } else if first(CardState::Reading).is_some() {
-        Position::Unheard
+        NodePhase::NotReported
     } else if report.cards.iter().any(is_due) {
-        Position::Pending
+        NodePhase::Pending
     } else if let Some(card) = first(CardState::Skipped).filter(|_| !report.cards.iter().any(was_flashed)) {
-        Position::Skipped(why(card))
+        NodePhase::Skipped(why(card))
     } else {
-        Position::Done
+        NodePhase::Done
     }
 }
 
@@ -142,17 +146,17 @@ fn was_flashed(card: &CardResult) -> bool {
     matches!(card.state, CardState::Updated | CardState::Staged)
 }
 
-impl Seat<'_> {
+impl NodeProgress<'_> {
     pub fn has_failed(&self) -> bool {
-        matches!(self.position, Position::Failed(_))
+        matches!(self.phase, NodePhase::Failed(_))
     }
 
     /// A turn ends only when the node is back in service.
     pub fn is_unfinished(&self) -> bool {
-        match self.position {
-            Position::Unheard | Position::Pending => true,
-            Position::Done => self.absence.is_some() || (self.is_fenced && !self.has_other_events),
-            Position::Skipped(_) | Position::Failed(_) => false,
+        match self.phase {
+            NodePhase::NotReported | NodePhase::Pending => true,
+            NodePhase::Done => self.absence.is_some() || (self.is_fenced && !self.has_other_events),
+            NodePhase::Skipped(_) | NodePhase::Failed(_) => false,
         }
     }
 

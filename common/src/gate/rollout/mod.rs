@@ -10,7 +10,7 @@ mod steering;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use self::member::{Position, Seat};
+use self::member::{NodePhase, NodeProgress};
 pub(super) use self::{
     member::ANSWER_LIMIT,
     status::{MAX_REASONS, conditions_of},
@@ -92,12 +92,12 @@ pub fn advance(update: &GPUFirmwareUpdate, members: &[Member<'_>], now: Timestam
     if status.state == Some(UpdateState::Completed) {
         return status::restate(update, status, now);
     }
-    let seats = member::seats(update, &status, members, now);
-    let mut rollout = Rollout { update, spec, status, seats, now };
+    let nodes = member::nodes(update, &status, members, now);
+    let mut rollout = Rollout { update, spec, status, nodes, now };
     rollout.resolve();
-    rollout.mind_silence();
+    rollout.reconcile_silence();
     rollout.end_turns();
-    rollout.mind_canary();
+    rollout.reconcile_canary();
     rollout.give_turns();
     rollout.into_status()
 }
@@ -106,7 +106,7 @@ struct Rollout<'a> {
     update: &'a GPUFirmwareUpdate,
     spec: &'a UpdateSpec,
     status: UpdateStatus,
-    seats: Vec<Seat<'a>>,
+    nodes: Vec<NodeProgress<'a>>,
     now: Timestamp,
 }
 
@@ -115,8 +115,8 @@ impl<'a> Rollout<'a> {
         self.now.duration_since(since) >= SignedDuration::from_secs(seconds.into())
     }
 
-    fn canary(&self) -> Option<&Seat<'a>> {
-        self.seats.iter().find(|seat| Some(&seat.name) == self.status.canary_node.as_ref())
+    fn canary(&self) -> Option<&NodeProgress<'a>> {
+        self.nodes.iter().find(|node| Some(&node.name) == self.status.canary_node.as_ref())
     }
 
     fn awaits_canary(&self) -> bool {
@@ -128,34 +128,34 @@ impl<'a> Rollout<'a> {
     }
 
     fn has_failed(&self) -> bool {
-        self.seats.iter().filter(|seat| seat.has_failed()).count() > self.spec.max_failures as usize
-            || self.canary().is_some_and(Seat::has_failed)
+        self.nodes.iter().filter(|node| node.has_failed()).count() > self.spec.max_failures as usize
+            || self.canary().is_some_and(NodeProgress::has_failed)
     }
 
     /// The first word on the files stands, and so does the first on each version.
     fn resolve(&mut self) {
-        for found in self.seats.iter().filter_map(|seat| seat.report?.resolved.as_ref()) {
+        for found in self.nodes.iter().filter_map(|node| node.report?.resolved.as_ref()) {
             let known = self.status.resolved.get_or_insert_with(|| found.clone());
             for (known, found) in known.files.iter_mut().zip(&found.files).filter(|(a, b)| a.checksum == b.checksum) {
                 known.version = known.version.take().or(found.version.clone());
             }
         }
-        let waiting = self.seats.iter().filter(|seat| seat.position == Position::Pending);
+        let waiting = self.nodes.iter().filter(|node| node.phase == NodePhase::Pending);
         let wanted = if self.status.resolved.is_none() { RESOLVERS } else { 0 };
-        self.status.resolving_nodes = waiting.take(wanted).map(|seat| seat.name.clone()).collect();
+        self.status.resolving_nodes = waiting.take(wanted).map(|node| node.name.clone()).collect();
     }
 
     /// Firmware that leaves a card unreadable must count as a failure, and not pass for a node that was left out.
-    fn mind_silence(&mut self) {
+    fn reconcile_silence(&mut self) {
         let earlier = std::mem::take(&mut self.status.silent_since);
-        let is_silent = |seat: &&mut Seat<'_>| {
-            seat.position == Position::Unheard && seat.has_begun && !self.status.turns.contains_key(&seat.name)
+        let is_silent = |node: &&mut NodeProgress<'_>| {
+            node.phase == NodePhase::NotReported && node.has_begun && !self.status.turns.contains_key(&node.name)
         };
-        for seat in self.seats.iter_mut().filter(is_silent) {
-            let since = earlier.get(&seat.name).copied().unwrap_or(self.now);
-            self.status.silent_since.insert(seat.name.clone(), since);
+        for node in self.nodes.iter_mut().filter(is_silent) {
+            let since = earlier.get(&node.name).copied().unwrap_or(self.now);
+            self.status.silent_since.insert(node.name.clone(), since);
             if self.now.duration_since(since).as_secs() >= SILENCE_SECONDS.into() {
-                seat.position = Position::Failed("its cards' versions can no longer be read".into());
+                node.phase = NodePhase::Failed("its cards' versions can no longer be read".into());
             }
         }
     }
@@ -165,45 +165,45 @@ impl<'a> Rollout<'a> {
         let mut turns = std::mem::take(&mut self.status.turns);
         for (name, since) in &mut turns {
             // A pause is no node's fault. Whole minutes keep the writes few.
-            let is_paused = self.spec.suspend || self.seats.iter().any(|seat| seat.name == *name && seat.is_held_up());
+            let is_paused = self.spec.suspend || self.nodes.iter().any(|node| node.name == *name && node.is_held_up());
             if is_paused || self.status.state == Some(UpdateState::Suspended) {
                 *since = Timestamp::from_second(self.now.as_second() / 60 * 60).unwrap_or(self.now).max(*since);
             }
             let is_late = self.has_passed(*since, limit) && !is_paused;
-            if let Some(seat) = self.seats.iter_mut().find(|seat| seat.name == *name && seat.is_unfinished() && is_late)
+            if let Some(node) = self.nodes.iter_mut().find(|node| node.name == *name && node.is_unfinished() && is_late)
             {
-                let why = seat.activity().map(|doing| format!(": {doing}")).unwrap_or_default();
-                seat.position = Position::Failed(format!("it did not finish within {limit} s{why}"));
+                let why = node.activity().map(|doing| format!(": {doing}")).unwrap_or_default();
+                node.phase = NodePhase::Failed(format!("it did not finish within {limit} s{why}"));
             }
         }
         let has_failed = self.has_failed();
         // A node that is in the middle of a flash counts against the budget until it is out of it, failed or not.
-        let keeps = |seat: &Seat<'_>| seat.is_flashing() || (seat.is_unfinished() && !has_failed);
-        turns.retain(|name, _| self.seats.iter().any(|seat| seat.name == *name && !seat.has_failed() && keeps(seat)));
+        let keeps = |node: &NodeProgress<'_>| node.is_flashing() || (node.is_unfinished() && !has_failed);
+        turns.retain(|name, _| self.nodes.iter().any(|node| node.name == *name && !node.has_failed() && keeps(node)));
         self.status.turns = turns;
     }
 
-    fn mind_canary(&mut self) {
+    fn reconcile_canary(&mut self) {
         if !self.awaits_canary() {
             return;
         }
         let is_soaking = self.status.soak_started_at.is_some();
         let name = self.status.canary_node.clone();
-        let Some(canary) = self.seats.iter_mut().find(|seat| Some(&seat.name) == name.as_ref()) else {
+        let Some(canary) = self.nodes.iter_mut().find(|node| Some(&node.name) == name.as_ref()) else {
             (self.status.canary_node, self.status.soak_started_at) = (None, None);
             return;
         };
-        match (&canary.position, &canary.absence) {
-            (Position::Failed(_), _) => {}
+        match (&canary.phase, &canary.absence) {
+            (NodePhase::Failed(_), _) => {}
             _ if self.status.turns.contains_key(&canary.name) => {}
-            (_, Some(why)) if is_soaking => canary.position = Position::Failed(format!("after its update, {why}")),
-            (Position::Done, _) if canary.was_flashed() => {
+            (_, Some(why)) if is_soaking => canary.phase = NodePhase::Failed(format!("after its update, {why}")),
+            (NodePhase::Done, _) if canary.was_flashed() => {
                 self.status.soak_started_at.get_or_insert(self.now);
                 self.status.canary_passed = self.has_soaked() && !self.spec.hold_after_canary && !self.spec.suspend;
             }
             // Its agent is reading the cards again.
-            (Position::Unheard, _) => {}
-            (Position::Pending, _) => self.status.soak_started_at = None,
+            (NodePhase::NotReported, _) => {}
+            (NodePhase::Pending, _) => self.status.soak_started_at = None,
             // A node that flashed nothing proves nothing.
             _ => (self.status.canary_node, self.status.soak_started_at) = (None, None),
         }
@@ -214,21 +214,21 @@ impl<'a> Rollout<'a> {
             return;
         }
         let is_free =
-            |seat: &&Seat<'_>| seat.position == Position::Pending && !self.status.turns.contains_key(&seat.name);
-        let mut waiting: Vec<_> = self.seats.iter().filter(is_free).collect();
-        let mut room = share(&self.spec.max_unavailable, self.seats.len(), 1);
+            |node: &&NodeProgress<'_>| node.phase == NodePhase::Pending && !self.status.turns.contains_key(&node.name);
+        let mut waiting: Vec<_> = self.nodes.iter().filter(is_free).collect();
+        let mut room = share(&self.spec.max_unavailable, self.nodes.len(), 1);
         if self.awaits_canary() {
             let chosen = self.status.canary_node.as_ref();
-            waiting.retain(|seat| chosen.is_none_or(|name| *name == seat.name));
-            waiting.sort_by_key(|seat| seat.unfitness());
+            waiting.retain(|node| chosen.is_none_or(|name| *name == node.name));
+            waiting.sort_by_key(|node| node.unfitness());
             room = 1;
         }
-        let stuck = self.seats.iter().filter(|seat| seat.has_failed() && seat.is_flashing()).count();
-        for seat in waiting.into_iter().take(room.saturating_sub(self.status.turns.len() + stuck)) {
+        let stuck = self.nodes.iter().filter(|node| node.has_failed() && node.is_flashing()).count();
+        for node in waiting.into_iter().take(room.saturating_sub(self.status.turns.len() + stuck)) {
             if self.awaits_canary() {
-                self.status.canary_node = Some(seat.name.clone());
+                self.status.canary_node = Some(node.name.clone());
             }
-            self.status.turns.insert(seat.name.clone(), self.now);
+            self.status.turns.insert(node.name.clone(), self.now);
             self.status.started_at.get_or_insert(self.now);
         }
     }

@@ -42,8 +42,8 @@ pub struct Candidate<'a> {
 }
 
 #[derive(Clone, PartialEq)]
-enum Position {
-    Unheard,
+enum NodePhase {
+    NotReported,
     Waiting,
     /// Its attempt runs, or has run and the node is not back in service yet.
     Working,
@@ -52,10 +52,10 @@ enum Position {
     Failed(String),
 }
 
-struct Seat<'a> {
+struct NodeProgress<'a> {
     candidate: &'a Candidate<'a>,
     event: Option<&'a RecoveryEvent>,
-    position: Position,
+    phase: NodePhase,
 }
 
 /// A percentage is rounded up, as NVIDIA's operators do.
@@ -74,13 +74,13 @@ pub fn report_of<'a>(status: Option<&'a NodeStatus>, id: &str) -> Option<&'a Ass
     status?.assignments.iter().find(|report| report.id == id)
 }
 
-impl Seat<'_> {
+impl NodeProgress<'_> {
     fn name(&self) -> &String {
         &self.candidate.member.name
     }
 
     fn has_failed(&self) -> bool {
-        matches!(self.position, Position::Failed(_))
+        matches!(self.phase, NodePhase::Failed(_))
     }
 
     /// It stays so through a new event, until an attempt or a check has proven it.
@@ -94,12 +94,12 @@ impl Seat<'_> {
         })
     }
 
-    fn tell(&self) -> String {
-        let activity = match &self.position {
-            Position::Failed(why) | Position::Skipped(why) => Some(why.clone()),
+    fn describe(&self) -> String {
+        let activity = match &self.phase {
+            NodePhase::Failed(why) | NodePhase::Skipped(why) => Some(why.clone()),
             _ => self.event.map(|event| event.state_message.clone()).or(self.candidate.member.absence.clone()),
         };
-        let idle = if self.position == Position::Working { "going back into service" } else { "waiting for its agent" };
+        let idle = if self.phase == NodePhase::Working { "going back into service" } else { "waiting for its agent" };
         format!("{}: {}", self.name(), activity.unwrap_or(idle.into()))
     }
 }
@@ -107,86 +107,86 @@ impl Seat<'_> {
 impl Rollout<'_> {
     pub fn advance(&self, candidates: &[Candidate<'_>]) -> RolloutStatus {
         let first_seen = self.earlier.first_seen_at.filter(|_| self.earlier.revision == self.run).unwrap_or(self.now);
-        let seats: Vec<_> = candidates.iter().map(|candidate| self.seat(candidate, first_seen)).collect();
+        let nodes: Vec<_> = candidates.iter().map(|candidate| self.node(candidate, first_seen)).collect();
         let mut status =
             RolloutStatus { revision: self.run.clone(), first_seen_at: Some(first_seen), ..Default::default() };
-        for seat in self.holders(&seats) {
-            status.turns.insert(seat.name().clone(), self.earlier.turns.get(seat.name()).copied().unwrap_or(self.now));
+        for node in self.holders(&nodes) {
+            status.turns.insert(node.name().clone(), self.earlier.turns.get(node.name()).copied().unwrap_or(self.now));
         }
-        for seat in &seats {
-            let list = match &seat.position {
-                Position::Unheard | Position::Waiting if status.turns.contains_key(seat.name()) => {
+        for node in &nodes {
+            let list = match &node.phase {
+                NodePhase::NotReported | NodePhase::Waiting if status.turns.contains_key(node.name()) => {
                     &mut status.draining_nodes
                 }
-                Position::Unheard | Position::Waiting => &mut status.pending_nodes,
-                Position::Working => &mut status.updating_nodes,
-                Position::Done => &mut status.completed_nodes,
-                Position::Skipped(_) => &mut status.skipped_nodes,
-                Position::Failed(_) => &mut status.error_nodes,
+                NodePhase::NotReported | NodePhase::Waiting => &mut status.pending_nodes,
+                NodePhase::Working => &mut status.updating_nodes,
+                NodePhase::Done => &mut status.completed_nodes,
+                NodePhase::Skipped(_) => &mut status.skipped_nodes,
+                NodePhase::Failed(_) => &mut status.error_nodes,
             };
-            list.push(seat.name().clone());
-            if let Position::Failed(why) | Position::Skipped(why) = &seat.position
+            list.push(node.name().clone());
+            if let NodePhase::Failed(why) | NodePhase::Skipped(why) = &node.phase
                 && status.reasons.len() < MAX_REASONS
             {
-                status.reasons.insert(seat.name().clone(), printable(why, 400));
+                status.reasons.insert(node.name().clone(), printable(why, 400));
             }
         }
-        let (state, message) = self.state(&seats, &status);
-        let mut unfinished = seats.iter().filter(|seat| match seat.position {
-            Position::Waiting | Position::Unheard => self.asks_first || status.turns.contains_key(seat.name()),
-            _ => seat.position == Position::Working,
+        let (state, message) = self.state(&nodes, &status);
+        let mut unfinished = nodes.iter().filter(|node| match node.phase {
+            NodePhase::Waiting | NodePhase::NotReported => self.asks_first || status.turns.contains_key(node.name()),
+            _ => node.phase == NodePhase::Working,
         });
-        status.held = unfinished.clone().next().is_some() && unfinished.all(Seat::is_unapproved);
+        status.held = unfinished.clone().next().is_some() && unfinished.all(NodeProgress::is_unapproved);
         (status.state, status.message) = (Some(state), printable(&message, 1200));
-        status.progress = format!("{}/{}", status.completed_nodes.len(), seats.len());
+        status.progress = format!("{}/{}", status.completed_nodes.len(), nodes.len());
         let conditions = Conditions { earlier: &self.earlier.conditions, generation: self.generation, now: self.now };
         status.conditions = conditions_of(&conditions, status.state, &status.message, self.suspend);
         status
     }
 
-    fn seat<'a>(&self, candidate: &'a Candidate<'a>, first_seen: Timestamp) -> Seat<'a> {
+    fn node<'a>(&self, candidate: &'a Candidate<'a>, first_seen: Timestamp) -> NodeProgress<'a> {
         let (member, event) = (candidate.member, own_event(candidate.member.status, &self.id));
         let report =
             report_of(member.status, &self.id).filter(|report| (&report.run, report.retry) == (&self.run, self.retry));
-        let position = match event {
-            Some(event) => self.position_by_event(candidate, event, report.is_some()),
-            None => self.position_without_event(candidate, report, first_seen),
+        let phase = match event {
+            Some(event) => self.phase_by_event(candidate, event, report.is_some()),
+            None => self.phase_without_event(candidate, report, first_seen),
         };
-        Seat { candidate, event, position }
+        NodeProgress { candidate, event, phase }
     }
 
-    fn position_by_event(&self, candidate: &Candidate<'_>, event: &RecoveryEvent, is_current: bool) -> Position {
+    fn phase_by_event(&self, candidate: &Candidate<'_>, event: &RecoveryEvent, is_current: bool) -> NodePhase {
         let (absence, silence) = (candidate.member.absence.as_ref(), self.now.duration_since(event.last_updated));
         let is_refused = matches!(event.state_reason, StateReason::Refused | StateReason::NoFirmware);
         match (event.running_attempt(), event.final_failure(), candidate.exclusion.as_ref().or(absence)) {
             (Some(_), ..) if event.state_reason == StateReason::Overdue => {
-                Position::Failed(event.state_message.clone())
+                NodePhase::Failed(event.state_message.clone())
             }
             (Some(_), ..) if absence.is_some() && silence >= SILENCE_LIMIT => {
-                Position::Failed(format!("it has been down for an hour, since: {}", event.state_message))
+                NodePhase::Failed(format!("it has been down for an hour, since: {}", event.state_message))
             }
-            (Some(_), ..) => Position::Working,
+            (Some(_), ..) => NodePhase::Working,
             // A failure from before a retry or a new revision stops the others only until its agent has heard of that.
             (_, Some(failure), left_out) if event.unproven || left_out.is_none() => {
                 match is_current || absence.is_some() {
-                    true => Position::Failed(failure.message.clone().unwrap_or_default()),
-                    false => Position::Unheard,
+                    true => NodePhase::Failed(failure.message.clone().unwrap_or_default()),
+                    false => NodePhase::NotReported,
                 }
             }
-            (.., Some(why)) if !event.unproven => Position::Skipped(why.clone()),
+            (.., Some(why)) if !event.unproven => NodePhase::Skipped(why.clone()),
             _ if is_refused && self.now.duration_since(event.detected_at) >= STALL_LIMIT => {
-                Position::Failed(event.state_message.clone())
+                NodePhase::Failed(event.state_message.clone())
             }
-            _ => Position::Waiting,
+            _ => NodePhase::Waiting,
         }
     }
 
-    fn position_without_event(
+    fn phase_without_event(
         &self,
         candidate: &Candidate<'_>,
         report: Option<&AssignmentReport>,
         first_seen: Timestamp,
-    ) -> Position {
+    ) -> NodePhase {
         let member = candidate.member;
         let events = || member.status.into_iter().flat_map(|status| &status.events);
         let ends = events()
@@ -198,81 +198,82 @@ impl Rollout<'_> {
         let exclusion = candidate.exclusion.as_ref().or(report.and_then(|report| report.declined.as_ref()));
         match (candidate.is_due, exclusion, &member.absence) {
             (Some(false), None, _) if turn.is_some() && is_out && is_stalled => {
-                Position::Failed("it has not come back into service".into())
+                NodePhase::Failed("it has not come back into service".into())
             }
-            (Some(false), None, _) if turn.is_some() && is_out => Position::Working,
-            (Some(false), ..) => Position::Done,
-            (_, Some(why), _) | (.., Some(why)) => Position::Skipped(why.clone()),
-            _ if is_stalled => Position::Failed("its agent has not taken its turn".into()),
-            _ if report.is_some() => Position::Waiting,
+            (Some(false), None, _) if turn.is_some() && is_out => NodePhase::Working,
+            (Some(false), ..) => NodePhase::Done,
+            (_, Some(why), _) | (.., Some(why)) => NodePhase::Skipped(why.clone()),
+            _ if is_stalled => NodePhase::Failed("its agent has not taken its turn".into()),
+            _ if report.is_some() => NodePhase::Waiting,
             _ if turn.is_none() && self.now.duration_since(first_seen) >= ANSWER_LIMIT => {
-                Position::Skipped("its agent has not answered".into())
+                NodePhase::Skipped("its agent has not answered".into())
             }
-            _ => Position::Unheard,
+            _ => NodePhase::NotReported,
         }
     }
 
-    fn holders<'a, 'b>(&self, seats: &'a [Seat<'b>]) -> Vec<&'a Seat<'b>> {
-        let is_stopped = self.suspend || self.problem.is_some() || seats.iter().any(Seat::stops_the_others);
-        let had_turn = |seat: &Seat<'_>| self.earlier.turns.contains_key(seat.name());
-        let is_ready = |seat: &Seat<'_>| {
-            seat.position == Position::Waiting
-                && (!self.asks_first || seat.event.is_some_and(|event| event.approval_id.is_some()))
+    fn holders<'a, 'b>(&self, nodes: &'a [NodeProgress<'b>]) -> Vec<&'a NodeProgress<'b>> {
+        let is_stopped = self.suspend || self.problem.is_some() || nodes.iter().any(NodeProgress::stops_the_others);
+        let had_turn = |node: &NodeProgress<'_>| self.earlier.turns.contains_key(node.name());
+        let is_ready = |node: &NodeProgress<'_>| {
+            node.phase == NodePhase::Waiting
+                && (!self.asks_first || node.event.is_some_and(|event| event.approval_id.is_some()))
         };
-        let keeps = |seat: &&Seat<'_>| match seat.position {
-            Position::Working => true,
-            Position::Failed(_) => had_turn(seat) || seat.event.is_some_and(|event| event.unproven),
-            _ if seat.stops_the_others() => true,
-            Position::Unheard => had_turn(seat) && !is_stopped,
-            _ => had_turn(seat) && !is_stopped && is_ready(seat),
+        let keeps = |node: &&NodeProgress<'_>| match node.phase {
+            NodePhase::Working => true,
+            NodePhase::Failed(_) => had_turn(node) || node.event.is_some_and(|event| event.unproven),
+            _ if node.stops_the_others() => true,
+            NodePhase::NotReported => had_turn(node) && !is_stopped,
+            _ => had_turn(node) && !is_stopped && is_ready(node),
         };
-        let (mut holders, others): (Vec<_>, Vec<_>) = seats.iter().partition(keeps);
-        let mut busy: usize = holders.iter().map(|seat| seat.candidate.weight).sum();
+        let (mut holders, others): (Vec<_>, Vec<_>) = nodes.iter().partition(keeps);
+        let mut busy: usize = holders.iter().map(|node| node.candidate.weight).sum();
         let mut unavailable = busy
             + others
                 .iter()
-                .filter(|seat| seat.candidate.is_unavailable)
-                .map(|seat| seat.candidate.weight)
+                .filter(|node| node.candidate.is_unavailable)
+                .map(|node| node.candidate.weight)
                 .sum::<usize>();
-        for seat in others.into_iter().filter(|seat| !is_stopped && is_ready(seat)) {
-            let Candidate { weight, is_unavailable, .. } = *seat.candidate;
+        for node in others.into_iter().filter(|node| !is_stopped && is_ready(node)) {
+            let Candidate { weight, is_unavailable, .. } = *node.candidate;
             // A node with more cards than the limit would otherwise never have its turn.
             let fits = |taken: usize, limit| taken == 0 || taken + weight <= limit;
             if fits(busy, self.max_parallel) && (is_unavailable || fits(unavailable, self.max_unavailable)) {
                 (busy, unavailable) = (busy + weight, unavailable + if is_unavailable { 0 } else { weight });
-                holders.push(seat);
+                holders.push(node);
             }
         }
         holders
     }
 
-    fn state(&self, seats: &[Seat<'_>], status: &RolloutStatus) -> (UpdateState, String) {
-        let first = |position: Position| seats.iter().find(|seat| seat.position == position);
-        let working = first(Position::Working);
-        if let Some(seat) = seats.iter().find(|seat| seat.has_failed()) {
+    fn state(&self, nodes: &[NodeProgress<'_>], status: &RolloutStatus) -> (UpdateState, String) {
+        let first = |phase: NodePhase| nodes.iter().find(|node| node.phase == phase);
+        let working = first(NodePhase::Working);
+        if let Some(node) = nodes.iter().find(|node| node.has_failed()) {
             let state = if working.is_some() { UpdateState::ErrorCleanup } else { UpdateState::Error };
-            (state, format!("stopped, since a node has failed: {}", seat.tell()))
-        } else if let Some(seat) = working {
-            (UpdateState::Updating, seat.tell())
+            (state, format!("stopped, since a node has failed: {}", node.describe()))
+        } else if let Some(node) = working {
+            (UpdateState::Updating, node.describe())
         } else if let Some(problem) = &self.problem {
             (UpdateState::Pending, problem.clone())
         } else if self.suspend {
             (UpdateState::Suspended, format!("to go ahead, run `defib rollout resume {}`", self.name))
-        } else if let Some(seat) = seats.iter().find(|seat| status.turns.contains_key(seat.name())) {
-            (UpdateState::Draining, seat.tell())
-        } else if let Some(seat) = first(Position::Waiting).or(first(Position::Unheard)) {
-            let is_crowded_out = seat.position == Position::Waiting && !self.asks_first;
+        } else if let Some(node) = nodes.iter().find(|node| status.turns.contains_key(node.name())) {
+            (UpdateState::Draining, node.describe())
+        } else if let Some(node) = first(NodePhase::Waiting).or(first(NodePhase::NotReported)) {
+            let is_crowded_out = node.phase == NodePhase::Waiting && !self.asks_first;
             let crowded = "as much is out of service as maxUnavailable allows";
-            let approved = seats.iter().any(|seat| seat.event.is_some_and(|event| event.approval_id.is_some()));
-            (UpdateState::Pending, if is_crowded_out || approved { crowded.into() } else { seat.tell() })
+            let approved = nodes.iter().any(|node| node.event.is_some_and(|event| event.approval_id.is_some()));
+            (UpdateState::Pending, if is_crowded_out || approved { crowded.into() } else { node.describe() })
         } else {
-            match (status.completed_nodes.len(), seats.iter().find(|seat| seat.position != Position::Done)) {
+            match (status.completed_nodes.len(), nodes.iter().find(|node| node.phase != NodePhase::Done)) {
                 (0, None) => (UpdateState::Pending, "it applies to no node".into()),
-                (0, Some(seat)) => (UpdateState::Pending, format!("every node is left out; {}", seat.tell())),
+                (0, Some(node)) => (UpdateState::Pending, format!("every node is left out; {}", node.describe())),
                 (_, None) => (UpdateState::Completed, "every node is up to date".into()),
-                (_, Some(seat)) => {
-                    (UpdateState::Completed, format!("nodes left out: {}; {}", status.skipped_nodes.len(), seat.tell()))
-                }
+                (_, Some(node)) => (
+                    UpdateState::Completed,
+                    format!("nodes left out: {}; {}", status.skipped_nodes.len(), node.describe()),
+                ),
             }
         }
     }

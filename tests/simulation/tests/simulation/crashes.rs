@@ -121,7 +121,7 @@ fn no_host_is_restarted_under_a_dpu_that_has_not_shut_down() {
         fleet.plug_dpus();
         fleet
             .simulator(NODE)
-            .change(|machine| machine.dpus[0].mishap = serde_json::from_str("\"never-shuts-down\"").unwrap());
+            .change(|machine| machine.dpus[0].injected_failure = serde_json::from_str("\"never-shuts-down\"").unwrap());
         fleet.order_dpus("first");
         settle(&fleet).await;
         assert!(fleet.events(NODE)[0].state_message.contains("has not shut down"));

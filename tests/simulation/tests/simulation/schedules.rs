@@ -6,13 +6,13 @@ const SCHEDULES: u64 = 2000;
 
 #[test]
 fn every_safety_rule_holds_and_every_event_ends_or_names_its_wait_in_thousands_of_schedules() {
-    let (mut totals, mut complaints) = (BTreeMap::<String, u64>::new(), Vec::new());
+    let (mut totals, mut errors) = (BTreeMap::<String, u64>::new(), Vec::new());
     run_many(Settings::default(), SCHEDULES, |outcome| {
-        complaints.extend(outcome.complaint());
+        errors.extend(outcome.error());
         outcome.tally.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
-        complaints.is_empty()
+        errors.is_empty()
     });
-    assert!(complaints.is_empty(), "{}", complaints.join("\n"));
+    assert!(errors.is_empty(), "{}", errors.join("\n"));
 
     let kinds = [
         "rebind",
@@ -26,9 +26,9 @@ fn every_safety_rule_holds_and_every_event_ends_or_names_its_wait_in_thousands_o
         "driver-upgrade",
         "dpu-install",
     ];
-    let mishaps =
+    let failures =
         ["attempts that failed", "deaths beside a write", "evictions", "hardware writes that failed", "lost replies"];
-    for what in kinds.map(|kind| format!("attempts by {kind}")).into_iter().chain(mishaps.map(String::from)) {
+    for what in kinds.map(|kind| format!("attempts by {kind}")).into_iter().chain(failures.map(String::from)) {
         assert!(totals.get(&what) >= Some(&20), "the schedules are too tame: {what}: {totals:#?}");
     }
 }

@@ -25,8 +25,8 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let is_part = |word: &&str| PARTS.iter().any(|(name, _)| name == word);
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [sources::CHILD_FLAG, wish, folder] => {
-            sources::fetch_as_child(wish, folder.as_ref());
+        [sources::CHILD_FLAG, request, folder] => {
+            sources::fetch_as_child(request, folder.as_ref());
             ExitCode::SUCCESS
         }
         [report, ref chosen @ ..] if !report.starts_with('-') && chosen.iter().all(is_part) => {

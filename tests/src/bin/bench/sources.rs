@@ -10,7 +10,7 @@ use std::{
 };
 
 use defib_agent::{
-    firmware::source::{Store, Wish, verify},
+    firmware::source::{FetchRequest, Store, verify},
     secrets::Secrets,
 };
 use defib_common::Sha256Digest;
@@ -99,10 +99,10 @@ fn serve(file: &Path, layer: &Path) -> Server {
 }
 
 /// A process's peak never falls, so each fetch has a fresh one.
-fn fetch_memory(way: &str, wish: &Value, folder: &Path) -> Row {
+fn fetch_memory(way: &str, request: &Value, folder: &Path) -> Row {
     let cache = tempfile::tempdir_in(folder).unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args([CHILD_FLAG, &wish.to_string()]).arg(cache.path()).env("NO_PROXY", "127.0.0.1");
+    child.args([CHILD_FLAG, &request.to_string()]).arg(cache.path()).env("NO_PROXY", "127.0.0.1");
     let output = child.stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "the fetch {way} failed");
     let (baseline, figure) = serde_json::from_slice(&output.stdout).unwrap();
@@ -111,12 +111,12 @@ fn fetch_memory(way: &str, wish: &Value, folder: &Path) -> Row {
 }
 
 /// Prints the resident memory before, and its peak.
-pub fn fetch_as_child(wish: &str, folder: &Path) {
-    let (source, digest) = serde_json::from_str(wish).unwrap();
-    let wish = Wish { source, files: vec![(FILE.into(), Some(digest))] };
+pub fn fetch_as_child(request: &str, folder: &Path) {
+    let (source, digest) = serde_json::from_str(request).unwrap();
+    let request = FetchRequest { source, files: vec![(FILE.into(), Some(digest))] };
     let before = status_mebibytes("VmRSS:");
     let store = Store::new(folder.into(), folder.into(), Secrets::new(folder));
-    store.fetch(&wish, &drop, &AtomicBool::new(false)).unwrap();
+    store.fetch(&request, &drop, &AtomicBool::new(false)).unwrap();
     println!("{}", json!([before, status_mebibytes("VmHWM:")]));
 }
 

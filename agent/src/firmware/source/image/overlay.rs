@@ -111,8 +111,8 @@ impl Overlay {
     }
 
     pub fn look_up(&self, name: &str) -> Result<Lookup, String> {
-        let complaint = |what: &str| format!("/{FOLDER}/{name} {what}; put the file itself in /{FOLDER}");
-        let outside = || complaint("is a link that points outside /fwupdate");
+        let error = |what: &str| format!("/{FOLDER}/{name} {what}; put the file itself in /{FOLDER}");
+        let outside = || error("is a link that points outside /fwupdate");
         let (mut here, mut links) = (PathBuf::new(), 0);
         let mut ahead = vec![Component::Normal(name.as_ref()), Component::Normal(FOLDER.as_ref())];
         while let Some(step) = ahead.pop() {
@@ -129,8 +129,8 @@ impl Overlay {
                         Some(Node::Folder) => {}
                         Some(Node::File(place)) if ahead.is_empty() => return Ok(Lookup::Found(*place)),
                         Some(Node::File(_)) => return Ok(Lookup::Absent),
-                        Some(Node::Unusable(why)) => return Err(complaint(why)),
-                        Some(Node::Symlink(_)) if links == MAX_LINKS => return Err(complaint("is a loop of links")),
+                        Some(Node::Unusable(why)) => return Err(error(why)),
+                        Some(Node::Symlink(_)) if links == MAX_LINKS => return Err(error("is a loop of links")),
                         Some(Node::Symlink(target)) => {
                             links += 1;
                             here.pop();
@@ -140,7 +140,7 @@ impl Overlay {
                 }
             }
         }
-        Err(if here.starts_with(FOLDER) { complaint("is a folder") } else { outside() })
+        Err(if here.starts_with(FOLDER) { error("is a folder") } else { outside() })
     }
 
     /// The names directly in /fwupdate, with a slash after each folder.

@@ -196,7 +196,7 @@ impl Sink for Document {
         self.0.len() as u64
     }
 
-    fn announce(&mut self, total: u64) -> Result<(), String> {
+    fn set_total(&mut self, total: u64) -> Result<(), String> {
         if total > MAX_DOCUMENT_BYTES {
             let limit = size(MAX_DOCUMENT_BYTES);
             return Err(format!("a manifest or token is larger than the limit of {limit}; check the registry"));
@@ -205,7 +205,7 @@ impl Sink for Document {
     }
 
     fn append(&mut self, chunk: &[u8]) -> Result<(), String> {
-        self.announce(self.length() + chunk.len() as u64)?;
+        self.set_total(self.length() + chunk.len() as u64)?;
         self.0.extend_from_slice(chunk);
         Ok(())
     }

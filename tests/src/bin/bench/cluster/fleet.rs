@@ -9,7 +9,7 @@ use std::{
 
 use clap::{Args, FromArgMatches};
 use defib_agent::{
-    daemon::{Loan, Lodger, Options},
+    daemon::{InProcessAgent, Injected, Options},
     detect::Signatures,
     host::Simulator,
 };
@@ -149,7 +149,7 @@ impl<'a> Fleet<'a> {
             fleet.api().create(&PostParams::default(), &node(&name, false)).await.unwrap();
             let (runtime, simulator) = (tokio::runtime::Handle::current(), Simulator::default());
             let (client, signatures) = (fleet.client_of(&name).await, fleet.signatures.clone());
-            let loan = Loan {
+            let injected = Injected {
                 client,
                 signatures,
                 simulator: simulator.clone(),
@@ -164,7 +164,7 @@ impl<'a> Fleet<'a> {
                 &name,
             ]);
             let options = Options { state_dir, ..Options::from_arg_matches(&flags).unwrap() };
-            std::thread::spawn(move || Lodger::default().run(&options, &loan).unwrap());
+            std::thread::spawn(move || InProcessAgent::default().run(&options, &injected).unwrap());
             fleet.recoveries.until(&name, is_at_rest).await;
             simulator
         };

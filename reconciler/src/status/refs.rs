@@ -8,8 +8,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use crate::{
-    rollouts::{Kit, dpu_cluster::Connection},
-    world::World,
+    context::Context,
+    rollouts::{DpuSetRefs, dpu_cluster::Connection},
 };
 
 const IN_USE: &str = "defib.dev/in-use";
@@ -32,14 +32,14 @@ pub async fn hold(client: &Client, object: &impl Kept, is_in_use: bool) -> kube:
 
 /// The write of a finalizer brings about another pass, which has the status.
 async fn keep<K: Kept, S: Serialize + PartialEq>(
-    world: &World,
+    context: &Context,
     object: &K,
     user: Option<&String>,
     earlier: Option<&S>,
     status: S,
 ) -> kube::Result<()> {
-    if !hold(&world.client, object, user.is_some()).await? && earlier != Some(&status) {
-        cluster::replace_status(&world.api(), object, &status).await?;
+    if !hold(&context.client, object, user.is_some()).await? && earlier != Some(&status) {
+        cluster::replace_status(&context.api(), object, &status).await?;
     }
     Ok(())
 }
@@ -50,34 +50,34 @@ fn in_use(object: &impl Kept, earlier: &[Condition], user: Option<&String>) -> V
     vec![conditions.of("InUse", user.is_some(), if user.is_some() { "InUse" } else { "Unused" }, message)]
 }
 
-pub async fn report(world: &World, links: &HashMap<String, Connection>) -> kube::Result<()> {
+pub async fn report(context: &Context, links: &HashMap<String, Connection>) -> kube::Result<()> {
     let mut users = HashMap::new();
     let mut note = |user: String, bfb: &String, flavor: &String, cluster: Option<String>| {
         for key in [("BFB", bfb.clone()), ("DPUFlavor", flavor.clone()), ("DPUCluster", cluster.unwrap_or_default())] {
             users.entry(key).or_insert_with(|| user.clone());
         }
     };
-    for set in world.dpu_sets.all() {
+    for set in context.dpu_sets.all() {
         let template = &set.spec.dpu_template.spec;
         note(
             format!("DPUSet {}", set.name_any()),
             &template.bfb.name,
             &template.dpu_flavor,
-            Kit::of(world, &set).cluster.ok().flatten(),
+            DpuSetRefs::of(context, &set).cluster.ok().flatten(),
         );
     }
-    for dpu in world.dpus.all() {
+    for dpu in context.dpus.all() {
         note(format!("DPU {}", dpu.name_any()), &dpu.spec.bfb, &dpu.spec.dpu_flavor, dpu.spec.cluster.name.clone());
     }
-    for bfb in world.bfbs.all() {
-        let (user, mut status) = (users.get(&("BFB", bfb.name_any())), bfb_status(world, &bfb));
+    for bfb in context.bfbs.all() {
+        let (user, mut status) = (users.get(&("BFB", bfb.name_any())), bfb_status(context, &bfb));
         status.conditions = in_use(&*bfb, &status.conditions, user);
-        keep(world, &*bfb, user, bfb.status.as_ref(), status).await?;
+        keep(context, &*bfb, user, bfb.status.as_ref(), status).await?;
     }
-    for flavor in world.flavors.all() {
+    for flavor in context.flavors.all() {
         let (user, earlier) = (users.get(&("DPUFlavor", flavor.name_any())), flavor.status.clone().unwrap_or_default());
         keep(
-            world,
+            context,
             &*flavor,
             user,
             flavor.status.as_ref(),
@@ -85,7 +85,7 @@ pub async fn report(world: &World, links: &HashMap<String, Connection>) -> kube:
         )
         .await?;
     }
-    for cluster in world.dpu_clusters.all() {
+    for cluster in context.dpu_clusters.all() {
         let Some(connection) = links.get(&cluster.name_any()) else { continue };
         let (user, earlier) =
             (users.get(&("DPUCluster", cluster.name_any())), cluster.status.clone().unwrap_or_default());
@@ -96,28 +96,28 @@ pub async fn report(world: &World, links: &HashMap<String, Connection>) -> kube:
             message: printable(&message, 400),
             conditions: in_use(&*cluster, &earlier.conditions, user),
         };
-        keep(world, &*cluster, user, cluster.status.as_ref(), status).await?;
+        keep(context, &*cluster, user, cluster.status.as_ref(), status).await?;
     }
     Ok(())
 }
 
 /// The reconciler fetches nothing, so this is the word of the nodes that have. The first checksum stands.
-fn bfb_status(world: &World, bfb: &BFB) -> BfbStatus {
-    let (mut status, recoveries) = (bfb.status.clone().unwrap_or_default(), world.troubled());
-    let sets = world
+fn bfb_status(context: &Context, bfb: &BFB) -> BfbStatus {
+    let (mut status, recoveries) = (bfb.status.clone().unwrap_or_default(), context.with_open_events());
+    let sets = context
         .dpu_sets
         .all()
         .into_iter()
         .filter(|set| Some(&set.spec.dpu_template.spec.bfb.name) == bfb.metadata.name.as_ref());
     let runs: Vec<_> = sets
-        .map(|set| (RolloutKind::DPUSet.id(&set.name_any()), Kit::of(world, &set).with(&set).current_run()))
+        .map(|set| (RolloutKind::DPUSet.id(&set.name_any()), DpuSetRefs::of(context, &set).with(&set).current_run()))
         .collect();
     let reports = recoveries.iter().flat_map(|recovery| {
         runs.iter().filter_map(|(id, run)| report_of(recovery.status.as_ref(), id).filter(|report| report.run == *run))
     });
     status.checksum = status.checksum.or(reports.clone().find_map(|report| report.checksum.clone()));
-    let trouble = reports.filter_map(|report| report.unfetched.as_ref()).min_by_key(|cause| cause.reason);
-    let (phase, message) = match (&status.checksum, trouble) {
+    let fetch_error = reports.filter_map(|report| report.unfetched.as_ref()).min_by_key(|cause| cause.reason);
+    let (phase, message) = match (&status.checksum, fetch_error) {
         _ if bfb.metadata.deletion_timestamp.is_some() => ("Deleting", "it goes once nothing uses it"),
         (Some(_), _) => ("Ready", "a node has fetched and validated it"),
         (None, Some(cause)) => {

@@ -15,26 +15,26 @@ use crate::{detect::Signatures, host::Simulator};
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// What an agent would otherwise find for itself. Its host can only be a simulated one.
-pub struct Loan {
+pub struct Injected {
     pub client: kube::Client,
     pub simulator: Simulator,
     pub signatures: Arc<Signatures>,
     pub spawn: Box<dyn Fn(Task) + Send>,
 }
 
-pub struct Lodger {
+pub struct InProcessAgent {
     inbox: mpsc::Sender<Message>,
     messages: mpsc::Receiver<Message>,
 }
 
-impl Default for Lodger {
+impl Default for InProcessAgent {
     fn default() -> Self {
         let (inbox, messages) = mpsc::channel();
         Self { inbox, messages }
     }
 }
 
-impl Lodger {
+impl InProcessAgent {
     /// Does what SIGTERM does.
     pub fn stopper(&self) -> impl Fn() + use<> {
         let inbox = self.inbox.clone();
@@ -42,9 +42,13 @@ impl Lodger {
     }
 
     /// Returns when it has stopped, or its host is going down.
-    pub fn run(self, options: &Options, loan: &Loan) -> Result<(), Error> {
-        let assembly =
-            Assembly { options, surroundings: Surroundings::Lent(loan), inbox: &self.inbox, serves_http: false };
+    pub fn run(self, options: &Options, injected: &Injected) -> Result<(), Error> {
+        let assembly = Assembly {
+            options,
+            surroundings: Surroundings::Injected(injected),
+            inbox: &self.inbox,
+            serves_http: false,
+        };
         assembly.assemble(self.messages)?.run();
         Ok(())
     }

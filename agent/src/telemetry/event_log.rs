@@ -1,4 +1,4 @@
-//! Logs what happens to an event, so that `journalctl DEFIB_EVENT=ID` tells its whole story.
+//! Logs what happens to an event, so that `journalctl DEFIB_EVENT=ID` shows its whole history.
 
 use defib_common::{
     resources::{AttemptResult, EventState, RecoveryEvent},
@@ -21,7 +21,7 @@ pub fn warn(event: &RecoveryEvent, message: &str) {
 }
 
 /// Logs all that is different from `before`.
-pub fn tell(before: Option<&RecoveryEvent>, event: &RecoveryEvent) {
+pub fn log_changes(before: Option<&RecoveryEvent>, event: &RecoveryEvent) {
     if before.is_none_or(|before| before.reason != event.reason) {
         let place = event.device.map_or(event.node_name.clone(), |address| address.to_string());
         warn(event, &format!("{}: {} on {place}", event.id, event.reason));

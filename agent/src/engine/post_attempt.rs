@@ -3,10 +3,10 @@
 use defib_common::resources::*;
 use jiff::Timestamp;
 
-use super::{Engine, state::Tracked};
+use super::{Engine, state::DeviceRecord};
 use crate::{
     detect::Depth,
-    events::Case,
+    events::TrackedEvent,
     repair::{Outcome, Record},
 };
 
@@ -15,16 +15,16 @@ impl Engine {
     pub(super) fn take_back(&mut self, record: &Record, result: AttemptResult, now: Timestamp) {
         let target = record.address();
         for &address in &record.scope.affected {
-            self.state.devices.entry(address).and_modify(|tracked| tracked.recovery = None);
-            self.vigils.entry(address).and_modify(|vigil| {
-                (vigil.fault, vigil.recovering_until, vigil.is_suspect) =
+            self.state.devices.entry(address).and_modify(|device| device.recovery = None);
+            self.monitors.entry(address).and_modify(|monitor| {
+                (monitor.fault, monitor.recovering_until, monitor.is_suspect) =
                     (None, None, result != AttemptResult::Succeeded);
-                vigil.recent.clear();
+                monitor.recent.clear();
             });
         }
         self.survey(now);
-        if let Some(tracked) = target.and_then(|target| self.state.devices.get_mut(&target)) {
-            (tracked.recheck, tracked.dismissed) = (record.rebooted, None);
+        if let Some(device) = target.and_then(|target| self.state.devices.get_mut(&target)) {
+            (device.recheck, device.dismissed) = (record.rebooted, None);
         }
         for &address in record
             .scope
@@ -44,11 +44,11 @@ impl Engine {
         let Some(work) = record.card() else { return };
         let (target, has_succeeded) = (work.device.address(), outcome.result == AttemptResult::Succeeded);
         if record.progress.reset_done && record.scope.method.reset_type() >= Some(RecoveryType::Sbr) {
-            self.state.devices.entry(target).and_modify(|tracked| tracked.firmware.torn.clear());
+            self.state.devices.entry(target).and_modify(|device| device.firmware.partly_flashed.clear());
         }
         let Some(plan) = &work.flash else { return };
         if !has_succeeded {
-            self.repeat_errands(true);
+            self.repeat_preflights(true);
         }
         let is_restarted = record.progress.reset_done || record.rebooted;
         let begun = record.progress.flashed
@@ -58,19 +58,21 @@ impl Engine {
             .take(begun)
             .flat_map(|part| part.shared_with.iter().chain([&target]).map(move |address| (part, address)))
         {
-            let Some(Tracked { firmware, .. }) = self.state.devices.get_mut(address) else { continue };
+            let Some(DeviceRecord { firmware, .. }) = self.state.devices.get_mut(address) else { continue };
             if has_succeeded {
                 firmware.note_flash(part);
             } else {
                 firmware.forget(part.kind);
-                firmware.torn.extend((!record.rebooted && (!is_restarted || *address != target)).then_some(part.kind));
+                firmware
+                    .partly_flashed
+                    .extend((!record.rebooted && (!is_restarted || *address != target)).then_some(part.kind));
             }
         }
         for address in plan.others.iter().map(|other| other.device.address()).chain([target]).filter(|_| is_restarted) {
-            self.state.devices.entry(address).and_modify(|tracked| {
+            self.state.devices.entry(address).and_modify(|device| {
                 // A version that did not pass must not be learnt as the file's.
-                plan.parts.iter().filter(|_| !has_succeeded).for_each(|part| tracked.firmware.forget(part.kind));
-                tracked.firmware.note_restart();
+                plan.parts.iter().filter(|_| !has_succeeded).for_each(|part| device.firmware.forget(part.kind));
+                device.firmware.note_restart();
             });
         }
         if let Some(after) = record.progress.after.clone().filter(|_| has_succeeded) {
@@ -85,7 +87,7 @@ impl Engine {
             let shared = plan.due().flat_map(|part| part.shared_with.clone());
             let others = plan.others.iter().map(|other| other.device.address());
             let touched: Vec<_> = shared.chain(others).chain(event.device).filter(|_| has_touched).collect();
-            self.chronicle_attempt(event, &touched, plan.due().next().is_some());
+            self.record_update_attempt(event, &touched, plan.due().next().is_some());
         }
         if has_touched && record.progress.restart_asked_at.is_some() {
             self.void_other_restarts(event, now);
@@ -96,20 +98,19 @@ impl Engine {
     fn void_other_restarts(&mut self, done: &RecoveryEvent, now: Timestamp) {
         let why = format!("the host was told to restart under {}", done.id);
         let mut successors = Vec::new();
-        for case in self.state.cases.iter_mut().filter(|case| case.is_open() && case.event.id != done.id) {
-            let kind = case
+        for tracked in self.state.events.iter_mut().filter(|tracked| tracked.is_open() && tracked.event.id != done.id) {
+            let kind = tracked
                 .event
                 .recovery_type
                 .r#type
-                .filter(|kind| kind.restarts_host() && case.event.ordered_by().is_none());
+                .filter(|kind| kind.restarts_host() && tracked.event.ordered_by().is_none());
             match kind {
-                Some(kind) if case.need.is_some() || case.event.unproven => {
-                    successors.push(Case { doubt: Some(why.clone()), ..case.supersede(kind, &why, now) })
-                }
-                Some(_) => case.cancel(StateReason::Superseded.because(&why), now),
+                Some(kind) if tracked.remedy.is_some() || tracked.event.unproven => successors
+                    .push(TrackedEvent { manual_reason: Some(why.clone()), ..tracked.supersede(kind, &why, now) }),
+                Some(_) => tracked.cancel(StateReason::Superseded.because(&why), now),
                 None => {}
             }
         }
-        self.state.cases.extend(successors);
+        self.state.events.extend(successors);
     }
 }

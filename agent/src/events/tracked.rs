@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::choice;
 use crate::{
-    detect::{Fault, Need},
+    detect::{Fault, Remedy},
     host::rshim::Findings,
-    pci::Profile,
+    pci::DeviceInfo,
     repair::{DriverState, Outcome, Saved},
 };
 
@@ -21,33 +21,38 @@ const MAX_ATTEMPTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Case {
+pub struct TrackedEvent {
     pub event: RecoveryEvent,
     /// The model that it was raised for.
     pub ids: Option<DeviceIds>,
     /// Absent until there is a fault.
-    pub need: Option<Need>,
+    #[serde(rename = "need")]
+    pub remedy: Option<Remedy>,
     /// The type that a `repair` request asked for.
     pub requested: Option<RecoveryType>,
     /// Why a person must look before anything is reset.
-    pub doubt: Option<String>,
+    #[serde(rename = "doubt")]
+    pub manual_reason: Option<String>,
     /// The same, until the agent has seen the fault for itself.
-    pub hearsay: Option<String>,
+    #[serde(rename = "hearsay")]
+    pub unconfirmed: Option<String>,
     /// The card as it was before the first attempt, which later attempts must restore too.
-    pub owed: Vec<Saved>,
+    #[serde(rename = "owed")]
+    pub to_restore: Vec<Saved>,
     /// The GPUs whose persistence mode an earlier attempt could not switch on again.
     #[serde(default)]
     pub persistence_off: BTreeSet<PciAddress>,
     /// All that is known of its fault is what other cards' faults make a card say too.
-    #[serde(default)]
-    pub is_echo: bool,
+    #[serde(rename = "isEcho", default)]
+    pub is_secondary: bool,
     /// For work on the whole node.
-    pub mandate: Option<Mandate>,
+    #[serde(rename = "mandate")]
+    pub node_work: Option<NodeWorkState>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Mandate {
+pub struct NodeWorkState {
     /// These two are the assignment's that the event was raised for.
     pub run: String,
     pub retry: u32,
@@ -62,7 +67,7 @@ pub struct Mandate {
     pub has_failed_to_resume: bool,
 }
 
-impl Case {
+impl TrackedEvent {
     pub fn open(node_name: &str, device: Option<PciAddress>, reason: EventReason, now: Timestamp) -> Self {
         let event = RecoveryEvent {
             id: EventId::from_random(fastrand::u64(..)),
@@ -97,14 +102,14 @@ impl Case {
         Self {
             event,
             ids: None,
-            need: None,
+            remedy: None,
             requested: None,
-            doubt: None,
-            hearsay: None,
-            owed: Vec::new(),
+            manual_reason: None,
+            unconfirmed: None,
+            to_restore: Vec::new(),
             persistence_off: BTreeSet::new(),
-            is_echo: false,
-            mandate: None,
+            is_secondary: false,
+            node_work: None,
         }
     }
 
@@ -113,13 +118,13 @@ impl Case {
     }
 
     /// Whether this is still the card that the event was raised for, and so the one that an approval meant.
-    pub fn is_about(&self, device: &Profile) -> bool {
+    pub fn is_about(&self, device: &DeviceInfo) -> bool {
         let serials = self.event.serial.as_ref().zip(device.serial.as_ref());
         self.ids.is_none_or(|ids| ids == device.function.ids) && serials.is_none_or(|(raised, found)| raised == found)
     }
 
     /// Names the card that the event was raised for and the one that is there now, for the record.
-    pub fn describe_swap(&self, device: &Profile) -> String {
+    pub fn describe_swap(&self, device: &DeviceInfo) -> String {
         let serial = |serial: &Option<String>| serial.clone().unwrap_or("unknown".into());
         format!("old serial {}, new serial {}", serial(&self.event.serial), serial(&device.serial))
     }
@@ -141,27 +146,27 @@ impl Case {
 
     /// Severity only rises. Returns whether it did.
     pub fn worsen(&mut self, fault: &Fault) -> bool {
-        let before = (self.need, self.event.reason);
+        let before = (self.remedy, self.event.reason);
         // From here on it is a repair, whatever an update had in mind.
         if self.event.ordered_by().is_some() {
             self.requested = None;
             self.event.recovery_type = TypeChoice::default();
             self.event.rollout.take_if(|_| self.event.attempts.is_empty());
         }
-        self.need = self.need.max(Some(fault.need));
+        self.remedy = self.remedy.max(Some(fault.remedy));
         self.event.reason = self.event.reason.max(fault.reason);
-        before != (self.need, self.event.reason)
+        before != (self.remedy, self.event.reason)
     }
 
     pub fn suggestion(&self, policy: &Policy) -> RecoveryType {
-        let choose = |need| choice::choose(need, self.ids, policy, &self.event.options);
-        let for_fault = self.need.map(choose).map(|first| self.in_place_of(first, policy).unwrap_or(first));
-        for_fault.max(self.requested).unwrap_or_else(|| choose(Need::Reset))
+        let choose = |remedy| choice::choose(remedy, self.ids, policy, &self.event.options);
+        let for_fault = self.remedy.map(choose).map(|first| self.in_place_of(first, policy).unwrap_or(first));
+        for_fault.max(self.requested).unwrap_or_else(|| choose(Remedy::Reset))
     }
 
     /// The reset that the fault calls for, if it is refused and a later step of the plan is suggested in its place.
     pub fn refused_first_step(&self, policy: &Policy) -> Option<RecoveryType> {
-        let first = choice::choose(self.need?, self.ids, policy, &self.event.options);
+        let first = choice::choose(self.remedy?, self.ids, policy, &self.event.options);
         self.in_place_of(first, policy).map(|_| first)
     }
 
@@ -173,7 +178,7 @@ impl Case {
 
     /// Once an attempt has been made, its own escalation says what follows.
     fn in_place_of(&self, first: RecoveryType, policy: &Policy) -> Option<RecoveryType> {
-        let may_go_on = self.need != Some(Need::Replace) && self.event.last_concluded_attempt().is_none();
+        let may_go_on = self.remedy != Some(Remedy::Replace) && self.event.last_concluded_attempt().is_none();
         choice::step_after_refusal(policy, first, &self.event.options).filter(|_| may_go_on)
     }
 
@@ -190,7 +195,7 @@ impl Case {
             ..fresh
         };
         let failed = self.event.last_concluded_attempt().map(|_| format!("an attempt under {} failed", self.event.id));
-        let successor = Self { event, doubt: self.doubt.clone().or(failed), ..self.clone() };
+        let successor = Self { event, manual_reason: self.manual_reason.clone().or(failed), ..self.clone() };
         self.cancel(StateReason::Superseded.because(format!("{why}: see {}", successor.event.id)), now);
         successor
     }
@@ -229,16 +234,16 @@ impl Case {
 
         let did_not_cure = matches!(outcome.cause.reason, StateReason::VerificationFailed | StateReason::ResetFailed);
         // Some refusals show only after the drain, such as that of a GPU which nvidia-smi cannot let go of.
-        let was_refused = outcome.cause.reason == StateReason::Refused && self.need.is_some();
+        let was_refused = outcome.cause.reason == StateReason::Refused && self.remedy.is_some();
         if ((did_not_cure && outcome.touched_hardware && !outcome.is_futile) || was_refused)
             && self.event.rollout.is_none()
         {
             // No reset mends firmware, but restarting the host may load what a reflash has written.
             let has_reflashed =
                 self.event.attempts.iter().any(|tried| tried.r#type == RecoveryType::Reflash && tried.touched_hardware);
-            let may_help = |kind: RecoveryType| match self.need {
-                Some(Need::Reflash) => has_reflashed && kind.restarts_host(),
-                Some(Need::Replace) => false,
+            let may_help = |kind: RecoveryType| match self.remedy {
+                Some(Remedy::Reflash) => has_reflashed && kind.restarts_host(),
+                Some(Remedy::Replace) => false,
                 _ => true,
             };
             let options: Vec<_> = self.event.options.iter().filter(|option| may_help(option.r#type)).cloned().collect();
@@ -258,7 +263,7 @@ impl Case {
 
     fn close(&mut self, state: EventState, cause: Cause, now: Timestamp) {
         self.show(state, cause);
-        self.owed.clear();
+        self.to_restore.clear();
         let event = &mut self.event;
         (event.finished_at, event.unproven, event.step) = (Some(now), false, None);
         (event.needs_event_approval, event.not_ready, event.holders) = (None, None, Vec::new());

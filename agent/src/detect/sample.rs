@@ -2,12 +2,12 @@
 
 use crate::{
     host::{Host, attribute},
-    pci::{self, Function, Profile},
+    pci::{self, DeviceInfo, Function},
 };
 
 /// What cannot be read is absent, which is no sign of anything.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Vitals {
+pub struct HealthSample {
     /// On the card and at both ends of its link.
     pub pcie_corrected: Option<u64>,
     pub memory_corrected: Option<u64>,
@@ -37,15 +37,15 @@ fn names_in(host: &dyn Host, folder: &str) -> impl Iterator<Item = String> + use
     host.list(folder).unwrap_or_default().into_iter().map(|entry| entry.name)
 }
 
-impl Vitals {
+impl HealthSample {
     /// Of a card that sleeps, or that a guest owns, only the kernel's own counters are read.
-    pub fn read(host: &dyn Host, device: &Profile) -> Self {
+    pub fn read(host: &dyn Host, device: &DeviceInfo) -> Self {
         let (address, card) = (device.address(), &device.card);
         let on_link = [&address].into_iter().chain(&card.own_bridges).chain(card.ports.first());
         let corrected = |&at| count(&host.read(&attribute(at, "aer_dev_correctable")).ok()?, "TOTAL_ERR_COR");
-        let vitals = Self { pcie_corrected: total(on_link.map(corrected)), ..Self::default() };
+        let sample = Self { pcie_corrected: total(on_link.map(corrected)), ..Self::default() };
         if !Function::is_awake(host, address) || device.function.is_passed_through() {
-            return vitals;
+            return sample;
         }
         let folder = attribute(address, "ras");
         let blocks = names_in(host, &folder).filter(|name| name.ends_with("_err_count"));
@@ -55,7 +55,7 @@ impl Vitals {
             memory_uncorrected: total(blocks.iter().flat_map(|block| [count(block, "ue:"), count(block, "de:")])),
             link_width: pci::link(host, card.edge).map(|link| link.width),
             sensors: sensors(host, &attribute(address, "hwmon")),
-            ..vitals
+            ..sample
         }
     }
 }

@@ -18,9 +18,9 @@ use tokio::{sync::Semaphore, time::Instant};
 use crate::{
     Options,
     cache::Cache,
-    census::Census,
     drain::pacing::{self, Refusals},
-    ledger::{Clerk, Ledger},
+    fleet_index::FleetIndex,
+    ledger::{Ledger, LedgerBatcher},
     metrics::Metrics,
     queue::Queue,
     rollouts::{Owned, daemon_set::DaemonSets, dpu_cluster::Links},
@@ -31,7 +31,7 @@ use crate::{
 /// A draining node is looked at every second, so a longer gap between two passes is an outage.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
 
-pub struct World {
+pub struct Context {
     pub client: Client,
     pub options: Options,
     pub identity: String,
@@ -54,12 +54,12 @@ pub struct World {
     pub taints: Taints,
     pub queue: Queue,
     pub metrics: Metrics,
-    pub clerk: Clerk,
+    pub ledger_batcher: LedgerBatcher,
     pub evictions: Semaphore,
     /// The version in which the cluster serves DeviceTaintRules, and when that was asked.
     pub taint_rules: tokio::sync::Mutex<Option<(Instant, Option<ApiResource>)>>,
     memories: Mutex<HashMap<String, Memory>>,
-    census: Mutex<Census>,
+    fleet_index: Mutex<FleetIndex>,
     /// What `ledgers` holds, parsed.
     ledger: Mutex<Arc<Ledger>>,
 }
@@ -67,7 +67,7 @@ pub struct World {
 /// What is remembered of a node between passes. Losing it costs time or a repeated message, and nothing else.
 #[derive(Default)]
 pub struct Memory {
-    pub announced: Option<Vec<(EventId, EventState)>>,
+    pub published: Option<Vec<(EventId, EventState)>>,
     pub pod_watch: Option<Owned>,
     /// During this drain, the pods that were evicted, by owner, after the drain had begun.
     pub returns: HashMap<String, u32>,
@@ -88,7 +88,7 @@ impl Memory {
     }
 }
 
-impl World {
+impl Context {
     pub fn new(client: Client, options: Options, identity: String) -> Self {
         Self {
             client,
@@ -113,9 +113,9 @@ impl World {
             taints: Taints::default(),
             queue: Queue::default(),
             metrics: Metrics::default(),
-            clerk: Clerk::default(),
+            ledger_batcher: LedgerBatcher::default(),
             evictions: Semaphore::new(pacing::MAX_IN_FLIGHT),
-            census: Mutex::default(),
+            fleet_index: Mutex::default(),
             ledger: Mutex::default(),
             taint_rules: Default::default(),
             memories: Mutex::default(),
@@ -135,13 +135,13 @@ impl World {
         std::mem::replace(&mut self.ledger.lock().unwrap_or_else(PoisonError::into_inner), ledger.into())
     }
 
-    pub fn census(&self) -> MutexGuard<'_, Census> {
-        self.census.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn fleet_index(&self) -> MutexGuard<'_, FleetIndex> {
+        self.fleet_index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The nodes with an open event.
-    pub fn troubled(&self) -> Vec<Arc<NodeRecovery>> {
-        self.census().troubled.iter().filter_map(|name| self.recoveries.get(name)).collect()
+    pub fn with_open_events(&self) -> Vec<Arc<NodeRecovery>> {
+        self.fleet_index().with_open_events.iter().filter_map(|name| self.recoveries.get(name)).collect()
     }
 
     pub fn remember<T>(&self, node: &str, use_it: impl FnOnce(&mut Memory) -> T) -> T {

@@ -7,7 +7,7 @@ use std::{
 
 use defib_common::resources::HealthChecks;
 
-use crate::detect::{HostProblem, Phase, Sensor, Vitals};
+use crate::detect::{HealthSample, HostProblem, Phase, Sensor};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// So that a card that hovers at its limit does not flap.
@@ -61,8 +61,8 @@ impl Tally {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Wear {
-    pub vitals: Vitals,
+pub struct Degradation {
+    pub sample: HealthSample,
     pub pcie_corrected: Tally,
     pub memory_corrected: Tally,
     pub engine_resets: Tally,
@@ -73,18 +73,18 @@ pub struct Wear {
     pub symptoms: BTreeMap<Symptom, String>,
 }
 
-impl Wear {
+impl Degradation {
     /// `widest` is the most lanes that the card has had, where it does not shed them by itself.
-    pub fn follow(&mut self, vitals: Vitals, widest: Option<u8>, limits: &HealthChecks, clock: Duration) {
-        self.pcie_corrected.follow(vitals.pcie_corrected, clock);
-        self.memory_corrected.follow(vitals.memory_corrected, clock);
+    pub fn follow(&mut self, sample: HealthSample, widest: Option<u8>, limits: &HealthChecks, clock: Duration) {
+        self.pcie_corrected.follow(sample.pcie_corrected, clock);
+        self.memory_corrected.follow(sample.memory_corrected, clock);
         self.engine_resets.add(0, clock);
         let (errors, resets) = (limits.corrected_errors_per_hour, limits.engine_resets_per_hour);
         let hourly =
             |tally: &Tally, limit, what| tally.exceeds(limit).then(|| format!("{limit} or more {what} in an hour"));
         // Sleep hides neither lanes that were lost nor memory that has failed.
-        let link_width = vitals.link_width.or(self.vitals.link_width);
-        let memory_uncorrected = vitals.memory_uncorrected.or(self.vitals.memory_uncorrected);
+        let link_width = sample.link_width.or(self.sample.link_width);
+        let memory_uncorrected = sample.memory_uncorrected.or(self.sample.memory_uncorrected);
         let lost = link_width.zip(widest).filter(|(width, widest)| width < widest);
         let uncorrected =
             memory_uncorrected.filter(|&count| count > 0).map(|_| "its RAS counters show an uncorrected error".into());
@@ -96,12 +96,12 @@ impl Wear {
             (Symptom::PcieErrors, non_fatal.or(hourly(&self.pcie_corrected, errors, "corrected PCIe errors"))),
             (Symptom::MemoryErrors, uncorrected.or(hourly(&self.memory_corrected, errors, "corrected RAS errors"))),
             (Symptom::LinkWidth, lost.map(|(width, widest)| format!("its link is x{width}, and was x{widest}"))),
-            self.heat(Symptom::CoreTemperature, &vitals, limits.core_temperature_threshold),
-            self.heat(Symptom::MemoryTemperature, &vitals, limits.memory_temperature_threshold),
+            self.heat(Symptom::CoreTemperature, &sample, limits.core_temperature_threshold),
+            self.heat(Symptom::MemoryTemperature, &sample, limits.memory_temperature_threshold),
             (Symptom::EngineResets, hourly(&self.engine_resets, resets, "engine resets")),
         ];
         found.into_iter().for_each(|(symptom, words)| self.set(symptom, words));
-        self.vitals = Vitals { link_width, memory_uncorrected, ..vitals };
+        self.sample = HealthSample { link_width, memory_uncorrected, ..sample };
     }
 
     pub fn note_non_fatal_error(&mut self, clock: Duration) {
@@ -121,13 +121,13 @@ impl Wear {
         self.symptoms.extend(words.map(|words| (symptom, words)));
     }
 
-    fn heat(&self, symptom: Symptom, vitals: &Vitals, threshold: Option<u32>) -> (Symptom, Option<String>) {
+    fn heat(&self, symptom: Symptom, sample: &HealthSample, threshold: Option<u32>) -> (Symptom, Option<String>) {
         let is_memory = symptom == Symptom::MemoryTemperature;
         let margin = if self.symptoms.contains_key(&symptom) { COOLING_DEGREES } else { 0 };
         let passed = |sensor: &Sensor| {
             threshold.map(i64::from).or(sensor.critical).filter(|limit| sensor.degrees >= limit - margin)
         };
-        let limit = vitals.sensors.iter().filter(|sensor| sensor.is_memory == is_memory).find_map(passed);
+        let limit = sample.sensors.iter().filter(|sensor| sensor.is_memory == is_memory).find_map(passed);
         (symptom, limit.map(|limit| format!("its {} has reached {limit} C", if is_memory { "memory" } else { "core" })))
     }
 }
@@ -138,35 +138,41 @@ mod tests {
 
     use super::*;
 
-    fn symptoms(wear: &mut Wear, vitals: Vitals, minute: u64) -> Vec<Symptom> {
-        wear.follow(vitals, Some(16), &HealthChecks::default(), Duration::from_secs(60 * minute));
-        wear.symptoms.keys().copied().collect()
+    fn symptoms(degradation: &mut Degradation, sample: HealthSample, minute: u64) -> Vec<Symptom> {
+        degradation.follow(sample, Some(16), &HealthChecks::default(), Duration::from_secs(60 * minute));
+        degradation.symptoms.keys().copied().collect()
     }
 
     #[test]
     fn errors_count_by_their_rate_and_not_by_what_the_counter_held_before_or_loses_in_a_reset() {
-        let mut wear = Wear::default();
+        let mut degradation = Degradation::default();
         for (minute, counter, is_degraded) in
             [(0, 5000, false), (1, 5099, false), (2, 0, false), (3, 1, true), (62, 1, false)]
         {
-            let found = symptoms(&mut wear, Vitals { pcie_corrected: Some(counter), ..Vitals::default() }, minute);
+            let found = symptoms(
+                &mut degradation,
+                HealthSample { pcie_corrected: Some(counter), ..HealthSample::default() },
+                minute,
+            );
             assert_eq!(found == [Symptom::PcieErrors], is_degraded, "minute {minute}");
         }
     }
 
     #[test]
     fn a_hot_card_must_cool_well_below_its_limit_and_sleep_does_not_mend_a_link() {
-        let mut wear = Wear::default();
+        let mut degradation = Degradation::default();
         for (degrees, is_degraded) in [(99, false), (100, true), (96, true), (94, false), (96, false)] {
             let sensors = vec![Sensor { is_memory: true, degrees, critical: Some(100) }];
             assert_eq!(
-                symptoms(&mut wear, Vitals { sensors, ..Vitals::default() }, 0) == [Symptom::MemoryTemperature],
+                symptoms(&mut degradation, HealthSample { sensors, ..HealthSample::default() }, 0)
+                    == [Symptom::MemoryTemperature],
                 is_degraded
             );
         }
         for (link_width, is_degraded) in [(Some(16), false), (Some(8), true), (None, true), (Some(16), false)] {
             assert_eq!(
-                symptoms(&mut wear, Vitals { link_width, ..Vitals::default() }, 0) == [Symptom::LinkWidth],
+                symptoms(&mut degradation, HealthSample { link_width, ..HealthSample::default() }, 0)
+                    == [Symptom::LinkWidth],
                 is_degraded
             );
         }
@@ -175,11 +181,14 @@ mod tests {
     #[test]
     fn what_a_message_has_shown_lapses_after_an_hour_unless_the_driver_stays_broken() {
         for (phase, left) in [(None, vec![]), (Some(Phase::DriverStarting), vec![Symptom::HostSetup])] {
-            let mut wear = Wear::default();
-            wear.note_non_fatal_error(Duration::ZERO);
-            wear.note_host_failure(HostProblem::Firmware, phase, Duration::ZERO);
-            assert_eq!(symptoms(&mut wear, Vitals::default(), 59), [Symptom::PcieErrors, Symptom::HostSetup]);
-            assert_eq!(symptoms(&mut wear, Vitals::default(), 60), left);
+            let mut degradation = Degradation::default();
+            degradation.note_non_fatal_error(Duration::ZERO);
+            degradation.note_host_failure(HostProblem::Firmware, phase, Duration::ZERO);
+            assert_eq!(
+                symptoms(&mut degradation, HealthSample::default(), 59),
+                [Symptom::PcieErrors, Symptom::HostSetup]
+            );
+            assert_eq!(symptoms(&mut degradation, HealthSample::default(), 60), left);
         }
     }
 

@@ -27,19 +27,19 @@ const GATHERING: Duration = Duration::from_secs(1);
 /// Each conflict means that the gate has written, which it does a few times a repair.
 const MAX_CONFLICTS: usize = 5;
 
-pub enum Errand {
+pub enum Request {
     Publish(NodeStatus),
     Claim {
         decision: Box<Decision>,
         status: NodeStatus,
         answer: mpsc::Sender<Result<(), String>>,
     },
-    /// Answered once the errands before it have been tried.
+    /// Answered once the requests before it have been tried.
     Flush(mpsc::Sender<()>),
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct News {
+pub struct ClusterState {
     /// Absent until the reconciler has written one for this very object.
     pub spec: Option<NodeSpec>,
     pub error: Option<String>,
@@ -47,11 +47,11 @@ pub struct News {
     pub forgotten: Option<String>,
 }
 
-pub struct Courier {
+pub struct StatusWriter {
     name: String,
     wake: Wake,
-    errands: UnboundedReceiver<Errand>,
-    news: watch::Sender<News>,
+    requests: UnboundedReceiver<Request>,
+    state: watch::Sender<ClusterState>,
     object: Option<NodeRecovery>,
     wanted: Option<NodeStatus>,
     /// When what is wanted must be written, however little has changed.
@@ -64,22 +64,26 @@ pub struct Courier {
 fn completed(status: &NodeStatus, object: &NodeRecovery) -> NodeStatus {
     let earlier = object.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let conditions = Conditions { earlier, generation: object.metadata.generation, now: clock::now() };
-    let ready = match status.detectors.iter().find_map(Detector::complaint) {
-        Some(complaint) => conditions.of("Ready", false, "DetectorDown", complaint),
+    let ready = match status.detectors.iter().find_map(Detector::error) {
+        Some(error) => conditions.of("Ready", false, "DetectorDown", error),
         None => conditions.of("Ready", true, "Watching", "all detectors work"),
     };
     NodeStatus { uid: object.uid(), conditions: vec![ready], ..status.clone() }
 }
 
-impl Courier {
-    pub fn new(name: &str, is_newcomer: bool, wake: Wake) -> (Self, UnboundedSender<Errand>, watch::Receiver<News>) {
-        let ((sender, errands), (news, receiver)) = (unbounded_channel(), watch::channel(News::default()));
+impl StatusWriter {
+    pub fn new(
+        name: &str,
+        is_newcomer: bool,
+        wake: Wake,
+    ) -> (Self, UnboundedSender<Request>, watch::Receiver<ClusterState>) {
+        let ((sender, requests), (state, receiver)) = (unbounded_channel(), watch::channel(ClusterState::default()));
         (
             Self {
                 name: name.into(),
                 wake,
-                errands,
-                news,
+                requests,
+                state,
                 object: None,
                 wanted: None,
                 due: None,
@@ -97,12 +101,12 @@ impl Courier {
         let mut changes = watcher(api.clone(), own).default_backoff().boxed();
         let mut flushes = Vec::new();
         loop {
-            let mut errand = None;
+            let mut request = None;
             let wake = if self.error.is_some() { Some(Instant::now() + RETRY) } else { self.due };
             tokio::select! {
                 biased;
-                first = self.errands.recv() => match first {
-                    Some(first) => errand = Some(first),
+                first = self.requests.recv() => match first {
+                    Some(first) => request = Some(first),
                     None => return,
                 },
                 Some(change) = changes.next() => match change {
@@ -120,13 +124,13 @@ impl Courier {
                 },
                 () = tokio::time::sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             }
-            while let Some(next) = errand.take().or_else(|| self.errands.try_recv().ok()) {
+            while let Some(next) = request.take().or_else(|| self.requests.try_recv().ok()) {
                 match next {
-                    Errand::Publish(status) => self.wanted = Some(status),
-                    Errand::Claim { decision, status, answer } => {
+                    Request::Publish(status) => self.wanted = Some(status),
+                    Request::Claim { decision, status, answer } => {
                         drop(answer.send(self.claim(&api, &decision, status).await))
                     }
-                    Errand::Flush(done) => {
+                    Request::Flush(done) => {
                         self.due = Some(Instant::now());
                         flushes.push(done);
                     }
@@ -134,7 +138,7 @@ impl Courier {
             }
             self.error = self.publish(&api).await.err().map(|error| cluster::explain(&error));
             self.is_newcomer &= self.error.is_some() || self.wanted.is_none() || self.forgotten().is_some();
-            self.tell();
+            self.share_state();
             flushes.drain(..).for_each(|done| _ = done.send(()));
         }
     }
@@ -150,14 +154,14 @@ impl Courier {
         forgotten(self.object.as_ref().filter(|_| self.is_newcomer)?.status.as_ref()?, self.wanted.as_ref()?)
     }
 
-    fn tell(&self) {
+    fn share_state(&self) {
         let spec = self
             .object
             .as_ref()
             .filter(|object| !self.is_newcomer && object.uid().as_ref() == Some(&object.spec.uid))
             .map(|object| object.spec.clone());
-        let news = News { spec, error: self.error.clone(), forgotten: self.forgotten() };
-        if self.news.send_replace(news.clone()) != news {
+        let state = ClusterState { spec, error: self.error.clone(), forgotten: self.forgotten() };
+        if self.state.send_replace(state.clone()) != state {
             (self.wake)();
         }
     }
@@ -217,9 +221,9 @@ impl Courier {
 
     /// The write carries the version on which the grant was read, as does the gate's withdrawal: only one can land.
     async fn claim(&mut self, api: &Api<NodeRecovery>, decision: &Decision, status: NodeStatus) -> Result<(), String> {
-        let mut complaint = String::new();
+        let mut last_error = String::new();
         for _ in 0..MAX_CONFLICTS {
-            let object = match self.object.clone().filter(|_| complaint.is_empty()) {
+            let object = match self.object.clone().filter(|_| last_error.is_empty()) {
                 Some(object) => object,
                 None => self.fetch(api).await.map_err(|error| cluster::explain(&error))?,
             };
@@ -237,13 +241,13 @@ impl Courier {
                     return Err("the decision has changed".into());
                 }
                 if let Err(error) = self.write(api, &object, &status).await {
-                    complaint = cluster::explain(&error);
+                    last_error = cluster::explain(&error);
                     continue;
                 }
             }
             self.wanted = Some(status);
             return Ok(());
         }
-        Err(complaint)
+        Err(last_error)
     }
 }

@@ -5,26 +5,26 @@ use std::time::Duration;
 use defib_common::{PciAddress, clock, resources::*};
 use jiff::Timestamp;
 
-use super::{Engine, errands::Errand};
+use super::{Engine, preflights::Preflight};
 use crate::{
     detect::{Observation, Signal},
-    firmware::source::Wish,
+    firmware::source::FetchRequest,
     journal::{Journal, Opened},
-    pci::Profile,
+    pci::DeviceInfo,
     unknown::{Baseline, Table},
 };
 
 /// A chatty driver must not cost a write for each line.
 const SAVE_PAUSE: Duration = Duration::from_secs(60);
 
-pub struct Novelties {
+pub struct UnknownMessages {
     table: Table,
     journal: Journal<Table>,
     /// Absent while the file has it all.
     save_at: Option<Duration>,
 }
 
-impl Novelties {
+impl UnknownMessages {
     /// It is only a memory of what was said, so a damaged one is begun again without a word.
     pub fn new(opened: Opened<Table>) -> Self {
         Self { table: opened.state, journal: opened.journal, save_at: None }
@@ -35,8 +35,8 @@ impl Novelties {
     }
 }
 
-fn errand_for(source: &BaselineSource) -> Errand {
-    Errand::Baseline(Wish {
+fn preflight_for(source: &BaselineSource) -> Preflight {
+    Preflight::Baseline(FetchRequest {
         source: source.source.clone(),
         files: vec![(source.file.clone(), Some(source.checksum.clone()))],
     })
@@ -47,14 +47,14 @@ impl Engine {
         self.policy_of(address)?.policy.health.baseline.as_ref()
     }
 
-    pub(super) fn errands_of_plans(&self) -> impl Iterator<Item = Errand> {
-        self.state.devices.keys().filter_map(|&address| self.baseline_source(address)).map(errand_for)
+    pub(super) fn preflights_of_plans(&self) -> impl Iterator<Item = Preflight> {
+        self.state.devices.keys().filter_map(|&address| self.baseline_source(address)).map(preflight_for)
     }
 
-    pub fn baseline_complaint(&self) -> Option<String> {
-        let failure = self
-            .errands_of_plans()
-            .find_map(|errand| self.stock(&errand).err().filter(|cause| cause.reason != StateReason::Preparing))?;
+    pub fn baseline_error(&self) -> Option<String> {
+        let failure = self.preflights_of_plans().find_map(|preflight| {
+            self.preflight_output(&preflight).err().filter(|cause| cause.reason != StateReason::Preparing)
+        })?;
         Some(format!("a plan's health.baseline is not in use: {}", failure.message))
     }
 
@@ -68,8 +68,8 @@ impl Engine {
 
     /// A notice needs a device, so a message of NVIDIA's driver that names none is listed under its first GPU.
     fn first_nvidia_gpu(&self) -> Option<PciAddress> {
-        let mut profiles = self.state.devices.values().map(|tracked| &tracked.profile);
-        profiles.find(|profile| profile.last_driver.as_deref() == Some("nvidia")).map(Profile::address)
+        let mut profiles = self.state.devices.values().map(|device| &device.info);
+        profiles.find(|info| info.last_driver.as_deref() == Some("nvidia")).map(DeviceInfo::address)
     }
 
     fn mine(&mut self, named: Option<PciAddress>, message: &str, is_learning: bool, now: Timestamp) -> bool {
@@ -78,19 +78,20 @@ impl Engine {
             .state
             .devices
             .iter()
-            .filter(|(_, tracked)| tracked.profile.card.endpoints.iter().any(|own| own.address == origin));
+            .filter(|(_, device)| device.info.card.endpoints.iter().any(|own| own.address == origin));
         let Some(address) =
             self.state.devices.contains_key(&origin).then_some(origin).or(owners.next().map(|(address, _)| *address))
         else {
             return false;
         };
-        let baseline =
-            self.baseline_source(address).and_then(|source| self.stock(&errand_for(source)).ok()?.baseline.clone());
+        let baseline = self
+            .baseline_source(address)
+            .and_then(|source| self.preflight_output(&preflight_for(source)).ok()?.baseline.clone());
         // What a reset makes a driver say is no news.
         let is_under_repair =
             if named.is_some() { self.state.is_in_hand(address) } else { self.state.repair.is_some() };
         let is_learning = is_learning || is_under_repair;
-        let notice = self.novelties.table.observe(
+        let notice = self.unknown_messages.table.observe(
             address,
             message,
             now,
@@ -98,26 +99,27 @@ impl Engine {
             is_learning,
         );
         let pause = if notice.is_some() { Duration::ZERO } else { SAVE_PAUSE };
-        self.novelties.save_at = self.novelties.save_at.into_iter().chain([self.setup.host.elapsed() + pause]).min();
+        self.unknown_messages.save_at =
+            self.unknown_messages.save_at.into_iter().chain([self.setup.host.elapsed() + pause]).min();
         let Some(notice) = notice else { return false };
         tracing::warn!(device = %address, "a kernel message is unknown and {}: {}", notice.reason, notice.example);
         // It may be about any GPU, so it is no evidence against this one.
         if named.is_none() {
             return true;
         }
-        let (text, traits) = (format!("unknown and {}: {}", notice.reason, notice.example), Default::default());
-        self.remark(
+        let (text, flags) = (format!("unknown and {}: {}", notice.reason, notice.example), Default::default());
+        self.add_evidence(
             address,
-            &Signal { address, reaches_below: false, source: "kmsg", text, fault: None, phase: None, traits },
+            &Signal { address, reaches_below: false, source: "kmsg", text, fault: None, phase: None, flags },
             now,
         );
         true
     }
 
-    pub(super) fn save_novelties(&mut self) {
+    pub(super) fn save_unknown_messages(&mut self) {
         let clock = self.setup.host.elapsed();
-        if self.novelties.save_at.take_if(|due| clock >= *due || self.is_stopping).is_some() {
-            self.novelties.journal.save(&self.novelties.table);
+        if self.unknown_messages.save_at.take_if(|due| clock >= *due || self.is_stopping).is_some() {
+            self.unknown_messages.journal.save(&self.unknown_messages.table);
             // Or the next start would count the same lines again.
             self.state.cursor = self.listener.cursor;
         }

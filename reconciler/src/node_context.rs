@@ -13,14 +13,14 @@ use kube::ResourceExt;
 
 use crate::{
     budget,
+    context::Context,
     fence::{Marks, Wanted},
     rollouts::Assignee,
     status::close_if_forced,
     watches::is_addressed,
-    world::World,
 };
 
-pub struct Situation {
+pub struct NodeContext {
     pub recovery: Arc<NodeRecovery>,
     /// Whether the API server has shown `recovery` to be current, since `node` was read.
     pub is_confirmed: bool,
@@ -57,10 +57,10 @@ pub fn unreadable(request: &str) -> Cause {
     StateReason::OnHold.because(format!("request {request} cannot be read, and may be a hold; delete it"))
 }
 
-impl Situation {
-    pub fn new(world: &World, recovery: Arc<NodeRecovery>, node: Option<Arc<Node>>) -> Self {
+impl NodeContext {
+    pub fn new(context: &Context, recovery: Arc<NodeRecovery>, node: Option<Arc<Node>>) -> Self {
         let mut status = recovery.status.clone().unwrap_or_default();
-        let requests = world.requests.all();
+        let requests = context.requests.all();
         let mut orders = Vec::new();
         let is_live = |request: &RecoveryRequest| {
             request.spec.action != RequestAction::Hold && (!request.is_answered() || request.spec.force)
@@ -69,7 +69,7 @@ impl Situation {
             let was_forced = close_if_forced(&mut status, request);
             orders.extend((!request.is_answered() || was_forced).then(|| request.order()));
         }
-        let plans: Vec<_> = world.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
+        let plans: Vec<_> = context.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
         let (mut approvals, mut overwhelmed) = (Vec::new(), Vec::new());
         if status.open_events().next().is_some() {
             let may_apply = |approval: &&Arc<RecoveryApproval>| {
@@ -83,32 +83,37 @@ impl Situation {
                         .open_events()
                         .any(|event| terms.event_id.as_ref() == Some(&event.id) || has_seen(event) || is_in_use(event))
             };
-            approvals
-                .extend(world.approvals.all().iter().filter(may_apply).map(|approval| Approval::of_resource(approval)));
+            approvals.extend(
+                context.approvals.all().iter().filter(may_apply).map(|approval| Approval::of_resource(approval)),
+            );
             approvals.extend(plans.iter().flat_map(Approval::of_plan));
             overwhelmed.extend(
-                plans.iter().filter(|plan| budget::excess_of_faults(world, plan).is_some()).map(ResourceExt::name_any),
+                plans
+                    .iter()
+                    .filter(|plan| budget::excess_of_faults(context, plan).is_some())
+                    .map(ResourceExt::name_any),
             );
         }
         let gone = |what| Some(StateReason::NodeGone.because(format!("approved, but {what}")));
         let closed = match (&node, &recovery.metadata.deletion_timestamp) {
             (None, _) => gone("the cluster has no Node of this name to drain"),
             (_, Some(_)) => gone("its NodeRecovery is being deleted"),
-            _ => world.requests.unreadable().first().map(|name| unreadable(name)),
+            _ => context.requests.unreadable().first().map(|name| unreadable(name)),
         };
         let identity = identity(&recovery, node.as_deref());
         // Without its Node's labels, there is no telling which updates select it.
         let updates = match node {
-            Some(_) => world.updates.all().iter().filter_map(|update| rollout::order(update, &identity)).collect(),
+            Some(_) => context.updates.all().iter().filter_map(|update| rollout::order(update, &identity)).collect(),
             None => recovery.spec.updates.clone(),
         };
         let now = clock::now();
         Self {
-            working_since: world.remember(&identity.name, |memory| memory.working_since(now)),
-            assignments: node
-                .as_ref()
-                .map_or_else(|| recovery.spec.assignments.clone(), |node| Assignee::new(world, &recovery, node).all()),
-            taints: world.taints.on(&identity.name),
+            working_since: context.remember(&identity.name, |memory| memory.working_since(now)),
+            assignments: node.as_ref().map_or_else(
+                || recovery.spec.assignments.clone(),
+                |node| Assignee::new(context, &recovery, node).all(),
+            ),
+            taints: context.taints.on(&identity.name),
             identity,
             updates,
             marks: node.as_deref().map(Marks::of).unwrap_or_default(),

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use defib_common::resources::*;
 
-use crate::world::{events, open_events};
+use crate::context::{events, open_events};
 
 #[derive(Default)]
-pub struct Census {
+pub struct FleetIndex {
     plans: BTreeMap<String, Tally>,
     /// The nodes with an open event.
-    pub troubled: BTreeSet<String>,
+    pub with_open_events: BTreeSet<String>,
     /// The nodes that have a grant, or have claimed one, each with the limit that it counts against.
     pub granted: BTreeMap<String, String>,
     /// By approval, the nodes that list an attempt under it.
@@ -50,18 +50,18 @@ fn approvals(recovery: &NodeRecovery) -> impl Iterator<Item = &String> {
     events(recovery).flat_map(|event| &event.attempts).map(|attempt| &attempt.approval_id)
 }
 
-impl Census {
+impl FleetIndex {
     pub fn of_plan(&self, plan: &str) -> Tally {
         self.plans.get(plan).copied().unwrap_or_default()
     }
 
     /// The nodes that an approval may cover, or has been used on.
     pub fn concerned_by(&self, approval: &str) -> BTreeSet<String> {
-        self.troubled.iter().chain(self.users.get(approval).into_iter().flatten()).cloned().collect()
+        self.with_open_events.iter().chain(self.users.get(approval).into_iter().flatten()).cloned().collect()
     }
 
     pub fn replace(&mut self, name: &str, before: Option<&NodeRecovery>, now: Option<&NodeRecovery>) {
-        self.troubled.remove(name);
+        self.with_open_events.remove(name);
         self.granted.remove(name);
         if let Some(before) = before {
             self.count(before, usize::saturating_sub);
@@ -74,7 +74,7 @@ impl Census {
         let Some(now) = now else { return };
         self.count(now, usize::saturating_add);
         approvals(now).for_each(|id| _ = self.users.entry(id.clone()).or_default().insert(name.into()));
-        self.troubled.extend(open_events(now).next().map(|_| name.into()));
+        self.with_open_events.extend(open_events(now).next().map(|_| name.into()));
         // The decision, and not the attempt: one that was dismissed by force runs on in a silent agent's status.
         let is_granted = |event: &&RecoveryEvent| {
             let decision = now.spec.decisions.iter().find(|decision| decision.event_id == event.id);
