@@ -3,7 +3,9 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, Read},
+    io::{
+        Read, {self},
+    },
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
@@ -14,7 +16,7 @@ use std::{
 use defib_common::{document::Problem, resources::RecoveryEvent};
 use strum::VariantArray;
 
-use crate::{process, telemetry::event_log};
+use crate::{event_log, process};
 
 /// How soon a hook that answered "later" is asked again.
 pub const ASK_AGAIN: Duration = Duration::from_secs(1);

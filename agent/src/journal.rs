@@ -4,7 +4,9 @@
 //! overwrites the latter and swaps the two, so it rarely needs a new disk block, and damage to one leaves the other.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -14,7 +16,9 @@ use std::{
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::threads::{self, Write};
+use crate::threads::{
+    Write, {self},
+};
 
 const FORMAT: u32 = 1;
 /// On a full disk a small state is still saved where a larger one fails, so one success does not show that all is well.

@@ -1,7 +1,7 @@
 //! defib's node agent.
 //!
 //! One thread, started in `daemon`, owns all state. It hears from the kernel (`detect`), keeps the events (`engine`,
-//! `events`) in the `journal`, and asks the gate (`link`) what it may do. A repair (`repair`) runs on a thread of its
+//! `events`) in the `journal`, and asks the gate (`link`) what it may do. A repair (`attempt`) runs on a thread of its
 //! own, since a sysfs write can block for ever, and so does each hook. The socket and the HTTP endpoint (`telemetry`)
 //! run on tokio, and see only snapshots. All of them reach the machine through [`host::Host`].
 //!
@@ -9,13 +9,16 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod arguments;
+mod attempt;
 pub mod daemon;
 pub mod decompress;
 pub mod detect;
 pub mod dpu;
 mod engine;
+mod event_log;
 mod events;
 pub mod firmware;
+mod grant;
 mod hooks;
 pub mod host;
 pub mod https;
@@ -24,9 +27,9 @@ mod link;
 mod pci;
 mod process;
 pub mod redfish;
-mod repair;
 pub mod scan;
 pub mod secrets;
+pub mod simulator;
 mod telemetry;
 pub mod threads;
 pub mod unknown;

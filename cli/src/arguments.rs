@@ -6,7 +6,7 @@ use clap::{
     ArgGroup, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_common::{
     PciAddress,
     resources::{BadEventId, EventId, RecoveryType},
@@ -71,7 +71,7 @@ pub enum Command {
     Scan {
         /// Look at a simulated host instead; the demo's is Intel's
         #[arg(long, value_name = "VENDOR", num_args = 0..=1, require_equals = true, default_missing_value = "intel")]
-        simulate: Option<defib_agent::host::Platform>,
+        simulate: Option<defib_agent::simulator::Platform>,
     },
     /// Say what a saved kernel log shows, and what to do about it; needs no agent
     Explain {

@@ -8,9 +8,8 @@ use prometheus_client::{
 };
 
 use crate::{
-    budget,
-    context::{Context, open_events},
-    fence::Marks,
+    node::{budget, fence::Marks},
+    runtime::context::{Context, open_events},
 };
 
 #[derive(Default)]

@@ -9,7 +9,14 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{budget, context::Context, election::Election, node, old_requests, queue::Key, status, watches};
+use crate::{
+    node,
+    node::budget,
+    rollouts,
+    runtime::{context::Context, election::Election, queue::Key, watches},
+    status,
+    status::old_requests,
+};
 
 const CONCURRENCY: usize = 32;
 /// Far more than any pass needs. One that takes this long is waiting on a dead connection.
@@ -162,9 +169,9 @@ async fn pass(context: &Arc<Context>, key: Key) {
             Key::Node(name) => node::reconcile(context, name).await,
             Key::Approval(name) => status::approval(context, name).await,
             Key::Request(name) => status::request(context, name).await,
-            Key::Update(name) => status::update(context, name).await,
-            Key::Upgrade(name) => status::upgrade(context, name).await,
-            Key::DpuSets => status::dpu_sets(context).await,
+            Key::Update(name) => rollouts::firmware::reconcile(context, name).await,
+            Key::Upgrade(name) => rollouts::driver::reconcile(context, name).await,
+            Key::DpuSets => rollouts::dpu::reconcile(context).await,
             Key::Plans => status::plans(context).await,
             Key::OldRequests => old_requests::tidy(context).await,
         }

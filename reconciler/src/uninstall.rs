@@ -6,10 +6,15 @@ use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
 use serde_json::json;
 
 use crate::{
-    announce,
-    fence::{self, FINALIZER, Marks},
-    ledger::Ledger,
-    status::{close_if_forced, refs},
+    node::{
+        fence::{
+            FINALIZER, Marks, {self},
+        },
+        ledger::Ledger,
+        publish,
+    },
+    rollouts::dpu::refs,
+    status::close_if_forced,
 };
 
 /// Tells the reconciler to write nothing more, for as long as the ledger exists.
@@ -59,9 +64,9 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
         release::<BFB>(client).await? | release::<DPUFlavor>(client).await? | release::<DPUCluster>(client).await?;
     let rule_kind = fence::discover_taint_rules(client).await?;
     for node in Api::<Node>::all(client.clone()).list(&ListParams::default()).await? {
-        if !sweep.busy.contains(&node.name_any()) && (Marks::are_on(&node) || announce::has_condition(&node)) {
+        if !sweep.busy.contains(&node.name_any()) && (Marks::are_on(&node) || publish::has_condition(&node)) {
             fence::replace(client, &node, &Marks::default(), rule_kind.as_ref()).await?;
-            announce::remove_condition(client, &node).await?;
+            publish::remove_condition(client, &node).await?;
             sweep.cleared.extend(Marks::are_on(&node).then(|| node.name_any()));
             sweep.wrote = true;
         }

@@ -24,7 +24,7 @@ use crate::{
     engine::{Engine, Setup, State, UnknownMessages},
     firmware::{Access, source::Store},
     hooks::Hooks,
-    host::{Host, Linux, Simulator},
+    host::{Host, Linux},
     journal::Journal,
     link::{
         EmptyFiles, Link,
@@ -32,6 +32,7 @@ use crate::{
         standalone::{LocalGate, socket},
     },
     secrets::Secrets,
+    simulator::Simulator,
     telemetry::{Metrics, Notifier, http::Endpoint},
 };
 

@@ -10,7 +10,7 @@ use super::{
     agent::Message,
     assembly::{Assembly, Surroundings},
 };
-use crate::{detect::Signatures, host::Simulator};
+use crate::{detect::Signatures, simulator::Simulator};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 

@@ -26,7 +26,7 @@ use self::{
     agent::{Agent, Ending, Message},
     assembly::{Assembly, Surroundings},
 };
-use crate::{host::Platform, telemetry};
+use crate::{simulator::Platform, telemetry};
 
 pub const DEFAULT_CONFIG_DIR: &str = "/etc/defib";
 const DEFAULT_STATE_DIR: &str = "/var/lib/defib";

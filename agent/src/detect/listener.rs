@@ -206,7 +206,7 @@ impl Listener {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::Simulator;
+    use crate::simulator::Simulator;
 
     const GPU: PciAddress = PciAddress::new(0, 7, 0, 0);
 

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 
 use super::{Engine, attempt_plans::refused};
 use crate::{
+    attempt::{Outcome, Record, Target},
     events::{NodeWorkState, TrackedEvent},
     pci::{Method, Scope},
-    repair::{Outcome, Record, Target},
 };
 
 impl Engine {

@@ -11,14 +11,16 @@ use super::{
     state::DeviceRecord,
 };
 use crate::{
+    attempt,
     events::TrackedEvent,
     firmware::{FlashPlan, Subject, VersionStatus},
     hooks::Hook,
-    pci::{self, Conditions, Method, Scope, Waking},
-    repair,
+    pci::{
+        Conditions, Method, Scope, Waking, {self},
+    },
     vendor::{
-        self,
         tool::{Release, Tool, tool_for},
+        {self},
     },
 };
 
@@ -136,7 +138,7 @@ impl Engine {
         let (host, device) = (&*self.setup.host, &device.info);
         let has_no_tool = || vendor::of(&device.function.ids).is_some_and(|own| own.state_fingerprint(host).is_none());
         self.state.gpu_states.contains_key(&device.address())
-            && (repair::require_driver_loaded(host, device).is_err() || has_no_tool())
+            && (attempt::require_driver_loaded(host, device).is_err() || has_no_tool())
     }
 
     fn restart(&self, tracked: &TrackedEvent, kind: RecoveryType, policy: &Policy) -> Result<AttemptPlan, Cause> {

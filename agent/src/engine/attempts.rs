@@ -10,9 +10,12 @@ use super::{
     worker::{Worker, not_started},
 };
 use crate::{
+    attempt::{
+        Acknowledgement, CardWork, Checkpoint, Outcome, Progress, Record, Target, {self},
+    },
     detect::Fault,
     events::TrackedEvent,
-    repair::{self, Acknowledgement, CardWork, Checkpoint, Grant, GrantStore, Outcome, Progress, Record, Target},
+    grant::{Grant, GrantStore},
 };
 
 /// A hook or a tool that meets its deadline takes a moment more to be ended, and that is no hang in the kernel.
@@ -352,7 +355,7 @@ impl Engine {
         let dismissal = self.worker.take().and_then(|worker| worker.dismissal);
         // The repair's last look and this moment are not the same, and a false success is the worst outcome.
         if let Some(fault) = self.state.relapse.take().filter(|_| outcome.result == AttemptResult::Succeeded) {
-            (outcome.result, outcome.cause) = (AttemptResult::Failed, repair::relapse(&fault));
+            (outcome.result, outcome.cause) = (AttemptResult::Failed, attempt::relapse(&fault));
         }
         if outcome.touched_hardware {
             self.take_back(&record, outcome.result, now);
@@ -374,7 +377,7 @@ impl Engine {
             tracked.event.recovery_type.suggested_type =
                 tracked.event.recovery_type.suggested_type.max(Some(tracked.suggestion(&record.policy)));
             tracked.to_restore =
-                repair::Saved::merge(std::mem::take(&mut tracked.to_restore), record.progress.saved.clone());
+                attempt::Saved::merge(std::mem::take(&mut tracked.to_restore), record.progress.saved.clone());
         }
         tracked.end_attempt(&outcome, &record.policy, now);
         let event = tracked.event.clone();

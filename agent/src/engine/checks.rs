@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::{Engine, orders::attribution, worker::Checker};
 use crate::{
+    attempt::{Baseline, Check},
     events::TrackedEvent,
-    repair::{Baseline, Check},
     vendor::DRIVER_START_LIMIT,
 };
 

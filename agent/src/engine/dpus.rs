@@ -11,13 +11,15 @@ use defib_common::{
 
 use super::{Engine, attempt_plans::refused, preflights::Preflight, state::DeviceRecord};
 use crate::{
-    dpu::{self, config, network},
+    attempt::{DpuCard, DpuWork, Record, Target},
+    dpu::{
+        config, network, {self},
+    },
     events::TrackedEvent,
     firmware::source::FetchRequest,
     hooks::Hook,
     host::rshim::Findings,
     pci::{DeviceInfo, Function},
-    repair::{DpuCard, DpuWork, Record, Target},
     vendor::tool::tool_for,
 };
 

@@ -4,8 +4,8 @@ use defib_common::{PciAddress, resources::*};
 
 use super::{Engine, preflights::Preflight};
 use crate::{
+    attempt::{DriverCheck, DriverState, DriverWork, Target},
     events::TrackedEvent,
-    repair::{DriverCheck, DriverState, DriverWork, Target},
 };
 
 impl Engine {

@@ -15,7 +15,9 @@ use crate::{
     detect::Fault,
     pci::Function,
     threads,
-    vendor::{self, GpuStates},
+    vendor::{
+        GpuStates, {self},
+    },
 };
 
 /// How often the vendors' fingerprints are compared.

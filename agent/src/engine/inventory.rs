@@ -7,9 +7,11 @@ use jiff::Timestamp;
 
 use super::{Engine, state::DeviceRecord};
 use crate::{
-    detect::{self, Depth, Fault},
+    attempt::Baseline,
+    detect::{
+        Depth, Fault, {self},
+    },
     pci::{DeviceInfo, Function, Tree},
-    repair::Baseline,
 };
 
 /// A function reads all ones for a moment during a reset that someone else makes. PCIe gives it 100 ms to answer.
@@ -82,7 +84,7 @@ impl Engine {
 
         let tasks = self.assignments().filter_map(|assignment| assignment.driver.as_ref());
         let driven: Vec<_> =
-            tasks.flat_map(|task| crate::repair::DriverState::affected(host, &self.tree, task)).collect();
+            tasks.flat_map(|task| crate::attempt::DriverState::affected(host, &self.tree, task)).collect();
         let mut surveyed = Vec::new();
         for function in self.tree.functions() {
             let address = function.address;

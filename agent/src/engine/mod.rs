@@ -43,13 +43,15 @@ pub use self::{
 };
 use crate::{
     detect::{Depth, Listener, Signatures},
+    event_log,
     events::TrackedEvent,
     firmware::{Access, source::Store},
     hooks::Hooks,
-    host::{BOOT_ID, Host, Simulator, Wake},
+    host::{BOOT_ID, Host, Wake},
     journal::{Journal, Opened},
     pci::Tree,
-    telemetry::{Metrics, event_log},
+    simulator::Simulator,
+    telemetry::Metrics,
 };
 
 const FINISHED_EVENTS_KEPT: usize = 20;
@@ -87,7 +89,7 @@ pub struct Engine {
     monitors: BTreeMap<PciAddress, DeviceMonitor>,
     worker: Option<Worker>,
     /// How the repair ended, while the journal cannot take that in.
-    unsaved_outcome: Option<crate::repair::Outcome>,
+    unsaved_outcome: Option<crate::attempt::Outcome>,
     /// Whether the journal's earlier copy, too, shows that the running repair has passed its point of no return.
     is_commit_in_both_copies: bool,
     preflights: Vec<preflights::Run>,
@@ -271,7 +273,7 @@ impl Engine {
     }
 
     fn is_card_down(&self) -> bool {
-        let is_down = |record: &crate::repair::Record| {
+        let is_down = |record: &crate::attempt::Record| {
             record.progress.committed && (Step::Unbind..=Step::Rebind).contains(&record.progress.step)
         };
         self.state.repair.as_ref().is_some_and(is_down) && self.worker.as_ref().is_some_and(|worker| !worker.is_overdue)

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 
 use super::{Engine, state::DeviceRecord};
 use crate::{
+    attempt::{Outcome, Record},
     detect::Depth,
     events::TrackedEvent,
-    repair::{Outcome, Record},
 };
 
 impl Engine {

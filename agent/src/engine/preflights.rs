@@ -14,9 +14,10 @@ use defib_common::{PciAddress, Sha256Digest, resources::*};
 
 use super::{Engine, Report, Setup, worker::Backoff};
 use crate::{
+    attempt::DriverCheck,
     dpu,
     firmware::source::{FetchRequest, Fetched},
-    repair::{DriverCheck, Grant},
+    grant::Grant,
     threads,
     unknown::Baseline,
     vendor::tool::{path_argument, tool_for},

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::Engine;
 use crate::{
+    attempt::Record,
     detect::{Fault, Remedy},
-    repair::Record,
 };
 
 /// Peers notice a dead link by their timeouts, some seconds apart.

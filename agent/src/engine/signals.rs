@@ -7,7 +7,9 @@ use jiff::Timestamp;
 
 use super::Engine;
 use crate::{
-    detect::{self, Depth, Fault, Observation, Phase, Relevance, Role, Signal},
+    detect::{
+        Depth, Fault, Observation, Phase, Relevance, Role, Signal, {self},
+    },
     events::TrackedEvent,
 };
 

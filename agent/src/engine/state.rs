@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{updates::UpdateProgress, worker::Backoff};
 use crate::{
+    attempt::{Baseline, Record},
     detect::{Fault, Signal},
     events::{Degradation, History, TrackedEvent},
     firmware::CardFirmware,
     pci::DeviceInfo,
-    repair::{Baseline, Record},
     vendor::GpuStates,
 };
 

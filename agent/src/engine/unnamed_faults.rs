@@ -7,7 +7,9 @@ use super::{Engine, Report};
 use crate::{
     detect::Fault,
     pci::Function,
-    vendor::{self, VerifyError},
+    vendor::{
+        VerifyError, {self},
+    },
 };
 
 const NVIDIA: PciId = PciId(0x10de);

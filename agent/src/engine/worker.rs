@@ -13,9 +13,12 @@ use defib_common::{
 
 use super::{Setup, preflights::News};
 use crate::{
+    attempt::{
+        Acknowledgement, Check, Checkpoint, Outcome, Record, Supervisor, {self},
+    },
     detect::{Fault, HealthSample},
     firmware::Reading,
-    repair::{self, Acknowledgement, Check, Checkpoint, Grant, Outcome, Record, Supervisor},
+    grant::Grant,
     threads,
     vendor::{GpuStates, VerifyError},
 };
@@ -122,7 +125,7 @@ impl Worker {
         let line = Line(reporter);
         let deadline = host.elapsed() + Duration::from_secs(record.policy.timeouts.reset_seconds.into());
         threads::spawn("repair", move || {
-            let outcome = repair::run(&*host, &grant, &hooks, &access, &line, record);
+            let outcome = attempt::run(&*host, &grant, &hooks, &access, &line, record);
             (line.0)(Report::Repaired(outcome));
         })?;
         Ok(Self { deadline, is_overdue: false, doing: "starting".into(), stop: None, dismissal: None, waiting: None })

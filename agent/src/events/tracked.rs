@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::choice;
 use crate::{
+    attempt::{DriverState, Outcome, Saved},
     detect::{Fault, Remedy},
     host::rshim::Findings,
     pci::DeviceInfo,
-    repair::{DriverState, Outcome, Saved},
 };
 
 /// The first signs of a fault say the most, so those are kept for good and only the last few give way to newer ones.

@@ -2,7 +2,6 @@
 
 mod linux;
 pub mod rshim;
-mod simulated;
 
 use std::{
     collections::BTreeMap,
@@ -14,15 +13,10 @@ use std::{
 
 use defib_common::{PciAddress, resources::Holder};
 
-#[cfg(test)]
-pub(crate) use self::simulated::InjectedFailure;
-pub use self::{
-    linux::{Linux, supervise},
-    simulated::{Injection, InstallFailure, Machine, Platform, Simulator},
-};
+pub use self::linux::{Linux, supervise};
 pub use crate::{
+    grant::{Grant, GrantStore},
     process::Exit,
-    repair::{Grant, GrantStore},
 };
 
 pub const DEVICES: &str = "/sys/bus/pci/devices";

@@ -8,7 +8,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use defib_common::{document::Problem, resources::*, socket::Snapshot};
 use jiff::Timestamp;
 
-use crate::{detect::Signatures, hooks::Hooks, repair::GrantStore};
+use crate::{detect::Signatures, grant::GrantStore, hooks::Hooks};
 
 /// What to do about a config file that a failed save has left empty.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,6 +1,5 @@
 //! What the agent tells the outside: its log, its metrics, its health, and the `notify` hook.
 
-pub mod event_log;
 pub mod http;
 mod metrics;
 mod notifier;

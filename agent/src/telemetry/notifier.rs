@@ -8,8 +8,10 @@ use std::{
 
 use defib_common::resources::RecoveryEvent;
 
-use super::event_log;
-use crate::hooks::{ASK_AGAIN, Answer, Hook, Hooks};
+use crate::{
+    event_log,
+    hooks::{ASK_AGAIN, Answer, Hook, Hooks},
+};
 
 /// For one notification, over all its tries.
 const LIMIT: Duration = Duration::from_secs(30);

@@ -7,7 +7,9 @@ use std::{
 
 use defib_common::{
     clock,
-    cluster::{self, INSTALL_HINT},
+    cluster::{
+        INSTALL_HINT, {self},
+    },
     gate::{Approval, ApprovalState},
     resources::*,
     socket::*,

@@ -9,8 +9,9 @@ use defib_common::{
     clock,
     cluster::CREATOR,
     gate::{
-        self, Approval, ApprovalState,
+        Approval, ApprovalState,
         rollout::{Controls, Steering},
+        {self},
     },
     resources::*,
     socket::{Coverage, Receipt, Refusal, Rollout},
@@ -22,7 +23,6 @@ use kube::{
     api::{Patch, PatchParams, PostParams},
     core::object::HasSpec,
 };
-
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 

@@ -12,7 +12,9 @@ use serde_json::json;
 
 use super::{
     Context,
-    follow::{self, Patience},
+    follow::{
+        Patience, {self},
+    },
 };
 use crate::{
     arguments::{Approve, Format},

@@ -25,7 +25,9 @@ use serde::Serialize;
 
 use crate::{
     arguments::{Arguments, Command, Format, Target},
-    client::{self, Client},
+    client::{
+        Client, {self},
+    },
     failure::{Failure, Result},
     site, view,
 };

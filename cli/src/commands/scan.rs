@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use defib_agent::host::{Host, Linux, Platform, Simulator};
+use defib_agent::{
+    host::{Host, Linux},
+    simulator::{Platform, Simulator},
+};
 use defib_common::{document::Documents, resources::Health};
 
 use super::Context;

@@ -1,8 +1,8 @@
+use RecoveryType::*;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use RecoveryType::*;
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 

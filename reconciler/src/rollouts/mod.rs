@@ -1,25 +1,36 @@
-//! What the reconciler must look at, and do, for driver upgrades and DPU sets. Their order is the gate's to decide.
+//! A controller for each kind of rollout, and what they share. The order of their nodes is the gate's to decide.
 
-pub mod bootstrap;
-pub mod daemon_set;
-pub mod dpu_cluster;
-pub mod driver_pod;
+pub mod dpu;
+pub mod driver;
+pub mod firmware;
 
 use std::sync::Arc;
 
 use defib_common::{
     gate::{
-        self,
         dpus::{Set, report_of},
         drivers::Upgrade,
         rollout::Member,
+        {self},
     },
     resources::*,
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::{context::Context, fence::Marks, node_context::identity, trim::READY};
+use crate::{
+    node::{context::identity, fence::Marks},
+    runtime::{context::Context, trim::READY},
+};
+
+/// Soaks and nodes' deadlines end with no event.
+const WHILE_ROLLING: std::time::Duration = std::time::Duration::from_secs(1);
+
+fn log_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
+    if let Some(state) = now.filter(|_| now != earlier) {
+        tracing::info!("{kind} {name} {}: {message}", state.as_predicate());
+    }
+}
 
 /// Ends its task when it is dropped.
 pub struct Owned(pub tokio::task::JoinHandle<()>);

@@ -4,15 +4,19 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    gate::{self, Approval, ApprovalState, Trust},
+    gate::{
+        Approval, ApprovalState, Trust, {self},
+    },
     resources::*,
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 
 use crate::{
-    context::{Context, events, open_events},
-    node_context::identity,
-    watches,
+    node::context::identity,
+    runtime::{
+        context::{Context, events, open_events},
+        watches,
+    },
 };
 
 pub async fn approval(context: &Context, name: &str) -> kube::Result<Option<Duration>> {

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 
 use super::approval::follow;
 use crate::{
-    budget,
-    context::{Context, is_selected_by, open_events},
+    node::budget,
+    runtime::context::{Context, is_selected_by, open_events},
 };
 
 const MAX_EVENTS: usize = 50;

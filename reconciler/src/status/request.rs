@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use kube::ResourceExt;
 
 use super::time_until;
-use crate::{context::Context, watches::addressee};
+use crate::runtime::{context::Context, watches::addressee};
 
 /// How long a cache may take to show a request's target, and a live agent to answer.
 const GRACE: SignedDuration = SignedDuration::from_secs(10);

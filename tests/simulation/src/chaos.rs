@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_tests::dpus::DPUS;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -10,7 +10,9 @@ use tokio::time::{sleep, timeout};
 use crate::{
     CARDS, Fleet,
     api::{Object, Weather},
-    rules::{self, is_fenced, items, text},
+    rules::{
+        is_fenced, items, text, {self},
+    },
     settle,
     world::{World, one_in, some_time},
 };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use defib_agent::host::Machine;
+use defib_agent::simulator::Machine;
 use defib_common::resources::*;
 use serde_json::{Value, json};
 

@@ -10,7 +10,7 @@ use clap::Parser;
 use defib_agent::{
     daemon::{InProcessAgent, Injected},
     detect::Signatures,
-    host::{Injection, Simulator},
+    simulator::{Injection, Simulator},
 };
 use defib_common::{PciAddress, resources::API_VERSION};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_tests::{dpus, registry::FileServer};
 use serde_json::{Value, json};
 

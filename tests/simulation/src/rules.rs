@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use defib_agent::host::Machine;
+use defib_agent::simulator::Machine;
 use defib_common::{PciAddress, resources::*};
 use defib_tests::dpus::DPUS;
 use serde_json::Value;

@@ -27,9 +27,14 @@ mod type_names;
 mod updates;
 mod vendor_tools;
 
-use defib_agent::host::{DeviceNode, Injection, Simulator};
+use defib_agent::{
+    host::DeviceNode,
+    simulator::{Injection, Simulator},
+};
 use defib_common::PciAddress;
-use defib_tests::contract::{self, Layout, World};
+use defib_tests::contract::{
+    Layout, World, {self},
+};
 
 /// The first card has VFs; the last shares its slot with a disk.
 const FIRST: &str = "0000:03:00.0";

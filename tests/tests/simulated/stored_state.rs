@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use defib_agent::{Ledger, State, host, unknown::Table};
+use defib_agent::{Ledger, State, simulator, unknown::Table};
 use defib_common::resources::{
     BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, EventState, GPUFirmwareUpdate, GPURecoveryPlan,
     NodeRecovery, NodeSpec, RecoveryApproval, RecoveryRequest,
@@ -44,7 +44,7 @@ fn no_field_of_a_state_folder_is_lost() {
             "gate.json" => lost_as::<StateFile<Ledger>>,
             "cluster.json" => lost_as::<StateFile<NodeSpec>>,
             "messages.json" => lost_as::<StateFile<Table>>,
-            "simulated-host.json" => lost_as::<host::Machine>,
+            "simulated-host.json" => lost_as::<simulator::Machine>,
             other => panic!("no type is known for {other}"),
         };
         let stored = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();

@@ -14,7 +14,9 @@ use defib_common::{
     cluster,
     document::{Documents, Problem},
     resources::*,
-    socket::{self, Area, Snapshot},
+    socket::{
+        Area, Snapshot, {self},
+    },
 };
 use jiff::Timestamp;
 use tokio::sync::{mpsc::UnboundedSender, watch};
@@ -26,10 +28,10 @@ use self::{
 use super::{EmptyFiles, Link};
 use crate::{
     detect::Signatures,
+    grant::GrantStore,
     hooks::Hooks,
     host::Wake,
     journal::{Journal, Opened},
-    repair::GrantStore,
     threads,
 };
 

@@ -1,7 +1,9 @@
 //! What an operator can tell the standalone gate over the socket.
 
 use defib_common::{
-    gate::{self, Approval, ApprovalState},
+    gate::{
+        Approval, ApprovalState, {self},
+    },
     resources::*,
     socket::{Receipt, Refusal},
     text::{listed, nearest, printable, random_name},

@@ -15,7 +15,9 @@ use std::{path::Path, sync::Arc, time::Duration};
 use defib_common::{
     clock,
     document::Problem,
-    gate::{self, Gate, Node},
+    gate::{
+        Gate, Node, {self},
+    },
     resources::*,
     socket::Snapshot,
 };
@@ -29,9 +31,9 @@ use self::{
 use super::{EmptyFiles, Link};
 use crate::{
     detect::Signatures,
+    grant::GrantStore,
     hooks::{Answer, Hook, Hooks},
     journal::{Journal, Opened},
-    repair::GrantStore,
 };
 
 pub struct LocalGate {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_common::resources::{AttemptResult, EventState};
 use defib_simulation::{CARDS, Fleet, Settings, play, settle};
 use defib_tests::bmc::OwnBmc;

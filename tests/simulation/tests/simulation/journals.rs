@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_common::resources::{EventState, StateReason};
 use defib_simulation::{CARDS, Fleet, Settings, World, play, settle};
 use serde_json::json;

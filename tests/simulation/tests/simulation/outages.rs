@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_common::resources::{AttemptResult, EventState};
 use defib_simulation::{CARDS, Fleet, Settings, play, settle};
 use serde_json::json;

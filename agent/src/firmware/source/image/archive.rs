@@ -10,13 +10,15 @@ use std::{
 use defib_common::text::printable;
 use tar::EntryType;
 
-use crate::decompress;
-use crate::firmware::source::{
-    download::Sink,
-    hash::CHUNK_BYTES,
-    job::Job,
-    limits::{MIB, size},
-    partial::Partial,
+use crate::{
+    decompress,
+    firmware::source::{
+        download::Sink,
+        hash::CHUNK_BYTES,
+        job::Job,
+        limits::{MIB, size},
+        partial::Partial,
+    },
 };
 
 /// The tar crate reads long names and extended headers into memory whole.

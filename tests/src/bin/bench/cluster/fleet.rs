@@ -11,7 +11,7 @@ use clap::{Args, FromArgMatches};
 use defib_agent::{
     daemon::{InProcessAgent, Injected, Options},
     detect::Signatures,
-    host::Simulator,
+    simulator::Simulator,
 };
 use defib_common::{cluster, resources::*};
 use defib_tests::{Cluster, Machine, plan};

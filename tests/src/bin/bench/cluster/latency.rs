@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use defib_agent::host::{Host, Injection};
+use defib_agent::{host::Host, simulator::Injection};
 use defib_common::{PciAddress, resources::*};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{

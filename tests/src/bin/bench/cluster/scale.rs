@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use defib_agent::host::Injection;
+use defib_agent::simulator::Injection;
 use defib_common::PciAddress;
 use futures::{StreamExt, stream};
 

@@ -1,0 +1,70 @@
+//! Verifies a card that defib did not repair: one that was replaced, or cured by a reboot or by hand. It writes nothing.
+
+use std::time::Duration;
+
+use defib_common::resources::{RecoveryEvent, Timeouts};
+
+use super::{Baseline, PATIENCE, POLL, insist, verify::inspect};
+use crate::{
+    hooks::{Hook, Hooks},
+    host::Host,
+    pci::{DeviceInfo, Function},
+    vendor::{
+        DRIVER_START_LIMIT, GpuStates, Patience, VerifyError, {self},
+    },
+};
+
+pub struct Check {
+    pub device: DeviceInfo,
+    pub baseline: Baseline,
+    pub gpu_states: GpuStates,
+    /// The host has only just booted, so the card's driver may be still to come.
+    pub after_boot: bool,
+    pub timeouts: Timeouts,
+    /// Without one there is nothing to give the `validate` hook, and it is not run.
+    pub event: Option<RecoveryEvent>,
+}
+
+impl Check {
+    /// Returns the evidence, or what is wrong. The caller watches the kernel's messages meanwhile.
+    pub fn run(self, host: &dyn Host, hooks: &Hooks) -> Result<String, String> {
+        let look = || inspect(host, &self.device, &self.baseline, &[], &self.gpu_states);
+        let (mut patience, mut awaits_driver) = (Patience::new(false, self.step_limit()), self.after_boot);
+        let boot_deadline = host.elapsed() + DRIVER_START_LIMIT;
+        let keep_running = || {
+            let function = Function::at(host, self.device.address());
+            function.and_then(|function| Some(vendor::of(&function.ids)?.keep_running(host, &function))).transpose()
+        };
+        let mut joining = None;
+        while let Err(error) = look() {
+            // A GPU that stops between two looks begins to join its fabric anew at each.
+            if matches!(error, VerifyError::NoFabric(_)) && joining.is_none() {
+                joining = keep_running().ok().flatten();
+            }
+            // Only the driver is given longer after a boot. A card that is still faulty must not keep its event waiting.
+            awaits_driver &= host.elapsed() < boot_deadline;
+            let is_early = awaits_driver && matches!(error, VerifyError::NoDriver(_));
+            if !is_early && patience.left(&error, host.elapsed()).is_zero() {
+                return Err(error.into_text());
+            }
+            host.sleep(POLL * 5);
+        }
+        let _running = keep_running().map_err(VerifyError::into_text)?;
+        host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
+        if let Some(event) = &self.event {
+            insist(host, hooks, Hook::Validate, event, self.step_limit())?;
+        }
+        look().map_err(VerifyError::into_text)
+    }
+
+    /// The longest that it can take, short of hanging in the kernel.
+    pub fn limit(&self) -> Duration {
+        let driver = if self.after_boot { DRIVER_START_LIMIT } else { Duration::ZERO };
+        // The fabric and the hook have a step's time each.
+        driver + PATIENCE * 2 + self.step_limit() * 2 + Duration::from_secs(self.timeouts.settle_seconds.into())
+    }
+
+    fn step_limit(&self) -> Duration {
+        Duration::from_secs(self.timeouts.reset_seconds.into())
+    }
+}

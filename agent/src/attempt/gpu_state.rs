@@ -1,0 +1,134 @@
+//! Saves what a reset takes from a GPU, such as its MIG instances, and puts it back. So too with persistence mode.
+
+use defib_common::{
+    PciAddress,
+    resources::{StateReason, Step},
+};
+
+use super::{Halt, Repair};
+use crate::{
+    pci::Function,
+    vendor::{
+        Persistence, Vendor, VerifyError, {self},
+    },
+};
+
+impl Repair<'_> {
+    pub(super) fn vendor(&self) -> Option<&'static dyn Vendor> {
+        let function = &self.work.device.function;
+        vendor::of(&function.ids).filter(|_| function.is_accelerator())
+    }
+
+    /// The card and its peers. Until the scope is confirmed, the peers are those of the grant.
+    pub(super) fn gpus(&self) -> Vec<PciAddress> {
+        let is_confirmed = self.record.progress.method.is_some();
+        let peers = if is_confirmed { &self.record.progress.peers } else { &self.record.scope.peers };
+        [&[self.work.device.address()], &peers[..]].concat()
+    }
+
+    /// Brings the engine's last reading up to date, as far as the GPUs still answer.
+    pub(super) fn save_gpu_states(&mut self) -> Result<(), Halt> {
+        let Some(vendor) = self.vendor().filter(|vendor| vendor.state_fingerprint(self.host).is_some()) else {
+            return Ok(());
+        };
+        self.report(Step::Pause, "reading the GPUs' links and partitions");
+        self.may_go_on()?;
+        // What an earlier attempt has left is not what the GPUs had.
+        if self.acknowledgement.event.as_ref().is_some_and(|event| event.unproven) {
+            return Ok(());
+        }
+        let gpus = if self.record.restarts_host() { self.partitioned_gpus() } else { self.gpus() };
+        for function in gpus.into_iter().filter_map(|gpu| Function::at(self.host, gpu)) {
+            // A driver that hangs for one GPU hangs for all, and each would cost a deadline.
+            let Ok(Some(state)) = vendor.read_state(self.host, &function) else { break };
+            let states = &mut self.record.progress.gpu_states;
+            states.insert(function.address, state.keeping_links_of(states.get(&function.address)));
+            // Each GPU has a step's time.
+            self.report(Step::Pause, &format!("read the links and partitions of {}", function.address));
+        }
+        Ok(())
+    }
+
+    /// The card comes last, since it is the least likely to answer.
+    fn partitioned_gpus(&self) -> Vec<PciAddress> {
+        let states = self.record.progress.gpu_states.iter();
+        let mut gpus: Vec<_> = states.filter(|(_, state)| state.has_partitions()).map(|(gpu, _)| *gpu).collect();
+        gpus.sort_by_key(|&gpu| gpu == self.work.device.address());
+        gpus
+    }
+
+    /// Stopping the daemon switches the mode off on every GPU, and with `--no-persistence-mode` starting it does not
+    /// switch it on.
+    pub(super) fn note_persistence_of_all(&mut self) {
+        let Some(vendor) = self.vendor() else { return };
+        if self.record.policy.pause.services.iter().any(|unit| vendor.is_persistence_unit(unit)) {
+            self.record.progress.persistence_off.extend(vendor.held_by_persistence_daemon(self.host));
+        }
+    }
+
+    pub(super) fn switch_persistence_off(&mut self) -> Result<(), Halt> {
+        let Some(vendor) = self.vendor() else { return Ok(()) };
+        for gpu in self.gpus() {
+            if !vendor.is_persistent(self.host, gpu) {
+                continue;
+            }
+            let is_new = self.record.progress.persistence_off.insert(gpu);
+            self.report(Step::Pause, &format!("switching off the persistence mode of {gpu}"));
+            self.may_go_on()?;
+            if let Err(why) = vendor.set_persistence(self.host, self.grant, gpu, Persistence::Off) {
+                if is_new && vendor.is_persistent(self.host, gpu) {
+                    self.record.progress.persistence_off.remove(&gpu);
+                }
+                return Err(Halt::Failed(
+                    StateReason::Refused.because(format!("persistence mode holds the GPU: {why}")),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries them all, and returns the first error. A GPU that refuses stays in the journal, for the next attempt.
+    pub(super) fn restore_persistence(&mut self) -> Result<(), String> {
+        let Some(vendor) = self.vendor() else { return Ok(()) };
+        // Without the daemon, nvidia-smi would set the driver's own, deprecated mode.
+        let mut result = self.start_services(|unit| vendor.is_persistence_unit(unit));
+        // After a reboot, the boot has decided.
+        if self.record.rebooted {
+            self.record.progress.persistence_off.clear();
+        }
+        if !self.record.progress.persistence_off.is_empty() {
+            let held = vendor.held_by_persistence_daemon(self.host);
+            self.record.progress.persistence_off.retain(|gpu| !held.contains(gpu));
+        }
+        for gpu in self.record.progress.persistence_off.clone() {
+            self.report(Step::Resume, &format!("switching on the persistence mode of {gpu}"));
+            match vendor.set_persistence(self.host, self.grant, gpu, Persistence::On) {
+                Ok(()) => _ = self.record.progress.persistence_off.remove(&gpu),
+                Err(why) => {
+                    tracing::warn!(event = %self.record.event_id, "{why}");
+                    result = result.and(Err(why));
+                }
+            }
+        }
+        result
+    }
+
+    /// Returns the first error. The verification judges the result, since a MIG manager may be at the same work.
+    pub(super) fn restore_gpu_states(&mut self) -> Result<(), VerifyError> {
+        let Some(vendor) = self.vendor() else { return Ok(()) };
+        // A restart takes them from every GPU of the host.
+        let mut states = self.record.progress.gpu_states.clone();
+        states.retain(|gpu, _| self.record.restarts_host() || self.gpus().contains(gpu));
+        if states.is_empty() {
+            return Ok(());
+        }
+        self.report(Step::Verify, "setting up the GPUs' partitions");
+        self.await_proof(|repair| {
+            super::verify::require_driver_loaded(repair.host, &repair.work.device)?;
+            let restore = |(gpu, state): (&PciAddress, _)| vendor.restore_state(repair.host, repair.grant, *gpu, state);
+            let bound = states.iter().filter(|(gpu, _)| Function::driver_of(repair.host, **gpu).is_some());
+            let results: Vec<_> = bound.map(restore).collect();
+            results.into_iter().collect()
+        })
+    }
+}

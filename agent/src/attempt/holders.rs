@@ -1,0 +1,55 @@
+//! Finds the processes that hold what a repair affects.
+
+use std::io;
+
+use super::{Repair, Task};
+use crate::{
+    host::{DeviceNode, Process},
+    pci::{Function, Method, device_nodes},
+    vendor::{
+        Holders, {self},
+    },
+};
+
+impl<T: Task> Repair<'_, T> {
+    pub(super) fn present_nodes(&self) -> io::Result<Vec<DeviceNode>> {
+        let functions = self.record.scope.affected.iter().filter_map(|&address| Function::at(self.host, address));
+        Ok(functions.map(|function| device_nodes(self.host, &function)).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+}
+
+impl Repair<'_> {
+    pub(super) fn affected_nodes(&self) -> io::Result<Vec<DeviceNode>> {
+        let mut nodes = self.present_nodes()?;
+        let vendor = vendor::of(&self.work.device.function.ids);
+        // A node that has gone with its driver or its card can still be held, unless its number is another's by now.
+        let is_retired = |node: &&DeviceNode| {
+            !nodes.contains(node)
+                && !self.host.exists(&format!("/sys/dev/char/{}:{}", node.major, node.minor))
+                && !vendor.is_some_and(|vendor| vendor.has_given_out(self.host, node))
+        };
+        let remembered = self.record.progress.nodes.iter().chain(&self.work.baseline.nodes);
+        let retired: Vec<_> = remembered.filter(is_retired).cloned().collect();
+        nodes.extend(retired);
+        Ok(nodes)
+    }
+
+    /// Each process once.
+    pub(super) fn card_holders(&self) -> io::Result<Holders> {
+        let device = &self.work.device;
+        let Some(vendor) = vendor::of(&device.function.ids) else {
+            return Ok(Holders { certain: self.host.holders(&self.affected_nodes()?)?, possible: Vec::new() });
+        };
+        let nodes = self.affected_nodes()?;
+        let hidden = match device.function.is_accelerator() {
+            true => vendor.hidden_holders(self.host, &self.gpus())?,
+            false => Holders::default(),
+        };
+        let is_by_tool = matches!(self.method(), Method::Tool { .. });
+        let mut seen = std::collections::BTreeSet::new();
+        let mut counts =
+            |process: &Process| !(is_by_tool && vendor.assists_tool_reset(process)) && seen.insert(process.holder.pid);
+        let certain = self.host.holders(&nodes)?.into_iter().chain(hidden.certain).filter(&mut counts).collect();
+        Ok(Holders { certain, possible: hidden.possible.into_iter().filter(counts).collect() })
+    }
+}

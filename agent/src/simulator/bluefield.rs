@@ -1,0 +1,271 @@
+//! Stands in for BlueField-3 cards, their rshim devices and the tools that restart them.
+//!
+//! Like the real installer, it says "Installation finished" after a failed firmware update, and goes on without a
+//! bf.cfg that it cannot parse.
+
+use std::{
+    collections::VecDeque,
+    io::{
+        Write, {self},
+    },
+    time::Duration,
+};
+
+use defib_common::{PciAddress, PciId};
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    firmware::Image,
+    layout::{at, function},
+    machine::{Function, Machine, Slot},
+    tools::{Said, value},
+};
+use crate::host::rshim::{
+    FIRST_BOOT_DONE, Install, Port, {self},
+};
+
+pub const BRIDGE: &str = "br-dpu";
+const NEW_FIRMWARE: &str = "32.43.1014";
+const VFS: u8 = 16;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dpu {
+    pub card: Option<PciAddress>,
+    #[serde(rename = "mishap")]
+    pub injected_failure: Option<InstallFailure>,
+    pub installs: u32,
+    /// The bf.cfg of the system on its disk.
+    pub config: String,
+    pub is_bridged: bool,
+    log: Vec<String>,
+    /// What it has yet to log, a line for each read.
+    script: VecDeque<String>,
+    shows_log: bool,
+    clears_on_read: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum InstallFailure {
+    Fails,
+    InvalidConfig,
+    FirmwareFails,
+    CriticalError,
+    Panics,
+    Stalls,
+    BootsOldSystem,
+    FirstBootFails,
+    NeedsPowerCycle,
+    KeepsOldFirmware,
+    Busy,
+    PushTimesOut,
+    NeverClears,
+    NicMode,
+    DropMode,
+    NeverShutsDown,
+}
+
+impl Dpu {
+    fn misc(&mut self) -> String {
+        let has = |injected_failure| self.injected_failure == Some(injected_failure);
+        let settings = [
+            ("DISPLAY_LEVEL", format!("{} (0:basic, 1:advanced, 2:log)", 2 * u8::from(self.shows_log))),
+            ("BF_MODE", if has(InstallFailure::NicMode) { "NIC mode" } else { "DPU mode" }.into()),
+            ("DROP_MODE", format!("{} (0:normal, 1:drop)", u8::from(has(InstallFailure::DropMode)))),
+            ("DEV_NAME", format!("pcie-{}.2", self.card.map(PciAddress::device).unwrap_or_default())),
+            ("DEV_INFO", "BlueField-3(Rev 1)".into()),
+        ];
+        let mut text: String = settings.iter().map(|(key, value)| format!("{key:16}{value}\n")).collect();
+        if self.shows_log {
+            self.log.extend(self.script.pop_front());
+            text += &format!("{0}\n             Log Messages\n{0}\n", "-".repeat(39));
+            text.extend(self.log.iter().map(|line| format!(" {line}\n")));
+            self.log.retain(|_| !self.clears_on_read || self.injected_failure == Some(InstallFailure::NeverClears));
+        }
+        text
+    }
+
+    fn set(&mut self, setting: &str) -> Result<(), Errno> {
+        match setting.split_once(' ') {
+            Some(("DISPLAY_LEVEL", level)) => self.shows_log = level == "2",
+            Some(("CLEAR_ON_READ", clears)) => self.clears_on_read = clears == "1",
+            _ => return Err(Errno::EINVAL),
+        }
+        Ok(())
+    }
+
+    fn story(&self) -> Vec<String> {
+        use InstallFailure::*;
+        let (started, updated) = ("Ubuntu installation started", format!("NIC firmware update done: {NEW_FIRMWARE}"));
+        let booted = ["Installation finished", "Rebooting...", "Linux up", "DPU is ready"];
+        let lines = match self.injected_failure {
+            Some(Fails) => vec![started, "ERR Installation failed", "Rebooting...", "Linux up"],
+            Some(InvalidConfig) => [&["Invalid bf.cfg", started], &booted[..]].concat(),
+            Some(FirmwareFails) => {
+                [&[started, "ERR NIC firmware update failed"], &booted[..], &[FIRST_BOOT_DONE]].concat()
+            }
+            Some(CriticalError) => vec![started, "CRITICAL ERROR"],
+            Some(Panics) => return vec!["PANIC(BL2): PC = 0x4017c4".into()],
+            Some(Stalls) => vec![started],
+            Some(BootsOldSystem) => booted[2..].into(),
+            Some(FirstBootFails) => [&[started], &booted[..], &["ERR defib: first boot failed at: ovs"]].concat(),
+            Some(NeedsPowerCycle) => {
+                [&[started, &updated, "Host power cycle is required"], &booted[..], &[FIRST_BOOT_DONE]].concat()
+            }
+            _ => [&["Found bf.cfg", started, &updated], &booted[..], &[FIRST_BOOT_DONE]].concat(),
+        };
+        lines.into_iter().map(|line| format!("INFO[MISC]: {line}")).collect()
+    }
+}
+
+struct Session<'a> {
+    dpu: &'a mut Dpu,
+    /// The end of what was pushed, which is where bf.cfg is.
+    tail: Vec<u8>,
+    spent: Duration,
+}
+
+impl Write for Session<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.dpu.injected_failure == Some(InstallFailure::PushTimesOut) {
+            return Err(Errno::ETIMEDOUT.into());
+        }
+        self.tail.drain(..self.tail.len().saturating_sub(1 << 18));
+        self.tail.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Port for Session<'_> {
+    fn read_misc(&mut self) -> io::Result<String> {
+        Ok(self.dpu.misc())
+    }
+
+    fn write_misc(&mut self, setting: &str) -> io::Result<()> {
+        Ok(self.dpu.set(setting)?)
+    }
+
+    fn open_boot(&mut self) -> io::Result<Box<dyn Write + '_>> {
+        if self.dpu.injected_failure == Some(InstallFailure::Busy) {
+            return Err(Errno::EBUSY.into());
+        }
+        self.dpu.installs += 1;
+        self.dpu.script = self.dpu.story().into();
+        Ok(Box::new(self))
+    }
+
+    fn sleep(&mut self, time: Duration) -> Duration {
+        self.spent += if self.dpu.script.is_empty() { time * 400 } else { time / 100 };
+        self.spent
+    }
+}
+
+impl Machine {
+    /// With two ports, of which the first can have VFs, and a log that ends in an earlier install's success.
+    pub fn plug_bluefield(&mut self, bus: u8) {
+        let number = self.slots.len() as u8 + 10;
+        let port = self.plug_bridge(at(0, number), None, (0x8086, 0x352a), bus);
+        self.slots.push(Slot { name: number.to_string(), port, has_power_controller: true, enabled: true });
+        let network = Function {
+            serial: Some(0xb83f_d203_0000 + u64::from(bus)),
+            ..function(Some(port), (0x15b3, 0xa2dc), 0x02_00_00, "mlx5_core")
+        };
+        self.functions.extend((0..2).map(|index| (PciAddress::new(0, bus, 0, index), network.clone())));
+        self.functions.insert(
+            PciAddress::new(0, bus, 0, 2),
+            Function { native_driver: None, ..function(Some(port), (0x15b3, 0xc2d5), 0x08_01_00, "") },
+        );
+        let vf =
+            Function { physical: Some(at(bus, 0)), ..function(Some(port), (0x15b3, 0x101e), 0x02_00_00, "mlx5_core") };
+        self.functions.extend((0..VFS).map(|index| (PciAddress::new(0, bus, 1 + index / 8, index % 8), vf.clone())));
+        let log = ["Installation finished", FIRST_BOOT_DONE].map(|line| format!("INFO[MISC]: {line}")).into();
+        // The daemon's numbers do not follow addresses.
+        self.dpus.insert(0, Dpu { card: Some(at(bus, 0)), log, ..Dpu::default() });
+        self.add(port, true);
+        self.rescan(port);
+    }
+
+    pub fn dpu(&mut self, card: PciAddress) -> Option<&mut Dpu> {
+        self.dpus.iter_mut().find(|dpu| dpu.card == Some(card))
+    }
+
+    fn rshim(&mut self, device: &str) -> Result<&mut Dpu, Errno> {
+        device
+            .strip_prefix("rshim")
+            .and_then(|number| self.dpus.get_mut(number.parse::<usize>().ok()?))
+            .ok_or(Errno::ENOENT)
+    }
+
+    pub fn read_rshim(&mut self, device: &str) -> io::Result<String> {
+        Ok(self.rshim(device)?.misc())
+    }
+
+    pub fn write_rshim(&mut self, device: &str, setting: &str) -> Result<(), Errno> {
+        self.rshim(device)?.set(setting)
+    }
+
+    pub fn run_install(&mut self, install: &Install) -> Said {
+        let Ok(dpu) = self.rshim(&install.device) else { return (1, "no such device".into()) };
+        let (mut session, mut output) = (Session { dpu, tail: Vec::new(), spent: Duration::ZERO }, String::new());
+        let code = rshim::run(&mut session, install, &mut |line| output += &format!("{line}\n"));
+        let pushed = String::from_utf8_lossy(&session.tail).into_owned();
+        let (dpu, config) = (session.dpu, pushed.rfind("# bf.cfg").map(|start| pushed[start..].to_owned()));
+        (dpu.config, dpu.script) = (config.unwrap_or(std::mem::take(&mut dpu.config)), VecDeque::new());
+        if code == 0 && dpu.injected_failure != Some(InstallFailure::KeepsOldFirmware) {
+            for port in self.ports(Some(&install.card.to_string())) {
+                self.update(port, |port| _ = port.chip.flash("NIC", &Image::of(NEW_FIRMWARE)));
+            }
+        }
+        (code, output)
+    }
+
+    /// Like the real one, it complains of a shutdown that has worked.
+    pub fn mstfwreset(&mut self, arguments: &[&str]) -> Said {
+        let Some(dpu) = value(arguments, "-d").and_then(|address| self.dpu(address.parse().ok()?)) else {
+            return (1, "-E- Failed to open the device".into());
+        };
+        if value(arguments, "-l") == Some("4") {
+            (self.tools.reboots_asked, self.is_going_down) = (self.tools.reboots_asked + 1, true);
+            return (0, "-I- Sending reboot command to machine -Done".into());
+        }
+        dpu.log.extend(
+            (dpu.injected_failure != Some(InstallFailure::NeverShutsDown)).then(|| "INFO[BL31]: System Off".into()),
+        );
+        (1, "-E- Failed to send Register MRSI: Method not supported (264).".into())
+    }
+
+    pub fn ip(&mut self, arguments: &[&str]) -> Said {
+        let named = |dpu: &&mut Dpu| dpu.card.is_some_and(|card| value(arguments, "dev") == Some(&interface(card)));
+        match self.dpus.iter_mut().find(named).filter(|_| value(arguments, "master") == Some(BRIDGE)) {
+            Some(dpu) => dpu.is_bridged = true,
+            None => return (1, "Cannot find device".into()),
+        }
+        (0, String::new())
+    }
+
+    pub fn restart_dpus(&mut self) {
+        for dpu in &mut self.dpus {
+            (dpu.log, dpu.is_bridged, dpu.shows_log) = (vec!["INFO[MISC]: DPU is ready".into()], false, false);
+        }
+    }
+
+    pub fn enter_flash_recovery(&mut self, card: PciAddress) {
+        (0..3).for_each(|index| {
+            card.to_string().replace(".0", &format!(".{index}")).parse().into_iter().for_each(|own| self.remove(own))
+        });
+        self.update(card, |function| {
+            (function.ids.device_id, function.class, function.native_driver) = (PciId(0x021c), 0x05_80_00, None)
+        });
+        self.add(card, true);
+    }
+}
+
+/// That of the card's first VF.
+pub fn interface(card: PciAddress) -> String {
+    format!("enp{}v0", card.bus().replace("0000:", ""))
+}

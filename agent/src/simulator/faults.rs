@@ -1,0 +1,218 @@
+//! What `defib inject` can do to a simulated card.
+
+use defib_common::PciAddress;
+
+use super::{
+    amdgpu::{
+        Recovery, {self},
+    },
+    machine::{Depth, Fault, GPU_DRIVER, Machine, Symptom},
+    nvidia,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Injection {
+    /// The driver declares the GPU wedged; flr, sbr or slot cures it
+    Wedged,
+    /// Wedged, and even rebind cures it
+    WedgedSoft,
+    /// Wedged, and only slot cures it
+    WedgedHard,
+    /// Wedged, and nothing cures it
+    Dead,
+    /// Wedged, and unbinding its driver never returns
+    Stuck,
+    /// Wedged, and a reset brings its link back at half width
+    BadLanes,
+    /// Config space reads all ones, and the kernel says nothing
+    AllOnes,
+    /// The card drops out of the PCI tree
+    Vanished,
+    /// A fatal PCIe error that the kernel cannot recover from
+    AerFatal,
+    /// The firmware is corrupt, and xe enters survivability mode
+    Survivability,
+    /// An engine hangs and the driver recovers by itself
+    Hang,
+    /// A process writes a wedge message to /dev/kmsg, which must raise nothing
+    Forged,
+    /// A process opens the GPU
+    Held,
+    /// The service xpumd opens the GPU, and reopens it whenever it is started
+    HeldByService,
+    /// Every process closes the GPU
+    Released,
+    /// A technician puts a new card in the slot
+    Swapped,
+    /// The host's next flash or AMC reset does not end, until flash-ends
+    FlashHangs,
+    /// That flash ends
+    FlashEnds,
+    /// Someone power-cycles the whole host
+    Rebooted,
+    /// The link has 150 errors, which it corrects
+    Noisy,
+    /// The link falls to half its width
+    Narrow,
+    /// The core passes its critical temperature
+    Hot,
+    /// The driver says something that no signature knows
+    Puzzling,
+    /// AMD: the RAS counters show an uncorrected error
+    RasError,
+    /// NVIDIA: Xid 119, then Xid 154 asks for a reset; flr or sbr cures it
+    XidReset,
+    /// NVIDIA: Xid 79, then Xid 154 asks for a reboot on every GPU
+    XidFallenOff,
+    /// NVIDIA: RmInitAdapter fails, so nvidia-smi does not find the GPU; flr or sbr cures it
+    InitFails,
+    /// NVIDIA: a fatal SXid, on an NVSwitch
+    SxidFatal,
+    /// AMD: a ring hangs, and amdgpu's own reset succeeds
+    AmdgpuRecovers,
+    /// AMD: that reset fails; flr, which has amdgpu reset the hive again, cures it
+    AmdgpuResetFails,
+    /// AMD: that reset never ends; only a reboot cures it
+    AmdgpuResetHangs,
+    /// The next version of the card's driver is loaded, as by a driver's pod
+    DriverReplaced,
+    /// The same, and it takes none of its devices
+    DriverBroken,
+    /// BlueField: every install fails, until install-works
+    InstallFails,
+    /// BlueField: installs work again
+    InstallWorks,
+    /// BlueField: the card comes up in flash-recovery mode
+    FlashRecovery,
+}
+
+impl Injection {
+    /// The driver whose fault it is, unless it can befall any device.
+    fn driver(self) -> Option<&'static str> {
+        use Injection::*;
+        match self {
+            Wedged | WedgedSoft | WedgedHard | Dead | Stuck | BadLanes | Survivability | Hang | Forged
+            | HeldByService => Some(GPU_DRIVER),
+            XidReset | XidFallenOff | InitFails => Some(nvidia::DRIVER),
+            SxidFatal => Some(nvidia::SWITCH_DRIVER),
+            AmdgpuRecovers | AmdgpuResetFails | AmdgpuResetHangs | RasError => Some(amdgpu::DRIVER),
+            AllOnes | Vanished | AerFatal | Held | Released | Swapped | FlashHangs | FlashEnds | Rebooted | Noisy
+            | Narrow | Hot | Puzzling | DriverReplaced | DriverBroken => None,
+            InstallFails | InstallWorks | FlashRecovery => Some("mlx5_core"),
+        }
+    }
+}
+
+impl Machine {
+    pub fn inject(&mut self, address: PciAddress, injection: Injection) -> Result<(), String> {
+        let native = self
+            .functions
+            .get(&address)
+            .filter(|found| found.physical.is_none())
+            .and_then(|found| found.native_driver.as_deref());
+        let is_known = native.is_some_and(|driver| {
+            [GPU_DRIVER, nvidia::DRIVER, nvidia::SWITCH_DRIVER, amdgpu::DRIVER].contains(&driver)
+        }) || self.dpus.iter().any(|dpu| dpu.card == Some(address));
+        let own_driver = native.unwrap_or_default().to_owned();
+        let bridges: Vec<_> = self.above(address).collect();
+        // An Intel or AMD card has a switch of its own: a downstream port, an upstream port, then the host's.
+        let has_switch = matches!(native, Some(GPU_DRIVER | amdgpu::DRIVER));
+        let (downstream, upstream, port) = match &bridges[..] {
+            [downstream, upstream, port, ..] if has_switch => (downstream, upstream, port),
+            [port, ..] if is_known => (port, &address, port),
+            _ => return Err(format!("{address} is not a simulated GPU; `defib devices` lists them")),
+        };
+        if let Some(driver) = injection.driver().filter(|&driver| Some(driver) != native) {
+            return Err(format!(
+                "that is a fault of {driver}, which does not drive {address}; see the agent's --simulate"
+            ));
+        }
+        self.wake(address);
+        match injection {
+            Injection::Wedged => self.wedge(address, Symptom::Wedged, Depth::Function),
+            Injection::WedgedSoft => self.wedge(address, Symptom::Wedged, Depth::Rebind),
+            Injection::WedgedHard => self.wedge(address, Symptom::Wedged, Depth::Power),
+            Injection::Dead => self.wedge(address, Symptom::Wedged, Depth::Never),
+            Injection::Stuck => self.wedge(address, Symptom::Stuck, Depth::Never),
+            Injection::BadLanes => self.wedge(address, Symptom::BadLanes, Depth::Function),
+            Injection::AllOnes => self.afflict(address, Symptom::AllOnes, Depth::Power),
+            Injection::Vanished => {
+                self.remove(*upstream);
+                self.afflict(address, Symptom::AllOnes, Depth::Bus);
+            }
+            Injection::AerFatal => {
+                let source = format!("AER: Uncorrectable (Fatal) error message received from {address}");
+                self.dev_err(*bridges.last().unwrap_or(port), &source);
+                self.dev_err(address, "AER: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Inaccessible");
+                self.dev_err(address, "AER: can't recover (no error_detected callback)");
+                // The kernel resets the link, and leaves the restoring to a handler that the driver does not have.
+                self.update(address, |gpu| gpu.unconfigured = true);
+                self.pci_uevent("change", address, &[("ERROR_EVENT", "FAILED_RECOVERY"), ("DEVICE_ONLINE", "0")]);
+                self.dev_err(*downstream, "AER: device recovery failed");
+            }
+            Injection::Survivability => {
+                self.afflict(address, Symptom::Survivability, Depth::Never);
+                self.dev_err(address, "Runtime Survivability mode enabled");
+                self.declare_wedged(address, "vendor-specific");
+                self.dev_err(address, "Firmware flash required, Please refer to the userspace documentation");
+            }
+            Injection::Hang => {
+                for text in ["Engine reset: engine_class=ccs, logical_mask: 0x1", "reset started", "reset done"] {
+                    self.dev_err(address, &format!("[drm] Tile0: GT0: {text}"));
+                }
+            }
+            Injection::Forged => self.printk(1, &format!("xe {address}: [drm] device wedged, needs recovery"), None),
+            Injection::Held => self.hold(address, "train.py"),
+            Injection::HeldByService => {
+                self.services.values_mut().for_each(|service| service.holds = Some(address));
+                self.systemctl("start", "xpumd");
+            }
+            Injection::Released => self.close_everywhere(address),
+            Injection::Noisy => self.update(*upstream, |edge| edge.slow_faults.corrected += 150),
+            Injection::Narrow => self.update(*upstream, |edge| edge.link_width = edge.link_width.div_ceil(2)),
+            Injection::Hot => self.update(address, |gpu| gpu.slow_faults.is_hot = true),
+            Injection::Puzzling => {
+                self.dev_err(address, &format!("mailbox {} is out of step with its doorbell", fastrand::u8(..)))
+            }
+            Injection::RasError => self.update(address, |gpu| gpu.slow_faults.uncorrected += 1),
+            Injection::XidReset => self.time_out_gsp(address),
+            Injection::XidFallenOff => self.fall_off_the_bus(address),
+            Injection::InitFails => self.fail_to_start(address),
+            Injection::SxidFatal => self.fail_switch(address),
+            Injection::AmdgpuRecovers => self.recover(address, Recovery::Succeeds),
+            Injection::AmdgpuResetFails => self.recover(address, Recovery::Fails),
+            Injection::AmdgpuResetHangs => self.recover(address, Recovery::NeverEnds),
+            Injection::DriverReplaced => self.replace_module(&own_driver, true),
+            Injection::DriverBroken => self.replace_module(&own_driver, false),
+            Injection::InstallFails | Injection::InstallWorks => {
+                let injected_failure = (injection == Injection::InstallFails).then_some(super::InstallFailure::Fails);
+                self.dpu(address).into_iter().for_each(|dpu| dpu.injected_failure = injected_failure);
+            }
+            Injection::FlashRecovery => self.enter_flash_recovery(address),
+            Injection::FlashHangs => self.tools.hangs = true,
+            Injection::FlashEnds => self.finish_job(),
+            Injection::Rebooted => self.is_going_down = true,
+            Injection::Swapped => {
+                self.remove(*upstream);
+                self.update(address, |gpu| (gpu.fault, gpu.serial) = (None, gpu.serial.map(|old| old + (1 << 32))));
+                self.update(address, |gpu| gpu.chip.replace());
+                self.update(address, |gpu| (gpu.slow_faults, gpu.nvidia) = Default::default());
+                bridges.iter().for_each(|&bridge| self.update(bridge, |bridge| bridge.link_width = 8));
+                self.update(address, |gpu| gpu.link_width = 8);
+                self.rescan(*port);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn afflict(&mut self, address: PciAddress, symptom: Symptom, cure: Depth) {
+        self.update(address, |gpu| gpu.fault = Some(Fault { symptom, cure }));
+    }
+
+    fn wedge(&mut self, address: PciAddress, symptom: Symptom, cure: Depth) {
+        self.afflict(address, symptom, cure);
+        self.dev_err(address, "[drm] Tile0: GT0: reset started");
+        self.dev_err(address, "[drm] *ERROR* Tile0: GT0: reset failed (-ETIMEDOUT)");
+        self.declare_wedged(address, "rebind,bus-reset");
+    }
+}

@@ -1,0 +1,96 @@
+//! How many nodes may be under repair, and how many may be faulty before defib suspects a common cause.
+
+use defib_common::{gate::share, resources::*};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::{
+    node::ledger::Ledger,
+    runtime::{context::Context, fleet_index::FleetIndex},
+};
+
+pub fn parse(text: &str) -> Result<IntOrString, String> {
+    match (text.strip_suffix('%').map(str::parse), text.parse()) {
+        (Some(Ok(1..=100u8)), _) => Ok(IntOrString::String(text.into())),
+        (None, Ok(count @ 1..)) => Ok(IntOrString::Int(count)),
+        _ => Err("write a number from 1, or a percentage from 1% to 100%".into()),
+    }
+}
+
+/// The limit that an event counts against. Ordered work leaves a plan's slots to repairs.
+pub fn account(event: &RecoveryEvent) -> String {
+    event.rollout_id().or(event.plan.clone()).unwrap_or_default()
+}
+
+#[derive(Clone)]
+pub struct Limits {
+    /// A plan, or a rollout's stand-in for one. Empty for devices that have no plan, which share the default limit.
+    pub plan: String,
+    of_plan: usize,
+    overall: usize,
+}
+
+impl Limits {
+    pub fn new(context: &Context, event: &RecoveryEvent) -> Self {
+        let (plan, overall) = (account(event), share(&context.options.max_unavailable, context.recoveries.count(), 1));
+        let size = |update: &GPUFirmwareUpdate| update.status.as_ref().map_or(0, |status| status.all_nodes.len());
+        let of_plan = match RolloutKind::split(&plan) {
+            // Their own limits are kept by the turns that they give out.
+            Some((RolloutKind::DriverUpgrade | RolloutKind::DPUSet, _)) => Some(usize::MAX),
+            Some((_, name)) => {
+                context.updates.get(name).map(|found| share(&found.spec.max_unavailable, size(&found), 1))
+            }
+            None => {
+                let matched = context.fleet_index().of_plan(&plan).nodes;
+                context.plans.get(&plan).map(|found| share(&found.spec.max_unavailable, matched, 1))
+            }
+        };
+        Self { plan, of_plan: of_plan.unwrap_or(1), overall }
+    }
+
+    /// Why `node` may not have a slot.
+    pub fn objection(&self, ledger: &Ledger, fleet_index: &FleetIndex, node: &str) -> Option<Cause> {
+        // Someone may have deleted the ledger, and the running repairs are not all back in it yet.
+        let unrecorded = || fleet_index.granted.iter().filter(|(other, _)| !ledger.slots.contains_key(*other));
+        let recorded = || ledger.slots.iter().map(|(other, slot)| (other, &slot.plan));
+        let others = || recorded().chain(unrecorded()).filter(|(other, _)| *other != node);
+        // Without the holders' names, or every waiting node's spec would change whenever a slot changed hands.
+        let full = |whose: &str, limit| {
+            StateReason::BudgetFull
+                .because(format!("approved; waits its turn: {whose} allows {limit} under repair at once"))
+        };
+        let has_slot = ledger.slots.get(node).filter(|slot| !slot.overdrawn);
+        if ledger.stopped {
+            Some(StateReason::OnHold.because("defib is being uninstalled"))
+        } else if has_slot.is_none_or(|slot| slot.plan != self.plan)
+            && others().filter(|(_, plan)| **plan == self.plan).count() >= self.of_plan
+        {
+            let whose = match RolloutKind::split(&self.plan) {
+                Some((_, update)) => format!("update {update}'s"),
+                None if self.plan.is_empty() => "the default".into(),
+                None => format!("plan {}'s", self.plan),
+            };
+            Some(full(&format!("{whose} maxUnavailable"), self.of_plan))
+        } else {
+            (has_slot.is_none() && others().count() >= self.overall)
+                .then(|| full("the reconciler's --max-unavailable", self.overall))
+        }
+    }
+}
+
+/// The number of the plan's nodes that have open faults, if that is more than its `maxFaulty`.
+pub fn excess_of_faults(context: &Context, plan: &GPURecoveryPlan) -> Option<usize> {
+    let tally = context.fleet_index().of_plan(plan.metadata.name.as_deref()?);
+    (tally.faulty_nodes > share(&plan.spec.max_faulty, tally.nodes, 2)).then_some(tally.faulty_nodes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentage_rounds_down_to_its_floor_and_a_number_stands() {
+        let limit = |text, total, floor| share(&parse(text).unwrap(), total, floor);
+        assert_eq!([limit("10%", 5, 1), limit("10%", 5, 2), limit("10%", 39, 1), limit("1", 500, 2)], [1, 2, 3, 1]);
+        assert!(["0", "0%", "101%", "-1", "ten", ""].into_iter().all(|text| parse(text).is_err()));
+    }
+}

@@ -1,0 +1,251 @@
+//! All that bears on one node, and what follows from it. Nothing here talks to the cluster.
+
+use std::sync::Arc;
+
+use defib_common::{
+    clock,
+    gate::{
+        Approval, DrainProgress, Gate, rollout, {self},
+    },
+    resources::*,
+};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use crate::{
+    node::{
+        budget,
+        fence::{Marks, Wanted},
+    },
+    rollouts::Assignee,
+    runtime::{context::Context, watches::is_addressed},
+    status::close_if_forced,
+};
+
+pub struct NodeContext {
+    pub recovery: Arc<NodeRecovery>,
+    /// Whether the API server has shown `recovery` to be current, since `node` was read.
+    pub is_confirmed: bool,
+    pub node: Option<Arc<Node>>,
+    /// The agent's, less the events that were dismissed by force while it was silent.
+    pub status: NodeStatus,
+    pub marks: Marks,
+    pub plans: Vec<GPURecoveryPlan>,
+    pub approvals: Vec<Approval>,
+    pub holds: Vec<Order>,
+    pub updates: Vec<UpdateOrder>,
+    pub assignments: Vec<Assignment>,
+    /// Why no new work may start.
+    pub closed: Option<Cause>,
+    pub working_since: Timestamp,
+    pub now: Timestamp,
+    identity: gate::Node,
+    orders: Vec<Order>,
+    overwhelmed: Vec<String>,
+    taints: Vec<HealthTaint>,
+}
+
+pub fn identity(recovery: &NodeRecovery, node: Option<&Node>) -> gate::Node {
+    let labels = node.map(|node| node.labels().clone()).unwrap_or_default();
+    gate::Node { name: recovery.name_any(), labels, uid: recovery.uid().unwrap_or_default() }
+}
+
+pub fn holds<'a>(requests: impl Iterator<Item = &'a RecoveryRequest>) -> Vec<Order> {
+    let is_hold = |spec: &RequestSpec| spec.action == RequestAction::Hold && !spec.has_ended(clock::now());
+    requests.filter(|request| is_hold(&request.spec)).map(RecoveryRequest::order).collect()
+}
+
+pub fn unreadable(request: &str) -> Cause {
+    StateReason::OnHold.because(format!("request {request} cannot be read, and may be a hold; delete it"))
+}
+
+impl NodeContext {
+    pub fn new(context: &Context, recovery: Arc<NodeRecovery>, node: Option<Arc<Node>>) -> Self {
+        let mut status = recovery.status.clone().unwrap_or_default();
+        let requests = context.requests.all();
+        let mut orders = Vec::new();
+        let is_live = |request: &RecoveryRequest| {
+            request.spec.action != RequestAction::Hold && (!request.is_answered() || request.spec.force)
+        };
+        for request in requests.iter().filter(|request| is_live(request) && is_addressed(&request.spec, &recovery)) {
+            let was_forced = close_if_forced(&mut status, request);
+            orders.extend((!request.is_answered() || was_forced).then(|| request.order()));
+        }
+        let plans: Vec<_> = context.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
+        let (mut approvals, mut overwhelmed) = (Vec::new(), Vec::new());
+        if status.open_events().next().is_some() {
+            let may_apply = |approval: &&Arc<RecoveryApproval>| {
+                let (terms, seen) = (&approval.spec.terms, approval.status.as_ref().map(|status| &status.open_events));
+                let has_seen = |event: &RecoveryEvent| seen.is_some_and(|seen| seen.contains_key(&event.id));
+                let is_in_use = |event: &RecoveryEvent| {
+                    event.attempts.iter().any(|attempt| approval.metadata.name.as_ref() == Some(&attempt.approval_id))
+                };
+                terms.persistent
+                    || status
+                        .open_events()
+                        .any(|event| terms.event_id.as_ref() == Some(&event.id) || has_seen(event) || is_in_use(event))
+            };
+            approvals.extend(
+                context.approvals.all().iter().filter(may_apply).map(|approval| Approval::of_resource(approval)),
+            );
+            approvals.extend(plans.iter().flat_map(Approval::of_plan));
+            overwhelmed.extend(
+                plans
+                    .iter()
+                    .filter(|plan| budget::excess_of_faults(context, plan).is_some())
+                    .map(ResourceExt::name_any),
+            );
+        }
+        let gone = |what| Some(StateReason::NodeGone.because(format!("approved, but {what}")));
+        let closed = match (&node, &recovery.metadata.deletion_timestamp) {
+            (None, _) => gone("the cluster has no Node of this name to drain"),
+            (_, Some(_)) => gone("its NodeRecovery is being deleted"),
+            _ => context.requests.unreadable().first().map(|name| unreadable(name)),
+        };
+        let identity = identity(&recovery, node.as_deref());
+        // Without its Node's labels, there is no telling which updates select it.
+        let updates = match node {
+            Some(_) => context.updates.all().iter().filter_map(|update| rollout::order(update, &identity)).collect(),
+            None => recovery.spec.updates.clone(),
+        };
+        let now = clock::now();
+        Self {
+            working_since: context.remember(&identity.name, |memory| memory.working_since(now)),
+            assignments: node.as_ref().map_or_else(
+                || recovery.spec.assignments.clone(),
+                |node| Assignee::new(context, &recovery, node).all(),
+            ),
+            taints: context.taints.on(&identity.name),
+            identity,
+            updates,
+            marks: node.as_deref().map(Marks::of).unwrap_or_default(),
+            holds: holds(requests.iter().map(|request| &**request)),
+            now,
+            is_confirmed: false,
+            recovery,
+            node,
+            status,
+            plans,
+            approvals,
+            closed,
+            orders,
+            overwhelmed,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.identity.name
+    }
+
+    /// Replaces what the cache had of one update.
+    pub fn learn_update(&mut self, name: &str, update: Option<&GPUFirmwareUpdate>) {
+        self.updates.retain(|order| order.name != name);
+        self.updates.extend(update.and_then(|update| rollout::order(update, &self.identity)));
+        self.updates.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
+    /// The same, for a driver upgrade or a DPU set.
+    pub fn learn_assignment(&mut self, id: &str, fresh: Option<Assignment>) {
+        self.assignments.retain(|own| own.id != id || fresh.is_some());
+        self.assignments.iter_mut().filter(|own| own.id == id).zip(fresh).for_each(|(own, fresh)| *own = fresh);
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.status.summary.as_ref().is_some_and(|summary| summary.dry_run)
+    }
+
+    pub fn gate(&self) -> Gate<'_> {
+        Gate {
+            node: &self.identity,
+            plans: &self.plans,
+            approvals: &self.approvals,
+            orders: &self.holds,
+            updates: &self.updates,
+            assignments: &self.assignments,
+            undrainable: None,
+            dry_run: self.is_dry_run(),
+            closed: self.closed.clone(),
+            overwhelmed: &self.overwhelmed,
+            working_since: Some(self.working_since),
+            now: self.now,
+        }
+    }
+
+    pub fn decide(&self, progress: &DrainProgress) -> Vec<Decision> {
+        self.gate().decide(&self.status, &self.recovery.spec.decisions, |_, _| progress.clone())
+    }
+
+    /// The event that would be granted if its drain were done.
+    pub fn candidate(&self) -> Option<(RecoveryEvent, Decision, Work)> {
+        let decision = self
+            .decide(&DrainProgress::Done)
+            .into_iter()
+            .find(|decision| decision.verdict == Verdict::Grant && decision.work.is_some())?;
+        Some((self.status.event(&decision.event_id)?.clone(), decision.clone(), decision.work?))
+    }
+
+    pub fn spec(&self, decisions: Vec<Decision>) -> NodeSpec {
+        // Without its Node's labels, there is no telling which plans select it.
+        let policies = if self.node.is_some() {
+            gate::policies(&self.plans, &self.identity)
+        } else {
+            self.recovery.spec.policies.clone()
+        };
+        let (earlier, mut allowed_attempts) = (&self.recovery.spec, self.recovery.spec.allowed_attempts.clone());
+        // The earlier decisions too, for a grant that version 0.1 wrote.
+        gate::note_allowed(&mut allowed_attempts, earlier.decisions.iter().chain(&decisions), self.now);
+        NodeSpec {
+            allowed_attempts,
+            uid: self.identity.uid.clone(),
+            policies,
+            orders: self.orders.clone(),
+            updates: self.updates.clone(),
+            assignments: self.assignments.clone(),
+            health_taints: self.taints.clone(),
+            decisions,
+        }
+    }
+
+    /// What must be on the Node under these decisions.
+    pub fn wanted(&self, decisions: &[Decision]) -> Wanted {
+        let (gate, mut wanted, mut effect_labels) = (self.gate(), Wanted::default(), Labels::new());
+        for event in self.status.open_events().filter(|_| !self.is_dry_run()) {
+            let decision = decisions.iter().find(|decision| decision.event_id == event.id);
+            if let Some(decision) = decision.filter(|decision| decision.is_active()) {
+                let affected = decision.work.as_ref().map(|work| &work.affected_devices);
+                let affected = affected.or(event.running_attempt().map(|attempt| &attempt.affected_devices));
+                wanted.devices.extend(affected.into_iter().flatten());
+                wanted.is_working = true;
+                let attempt = decision.work.as_ref().map_or(event.attempt_number(), |work| work.attempt);
+                wanted.attempt = Some(format!("{}/{attempt}", event.id));
+                wanted.is_granted |= decision.verdict != Verdict::Drain;
+                let pause = gate.plan_of(event).map(|plan| plan.policy.pause.clone()).unwrap_or_default();
+                wanted.restart_pods = pause.restart_pods;
+                // Until then, the drain says which labels are due.
+                if wanted.is_granted {
+                    wanted.labels = pause.node_labels;
+                }
+            }
+            let effect = gate.assignment_of(event).and_then(|own| own.dpus.as_ref()?.node_effect.as_ref());
+            if let Some(effect) = effect.filter(|_| event.unproven || decision.is_some_and(Decision::is_active)) {
+                effect_labels.extend(effect.custom_label.clone().unwrap_or_default());
+                wanted.taint = wanted.taint.take().or(effect.taint.clone());
+            }
+            let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.overwhelmed.contains(plan));
+            if event.unproven || (gate.quarantines(event) && (!is_overwhelmed || self.marks.quarantined)) {
+                let device = self.status.devices.iter().find(|device| Some(device.address) == event.device);
+                wanted.devices.extend(event.device);
+                wanted.devices.extend(device.iter().flat_map(|device| &device.virtual_functions));
+                wanted.quarantined.push(event.device.filter(|_| device.is_some_and(lists_every_vf)));
+            }
+        }
+        wanted.labels.extend(effect_labels);
+        wanted
+    }
+}
+
+/// A card that has left the PCI tree took its VFs along, though a DRA driver may go on offering them.
+fn lists_every_vf(device: &Device) -> bool {
+    device.sriov.is_none_or(|sriov| device.virtual_functions.len() >= sriov.enabled.into())
+}

@@ -1,0 +1,144 @@
+//! Closes a node or its devices to new work, and opens them again.
+
+mod barrier;
+pub mod kmm;
+mod marks;
+mod rules;
+
+use defib_common::{cluster, resources::*};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ApiResource, ListParams, Patch, PatchParams},
+};
+use serde_json::json;
+
+pub use self::{
+    barrier::{Barrier, needs_cordon},
+    marks::{MARKS, Marks, TAINT, Wanted},
+    rules::discover as discover_taint_rules,
+};
+use crate::{node::drain, rollouts::dpu::refs::Kept, runtime::context::Context};
+
+/// On a `NodeRecovery` while its node is fenced.
+pub const FINALIZER: &str = "defib.dev/fence";
+
+pub fn has_finalizer(recovery: &NodeRecovery) -> bool {
+    recovery.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+}
+
+/// Returns the Node, if it was written to.
+pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon: bool) -> kube::Result<Option<Node>> {
+    let mut old = Marks::of(node);
+    let kind =
+        if wanted.devices.is_empty() && old.device_taints.is_empty() { None } else { rules::kind(context).await? };
+    let mut rules = Vec::new();
+    if kind.is_some() && !wanted.devices.is_empty() {
+        rules = rules::needed(&context.client, &node.name_any(), &wanted.devices).await?;
+    }
+    // A rule stays while its device is wanted, though a driver may stop publishing a device that has failed.
+    let mut names = if kind.is_some() { old.device_taints.clone() } else { Default::default() };
+    names.extend(rules.iter().map(|(rule, address)| (rule.name_any(), *address)));
+    // An API server serves the alpha and beta kinds even with the feature gate off, and the scheduler then ignores them.
+    old.device_taints_suffice =
+        context.options.trust_device_taints || kind.as_ref().is_some_and(|kind| kind.version == "v1");
+    let mut marks = old.toward(wanted, names.clone(), needs_cordon);
+    // A drain has looked at the node's pods already.
+    let needs_cordon = needs_cordon
+        || (marks.barrier == Some(Barrier::Taint)
+            && !wanted.is_working
+            && quarantine_needs_cordon(context, node).await);
+    if needs_cordon {
+        marks = old.toward(wanted, names.clone(), needs_cordon);
+    }
+    let written = replace(&context.client, node, &marks, kind.as_ref()).await?;
+    // After they are on record, so that none can be left behind.
+    let recorded = names.len();
+    for (kind, (rule, _)) in kind.iter().flat_map(|kind| rules.iter().map(move |rule| (kind, rule))) {
+        match rules::create(&context.client, kind, rule).await {
+            Err(error) if matches!(cluster::code(&error), Some(400 | 403 | 404 | 422)) => {
+                tracing::warn!(
+                    "{}: the node is fenced in place of a device: {}",
+                    node.name_any(),
+                    cluster::explain(&error)
+                );
+                names.remove(&rule.name_any());
+            }
+            created => created?,
+        }
+    }
+    if names.len() < recorded {
+        let node = context.api::<Node>().get(&node.name_any()).await?;
+        // The refused rules do not exist, so there is none to delete.
+        let marks = Marks::of(&node).toward(wanted, names, needs_cordon);
+        return Ok(replace(&context.client, &node, &marks, None).await?.or(Some(node)));
+    }
+    Ok(written)
+}
+
+/// A quarantine must not wait, so the pods come from the API server's cache, and a failure only means the taint.
+async fn quarantine_needs_cordon(context: &Context, node: &Node) -> bool {
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any())).match_any();
+    match context.api::<Pod>().list(&on_node).await {
+        Ok(pods) => needs_cordon(&pods.items),
+        Err(error) => {
+            tracing::warn!(
+                "{}: its DaemonSets' tolerations are not known: {}",
+                node.name_any(),
+                cluster::explain(&error)
+            );
+            false
+        }
+    }
+}
+
+/// Undoes the marks that `new` lacks, and records `new`.
+pub async fn replace(
+    client: &Client,
+    node: &Node,
+    new: &Marks,
+    rule_kind: Option<&ApiResource>,
+) -> kube::Result<Option<Node>> {
+    let old = Marks::of(node);
+    if let Some(kind) = rule_kind {
+        for name in old.device_taints.keys().filter(|name| !new.device_taints.contains_key(*name)) {
+            rules::delete(client, kind, name).await?;
+        }
+    }
+    for set in old.restart.iter().filter(|set| !new.restart.contains(set)) {
+        restart(client, &node.name_any(), set).await?;
+    }
+    let Some(patch) = new.patch(node) else { return Ok(None) };
+    Api::<Node>::all(client.clone())
+        .patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+        .await
+        .map(Some)
+}
+
+/// A restart that is refused is logged: it must not keep a working node closed.
+async fn restart(client: &Client, node: &str, set: &PodSet) -> kube::Result<()> {
+    let selection = ListParams::default().fields(&format!("spec.nodeName={node}")).labels(&set.selector);
+    let pods = match Api::<Pod>::namespaced(client.clone(), &set.namespace).list(&selection).await {
+        Err(error) if cluster::code(&error) == Some(400) => {
+            tracing::warn!("{node}: pause.restartPods has a bad selector: {}", cluster::explain(&error));
+            return Ok(());
+        }
+        pods => pods?,
+    };
+    for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
+        if let Some(refusal) = drain::evict(client, pod).await? {
+            tracing::warn!("{node}: pod {}/{} was not restarted: {refusal}", set.namespace, pod.name_any());
+        }
+    }
+    Ok(())
+}
+
+pub async fn drop_finalizer<K: Kept>(client: &Client, recovery: &K) -> kube::Result<Option<K>> {
+    let others: Vec<_> = recovery.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).collect();
+    if others.len() == recovery.finalizers().len() {
+        return Ok(None);
+    }
+    cluster::replace_parts(&Api::all(client.clone()), recovery, &[("/metadata/finalizers", json!(others))])
+        .await
+        .map(Some)
+}

@@ -1,0 +1,76 @@
+//! DeviceTaintRules, in whichever version the cluster serves them.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use defib_common::{PciAddress, cluster};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams},
+};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::TAINT;
+use crate::{node::drain::published_devices, runtime::context::Context};
+
+const GROUP: &str = "resource.k8s.io";
+const KIND: &str = "DeviceTaintRule";
+/// A cluster may be upgraded under a running reconciler.
+const REDISCOVERY: Duration = Duration::from_secs(600);
+
+pub async fn discover(client: &Client) -> kube::Result<Option<ApiResource>> {
+    let groups = client.list_api_groups().await?.groups;
+    for version in groups.into_iter().filter(|group| group.name == GROUP).flat_map(|group| group.versions) {
+        if client
+            .list_api_group_resources(&version.group_version)
+            .await?
+            .resources
+            .iter()
+            .any(|resource| resource.kind == KIND)
+        {
+            return Ok(Some(ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &version.version, KIND))));
+        }
+    }
+    Ok(None)
+}
+
+pub async fn kind(context: &Context) -> kube::Result<Option<ApiResource>> {
+    let mut known = context.taint_rules.lock().await;
+    if known.as_ref().is_none_or(|(time, _)| time.elapsed() > REDISCOVERY) {
+        *known = Some((Instant::now(), discover(&context.client).await?));
+    }
+    Ok(known.as_ref().and_then(|(_, kind)| kind.clone()))
+}
+
+/// A rule for each of the node's published devices that is one of `addresses`.
+pub async fn needed(
+    client: &Client,
+    node: &str,
+    addresses: &BTreeSet<PciAddress>,
+) -> kube::Result<Vec<(DynamicObject, PciAddress)>> {
+    let devices = published_devices(client, node).await?.into_iter().filter(|(_, address)| addresses.contains(address));
+    let rule = |((driver, pool, device), address)| {
+        let name = defib_common::text::fingerprint(&format!("{node}/{driver}/{pool}/{device}"), 10);
+        // NoExecute would delete pods with no regard for their disruption budgets.
+        let spec = json!({ "deviceSelector": { "driver": driver, "pool": pool, "device": device }, "taint": { "key": TAINT, "effect": "NoSchedule" } });
+        let mut rule = DynamicObject { types: None, metadata: Default::default(), data: json!({ "spec": spec }) };
+        rule.metadata.name = Some(format!("defib-{name}"));
+        rule.metadata.labels = Some([("app.kubernetes.io/managed-by".into(), "defib".into())].into());
+        (rule, address)
+    };
+    Ok(devices.map(rule).collect())
+}
+
+pub async fn create(client: &Client, kind: &ApiResource, rule: &DynamicObject) -> kube::Result<()> {
+    let rule = DynamicObject { types: DynamicObject::new("", kind).types, ..rule.clone() };
+    let api = Api::<DynamicObject>::all_with(client.clone(), kind);
+    if api.get_opt(rule.metadata.name.as_deref().unwrap_or_default()).await?.is_none() {
+        api.create(&PostParams::default(), &rule).await?;
+    }
+    Ok(())
+}
+
+pub async fn delete(client: &Client, kind: &ApiResource, name: &str) -> kube::Result<()> {
+    let deleted = Api::<DynamicObject>::all_with(client.clone(), kind).delete(name, &DeleteParams::default()).await;
+    deleted.map(drop).or_else(|error| if cluster::code(&error) == Some(404) { Ok(()) } else { Err(error) })
+}

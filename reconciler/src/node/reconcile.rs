@@ -1,0 +1,316 @@
+//! One pass over one node.
+//!
+//! Closing goes slot, decision, fence, drain, pause, grant; opening goes decision, fence, slot. Each step is a write
+//! of its own, so a pass that is cut short anywhere leaves the node closed rather than open.
+
+use std::{sync::Arc, time::Duration};
+
+use defib_common::{
+    cluster,
+    gate::{Approval, DrainProgress},
+    resources::*,
+};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Resource, ResourceExt, api::ListParams, core::DeserializeGuard};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::{
+    node::{
+        budget::Limits,
+        context::{NodeContext, holds, unreadable},
+        drain::{
+            DrainStatus, {self},
+        },
+        fence::{
+            FINALIZER, Marks, Wanted, has_finalizer, {self},
+        },
+        ledger::{
+            Entry, {self},
+        },
+        publish,
+    },
+    rollouts::{Assignee, driver},
+    runtime::{context::Context, freshness, watches},
+    status::old_requests,
+};
+
+/// Deadlines, windows and disruption budgets send no event.
+const WHILE_WORKING: Duration = Duration::from_secs(1);
+const WHILE_WAITING: Duration = Duration::from_secs(2);
+/// Device taints are not watched, so they are put back this often.
+const REASSERT: Duration = Duration::from_secs(60);
+/// A live agent creates its object again at once. One that is restarting needs a little longer.
+const ORPHAN_GRACE: Duration = Duration::from_secs(30);
+
+pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Option<Duration>> {
+    if context.ledger().stopped {
+        context.forget(name);
+        return Ok(None);
+    }
+    let Some(cached) = context.recoveries.get(name) else {
+        // One that cannot be read counts as fenced.
+        return if context.recoveries.exists(name) { Ok(None) } else { clear_orphan(context, name).await };
+    };
+    context.remember(name, |memory| memory.orphaned_since = None);
+    let mut node_context = match context.remember(name, |memory| std::mem::take(&mut memory.is_behind)) {
+        true => match freshness::read(context, name).await? {
+            Some(node_context) => node_context,
+            None => return Ok(Some(WHILE_WAITING)),
+        },
+        false => NodeContext::new(context, cached, context.nodes.get(name)),
+    };
+    let decided: Vec<_> =
+        node_context.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
+    let acted = if is_settled(context, &mut node_context) { Ok(false) } else { act(context, &mut node_context).await };
+    context.remember(name, |memory| {
+        memory.is_behind = acted.is_err();
+        // A refusal is no outage: were it one, a write that is always refused would keep a drain from timing out.
+        if acted.as_ref().err().is_none_or(|error| cluster::code(error).is_some()) {
+            memory.working = Some((node_context.working_since, Instant::now()));
+        }
+    });
+    // After the fence, which matters more, and whether or not that went up.
+    let (told, ()) =
+        tokio::join!(publish::condition(context, &node_context), publish::events(context, &node_context, &decided));
+    let is_working = told.and(acted)?;
+    Ok(if is_working { Some(WHILE_WORKING) } else { node_context.status.open_events().next().map(|_| WHILE_WAITING) })
+}
+
+/// Whether, going by the caches, there is nothing to write.
+fn is_settled(context: &Context, node_context: &mut NodeContext) -> bool {
+    let ledger = context.ledger();
+    if let Some((event, ..)) = node_context.candidate() {
+        let limits = Limits::new(context, &event);
+        let objection = limits.objection(&ledger, &context.fleet_index(), node_context.name());
+        node_context.closed = node_context.closed.take().or(objection);
+    }
+    let spec = node_context.spec(node_context.decide(&DrainProgress::Done));
+    let marks = node_context.marks.toward(
+        &node_context.wanted(&spec.decisions),
+        node_context.marks.device_taints.clone(),
+        false,
+    );
+    let is_due = !marks.device_taints.is_empty()
+        && context
+            .remember(node_context.name(), |memory| memory.last_asserted.is_none_or(|time| time.elapsed() > REASSERT));
+    spec == node_context.recovery.spec
+        && !spec.decisions.iter().any(Decision::is_active)
+        && !ledger.slots.contains_key(node_context.name())
+        && !is_due
+        && node_context.node.as_ref().is_none_or(|node| marks.patch(node).is_none())
+        && owners(node_context).is_none()
+        && has_finalizer(&node_context.recovery)
+            == (marks.is_fence() && node_context.recovery.metadata.deletion_timestamp.is_none())
+}
+
+/// Returns whether the node is being drained or repaired.
+async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Result<bool> {
+    // Before the node is found idle, if it is.
+    let stamp = context.ledger().slots.get(node_context.name()).map(|slot| slot.stamp.clone());
+    node_context.is_confirmed &= stamp.is_none();
+    let drain_status = advance(context, node_context).await?;
+    let mut decisions = node_context.decide(&drain_status.progress);
+    for decision in
+        decisions.iter_mut().filter(|decision| matches!(decision.verdict, Verdict::Drain | Verdict::Abandon))
+    {
+        // An abandoned drain keeps the blockers that it ended on.
+        if !node_context.recovery.spec.decisions.contains(decision) || decision.verdict == Verdict::Drain {
+            (decision.pods_blocking_drain, decision.claims_blocking_reset) =
+                (drain_status.pods.clone(), drain_status.claims.clone());
+        }
+    }
+    let mut wanted = node_context.wanted(&decisions);
+    if wanted.is_working {
+        wanted.labels = drain_status.labels.into_iter().chain(wanted.labels).collect();
+    }
+    let is_fenced = wanted.is_working || !wanted.quarantined.is_empty();
+    write_spec(context, node_context, decisions, is_fenced).await?;
+    // A new object, or one from a backup, says nothing of the node until its agent has written to it.
+    if node_context.recovery.status.is_none() {
+        return drop_finalizer_unless(context, node_context, true).await.map(|()| false);
+    }
+    let name = node_context.name().to_owned();
+    let running = node_context.status.open_events().find(|event| event.running_attempt().is_some());
+    if let Some(limits) =
+        running.filter(|_| !context.ledger().slots.contains_key(&name)).map(|event| Limits::new(context, event))
+    {
+        freshness::confirm(context, node_context).await?;
+        ledger::enter(context, &name, Entry::Record(limits)).await?;
+    }
+    mark(context, node_context, &wanted, drain_status.needs_cordon).await?;
+    driver::pod::replace(context, node_context).await?;
+    if !wanted.is_working {
+        drain::end(context, &name);
+        if let Some(stamp) = stamp {
+            freshness::confirm(context, node_context).await?;
+            ledger::enter(context, &name, Entry::Release { stamp }).await?;
+        }
+        // A deletion waits for a claimed repair. A quarantine outlasts it on the Node, for the agent's next object.
+        drop_finalizer_unless(context, node_context, is_fenced).await?;
+    }
+    Ok(wanted.is_working)
+}
+
+async fn mark(
+    context: &Context,
+    node_context: &mut NodeContext,
+    wanted: &Wanted,
+    needs_cordon: bool,
+) -> kube::Result<()> {
+    let Some(node) = node_context.node.clone() else { return Ok(()) };
+    let marks = node_context.marks.toward(wanted, node_context.marks.device_taints.clone(), needs_cordon);
+    let was_asserted = context.remember(node_context.name(), |memory| memory.last_asserted);
+    if marks.patch(&node).is_none() && was_asserted.is_some_and(|time| time.elapsed() <= REASSERT) {
+        return Ok(());
+    }
+    freshness::confirm(context, node_context).await?;
+    if let Some(written) = fence::apply(context, &node, wanted, needs_cordon).await? {
+        node_context.marks = Marks::of(&written);
+        node_context.node = Some(watches::learn_node(context, written));
+    }
+    context.remember(node_context.name(), |memory| memory.last_asserted = Some(Instant::now()));
+    Ok(())
+}
+
+/// Takes the approved event that is next in line one step towards its grant.
+async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Result<DrainStatus> {
+    let Some((event, decision, work)) = node_context.candidate() else {
+        return Ok(DrainStatus::of(DrainProgress::Done));
+    };
+    let limits = Limits::new(context, &event);
+    let previous =
+        node_context.recovery.spec.decisions.iter().find(|old| old.is_active() && old.work.as_ref() == Some(&work));
+    let previous = previous.map(|old| old.verdict);
+    let name = node_context.name().to_owned();
+    if previous.is_none() || !context.ledger().slots.contains_key(&name) {
+        node_context.closed = ledger::enter(context, &name, Entry::Reserve(limits.clone())).await?;
+    }
+    let wanted = node_context.wanted(&node_context.decide(&DrainProgress::Done));
+    let is_whole = node_context.node.as_ref().is_some_and(|node| node_context.marks.patch(node).is_none());
+    let is_fenced = previous.is_some() && is_whole && node_context.marks.attempt == wanted.attempt;
+    let drained_at = context.remember(&name, |memory| memory.drained_at);
+    // The agent is about to claim it, and the pass that the grant's own write brings about need not look again.
+    if previous == Some(Verdict::Grant) && is_fenced && drained_at.is_some_and(|time| time.elapsed() < WHILE_WORKING) {
+        return Ok(DrainStatus::of(DrainProgress::Done));
+    }
+    let drain_status = drain::advance(context, node_context, &event, &decision, &work, is_fenced).await?;
+    if drain_status.progress == DrainProgress::Done && previous != Some(Verdict::Grant) {
+        read_consent_afresh(context, node_context, &event, &work).await?;
+        // What was drained for is all that may be granted.
+        if node_context.candidate().is_some_and(|(_, _, now)| now != work) {
+            return Ok(DrainStatus::pending("the approval has changed"));
+        }
+        if node_context.candidate().is_some() {
+            // The write to the Node also shows that its fence stands, whatever the cache says.
+            let reserve = ledger::enter(context, &name, Entry::Reserve(limits));
+            node_context.closed = tokio::try_join!(reserve, mark(context, node_context, &wanted, false))?.0;
+            context.remember(&name, |memory| memory.drained_at = Some(Instant::now()));
+        }
+    }
+    Ok(drain_status)
+}
+
+/// A watch can freeze without a word, and a revocation or a hold must not be missed for that.
+async fn read_consent_afresh(
+    context: &Context,
+    node_context: &mut NodeContext,
+    event: &RecoveryEvent,
+    work: &Work,
+) -> kube::Result<()> {
+    let named = |kind: RolloutKind| event.ordered_by().filter(|_| event.reason == kind.reason());
+    let resource = Some(work.approval_id.as_str()).filter(|id| !id.contains([':', '/']));
+    let all = context.api::<DeserializeGuard<RecoveryRequest>>();
+    let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
+    let (requests, plan, approval, update, upgrade, set) = tokio::try_join!(
+        all.list(&unfinished),
+        freshness::get::<GPURecoveryPlan>(context, event.plan.as_deref()),
+        freshness::get::<RecoveryApproval>(context, resource),
+        freshness::get::<GPUFirmwareUpdate>(context, named(RolloutKind::GPUFirmwareUpdate)),
+        freshness::get::<DriverUpgrade>(context, named(RolloutKind::DriverUpgrade)),
+        freshness::get::<DPUSet>(context, named(RolloutKind::DPUSet)),
+    )?;
+    // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
+    let cached = context.requests.all();
+    let labelled = cached.iter().map(|request| &**request).filter(|request| old_requests::is_labelled(request));
+    node_context.holds = holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
+    node_context.closed = requests.iter().find(|guard| guard.0.is_err()).map(|guard| unreadable(&guard.name_any()));
+    node_context.approvals.retain(|approval| approval.id != work.approval_id);
+    if let Some(name) = &event.plan {
+        node_context
+            .approvals
+            .extend(plan.iter().flat_map(Approval::of_plan).filter(|approval| approval.id == work.approval_id));
+        node_context.plans.retain(|old| old.metadata.name.as_ref() != Some(name));
+        node_context.plans.extend(plan);
+    }
+    named(RolloutKind::GPUFirmwareUpdate).into_iter().for_each(|name| node_context.learn_update(name, update.as_ref()));
+    if let Some((id, node)) = event.rollout_id().zip(node_context.node.clone()) {
+        let assignee = Assignee::new(context, &node_context.recovery, &node);
+        let fresh = upgrade.and_then(|upgrade| assignee.of_upgrade(&upgrade)).or_else(|| assignee.of_set(&set?));
+        node_context.learn_assignment(&id, fresh);
+    }
+    node_context.approvals.extend(approval.as_ref().map(Approval::of_resource));
+    Ok(())
+}
+
+/// The owner references that it should have, if it does not. They make it go when its Node does.
+fn owners(node_context: &NodeContext) -> Option<serde_json::Value> {
+    let owner = node_context.node.as_ref()?.owner_ref(&())?;
+    (!node_context.recovery.owner_references().contains(&owner)).then(|| json!([owner]))
+}
+
+/// The write carries the version that was decided on, as does the agent's claim: only one of the two can land.
+async fn write_spec(
+    context: &Context,
+    node_context: &mut NodeContext,
+    decisions: Vec<Decision>,
+    is_fenced: bool,
+) -> kube::Result<()> {
+    let (recovery, spec) = (&node_context.recovery, node_context.spec(decisions));
+    let mut parts = Vec::new();
+    parts.extend((spec != recovery.spec).then(|| ("/spec", json!(spec))));
+    parts.extend(owners(node_context).map(|owners| ("/metadata/ownerReferences", owners)));
+    if is_fenced && !has_finalizer(recovery) && recovery.metadata.deletion_timestamp.is_none() {
+        parts.push(("/metadata/finalizers", json!([recovery.finalizers(), &[FINALIZER.to_owned()]].concat())));
+    }
+    if !parts.is_empty() {
+        let written = cluster::replace_parts(&context.api(), &**recovery, &parts).await?;
+        (node_context.recovery, node_context.is_confirmed) = (watches::learn_recovery(context, written), true);
+    }
+    Ok(())
+}
+
+async fn drop_finalizer_unless(context: &Context, node_context: &NodeContext, is_kept: bool) -> kube::Result<()> {
+    if !is_kept || node_context.recovery.metadata.deletion_timestamp.is_some() {
+        let written = fence::drop_finalizer(&context.client, &*node_context.recovery).await?;
+        written.into_iter().for_each(|recovery| drop(watches::learn_recovery(context, recovery)));
+    }
+    Ok(())
+}
+
+/// A node that has no `NodeRecovery` any more.
+async fn clear_orphan(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
+    let (node, slot) = (context.nodes.get(name), context.ledger().slots.get(name).cloned());
+    if slot.is_none() && !node.as_deref().is_some_and(|node| Marks::are_on(node) || publish::has_condition(node)) {
+        context.forget(name);
+        return Ok(None);
+    }
+    let waited = context.remember(name, |memory| memory.orphaned_since.get_or_insert_with(Instant::now).elapsed());
+    if waited < ORPHAN_GRACE {
+        return Ok(Some(ORPHAN_GRACE - waited));
+    }
+    let node = context.api::<Node>().get_opt(name).await?;
+    if context.api::<NodeRecovery>().get_opt(name).await?.is_some() {
+        return Ok(None);
+    }
+    if let Some(node) = node {
+        // Someone has forced the object out from under a grant, and the card may be half reset.
+        if Marks::of(&node).granted {
+            return Ok(None);
+        }
+        fence::apply(context, &node, &Wanted::default(), false).await?;
+        publish::remove_condition(&context.client, &node).await?;
+    }
+    let Some(slot) = slot else { return Ok(None) };
+    ledger::enter(context, name, Entry::Release { stamp: slot.stamp }).await.map(|_| None)
+}

@@ -1,0 +1,187 @@
+//! Keeps one DPU object for each card that a set has selected.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use defib_common::{
+    clock, cluster,
+    gate::{
+        dpus::{Membership, Set, own_event, report_of},
+        rollout::Member,
+    },
+    resources::*,
+    text::printable,
+};
+use kube::{
+    Resource, ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+use serde_json::json;
+
+use crate::runtime::context::Context;
+
+/// So that a new fleet's objects do not keep the sets' turns waiting.
+const WRITES_PER_PASS: usize = 100;
+
+struct Card {
+    wanted: DPU,
+    /// The object may be replaced by one for another BFB or flavor.
+    may_replace: bool,
+    is_known: bool,
+    is_due: bool,
+}
+
+#[derive(Default)]
+pub struct Cards {
+    cards: BTreeMap<String, Card>,
+    /// The sets and nodes whose agent has not said which cards it has.
+    unheard: BTreeSet<(String, String)>,
+}
+
+fn owner(dpu: &DPU) -> Option<&String> {
+    dpu.owner_references().first().map(|owner| &owner.uid)
+}
+
+impl Cards {
+    pub fn add(
+        &mut self,
+        set: &Set<'_>,
+        status: &DpuSetStatus,
+        members: &[Member<'_>],
+        membership: &Membership,
+        absences: &BTreeMap<String, String>,
+    ) {
+        let (id, run, template) = (set.id(), set.current_run(), set.template());
+        for member in members {
+            let Some(report) = report_of(member.status, &id).filter(|report| report.run == run) else {
+                self.unheard.insert((set.resource.uid().unwrap_or_default(), member.name.clone()));
+                continue;
+            };
+            let event = own_event(member.status, &id);
+            for card in &report.dpus {
+                let spec = DpuSpec {
+                    node_name: member.name.clone(),
+                    pci_address: dashed(card.record.address),
+                    bfb: template.bfb.name.clone(),
+                    dpu_flavor: template.dpu_flavor.clone(),
+                    node_effect: template.node_effect.clone(),
+                    automatic_node_reboot: template.host.automatic_node_reboot,
+                    cluster: ClusterChoice { name: set.cluster.clone().ok().flatten(), ..template.cluster.clone() },
+                };
+                let activity = event.filter(|_| card.is_due).map(|event| &event.state_message);
+                let waiting = (card.is_due || card.phase == DpuPhase::Initializing)
+                    .then(|| format!("see `defib rollout status {}`", set.resource.name_any()));
+                let message = activity.or(card.message.as_ref()).or(absences.get(&card.name)).cloned().or(waiting);
+                let mut wanted = DPU::new(&card.name, spec);
+                wanted.metadata.owner_references = set.resource.owner_ref(&()).map(|owner| vec![owner]);
+                wanted.metadata.annotations = Some(set.resource.spec.dpu_template.annotations.clone());
+                wanted.status = Some(DpuStatus {
+                    phase: Some(membership.phase_of(card)),
+                    message: printable(&message.unwrap_or_default(), 600),
+                    serial: card.record.serial.clone(),
+                    installed: card.record.installed.clone(),
+                    firmware: card.firmware.clone(),
+                    conditions: Vec::new(),
+                });
+                let may_replace = status.rollout.turns.contains_key(&member.name)
+                    || (!card.is_due && status.rollout.state != Some(UpdateState::Pending));
+                self.cards.entry(card.name.clone()).or_insert(Card {
+                    wanted,
+                    may_replace: may_replace || card.record.installed.is_none() && card.is_known,
+                    is_known: card.is_known,
+                    is_due: card.is_due,
+                });
+            }
+        }
+    }
+
+    /// Returns whether all is written.
+    pub async fn write(self, context: &Context) -> kube::Result<bool> {
+        let (api, mut writes) = (context.api::<DPU>(), 0);
+        let is_unheard =
+            |dpu: &DPU| self.unheard.contains(&(owner(dpu).cloned().unwrap_or_default(), dpu.spec.node_name.clone()));
+        let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
+            Some(Card { wanted, may_replace, .. }) => {
+                owner(wanted) != owner(dpu)
+                    || (*may_replace
+                        && (&wanted.spec.bfb, &wanted.spec.dpu_flavor) != (&dpu.spec.bfb, &dpu.spec.dpu_flavor))
+            }
+            None => !is_unheard(dpu),
+        };
+        for dpu in context
+            .dpus
+            .all()
+            .iter()
+            .filter(|dpu| is_obsolete(dpu) && dpu.metadata.deletion_timestamp.is_none())
+            .take(WRITES_PER_PASS)
+        {
+            let same = DeleteParams {
+                preconditions: Some(Preconditions { uid: dpu.uid(), resource_version: None }),
+                ..DeleteParams::default()
+            };
+            api.delete(&dpu.name_any(), &same)
+                .await
+                .map(drop)
+                .or_else(|error| if cluster::code(&error) == Some(404) { Ok(()) } else { Err(error) })?;
+            writes += 1;
+        }
+        for (name, card) in &self.cards {
+            if writes >= WRITES_PER_PASS {
+                return Ok(false);
+            }
+            writes += match context.dpus.get(name) {
+                Some(found) if is_obsolete(&found) => 0,
+                Some(found) => card.update(context, DPU::clone(&found)).await?,
+                None if context.dpus.exists(name) => 0,
+                None => {
+                    1 + card
+                        .update(
+                            context,
+                            api.create(&PostParams::default(), &DPU { status: None, ..card.wanted.clone() }).await?,
+                        )
+                        .await?
+                }
+            };
+        }
+        Ok(writes < WRITES_PER_PASS)
+    }
+}
+
+impl Card {
+    /// Returns the number of writes.
+    async fn update(&self, context: &Context, mut found: DPU) -> kube::Result<usize> {
+        let spec = DpuSpec {
+            bfb: found.spec.bfb.clone(),
+            dpu_flavor: found.spec.dpu_flavor.clone(),
+            ..self.wanted.spec.clone()
+        };
+        let annotations: Labels =
+            found.annotations().clone().into_iter().chain(self.wanted.annotations().clone()).collect();
+        let is_edited = spec != found.spec || annotations != *found.annotations();
+        if is_edited {
+            found = cluster::replace_parts(
+                &context.api(),
+                &found,
+                &[("/spec", json!(spec)), ("/metadata/annotations", json!(annotations))],
+            )
+            .await?;
+        }
+        let (earlier, mut status) =
+            (found.status.clone().unwrap_or_default(), self.wanted.status.clone().unwrap_or_default());
+        if !self.is_known && earlier.serial == status.serial {
+            status.installed = earlier.installed.clone();
+        }
+        let is_deleted = found.metadata.deletion_timestamp.is_some();
+        let phase = if is_deleted { DpuPhase::Deleting } else { status.phase.unwrap_or(DpuPhase::Unknown) };
+        let conditions =
+            Conditions { earlier: &earlier.conditions, generation: found.metadata.generation, now: clock::now() };
+        status.phase = Some(phase);
+        status.conditions = vec![
+            conditions.of("Ready", phase == DpuPhase::Ready, &phase.to_string().replace(' ', ""), ""),
+            conditions.of("UpToDate", !self.is_due, if self.is_due { "Outdated" } else { "UpToDate" }, ""),
+        ];
+        if status != earlier {
+            context.dpus.learn(cluster::replace_status(&context.api(), &found, &status).await?, |_| ());
+        }
+        Ok(usize::from(is_edited) + usize::from(status != earlier))
+    }
+}

@@ -1,0 +1,188 @@
+//! The connection to a DPUCluster, and what it shows of the cards' Nodes.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use defib_common::{Sha256Digest, cluster, resources::*};
+use k8s_openapi::api::core::v1::{Node, NodeSystemInfo, Secret};
+use kube::{
+    Api, Client, Config, ResourceExt,
+    api::{Patch, PatchParams},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::json;
+use tokio::{sync::Mutex, time::Instant};
+
+use crate::{
+    rollouts::{Owned, is_ready},
+    runtime::{
+        cache::{Cache, Change},
+        context::Context,
+        trim, watches,
+    },
+};
+
+const KEY: &str = "admin.conf";
+/// How long the word stands that a cluster works. One that does not is tried sooner.
+const RECHECK: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(3);
+
+pub struct Link {
+    pub client: Client,
+    pub server: String,
+    pub ca_cert_hashes: Vec<String>,
+    /// When each node's tokens were last prolonged.
+    pub prolonged: Mutex<HashMap<String, Instant>>,
+    nodes: Arc<Cache<Node>>,
+    kubeconfig: Vec<u8>,
+    _watch: Owned,
+}
+
+/// A phase, and why.
+pub type NotConnected = (&'static str, String);
+pub type Connection = Result<Arc<Link>, NotConnected>;
+
+/// By the DPUCluster's name, each with when to try it again.
+#[derive(Default)]
+pub struct Links(Mutex<HashMap<String, (Instant, Connection)>>);
+
+impl Links {
+    pub async fn refresh(&self, context: &Arc<Context>) -> HashMap<String, Connection> {
+        let mut links = self.0.lock().await;
+        links.retain(|name, _| context.dpu_clusters.exists(name));
+        for resource in context.dpu_clusters.all() {
+            let earlier = links.get(&resource.name_any());
+            if earlier.is_none_or(|(due, _)| Instant::now() >= *due) {
+                let connection =
+                    connect(context, &resource, earlier.and_then(|(_, earlier)| earlier.clone().ok())).await;
+                links.insert(
+                    resource.name_any(),
+                    (Instant::now() + if connection.is_ok() { RECHECK } else { RETRY }, connection),
+                );
+            }
+        }
+        links.iter().map(|(name, (_, connection))| (name.clone(), connection.clone())).collect()
+    }
+}
+
+async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<Arc<Link>>) -> Connection {
+    let (name, namespace) = (resource.spec.kubeconfig.as_deref().unwrap_or_default(), &context.options.namespace);
+    let failed = |why: &str| ("Failed", format!("Secret {namespace}/{name} {why}"));
+    let secret = Api::<Secret>::namespaced(context.client.clone(), namespace).get(name).await.map_err(|error| {
+        match cluster::code(&error) {
+            Some(403) => failed("may not be read; list it in the chart's reconciler.secrets"),
+            Some(404) => failed(&format!("is not there; create it, with the kubeconfig as {KEY}")),
+            _ => ("NotReady", cluster::explain(&error)),
+        }
+    })?;
+    let kubeconfig =
+        secret.data.and_then(|mut data| data.remove(KEY)).ok_or_else(|| failed(&format!("has no key {KEY}")))?.0;
+    let link = match earlier.filter(|link| link.kubeconfig == kubeconfig) {
+        Some(link) => link,
+        None => Link::open(context, kubeconfig).await.map_err(failed)?.into(),
+    };
+    let reach = async {
+        Api::<Node>::all(link.client.clone()).list_metadata(&kube::api::ListParams::default().limit(1)).await?;
+        link.nodes.filled().await;
+        Ok(())
+    };
+    cluster::in_time(reach).await.map_err(|error| ("NotReady", cluster::explain(&error)))?;
+    Ok(link)
+}
+
+/// kubeadm pins a CA by the hash of its public key.
+fn pin(certificate: &[u8]) -> Option<String> {
+    let certificate = certificate.into();
+    Some(
+        Sha256Digest::of(&rustls::server::ParsedCertificate::try_from(&certificate).ok()?.subject_public_key_info())
+            .to_string(),
+    )
+}
+
+fn slim(node: &mut Node) {
+    let boot_id = boot_of(node);
+    trim::node(node);
+    node.status.iter_mut().for_each(|status| {
+        status.node_info = Some(NodeSystemInfo { boot_id: boot_id.clone(), ..NodeSystemInfo::default() })
+    });
+}
+
+fn boot_of(node: &Node) -> String {
+    node.status.as_ref().and_then(|status| Some(status.node_info.as_ref()?.boot_id.clone())).unwrap_or_default()
+}
+
+impl Link {
+    /// No error quotes the kubeconfig, which a parser's own might.
+    async fn open(context: &Arc<Context>, kubeconfig: Vec<u8>) -> Result<Self, &'static str> {
+        let parsed = defib_common::text::decode(&kubeconfig)
+            .and_then(|text| Kubeconfig::from_yaml(&text).ok())
+            .ok_or("holds no kubeconfig")?;
+        // Whoever can write the Secret could otherwise run a program here, or be sent this pod's own token.
+        let mut users = parsed.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
+        let reaches_out = users.any(|user| {
+            user.exec.is_some()
+                || user.auth_provider.is_some()
+                || [&user.token_file, &user.client_certificate, &user.client_key].iter().any(|file| file.is_some())
+        });
+        if reaches_out
+            || parsed
+                .clusters
+                .iter()
+                .filter_map(|named| named.cluster.as_ref())
+                .any(|cluster| cluster.certificate_authority.is_some())
+        {
+            return Err(
+                "names a program or a file; embed its credentials, as `kubectl config view --flatten --minify` does",
+            );
+        }
+        let config = Config::from_custom_kubeconfig(parsed, &KubeConfigOptions::default())
+            .await
+            .map_err(|_| "has no usable current context")?;
+        let ca_cert_hashes: Vec<_> =
+            config.root_cert.iter().flatten().filter_map(|certificate| pin(certificate)).collect();
+        let host = config
+            .cluster_url
+            .host()
+            .filter(|_| !ca_cert_hashes.is_empty())
+            .ok_or("has no certificate-authority-data, which a card needs to trust it")?;
+        let server = format!("{host}:{}", config.cluster_url.port_u16().unwrap_or(443));
+        let client = cluster::client(config).map_err(|_| "has credentials that cannot be used")?;
+        let nodes = Arc::new(Cache::trimmed(slim));
+        let (context, cache, api) = (context.clone(), nodes.clone(), Api::all(client.clone()));
+        let changed = move |(_, before, now): Change<'_, Node>| {
+            let essence = |node: &Node| (node.metadata.labels.clone(), node.status.clone());
+            if before.map(essence) != now.map(essence) {
+                watches::enqueue_rollouts(&context);
+            }
+        };
+        let watch = tokio::spawn(async move { cache.follow(api, cluster::watch_config(), changed).await });
+        Ok(Self {
+            client,
+            server,
+            ca_cert_hashes,
+            prolonged: Mutex::default(),
+            nodes,
+            kubeconfig,
+            _watch: Owned(watch),
+        })
+    }
+
+    pub fn boot_of(&self, card: &str) -> Option<String> {
+        self.nodes.get(card).map(|node| boot_of(&node))
+    }
+
+    /// Gives the card's Node the labels that it lacks. The inner error is why it is not in service.
+    pub async fn admit(&self, card: &str, labels: &Labels, former_boot: Option<&String>) -> Result<(), String> {
+        let node =
+            self.nodes.get(card).filter(|node| Some(&boot_of(node)) != former_boot).ok_or("its Node has not joined")?;
+        if labels.iter().any(|(key, value)| node.labels().get(key) != Some(value)) {
+            let (api, patch) =
+                (Api::<Node>::all(self.client.clone()), Patch::Merge(json!({ "metadata": { "labels": labels } })));
+            let labelled = cluster::in_time(api.patch(card, &PatchParams::default(), &patch)).await;
+            self.nodes.learn(
+                labelled.map_err(|error| format!("its Node cannot be labelled: {}", cluster::explain(&error)))?,
+                |_| (),
+            );
+        }
+        is_ready(&node).then_some(()).ok_or("its Node is not Ready".into())
+    }
+}

@@ -1,0 +1,129 @@
+//! The status of each BFB, flavor and DPUCluster, and the finalizer that keeps one for as long as it is in use.
+
+use std::{collections::HashMap, fmt::Debug};
+
+use defib_common::{clock, cluster, gate::dpus::report_of, resources::*, text::printable};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use crate::{
+    rollouts::{DpuSetRefs, dpu::cluster::Connection},
+    runtime::context::Context,
+};
+
+const IN_USE: &str = "defib.dev/in-use";
+
+pub trait Kept: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Kept for K {}
+
+/// Returns whether it wrote.
+pub async fn hold(client: &Client, object: &impl Kept, is_in_use: bool) -> kube::Result<bool> {
+    async fn write<K: Kept>(client: &Client, object: &K, finalizers: Vec<&str>) -> kube::Result<K> {
+        cluster::replace_parts(&Api::all(client.clone()), object, &[("/metadata/finalizers", json!(finalizers))]).await
+    }
+    let is_held = object.finalizers().iter().any(|finalizer| finalizer == IN_USE);
+    if is_held == is_in_use || (is_in_use && object.meta().deletion_timestamp.is_some()) {
+        return Ok(false);
+    }
+    let others = object.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != IN_USE);
+    write(client, object, others.chain(is_in_use.then_some(IN_USE)).collect()).await.map(|_| true)
+}
+
+/// The write of a finalizer brings about another pass, which has the status.
+async fn keep<K: Kept, S: Serialize + PartialEq>(
+    context: &Context,
+    object: &K,
+    user: Option<&String>,
+    earlier: Option<&S>,
+    status: S,
+) -> kube::Result<()> {
+    if !hold(&context.client, object, user.is_some()).await? && earlier != Some(&status) {
+        cluster::replace_status(&context.api(), object, &status).await?;
+    }
+    Ok(())
+}
+
+fn in_use(object: &impl Kept, earlier: &[Condition], user: Option<&String>) -> Vec<Condition> {
+    let conditions = Conditions { earlier, generation: object.meta().generation, now: clock::now() };
+    let message = user.map_or(String::new(), |user| format!("{user} uses it, so it outlasts its deletion"));
+    vec![conditions.of("InUse", user.is_some(), if user.is_some() { "InUse" } else { "Unused" }, message)]
+}
+
+pub async fn report(context: &Context, links: &HashMap<String, Connection>) -> kube::Result<()> {
+    let mut users = HashMap::new();
+    let mut note = |user: String, bfb: &String, flavor: &String, cluster: Option<String>| {
+        for key in [("BFB", bfb.clone()), ("DPUFlavor", flavor.clone()), ("DPUCluster", cluster.unwrap_or_default())] {
+            users.entry(key).or_insert_with(|| user.clone());
+        }
+    };
+    for set in context.dpu_sets.all() {
+        let template = &set.spec.dpu_template.spec;
+        note(
+            format!("DPUSet {}", set.name_any()),
+            &template.bfb.name,
+            &template.dpu_flavor,
+            DpuSetRefs::of(context, &set).cluster.ok().flatten(),
+        );
+    }
+    for dpu in context.dpus.all() {
+        note(format!("DPU {}", dpu.name_any()), &dpu.spec.bfb, &dpu.spec.dpu_flavor, dpu.spec.cluster.name.clone());
+    }
+    for bfb in context.bfbs.all() {
+        let (user, mut status) = (users.get(&("BFB", bfb.name_any())), bfb_status(context, &bfb));
+        status.conditions = in_use(&*bfb, &status.conditions, user);
+        keep(context, &*bfb, user, bfb.status.as_ref(), status).await?;
+    }
+    for flavor in context.flavors.all() {
+        let (user, earlier) = (users.get(&("DPUFlavor", flavor.name_any())), flavor.status.clone().unwrap_or_default());
+        keep(
+            context,
+            &*flavor,
+            user,
+            flavor.status.as_ref(),
+            FlavorStatus { conditions: in_use(&*flavor, &earlier.conditions, user) },
+        )
+        .await?;
+    }
+    for cluster in context.dpu_clusters.all() {
+        let Some(connection) = links.get(&cluster.name_any()) else { continue };
+        let (user, earlier) =
+            (users.get(&("DPUCluster", cluster.name_any())), cluster.status.clone().unwrap_or_default());
+        let (phase, message) =
+            connection.as_ref().map_or_else(Clone::clone, |link| ("Ready", format!("cards join at {}", link.server)));
+        let status = DpuClusterStatus {
+            phase: phase.into(),
+            message: printable(&message, 400),
+            conditions: in_use(&*cluster, &earlier.conditions, user),
+        };
+        keep(context, &*cluster, user, cluster.status.as_ref(), status).await?;
+    }
+    Ok(())
+}
+
+/// The reconciler fetches nothing, so this is the word of the nodes that have. The first checksum stands.
+fn bfb_status(context: &Context, bfb: &BFB) -> BfbStatus {
+    let (mut status, recoveries) = (bfb.status.clone().unwrap_or_default(), context.with_open_events());
+    let sets = context
+        .dpu_sets
+        .all()
+        .into_iter()
+        .filter(|set| Some(&set.spec.dpu_template.spec.bfb.name) == bfb.metadata.name.as_ref());
+    let runs: Vec<_> = sets
+        .map(|set| (RolloutKind::DPUSet.id(&set.name_any()), DpuSetRefs::of(context, &set).with(&set).current_run()))
+        .collect();
+    let reports = recoveries.iter().flat_map(|recovery| {
+        runs.iter().filter_map(|(id, run)| report_of(recovery.status.as_ref(), id).filter(|report| report.run == *run))
+    });
+    status.checksum = status.checksum.or(reports.clone().find_map(|report| report.checksum.clone()));
+    let fetch_error = reports.filter_map(|report| report.unfetched.as_ref()).min_by_key(|cause| cause.reason);
+    let (phase, message) = match (&status.checksum, fetch_error) {
+        _ if bfb.metadata.deletion_timestamp.is_some() => ("Deleting", "it goes once nothing uses it"),
+        (Some(_), _) => ("Ready", "a node has fetched and validated it"),
+        (None, Some(cause)) => {
+            (if cause.reason == StateReason::Preparing { "Downloading" } else { "Error" }, &*cause.message)
+        }
+        (None, None) => ("Initializing", "a node fetches it when its turn comes"),
+    };
+    BfbStatus { phase: phase.into(), message: printable(message, 600), ..status }
+}

@@ -1,0 +1,174 @@
+//! What every pass shares.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use defib_common::resources::*;
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, Node},
+    resource::v1::ResourceSlice,
+};
+use kube::{Api, Client, Resource, api::ApiResource};
+use tokio::{sync::Semaphore, time::Instant};
+
+use crate::{
+    Options,
+    metrics::Metrics,
+    node::{
+        drain::pacing::{
+            Refusals, {self},
+        },
+        ledger::{Ledger, LedgerBatcher},
+        taints::{
+            Taints, {self},
+        },
+    },
+    rollouts::{Owned, dpu::cluster::Links, driver::daemon_set::DaemonSets},
+    runtime::{cache::Cache, fleet_index::FleetIndex, queue::Queue, trim},
+};
+
+/// A draining node is looked at every second, so a longer gap between two passes is an outage.
+const LONGEST_GAP: Duration = Duration::from_secs(20);
+
+pub struct Context {
+    pub client: Client,
+    pub options: Options,
+    pub identity: String,
+    pub plans: Cache<GPURecoveryPlan>,
+    pub approvals: Cache<RecoveryApproval>,
+    pub requests: Cache<RecoveryRequest>,
+    pub updates: Cache<GPUFirmwareUpdate>,
+    pub upgrades: Cache<DriverUpgrade>,
+    pub daemon_sets: DaemonSets,
+    pub bfbs: Cache<BFB>,
+    pub flavors: Cache<DPUFlavor>,
+    pub dpu_sets: Cache<DPUSet>,
+    pub dpus: Cache<DPU>,
+    pub dpu_clusters: Cache<DPUCluster>,
+    pub links: Links,
+    pub recoveries: Cache<NodeRecovery>,
+    pub nodes: Cache<Node>,
+    pub ledgers: Cache<ConfigMap>,
+    pub slices: Cache<ResourceSlice>,
+    pub taints: Taints,
+    pub queue: Queue,
+    pub metrics: Metrics,
+    pub ledger_batcher: LedgerBatcher,
+    pub evictions: Semaphore,
+    /// The version in which the cluster serves DeviceTaintRules, and when that was asked.
+    pub taint_rules: tokio::sync::Mutex<Option<(Instant, Option<ApiResource>)>>,
+    memories: Mutex<HashMap<String, Memory>>,
+    fleet_index: Mutex<FleetIndex>,
+    /// What `ledgers` holds, parsed.
+    ledger: Mutex<Arc<Ledger>>,
+}
+
+/// What is remembered of a node between passes. Losing it costs time or a repeated message, and nothing else.
+#[derive(Default)]
+pub struct Memory {
+    pub published: Option<Vec<(EventId, EventState)>>,
+    pub pod_watch: Option<Owned>,
+    /// During this drain, the pods that were evicted, by owner, after the drain had begun.
+    pub returns: HashMap<String, u32>,
+    pub refusals: Refusals,
+    /// Since when passes have reached the API server without a break, and when the last of them did.
+    pub working: Option<(Timestamp, Instant)>,
+    pub orphaned_since: Option<Instant>,
+    pub last_asserted: Option<Instant>,
+    /// When its drain was last found done.
+    pub drained_at: Option<Instant>,
+    /// A write was refused, and the watches may have fallen silent.
+    pub is_behind: bool,
+}
+
+impl Memory {
+    pub fn working_since(&self, now: Timestamp) -> Timestamp {
+        self.working.filter(|(_, last_pass)| last_pass.elapsed() < LONGEST_GAP).map_or(now, |(since, _)| since)
+    }
+}
+
+impl Context {
+    pub fn new(client: Client, options: Options, identity: String) -> Self {
+        Self {
+            client,
+            options,
+            identity,
+            plans: Cache::default(),
+            approvals: Cache::default(),
+            requests: Cache::default(),
+            updates: Cache::default(),
+            upgrades: Cache::default(),
+            daemon_sets: DaemonSets::default(),
+            bfbs: Cache::default(),
+            flavors: Cache::default(),
+            dpu_sets: Cache::default(),
+            dpus: Cache::default(),
+            dpu_clusters: Cache::default(),
+            links: Links::default(),
+            recoveries: Cache::trimmed(trim::recovery),
+            nodes: Cache::trimmed(trim::node),
+            ledgers: Cache::default(),
+            slices: Cache::trimmed(taints::trim),
+            taints: Taints::default(),
+            queue: Queue::default(),
+            metrics: Metrics::default(),
+            ledger_batcher: LedgerBatcher::default(),
+            evictions: Semaphore::new(pacing::MAX_IN_FLIGHT),
+            fleet_index: Mutex::default(),
+            ledger: Mutex::default(),
+            taint_rules: Default::default(),
+            memories: Mutex::default(),
+        }
+    }
+
+    pub fn api<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
+        Api::all(self.client.clone())
+    }
+
+    pub fn ledger(&self) -> Arc<Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Returns the one before.
+    pub fn replace_ledger(&self, ledger: Ledger) -> Arc<Ledger> {
+        std::mem::replace(&mut self.ledger.lock().unwrap_or_else(PoisonError::into_inner), ledger.into())
+    }
+
+    pub fn fleet_index(&self) -> MutexGuard<'_, FleetIndex> {
+        self.fleet_index.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The nodes with an open event.
+    pub fn with_open_events(&self) -> Vec<Arc<NodeRecovery>> {
+        self.fleet_index().with_open_events.iter().filter_map(|name| self.recoveries.get(name)).collect()
+    }
+
+    pub fn remember<T>(&self, node: &str, use_it: impl FnOnce(&mut Memory) -> T) -> T {
+        use_it(self.memories.lock().unwrap_or_else(PoisonError::into_inner).entry(node.into()).or_default())
+    }
+
+    pub fn forget(&self, node: &str) {
+        self.memories.lock().unwrap_or_else(PoisonError::into_inner).remove(node);
+    }
+
+    pub fn forget_all(&self) {
+        self.memories.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+pub fn open_events(recovery: &NodeRecovery) -> impl Iterator<Item = &RecoveryEvent> {
+    recovery.status.iter().flat_map(NodeStatus::open_events)
+}
+
+pub fn events(recovery: &NodeRecovery) -> impl Iterator<Item = &RecoveryEvent> {
+    recovery.status.iter().flat_map(|status| &status.events)
+}
+
+/// By the reconciler's own word. An agent can name any plan in its status.
+pub fn is_selected_by(recovery: &NodeRecovery, plan: &str) -> bool {
+    recovery.spec.policies.iter().any(|named| named.plan == plan)
+}

@@ -1,0 +1,103 @@
+//! Sums over the fleet, kept up to date change by change, so that no pass has to visit every node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use defib_common::resources::*;
+
+use crate::runtime::context::{events, open_events};
+
+#[derive(Default)]
+pub struct FleetIndex {
+    plans: BTreeMap<String, Tally>,
+    /// The nodes with an open event.
+    pub with_open_events: BTreeSet<String>,
+    /// The nodes that have a grant, or have claimed one, each with the limit that it counts against.
+    pub granted: BTreeMap<String, String>,
+    /// By approval, the nodes that list an attempt under it.
+    users: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    /// The nodes whose labels it selects.
+    pub selected: usize,
+    /// The nodes with a device whose plan it is.
+    pub nodes: usize,
+    pub devices: usize,
+    pub faulty_nodes: usize,
+}
+
+fn tallies(recovery: &NodeRecovery) -> BTreeMap<&str, Tally> {
+    let mut tallies = BTreeMap::<&str, Tally>::new();
+    for named in &recovery.spec.policies {
+        tallies.entry(&named.plan).or_default().selected = 1;
+    }
+    let devices = recovery.status.iter().flat_map(|status| &status.devices);
+    for plan in devices.filter_map(|device| device.plan.as_deref()) {
+        let tally = tallies.entry(plan).or_default();
+        (tally.nodes, tally.devices) = (1, tally.devices + 1);
+    }
+    for plan in open_events(recovery).filter(|event| event.reason.is_fault()).filter_map(|event| event.plan.as_deref())
+    {
+        tallies.entry(plan).or_default().faulty_nodes = 1;
+    }
+    // An agent can name any plan in its status.
+    tallies.retain(|_, tally| tally.selected > 0);
+    tallies
+}
+
+fn approvals(recovery: &NodeRecovery) -> impl Iterator<Item = &String> {
+    events(recovery).flat_map(|event| &event.attempts).map(|attempt| &attempt.approval_id)
+}
+
+impl FleetIndex {
+    pub fn of_plan(&self, plan: &str) -> Tally {
+        self.plans.get(plan).copied().unwrap_or_default()
+    }
+
+    /// The nodes that an approval may cover, or has been used on.
+    pub fn concerned_by(&self, approval: &str) -> BTreeSet<String> {
+        self.with_open_events.iter().chain(self.users.get(approval).into_iter().flatten()).cloned().collect()
+    }
+
+    pub fn replace(&mut self, name: &str, before: Option<&NodeRecovery>, now: Option<&NodeRecovery>) {
+        self.with_open_events.remove(name);
+        self.granted.remove(name);
+        if let Some(before) = before {
+            self.count(before, usize::saturating_sub);
+            for id in approvals(before) {
+                if self.users.get_mut(id).is_some_and(|nodes| nodes.remove(name) && nodes.is_empty()) {
+                    self.users.remove(id);
+                }
+            }
+        }
+        let Some(now) = now else { return };
+        self.count(now, usize::saturating_add);
+        approvals(now).for_each(|id| _ = self.users.entry(id.clone()).or_default().insert(name.into()));
+        self.with_open_events.extend(open_events(now).next().map(|_| name.into()));
+        // The decision, and not the attempt: one that was dismissed by force runs on in a silent agent's status.
+        let is_granted = |event: &&RecoveryEvent| {
+            let decision = now.spec.decisions.iter().find(|decision| decision.event_id == event.id);
+            decision.is_some_and(|decision| matches!(decision.verdict, Verdict::Grant | Verdict::Stop))
+        };
+        self.granted
+            .extend(open_events(now).find(is_granted).map(|event| (name.into(), crate::node::budget::account(event))));
+    }
+
+    fn count(&mut self, recovery: &NodeRecovery, combine: fn(usize, usize) -> usize) {
+        for (plan, own) in tallies(recovery) {
+            let sum = self.of_plan(plan);
+            let sum = Tally {
+                selected: combine(sum.selected, own.selected),
+                nodes: combine(sum.nodes, own.nodes),
+                devices: combine(sum.devices, own.devices),
+                faulty_nodes: combine(sum.faulty_nodes, own.faulty_nodes),
+            };
+            if sum == Tally::default() {
+                self.plans.remove(plan)
+            } else {
+                self.plans.insert(plan.into(), sum)
+            };
+        }
+    }
+}

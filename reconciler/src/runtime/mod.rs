@@ -1,0 +1,10 @@
+//! What runs the passes: caches, watches, the work queue, reads that bypass the caches, and leader election.
+
+pub mod cache;
+pub mod context;
+pub mod election;
+pub mod fleet_index;
+pub mod freshness;
+pub mod queue;
+pub mod trim;
+pub mod watches;

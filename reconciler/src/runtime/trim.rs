@@ -1,0 +1,50 @@
+//! Drops from an object what no decision reads, before it is cached. The reconciler patches, and never writes one back.
+
+use defib_common::resources::{NodeRecovery, SAFE_LOAD_SUFFIX};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
+use kube::ResourceExt;
+
+use crate::node::{fence::MARKS, publish::CONDITION};
+
+pub const READY: &str = "Ready";
+
+/// Its image list and others' annotations would be most of the reconciler's memory.
+pub fn node(node: &mut Node) {
+    node.annotations_mut().retain(|key, _| key == MARKS || key.ends_with(SAFE_LOAD_SUFFIX));
+    let mut conditions = node.status.take().and_then(|status| status.conditions).unwrap_or_default();
+    conditions.retain(|condition| [CONDITION, READY].contains(&condition.type_.as_str()));
+    conditions.shrink_to_fit();
+    for ready in conditions.iter_mut().filter(|condition| condition.type_ == READY) {
+        // Its heartbeat would pass for a change.
+        *ready = NodeCondition {
+            type_: READY.into(),
+            status: std::mem::take(&mut ready.status),
+            ..NodeCondition::default()
+        };
+    }
+    node.status = Some(NodeStatus { conditions: Some(conditions), ..NodeStatus::default() });
+}
+
+pub fn recovery(recovery: &mut NodeRecovery) {
+    recovery.spec.policies.shrink_to_fit();
+    // One that came back from a backup may show an idle node while a repair runs.
+    recovery.status.take_if(|status| status.uid.is_some() && status.uid != recovery.metadata.uid);
+    let Some(status) = &mut recovery.status else { return };
+    (status.detectors, status.unknown_messages, status.conditions) = Default::default();
+    for device in &mut status.devices {
+        (device.model, device.serial, device.driver, device.device_nodes, device.slot) = Default::default();
+        (device.link, device.upstream, device.companions, device.firmware, device.firmware_message) =
+            Default::default();
+    }
+    for event in &mut status.events {
+        // An agent is believed only about its own node.
+        recovery.metadata.name.as_deref().unwrap_or_default().clone_into(&mut event.node_name);
+        event.evidence = Vec::new();
+        event.attempts.shrink_to_fit();
+        if !event.state.is_open() {
+            event.options = Vec::new();
+            event.attempts.iter_mut().for_each(|attempt| attempt.message = None);
+        }
+    }
+    status.events.shrink_to_fit();
+}

@@ -1,0 +1,329 @@
+//! Which passes a change calls for. A change in one place never wakes the fleet unless it bears on the fleet.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use defib_common::{Sha256Digest, cluster, gate::rollout, resources::*};
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use kube::{Api, Resource, ResourceExt};
+use tokio::task::JoinSet;
+
+use crate::{
+    node::{context::identity, fence::Marks, ledger::Ledger},
+    runtime::{
+        cache::Change,
+        context::{Context, events, open_events},
+        queue::Key,
+    },
+    status::old_requests,
+};
+
+/// Many nodes may change at once, and the status of a plan or an approval sums them all.
+const STATUS_DELAY: Duration = Duration::from_millis(500);
+
+/// So does an update's, but its nodes wait on it for their turns.
+const UPDATE_STATUS_DELAY: Duration = Duration::from_millis(100);
+
+const TIDY_DELAY: Duration = Duration::from_secs(2);
+
+/// Returns once every cache is full. They are kept so until the set is dropped.
+pub async fn start(context: &Arc<Context>) -> JoinSet<()> {
+    let mut watches = JoinSet::new();
+    let following = context.clone();
+    watches.spawn(async move {
+        let (context, all) = (&*following, cluster::watch_config);
+        let ledger = Api::namespaced(context.client.clone(), &context.options.namespace);
+        tokio::join!(
+            context.plans.follow(context.api(), all(), |change| plan_changed(context, change)),
+            context.approvals.follow(context.api(), all(), |change| approval_changed(context, change)),
+            context.requests.follow(context.api(), all(), |change| request_changed(context, change)),
+            context.updates.follow(context.api(), all(), |change| update_changed(context, change)),
+            context.upgrades.follow(context.api(), all(), |change| upgrade_changed(context, change)),
+            context.dpu_sets.follow(context.api(), all(), |change| set_changed(context, change)),
+            context.dpus.follow(context.api(), all(), |change| dpu_changed(context, change)),
+            context.bfbs.follow(context.api(), all(), |change| dpu_set_refs_changed(context, change, |bfb| bfb
+                .status
+                .as_ref()?
+                .checksum
+                .clone())),
+            context.flavors.follow(context.api(), all(), |change| dpu_set_refs_changed(context, change, |_| None)),
+            context.dpu_clusters.follow(context.api(), all(), |change| dpu_set_refs_changed(context, change, |_| None)),
+            context.recoveries.follow(context.api(), all(), |change| recovery_changed(context, change)),
+            context.nodes.follow(context.api(), all(), |change| node_changed(context, change)),
+            crate::node::taints::follow(context),
+            context.ledgers.follow(ledger, all().fields(&format!("metadata.name={}", Ledger::NAME)), |change| {
+                ledger_changed(context, change)
+            }),
+        );
+    });
+    tokio::join!(
+        context.plans.filled(),
+        context.approvals.filled(),
+        context.requests.filled(),
+        context.updates.filled(),
+        context.upgrades.filled(),
+        context.dpu_sets.filled(),
+        context.dpus.filled(),
+        context.bfbs.filled(),
+        context.flavors.filled(),
+        context.dpu_clusters.filled(),
+        context.recoveries.filled(),
+        context.nodes.filled(),
+        context.slices.filled(),
+        context.ledgers.filled()
+    );
+    watches
+}
+
+pub fn learn_recovery(context: &Context, recovery: NodeRecovery) -> Arc<NodeRecovery> {
+    context.recoveries.learn(recovery, |change| recovery_changed(context, change))
+}
+
+pub fn learn_node(context: &Context, node: Node) -> Arc<Node> {
+    context.nodes.learn(node, |change| node_changed(context, change))
+}
+
+pub fn learn_ledger(context: &Context, map: ConfigMap) {
+    context.ledgers.learn(map, |change| ledger_changed(context, change));
+}
+
+pub fn rewind_ledger(context: &Context, read: &ConfigMap, known: &ConfigMap) {
+    if context.ledgers.rewind(read, known, |change| ledger_changed(context, change)) {
+        enqueue_everything(context);
+    }
+}
+
+pub fn enqueue_everything(context: &Context) {
+    let ledger = context.ledger();
+    let marked = context.nodes.all().into_iter().filter(|node| Marks::are_on(node)).map(|node| node.name_any());
+    let nodes = context.recoveries.names().into_iter().chain(marked).chain(ledger.slots.keys().cloned()).map(Key::Node);
+    let approvals = context.approvals.names().into_iter().map(Key::Approval);
+    let requests = context.requests.names().into_iter().map(Key::Request);
+    nodes
+        .chain(approvals)
+        .chain(requests)
+        .chain([Key::Plans, Key::OldRequests])
+        .for_each(|key| context.queue.push(key));
+    context.updates.names().into_iter().for_each(|name| context.queue.push(Key::Update(name)));
+    context
+        .upgrades
+        .names()
+        .into_iter()
+        .map(Key::Upgrade)
+        .chain([Key::DpuSets])
+        .for_each(|key| context.queue.push(key));
+}
+
+pub fn enqueue_all_nodes(context: &Context) {
+    context.recoveries.names().into_iter().for_each(|name| context.queue.push(Key::Node(name)));
+}
+
+pub fn enqueue_rollouts(context: &Context) {
+    let sets = (context.dpu_sets.count() > 0).then_some(Key::DpuSets);
+    context
+        .upgrades
+        .names()
+        .into_iter()
+        .map(Key::Upgrade)
+        .chain(sets)
+        .for_each(|key| context.queue.push_after(key, UPDATE_STATUS_DELAY));
+    for update in context.updates.all() {
+        if update.status.as_ref().is_none_or(|status| status.state != Some(UpdateState::Completed)) {
+            context.queue.push_after(Key::Update(update.name_any()), UPDATE_STATUS_DELAY);
+        }
+    }
+}
+
+fn enqueue_nodes(context: &Context, among: Vec<Arc<NodeRecovery>>, concerned: impl Fn(&NodeRecovery) -> bool) {
+    let nodes = among.iter().filter(|recovery| concerned(recovery));
+    nodes.for_each(|recovery| context.queue.push(Key::Node(recovery.name_any())));
+}
+
+/// The part of an approval's status that decisions depend on. Its audit trail changes with every repair.
+fn binding(status: &ApprovalStatus) -> impl PartialEq + use<> {
+    (status.first_seen_at, status.open_events.clone())
+}
+
+fn plan_changed(context: &Context, (_, before, now): Change<'_, GPURecoveryPlan>) {
+    let approvals = |plan: Option<&GPURecoveryPlan>| {
+        Some(plan?.status.as_ref()?.approvals.values().map(binding).collect::<Vec<_>>())
+    };
+    let image = |plan: Option<&GPURecoveryPlan>| plan?.status.as_ref()?.resolved_image.clone();
+    if before.map(|plan| &plan.spec) != now.map(|plan| &plan.spec) || image(before) != image(now) {
+        enqueue_all_nodes(context);
+    } else if approvals(before) != approvals(now) {
+        enqueue_nodes(context, context.with_open_events(), |_| true);
+    }
+    context.queue.push_after(Key::Plans, if is_edited(before, now) { Duration::ZERO } else { STATUS_DELAY });
+}
+
+fn update_changed(context: &Context, (name, before, now): Change<'_, GPUFirmwareUpdate>) {
+    enqueue_nodes(context, context.recoveries.all(), |recovery| {
+        let node = identity(recovery, context.nodes.get(&recovery.name_any()).as_deref());
+        let order = |update: Option<&GPUFirmwareUpdate>| rollout::order(update?, &node);
+        order(before) != order(now)
+    });
+    context.queue.push(Key::Update(name.into()));
+}
+
+/// The nodes for which two maps differ.
+fn enqueue_differing<T: PartialEq>(
+    context: &Context,
+    before: Option<&BTreeMap<String, T>>,
+    now: Option<&BTreeMap<String, T>>,
+) {
+    let differs = |node: &&String| before.and_then(|map| map.get(*node)) != now.and_then(|map| map.get(*node));
+    before
+        .into_iter()
+        .chain(now)
+        .flat_map(BTreeMap::keys)
+        .filter(differs)
+        .for_each(|node| context.queue.push(Key::Node(node.clone())));
+}
+
+fn is_edited<K: Resource>(before: Option<&K>, now: Option<&K>) -> bool {
+    let version = |object: &K| (object.meta().uid.clone(), object.meta().generation);
+    before.map(version) != now.map(version)
+}
+
+fn upgrade_changed(context: &Context, (name, before, now): Change<'_, DriverUpgrade>) {
+    if is_edited(before, now) {
+        enqueue_all_nodes(context);
+    }
+    let [before, now] = [before, now].map(|upgrade| Some(&upgrade?.status.as_ref()?.turns));
+    enqueue_differing(context, before, now);
+    context.queue.push(Key::Upgrade(name.into()));
+}
+
+fn set_changed(context: &Context, (_, before, now): Change<'_, DPUSet>) {
+    if is_edited(before, now) {
+        enqueue_all_nodes(context);
+    }
+    let [before, now] = [before, now].map(|set| set?.status.as_ref());
+    enqueue_differing(context, before.map(|status| &status.rollout.turns), now.map(|status| &status.rollout.turns));
+    enqueue_differing(context, before.map(|status| &status.joins), now.map(|status| &status.joins));
+    context.queue.push(Key::DpuSets);
+}
+
+fn dpu_changed(context: &Context, (_, before, now): Change<'_, DPU>) {
+    now.or(before).into_iter().for_each(|dpu| context.queue.push(Key::Node(dpu.spec.node_name.clone())));
+    context.queue.push_after(Key::DpuSets, UPDATE_STATUS_DELAY);
+}
+
+fn dpu_set_refs_changed<K: Resource>(
+    context: &Context,
+    (_, before, now): Change<'_, K>,
+    checksum: fn(&K) -> Option<Sha256Digest>,
+) {
+    if context.dpu_sets.count() > 0 && (is_edited(before, now) || before.and_then(checksum) != now.and_then(checksum)) {
+        enqueue_all_nodes(context);
+    }
+    context.queue.push(Key::DpuSets);
+}
+
+fn approval_changed(context: &Context, (name, before, now): Change<'_, RecoveryApproval>) {
+    let named = now.or(before).and_then(|approval| approval.spec.terms.event_id.as_ref());
+    let essence = |approval: &RecoveryApproval| (approval.spec.clone(), approval.status.as_ref().map(binding));
+    if before.map(essence) == now.map(essence) {
+        return context.queue.push_after(Key::Approval(name.into()), STATUS_DELAY);
+    }
+    let is_named = |event: &RecoveryEvent| named.is_none_or(|id| *id == event.id);
+    enqueue_nodes(context, context.with_open_events(), |recovery| open_events(recovery).any(is_named));
+    context.queue.push(Key::Approval(name.into()));
+}
+
+fn request_changed(context: &Context, (name, before, now): Change<'_, RecoveryRequest>) {
+    context.queue.push_after(Key::OldRequests, TIDY_DELAY);
+    let is_over = |request: &RecoveryRequest| old_requests::has_finished(request) && !request.spec.force;
+    if before.is_some_and(is_over) && now.is_none_or(is_over) {
+        return;
+    }
+    if let Some(request) = now.or(before).map(|request| &request.spec) {
+        let nodes = match request.action {
+            RequestAction::Hold => context.with_open_events(),
+            _ => addressee(context, request).into_iter().collect(),
+        };
+        enqueue_nodes(context, nodes, |_| true);
+    }
+    context.queue.push(Key::Request(name.into()));
+}
+
+pub fn addressee(context: &Context, request: &RequestSpec) -> Option<Arc<NodeRecovery>> {
+    match &request.node_name {
+        Some(name) => context.recoveries.get(name),
+        None => context.recoveries.all().into_iter().find(|recovery| is_addressed(request, recovery)),
+    }
+}
+
+/// Whether a request other than a hold is for this node.
+pub fn is_addressed(request: &RequestSpec, recovery: &NodeRecovery) -> bool {
+    match &request.node_name {
+        Some(name) => recovery.metadata.name.as_ref() == Some(name),
+        None => events(recovery).any(|event| request.event_id.as_ref() == Some(&event.id)),
+    }
+}
+
+fn recovery_changed(context: &Context, (name, before, now): Change<'_, NodeRecovery>) {
+    context.fleet_index().replace(name, before, now);
+    context.queue.push(Key::Node(name.into()));
+    context.queue.push_after(Key::Plans, STATUS_DELAY);
+    if before.map(|recovery| &recovery.status) == now.map(|recovery| &recovery.status) {
+        return;
+    }
+    enqueue_rollouts(context);
+    let Some(recovery) = now.or(before) else { return };
+    if events(recovery).next().is_some() {
+        let ids: BTreeSet<_> = events(recovery).map(|event| &event.id).collect();
+        let used = events(recovery).flat_map(|event| &event.attempts).map(|attempt| attempt.approval_id.clone());
+        let approvals = context.approvals.all();
+        let waiting = approvals.iter().filter(|approval| {
+            let seen = approval.status.iter().flat_map(|status| status.open_events.keys());
+            approval.spec.terms.event_id.iter().chain(seen).any(|id| ids.contains(id))
+        });
+        for name in
+            used.filter(|name| context.approvals.exists(name)).chain(waiting.map(|approval| approval.name_any()))
+        {
+            context.queue.push_after(Key::Approval(name), STATUS_DELAY);
+        }
+    }
+    let requests = context.requests.all().into_iter().filter(|request| !request.is_answered() || request.spec.force);
+    requests
+        .filter(|request| is_addressed(&request.spec, recovery))
+        .for_each(|request| context.queue.push(Key::Request(request.name_any())));
+}
+
+fn node_changed(context: &Context, (name, before, now): Change<'_, Node>) {
+    let essence = |node: &Node| {
+        (
+            node.uid(),
+            node.metadata.labels.clone(),
+            node.metadata.annotations.clone(),
+            node.spec.clone(),
+            node.status.clone(),
+        )
+    };
+    if before.map(essence) != now.map(essence)
+        && (context.recoveries.exists(name) || now.or(before).is_some_and(Marks::are_on))
+    {
+        context.queue.push(Key::Node(name.into()));
+        enqueue_rollouts(context);
+    }
+}
+
+fn ledger_changed(context: &Context, (.., now): Change<'_, ConfigMap>) {
+    let (before, now) = (context.replace_ledger(now.map(Ledger::of).unwrap_or_default()), context.ledger());
+    if before.stopped != now.stopped {
+        return enqueue_everything(context);
+    }
+    let freed = before.slots.keys().filter(|node| !now.slots.contains_key(*node));
+    let taken = now.slots.keys().filter(|node| !before.slots.contains_key(*node));
+    freed.clone().chain(taken).for_each(|node| context.queue.push(Key::Node(node.clone())));
+    if freed.count() > 0 {
+        enqueue_nodes(context, context.with_open_events(), |recovery| {
+            recovery.spec.decisions.iter().any(|decision| decision.cause.reason == StateReason::BudgetFull)
+        });
+    }
+}
