@@ -4,9 +4,7 @@
 //! overwrites the latter and swaps the two, so it rarely needs a new disk block, and damage to one leaves the other.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -16,9 +14,7 @@ use std::{
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::threads::{
-    Write, {self},
-};
+use crate::threads::{self, Write};
 
 const FORMAT: u32 = 1;
 /// On a full disk a small state is still saved where a larger one fails, so one success does not show that all is well.

@@ -1,22 +1,25 @@
 //! defib's node agent.
 //!
-//! One thread, started in `daemon`, owns all state. It hears from the kernel (`detect`), keeps the events (`engine`,
-//! `events`) in the `journal`, and asks the gate (`link`) what it may do. A repair (`attempt`) runs on a thread of its
-//! own, since a sysfs write can block for ever, and so does each hook. The socket and the HTTP endpoint (`telemetry`)
-//! run on tokio, and see only snapshots. All of them reach the machine through [`host::Host`].
+//! One thread, started in `daemon`, owns all state through the `engine`. It reads the kernel's messages (`detect`),
+//! keeps the `devices` and `events` in the `journal`, works out what could be done (`work`), and asks the gate (`link`)
+//! what it may do. An `attempt` runs in the `background`, since a sysfs write can block for ever, and so does each tool
+//! and hook. The socket and the HTTP endpoint (`telemetry`) run on tokio, and see only snapshots. All of them reach the
+//! machine through [`host::Host`].
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 pub mod arguments;
 mod attempt;
+mod background;
 pub mod daemon;
 pub mod decompress;
 pub mod detect;
-pub mod dpu;
+mod devices;
 mod engine;
 mod event_log;
 mod events;
+mod fault;
 pub mod firmware;
 mod grant;
 mod hooks;
@@ -24,18 +27,28 @@ pub mod host;
 pub mod https;
 mod journal;
 mod link;
+mod node_state;
+mod orders;
 mod pci;
+mod preflight;
 mod process;
 pub mod redfish;
 pub mod scan;
 pub mod secrets;
+mod setup;
 pub mod simulator;
+mod spec;
+mod state;
+mod state_file;
 mod telemetry;
+#[cfg(test)]
+mod test_node;
 pub mod threads;
 pub mod unknown;
 mod vendor;
+pub mod work;
 
 pub use self::{
-    engine::State,
     link::standalone::{Config, Ledger},
+    state::State,
 };

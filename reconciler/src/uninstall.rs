@@ -7,9 +7,7 @@ use serde_json::json;
 
 use crate::{
     node::{
-        fence::{
-            FINALIZER, Marks, {self},
-        },
+        fence::{self, FINALIZER, Marks},
         ledger::Ledger,
         publish,
     },

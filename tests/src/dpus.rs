@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, process::Command};
 
 use base64::prelude::*;
-use defib_agent::dpu::bfb;
+use defib_agent::work::dpu_install::bfb;
 use serde_json::Value;
 
 use crate::{Output, registry::FileServer, resource};

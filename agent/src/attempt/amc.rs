@@ -2,7 +2,7 @@
 
 use defib_common::resources::{StateReason, Step};
 
-use super::{Halt, Repair, record::driver_override};
+use super::{Halt, Repair, saved::driver_override};
 use crate::{
     host::Control,
     pci::Function,

@@ -7,10 +7,11 @@ use defib_common::{
     text::listed,
 };
 
-use super::{CardWork, Halt, Record, Repair, Saved, Task, VerifyError, interrupted, quiesce, restart::Restart};
+use super::{Halt, Repair, Task, VerifyError, interrupted, quiesce, restart::Restart};
 use crate::{
     host::OpenNode,
     pci::{Function, Method},
+    state::{CardWork, Record, Saved},
     vendor::Holders,
 };
 

@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use defib_common::resources::{RecoveryEvent, Timeouts};
 
-use super::{Baseline, PATIENCE, POLL, insist, verify::inspect};
+use super::{PATIENCE, POLL, insist, verify::inspect};
 use crate::{
     hooks::{Hook, Hooks},
     host::Host,
-    pci::{DeviceInfo, Function},
-    vendor::{
-        DRIVER_START_LIMIT, GpuStates, Patience, VerifyError, {self},
-    },
+    pci::{Baseline, DeviceInfo, Function},
+    vendor::{self, DRIVER_START_LIMIT, GpuStates, Patience, VerifyError},
 };
 
 pub struct Check {

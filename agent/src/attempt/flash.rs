@@ -2,11 +2,12 @@
 
 use defib_common::resources::{FirmwareType, StateReason, Step};
 
-use super::{Halt, Repair, job::Handle, verify::inspect};
+use super::{Halt, Repair, verify::inspect};
 use crate::{
     firmware::{FlashPlan, Part, Reading, source},
     pci::{DeviceInfo, Method},
     redfish::PostError,
+    state::Handle,
     vendor::{
         GpuStates, VerifyError,
         tool::{Burn, path_argument, tool_for},

@@ -8,9 +8,7 @@ use defib_common::{
 use super::{Halt, Repair};
 use crate::{
     pci::Function,
-    vendor::{
-        Persistence, Vendor, VerifyError, {self},
-    },
+    vendor::{self, Persistence, Vendor, VerifyError},
 };
 
 impl Repair<'_> {

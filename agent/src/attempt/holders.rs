@@ -6,13 +6,11 @@ use super::{Repair, Task};
 use crate::{
     host::{DeviceNode, Process},
     pci::{Function, Method, device_nodes},
-    vendor::{
-        Holders, {self},
-    },
+    vendor::{self, Holders},
 };
 
 impl<T: Task> Repair<'_, T> {
-    pub(super) fn present_nodes(&self) -> io::Result<Vec<DeviceNode>> {
+    pub fn present_nodes(&self) -> io::Result<Vec<DeviceNode>> {
         let functions = self.record.scope.affected.iter().filter_map(|&address| Function::at(self.host, address));
         Ok(functions.map(|function| device_nodes(self.host, &function)).collect::<io::Result<Vec<_>>>()?.concat())
     }

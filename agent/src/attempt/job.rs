@@ -8,51 +8,17 @@ use defib_common::{
     clock,
     resources::{StateReason, Step},
 };
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::{Halt, Repair, Task};
 use crate::{
     host::{JobKind, JobState},
     redfish::Task as BmcTask,
+    state::{Handle, Pending, Proof},
     vendor::tool::{Invocation, Tool},
 };
 
 const JOB_POLL: Duration = Duration::from_millis(100);
 const BMC_PAUSE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Pending {
-    /// `Flash` or `Reset`.
-    pub step: Step,
-    pub doing: String,
-    pub started_at: Timestamp,
-    pub handle: Handle,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Handle {
-    Job {
-        name: String,
-        program: String,
-        #[serde(flatten)]
-        proof: Proof,
-    },
-    /// The path is absent until the BMC has answered.
-    Task { secret: String, path: Option<String> },
-}
-
-/// What a program must print, besides exiting with 0.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Proof {
-    /// One of these, if there are any.
-    pub success: Vec<String>,
-    /// All of these.
-    #[serde(default)]
-    pub confirmations: Vec<String>,
-}
 
 impl Proof {
     fn is_in(&self, output: &str) -> bool {
@@ -126,7 +92,7 @@ impl<T: Task> Repair<'_, T> {
         self.run_as_job(step, doing, program, proof, |name| host.start_job(grant, name, kind, program, arguments))
     }
 
-    pub(super) fn run_as_job(
+    pub fn run_as_job(
         &mut self,
         step: Step,
         doing: String,
@@ -145,7 +111,7 @@ impl<T: Task> Repair<'_, T> {
         self.record.progress.pending.as_ref().map_or_else(unknown, |pending| pending.failure(why))
     }
 
-    pub(super) fn await_pending(&mut self) -> Result<(), Halt> {
+    pub fn await_pending(&mut self) -> Result<(), Halt> {
         let Some(pending) = self.record.progress.pending.clone() else { return Ok(()) };
         let timeouts = &self.record.policy.timeouts;
         let allowed = if pending.step == Step::Flash { timeouts.reflash_seconds } else { timeouts.reset_seconds };
@@ -220,7 +186,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// A job can outlive the journal that knew of it, and a reset in the middle of a flash would kill the card.
-    pub(super) fn refuse_beside_job(&self) -> Result<(), Halt> {
+    pub fn refuse_beside_job(&self) -> Result<(), Halt> {
         let refused = |why: String| Err(Halt::Failed(StateReason::NodeBusy.because(why)));
         match self.host.job() {
             Ok(Some(job)) if job.state == JobState::Running => {

@@ -1,25 +1,27 @@
-//! Carries out one attempt, on a thread of its own.
+//! One attempt at a repair or at other work. `Attempts` supervises it, and `Repair` carries it out on its own thread.
 //!
 //! Every step first looks at the hardware and does only what is left to do. That is what lets a restarted agent run
 //! the same procedure again from its record.
 
 mod amc;
+mod attempts;
 mod card;
 mod check;
-mod dpus;
-mod driver;
+mod checks;
 mod flash;
 mod gpu_state;
 mod holders;
 mod job;
+mod post_attempt;
 mod quiesce;
-mod record;
 mod reset;
 mod restart;
 mod restore;
+mod saved;
 mod tool_reset;
 mod verify;
 mod wait;
+mod worker;
 
 use std::{io, sync::atomic::AtomicBool, time::Duration};
 
@@ -31,18 +33,22 @@ use defib_common::{
 use jiff::Timestamp;
 
 pub use self::{
-    check::Check,
-    dpus::{DpuCard, DpuWork},
-    driver::{DriverCheck, DriverState, DriverWork},
-    record::{CardWork, Progress, Record, Saved, Target},
-    verify::{Baseline, relapse, require_driver_loaded},
+    attempts::{Attempts, Dismissal, EndedAttempt},
+    checks::{Checks, OrderAnswer},
+    post_attempt::{record_abandonment, record_outcome},
+    restart::Restart,
+    verify::{inspect, require_driver_loaded},
+    wait::{Wait, WaitResult},
+    worker::WorkerMessage,
 };
 use crate::{
+    events::Outcome,
     firmware::Access,
     grant::Grant,
     hooks::{ASK_AGAIN, Answer, Hook, Hooks},
     host::{Control, Host, OpenNode},
     redfish::Bmc,
+    state::{CardWork, Progress, Record},
     vendor::{Holders, PATIENCE, VerifyError},
 };
 
@@ -83,17 +89,8 @@ pub trait Supervisor {
     fn progress(&self, _step: Step, _message: &str) {}
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
-    pub result: AttemptResult,
-    pub cause: Cause,
-    pub touched_hardware: bool,
-    /// The cause of the failure lies outside the card, so the plan's escalation does not follow.
-    pub is_futile: bool,
-}
-
 /// Why a step gave up.
-enum Halt {
+pub enum Halt {
     Withdrawn(Cause),
     Failed(Cause),
     /// A failure that a heavier reset would not cure.
@@ -101,17 +98,17 @@ enum Halt {
 }
 
 impl Halt {
-    fn failed(reason: StateReason) -> impl Fn(String) -> Self {
+    pub fn failed(reason: StateReason) -> impl Fn(String) -> Self {
         move |message| Self::Failed(reason.because(message))
     }
 }
 
-fn interrupted(what: &str) -> Cause {
+pub fn interrupted(what: &str) -> Cause {
     StateReason::Interrupted.because(format!("{what} during the repair"))
 }
 
 /// A kind of work. Pausing, journalling, jobs, settling, hooks and the outcome are the same for all.
-trait Task: Sized {
+pub trait Task: Sized {
     /// Does what is left of it, and returns the evidence that it has worked.
     fn carry_out(repair: &mut Repair<'_, Self>) -> Result<String, Halt>;
     /// One look at whether all is well.
@@ -132,41 +129,33 @@ trait Task: Sized {
     }
 }
 
-struct Repair<'a, T = CardWork> {
-    host: &'a dyn Host,
-    grant: &'a Grant,
-    hooks: &'a Hooks,
+/// A running attempt, with the steps that every kind of work shares.
+pub struct Repair<'a, T = CardWork> {
+    pub host: &'a dyn Host,
+    pub grant: &'a Grant,
+    pub hooks: &'a Hooks,
     access: &'a Access,
     supervisor: &'a dyn Supervisor,
-    record: Record,
-    work: T,
-    acknowledgement: Acknowledgement,
+    pub record: Record,
+    pub work: T,
+    pub acknowledgement: Acknowledgement,
     acknowledged_at: Duration,
 }
 
-pub fn run(
-    host: &dyn Host,
-    grant: &Grant,
-    hooks: &Hooks,
-    access: &Access,
-    supervisor: &dyn Supervisor,
-    record: Record,
-) -> Outcome {
+/// What an attempt's thread works with.
+pub struct Environment<'a> {
+    pub host: &'a dyn Host,
+    pub grant: &'a Grant,
+    pub hooks: &'a Hooks,
+    pub access: &'a Access,
+    pub supervisor: &'a dyn Supervisor,
+}
+
+/// `work` is the target of `record`.
+pub fn run(environment: Environment<'_>, record: Record, work: impl Task) -> Outcome {
+    let Environment { host, grant, hooks, access, supervisor } = environment;
     let (acknowledgement, acknowledged_at) = (Acknowledgement::default(), host.elapsed());
-    match record.target.clone() {
-        Target::Card(work) => {
-            Repair { host, grant, hooks, access, supervisor, record, work: *work, acknowledgement, acknowledged_at }
-                .run()
-        }
-        Target::Driver(work) => {
-            Repair { host, grant, hooks, access, supervisor, record, work: *work, acknowledgement, acknowledged_at }
-                .run()
-        }
-        Target::Dpus(work) => {
-            Repair { host, grant, hooks, access, supervisor, record, work: *work, acknowledgement, acknowledged_at }
-                .run()
-        }
-    }
+    Repair { host, grant, hooks, access, supervisor, record, work, acknowledgement, acknowledged_at }.run()
 }
 
 impl<T: Task> Repair<'_, T> {
@@ -195,7 +184,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// What a restarted agent may go on with.
-    fn resumable(&self) -> Result<(), Halt> {
+    pub fn resumable(&self) -> Result<(), Halt> {
         match (self.record.restarts, self.record.progress.committed, &self.record.progress.failure) {
             (.., Some(cause)) => Err(Halt::Failed(cause.clone())),
             (1.., false, _) => Err(Halt::Withdrawn(interrupted("the agent restarted"))),
@@ -203,7 +192,7 @@ impl<T: Task> Repair<'_, T> {
         }
     }
 
-    fn pass_point_of_no_return(&mut self, step: Step, message: &str) -> Result<(), Halt> {
+    pub fn pass_point_of_no_return(&mut self, step: Step, message: &str) -> Result<(), Halt> {
         self.record.progress.committed = true;
         self.report(step, message);
         let stop = self.acknowledgement.stop.take();
@@ -211,7 +200,7 @@ impl<T: Task> Repair<'_, T> {
         stop.map_or(Ok(()), |cause| Err(Halt::Withdrawn(cause)))
     }
 
-    fn report(&mut self, step: Step, message: &str) {
+    pub fn report(&mut self, step: Step, message: &str) {
         self.report_holders(step, message, Vec::new());
     }
 
@@ -235,7 +224,7 @@ impl<T: Task> Repair<'_, T> {
         self.checkpoint(step, message, Vec::new(), Some(limit));
     }
 
-    fn checkpoint(&mut self, step: Step, message: &str, holders: Vec<Holder>, limit: Option<Duration>) {
+    pub fn checkpoint(&mut self, step: Step, message: &str, holders: Vec<Holder>, limit: Option<Duration>) {
         self.record.progress.step = step;
         let progress = self.record.progress.clone();
         let acknowledgement =
@@ -246,7 +235,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// Obeys a stop, while the hardware is untouched.
-    fn may_go_on(&mut self) -> Result<(), Halt> {
+    pub fn may_go_on(&mut self) -> Result<(), Halt> {
         if self.acknowledgement.is_abandoned && !self.record.progress.reset_done {
             return Err(Halt::Failed(
                 StateReason::Interrupted.because("its event was dismissed, so the repair went no further"),
@@ -256,7 +245,7 @@ impl<T: Task> Repair<'_, T> {
         stop.map_or(Ok(()), |cause| Err(Halt::Withdrawn(cause)))
     }
 
-    fn write(&self, control: Control<'_>, value: &str) -> Result<(), String> {
+    pub fn write(&self, control: Control<'_>, value: &str) -> Result<(), String> {
         self.host
             .write(self.grant, control, value)
             .map_err(|error| format!("writing {value:?} to {control} failed: {error}"))
@@ -266,7 +255,7 @@ impl<T: Task> Repair<'_, T> {
         self.record.progress.method.clone().unwrap_or_else(|| self.record.scope.method.clone())
     }
 
-    fn step_limit(&self) -> Duration {
+    pub fn step_limit(&self) -> Duration {
         Duration::from_secs(self.record.policy.timeouts.reset_seconds.into())
     }
 
@@ -281,7 +270,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// Tries until it works or patience runs out, and returns the last error.
-    fn eventually<R>(&self, attempt: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
+    pub fn eventually<R>(&self, attempt: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
         // After a boot, the kernel may still be finding the host's devices.
         let patience = if self.record.rebooted { Duration::MAX } else { PATIENCE };
         let deadline = self.host.elapsed() + patience.min(self.step_limit());
@@ -310,7 +299,13 @@ impl<T: Task> Repair<'_, T> {
 }
 
 /// Runs a hook until it is done, has failed, or has used up `limit` over all its runs.
-fn insist(host: &dyn Host, hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration) -> Result<(), String> {
+pub fn insist(
+    host: &dyn Host,
+    hooks: &Hooks,
+    hook: Hook,
+    event: &RecoveryEvent,
+    limit: Duration,
+) -> Result<(), String> {
     let deadline = host.elapsed() + limit;
     loop {
         match hooks.ask(hook, event, deadline.saturating_sub(host.elapsed()), &AtomicBool::new(false)) {

@@ -21,7 +21,7 @@ const TERMINATION_GRACE: Duration = Duration::from_secs(10);
 const MAX_HOLDERS_SHOWN: usize = 16;
 
 impl<T: Task> Repair<'_, T> {
-    pub(super) fn pause(&mut self) -> Result<(), Halt> {
+    pub fn pause(&mut self) -> Result<(), Halt> {
         let failed = Halt::failed(StateReason::PauseFailed);
         if self.hooks.has(Hook::Pause) || self.hooks.has(Hook::Resume) {
             self.record.progress.owes_resume_hook = true;
@@ -78,7 +78,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// When this returns, its last act was to find no holder: nothing comes between that and the caller's write.
-    pub(super) fn await_no_holders(&mut self) -> Result<(), Halt> {
+    pub fn await_no_holders(&mut self) -> Result<(), Halt> {
         let limit = Duration::from_secs(self.record.policy.drain.timeout_seconds.into());
         // A card that is half taken down is put back rather than kept so for a drain's length.
         let limit = if self.record.progress.committed { limit.min(PATIENCE) } else { limit };

@@ -11,9 +11,7 @@ use nix::errno::Errno;
 use super::{Halt, Repair};
 use crate::{
     host::{Control, attribute},
-    pci::{
-        BRIDGE_CONTROL, BUS_RESET, Card, Conditions, Function, Method, Scope, Slot, Tree, Waking, {self},
-    },
+    pci::{self, BRIDGE_CONTROL, BUS_RESET, Card, Conditions, Function, Method, Scope, Slot, Tree, Waking},
 };
 
 /// PCIe asks for at least 1 ms; Linux holds it for 2.

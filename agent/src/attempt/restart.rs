@@ -20,7 +20,7 @@ const SYNC_LIMIT: Duration = Duration::from_secs(30);
 /// Time for someone to come in the next morning.
 const MANUAL_LIMIT_SECONDS: u32 = 24 * 3600;
 
-pub(super) enum Restart {
+pub enum Restart {
     Systemd,
     Bmc,
     /// A program and its arguments.
@@ -31,7 +31,7 @@ pub(super) enum Restart {
 
 impl<T: Task> Repair<'_, T> {
     /// It returns only if the host has not gone down.
-    pub(super) fn restart_host(&mut self, how: Restart) -> Halt {
+    pub fn restart_host(&mut self, how: Restart) -> Halt {
         let failed = Halt::failed(StateReason::RebootFailed);
         let asked_at = match self.record.progress.restart_asked_at.map_or_else(|| self.ask_for_restart(&how), Ok) {
             Ok(time) => time,

@@ -2,12 +2,11 @@
 
 use defib_common::resources::{StateReason, Step};
 
-use super::{Halt, Repair, Saved, Task, record::driver_override, reset::LINK_TRAINING};
+use super::{Halt, Repair, Task, reset::LINK_TRAINING, saved::driver_override};
 use crate::{
     host::{Control, attribute},
-    pci::{
-        Function, Method, {self},
-    },
+    pci::{self, Function, Method},
+    state::Saved,
 };
 
 impl Repair<'_> {
@@ -60,7 +59,7 @@ impl Repair<'_> {
 }
 
 impl<T: Task> Repair<'_, T> {
-    pub(super) fn restore_functions(&mut self) -> Result<(), String> {
+    pub fn restore_functions(&mut self) -> Result<(), String> {
         let mut result = Ok(());
         for saved in self.record.progress.saved.clone() {
             if self.host.exists(&attribute(saved.function.address, "vendor")) {

@@ -2,8 +2,8 @@
 
 use defib_common::resources::{StateReason, Step};
 
-use super::{Halt, Repair, job::Proof};
-use crate::host::attribute;
+use super::{Halt, Repair};
+use crate::{host::attribute, state::Proof};
 
 impl Repair<'_> {
     pub(super) fn reset_by_tool(&mut self, program: &str) -> Result<(), Halt> {

@@ -6,55 +6,19 @@ use defib_common::{
     resources::{StateReason, Step},
     text::listed,
 };
-use serde::{Deserialize, Serialize};
 
-use super::{Halt, LONGEST_POLL, POLL, Repair, Saved, Task};
+use super::{Halt, LONGEST_POLL, POLL, Repair, Task};
 use crate::{
-    detect::{
-        Depth, {self},
-    },
+    detect::{self, Depth},
     hooks::Hook,
-    host::{DeviceNode, Host},
-    pci::{
-        DeviceInfo, Function, Tree, device_nodes, {self},
-    },
-    vendor::{
-        GpuStates, Patience, VerifyError, {self},
-    },
+    host::Host,
+    pci::{self, Baseline, DeviceInfo, Function, Tree, device_nodes},
+    state::Saved,
+    vendor::{self, GpuStates, Patience, VerifyError},
 };
 
 /// How often a settling card's repair asks whether the kernel has complained.
 const SETTLE_POLL: Duration = Duration::from_millis(250);
-
-/// The device as it was when last well.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Baseline {
-    pub link_width: Option<u8>,
-    pub nodes: Vec<DeviceNode>,
-    /// False only for a device that has had neither a driver nor a fault.
-    pub needs_driver: bool,
-    /// In bytes.
-    pub largest_bar: Option<u64>,
-}
-
-impl Baseline {
-    /// Takes in a look at the device while it is well. What that look could not see stays as it was.
-    pub fn follow(&mut self, device: &DeviceInfo) {
-        self.link_width = device.link.as_ref().map(|link| link.width).or(self.link_width);
-        self.needs_driver |= device.function.driver.is_some();
-        // Nodes go a moment before their driver does.
-        if device.function.driver.is_some() && !device.nodes.is_empty() {
-            self.nodes = device.nodes.clone();
-            self.largest_bar = device.largest_bar;
-        }
-    }
-
-    /// Only a driver can show that a fault is gone.
-    pub fn after(&self, had_fault: bool) -> Self {
-        Self { needs_driver: self.needs_driver || had_fault, ..self.clone() }
-    }
-}
 
 impl From<VerifyError> for Halt {
     fn from(error: VerifyError) -> Self {
@@ -170,7 +134,7 @@ fn nodes_like(host: &dyn Host, function: &Function, before: &[String]) -> Result
 }
 
 impl<T: Task> Repair<'_, T> {
-    pub(super) fn verify(&mut self, subject: &str) -> Result<String, Halt> {
+    pub fn verify(&mut self, subject: &str) -> Result<String, Halt> {
         let settle = self.record.policy.timeouts.settle_seconds;
         self.listen(&format!("checking {subject}"))?;
         // A GPU that stops between two looks begins to join its fabric anew at each.
@@ -212,10 +176,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// Looks until `look` passes, or until its error has lasted longer than such an error may.
-    pub(super) fn await_proof<R>(
-        &mut self,
-        mut look: impl FnMut(&Self) -> Result<R, VerifyError>,
-    ) -> Result<R, VerifyError> {
+    pub fn await_proof<R>(&mut self, mut look: impl FnMut(&Self) -> Result<R, VerifyError>) -> Result<R, VerifyError> {
         let mut patience = Patience::new(self.record.rebooted, self.step_limit());
         let (mut pause, mut has_reported) = (POLL / 8, false);
         let result = loop {

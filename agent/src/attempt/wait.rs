@@ -8,14 +8,14 @@ use super::{Halt, Repair, Task};
 
 const LOOK_PAUSE: Duration = Duration::from_millis(500);
 
-pub(super) enum Word<V> {
+pub enum WaitResult<V> {
     Done(V),
     /// With what is missing.
     NotYet(String),
     Never(String),
 }
 
-pub(super) struct Wait<'a> {
+pub struct Wait<'a> {
     pub step: Step,
     /// The rollout's run that the attempt is for.
     pub run: &'a str,
@@ -25,10 +25,10 @@ pub(super) struct Wait<'a> {
 
 impl<T: Task> Repair<'_, T> {
     /// The agent may stop meanwhile, and the next keeps the same deadline.
-    pub(super) fn await_word<V>(
+    pub fn await_gate<V>(
         &mut self,
         wait: Wait<'_>,
-        judge: impl Fn(&Self, &Assignment) -> Word<V>,
+        judge: impl Fn(&Self, &Assignment) -> WaitResult<V>,
     ) -> Result<V, Halt> {
         let since = *self.record.progress.waiting_since.get_or_insert_with(clock::now);
         let (deadline, mut lack) = (self.deadline_from(since, wait.seconds), None::<String>);
@@ -39,24 +39,24 @@ impl<T: Task> Repair<'_, T> {
                 &format!("waiting: {}", lack.as_deref().unwrap_or("for the gate")),
                 left + LOOK_PAUSE * 10,
             );
-            let word = match &self.acknowledgement.assignment {
-                _ if self.acknowledgement.is_abandoned => Word::Never("its event was dismissed".into()),
-                None => Word::NotYet("the gate has not been heard from".into()),
-                Some(None) => Word::Never("its rollout was deleted, or no longer selects this node".into()),
+            let result_so_far = match &self.acknowledgement.assignment {
+                _ if self.acknowledgement.is_abandoned => WaitResult::Never("its event was dismissed".into()),
+                None => WaitResult::NotYet("the gate has not been heard from".into()),
+                Some(None) => WaitResult::Never("its rollout was deleted, or no longer selects this node".into()),
                 Some(Some(assignment)) if assignment.is_in_doubt() => {
-                    Word::NotYet("its set names something that is missing".into())
+                    WaitResult::NotYet("its set names something that is missing".into())
                 }
                 Some(Some(assignment)) if assignment.run != wait.run => {
-                    Word::Never("its rollout has changed meanwhile".into())
+                    WaitResult::Never("its rollout has changed meanwhile".into())
                 }
                 Some(Some(assignment)) => judge(self, assignment),
             };
-            match word {
-                Word::Done(value) => break Ok(value),
-                Word::Never(why) => break Err(why),
-                Word::NotYet(why) if left.is_zero() => break Err(format!("after {} s, {why}", wait.seconds)),
-                Word::NotYet(why) if lack.as_ref() == Some(&why) => self.host.sleep(LOOK_PAUSE),
-                Word::NotYet(why) => lack = Some(why),
+            match result_so_far {
+                WaitResult::Done(value) => break Ok(value),
+                WaitResult::Never(why) => break Err(why),
+                WaitResult::NotYet(why) if left.is_zero() => break Err(format!("after {} s, {why}", wait.seconds)),
+                WaitResult::NotYet(why) if lack.as_ref() == Some(&why) => self.host.sleep(LOOK_PAUSE),
+                WaitResult::NotYet(why) => lack = Some(why),
             }
         };
         (self.record.progress.waiting_since, self.record.progress.can_be_left) = (None, false);

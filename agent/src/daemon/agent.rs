@@ -20,10 +20,13 @@ use sd_notify::NotifyState;
 use tokio::sync::watch;
 
 use crate::{
-    engine::{Engine, Report},
+    background::Report,
+    detect::FaultDetector,
+    engine::Engine,
     hooks::{Answer, Hook},
     host::Host,
     link::{EmptyFiles, Link, standalone::socket::SocketRequest},
+    simulator::Simulator,
     telemetry::Notifier,
     threads,
 };
@@ -39,7 +42,7 @@ pub enum Message {
     Cluster,
     Report(Report),
     Hook(Hook, Answer),
-    SocketRequest(SocketRequest),
+    SocketRequest(Box<SocketRequest>),
     /// The sender queues no other reload until this token is dropped.
     Reload(Arc<()>),
     Stop,
@@ -54,6 +57,8 @@ pub enum Ending {
 
 pub struct Agent {
     pub host: Arc<dyn Host>,
+    /// The same as `host`, if that is simulated.
+    pub simulator: Option<Simulator>,
     pub engine: Engine,
     pub link: Box<dyn Link>,
     pub notifier: Notifier,
@@ -74,7 +79,7 @@ impl Agent {
     pub fn finish_repair(&mut self) {
         tracing::warn!("the agent cannot start, but first ends the repair that its last run began");
         self.engine.stop();
-        while self.engine.must_finish() {
+        while self.engine.node().must_finish() {
             notify_systemd(&[MORE_TIME]);
             if let Ok(Message::Report(report)) = threads::receive(&self.messages, self.engine.idle_time()) {
                 self.engine.receive(report, clock::now());
@@ -100,7 +105,7 @@ impl Agent {
         let watchdog = sd_notify::watchdog_enabled().map(|period| period / 3);
 
         let mut due = threads::elapsed();
-        while !(self.engine.is_stopping() && !self.engine.must_finish() && self.link.wind_down()) {
+        while !(self.engine.node().is_stopping && !self.engine.node().must_finish() && self.link.wind_down()) {
             let message = threads::receive(&self.messages, due.saturating_sub(threads::elapsed()));
             if message.is_ok_and(|message| self.handle(message)) || threads::elapsed() >= due {
                 self.settle();
@@ -109,10 +114,10 @@ impl Agent {
                 self.heartbeat.send_replace(Instant::now());
                 watchdog.iter().for_each(|_| notify_systemd(&[NotifyState::Watchdog]));
             }
-            if self.engine.is_stopping() && self.engine.must_finish() {
+            if self.engine.node().is_stopping && self.engine.node().must_finish() {
                 notify_systemd(&[MORE_TIME]);
             }
-            if self.engine.is_host_going_down() && !self.engine.must_finish() {
+            if self.simulator.as_ref().is_some_and(Simulator::is_going_down) && !self.engine.node().must_finish() {
                 return Ending::Rebooting;
             }
         }
@@ -129,7 +134,7 @@ impl Agent {
             }
             (Message::Report(report), _) => return self.engine.receive(report, now),
             (Message::Hook(hook, answer), Some(gate)) => gate.receive(hook, answer, self.host.elapsed()),
-            (Message::SocketRequest(request), Some(gate)) => gate.admit(request, &self.engine.status(), now),
+            (Message::SocketRequest(request), Some(gate)) => gate.admit(*request, &self.engine.status(), now),
             (Message::Cluster | Message::Hook(..) | Message::SocketRequest(_), _) => {}
             (Message::Reload(token), _) => {
                 drop(token);
@@ -138,7 +143,7 @@ impl Agent {
             (Message::Stop, _) => {
                 tracing::info!(
                     "stopping{}",
-                    if self.engine.must_finish() { ", once the running repair allows" } else { "" }
+                    if self.engine.node().must_finish() { ", once the running repair allows" } else { "" }
                 );
                 notify_systemd(&[NotifyState::Stopping]);
                 self.engine.stop();
@@ -156,10 +161,8 @@ impl Agent {
         self.config_problems =
             problems.iter().map(|problem| format!("the last reload was refused: {problem}")).collect();
         if problems.is_empty() {
-            self.engine.set_hooks(self.link.hooks().clone());
-            self.link.signatures().into_iter().for_each(|signatures| self.engine.set_signatures(signatures));
             self.engine.set_policies(&self.link.policies(), now);
-            self.engine.look_again();
+            self.engine.reconfigure(self.link.hooks().clone(), self.link.signatures());
             tracing::info!("reloaded {}", self.config_dir.display());
         } else {
             problems.iter().for_each(|problem| tracing::error!("{problem}"));
@@ -177,9 +180,7 @@ impl Agent {
             let spec = self.link.decide(&self.engine.status(), now);
             let mut is_news = self.engine.set_policies(&spec.policies, now);
             if self.link.has_whole_config() {
-                self.engine.forget_past_orders(&spec.orders);
-                is_news |= self.engine.set_updates(&spec.updates, now);
-                is_news |= self.engine.set_assignments(&spec.assignments, now);
+                is_news |= self.engine.set_rollouts(&spec, now);
             }
             if !is_news && !self.engine.follow(&spec, &mut *self.link, now) {
                 break;
@@ -199,7 +200,7 @@ impl Agent {
         (snapshot.simulated, snapshot.dry_run, snapshot.version) =
             (self.simulated, self.dry_run, env!("CARGO_PKG_VERSION").into());
         let config = self.config_problems.iter().map(|problem| (Area::Config, problem.clone()));
-        let baseline = self.engine.baseline_error().map(|error| (Area::Config, error));
+        let baseline = FaultDetector::baseline_error(self.engine.node()).map(|error| (Area::Config, error));
         let journal = self.engine.recent_journal_error().map(|error| (Area::Journal, error.to_owned()));
         let detectors =
             snapshot.status.detectors.iter().filter_map(|detector| Some((Area::Detector, detector.error()?)));

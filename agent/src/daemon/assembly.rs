@@ -21,7 +21,9 @@ use super::{
     state_folder,
 };
 use crate::{
-    engine::{Engine, Setup, State, UnknownMessages},
+    background::Background,
+    detect::UnknownMessages,
+    engine::{Engine, Inputs},
     firmware::{Access, source::Store},
     hooks::Hooks,
     host::{Host, Linux},
@@ -32,7 +34,9 @@ use crate::{
         standalone::{LocalGate, socket},
     },
     secrets::Secrets,
+    setup::{FaultInjector, Setup},
     simulator::Simulator,
+    state::State,
     telemetry::{Metrics, Notifier, http::Endpoint},
 };
 
@@ -109,23 +113,22 @@ impl Assembly<'_> {
             host: host.clone(),
             store: Store::new(cache, options.firmware_root.clone(), secrets.clone()),
             access: Access { secrets, node_name: node_name.clone(), is_simulated: options.simulate.is_some() },
-            simulator,
+            fault_injector: simulator.clone().map(fault_injector),
             node_name,
             dry_run: options.dry_run,
             standalone: options.standalone,
             allow_virtual_slots: options.allow_virtual_slots,
-            policies: link.policies(),
             hooks,
-            signatures: injected.map(|injected| injected.signatures.clone()).or(link.signatures()),
-            metrics,
             wake: Arc::new(move || {
                 if !pending.swap(true, Ordering::SeqCst) {
                     post(Message::Kernel);
                 }
             }),
-            reporter: Arc::new(move |report| post_report(Message::Report(report))),
+            background: Background::new(move |report| post_report(Message::Report(report))),
         };
-        let mut engine = Engine::start(setup, state, unknown_messages, now)?;
+        let signatures = injected.map(|injected| injected.signatures.clone()).or(link.signatures());
+        let inputs = Inputs { journal: state, unknown_messages, policies: link.policies(), signatures, metrics };
+        let mut engine = Engine::start(setup, inputs, now)?;
         if let Some(damage) = damage {
             // On disk before the link saves its own file, after which nothing else would show the damage.
             engine.report_damage(&damage, now);
@@ -133,6 +136,7 @@ impl Assembly<'_> {
         }
         let mut agent = Agent {
             host,
+            simulator,
             engine,
             link,
             notifier: Notifier::default(),
@@ -196,7 +200,7 @@ impl Assembly<'_> {
             let (listener, post) = (tokio::net::UnixListener::from_std(socket::bind(&options.socket)?)?, self.poster());
             tokio::spawn(socket::serve(
                 listener,
-                Arc::new(move |request| post(Message::SocketRequest(request))),
+                Arc::new(move |request| post(Message::SocketRequest(Box::new(request)))),
                 endpoint.snapshots.clone(),
             ));
             Ok(())
@@ -225,6 +229,10 @@ impl Assembly<'_> {
         tokio::spawn(defib_common::http::serve(tokio::net::TcpListener::from_std(listener)?, Arc::new(endpoint)));
         Ok(())
     }
+}
+
+fn fault_injector(simulator: Simulator) -> FaultInjector {
+    Arc::new(move |address, fault| simulator.inject(address, clap::ValueEnum::from_str(fault, true)?))
 }
 
 struct Linked {

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use crate::{
-    engine::State,
     journal::{Journal, OpenError, Opened},
     link::standalone::Ledger,
+    state::State,
 };
 
 pub fn open_journal(folder: &Path) -> Result<Opened<State>, OpenError> {

@@ -1,13 +1,26 @@
-//! Turns what the kernel says, and what a look at the device shows, into faults.
+//! Turns what the kernel says, and what a look at the device shows, into faults, and faults into events.
+//!
+//! `signatures`, `correlation`, `kmsg` and `uevent` give messages their meaning, and `probe` and `sample` look at one
+//! device. They keep no record of devices or events. `FaultDetector` applies what they find to the node.
 
 mod backlog;
 mod correlation;
+mod degradation;
+mod detector;
+mod faults;
+mod gpu_states;
 mod kmsg;
 mod listener;
+mod polling;
 mod probe;
 mod sample;
+mod signals;
 mod signatures;
+mod slow_faults;
+mod survey;
+mod taints;
 mod uevent;
+mod unknown_messages;
 
 use defib_common::{PciAddress, resources::EventReason};
 use serde::{Deserialize, Serialize};
@@ -21,20 +34,13 @@ pub use self::{
     sample::{HealthSample, Sensor},
     signatures::{Line, Meaning, Signatures},
 };
+pub(crate) use self::{
+    degradation::{Degradation, Symptom},
+    detector::FaultDetector,
+    unknown_messages::UnknownMessages,
+};
+pub use crate::fault::{Fault, Remedy};
 use crate::pci::DeviceInfo;
-
-/// The least that can cure a fault, from the lightest to the heaviest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Remedy {
-    Rebind,
-    Reset,
-    PowerCycle,
-    Reflash,
-    Reboot,
-    /// Nothing that defib can do.
-    Replace,
-}
 
 /// What a person should do about a message, from the mildest to the gravest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -59,28 +65,6 @@ pub struct SignalFlags {
     pub recovery_seconds: Option<u32>,
     /// Set if the message changes the meaning of those around it, or they change its own.
     pub role: Option<Role>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
-    pub reason: EventReason,
-    pub remedy: Remedy,
-    /// The evidence, as it is shown.
-    pub text: String,
-}
-
-impl Fault {
-    pub fn wedged(text: impl Into<String>) -> Self {
-        Self { reason: EventReason::GpuWedged, remedy: Remedy::Reset, text: text.into() }
-    }
-
-    pub fn lost(text: impl Into<String>) -> Self {
-        Self { reason: EventReason::GpuLost, remedy: Remedy::PowerCycle, text: text.into() }
-    }
-
-    pub fn survivability(text: impl Into<String>) -> Self {
-        Self { reason: EventReason::SurvivabilityMode, remedy: Remedy::Reflash, text: text.into() }
-    }
 }
 
 /// What a message says of the driver's or the kernel's own work on a device.

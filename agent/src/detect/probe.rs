@@ -26,7 +26,7 @@ pub fn probe(host: &dyn Host, function: &Function, depth: Depth) -> io::Result<O
     if function.is_passed_through() {
         return Ok(None);
     }
-    if crate::dpu::is_in_flash_recovery(&function.ids) {
+    if function.is_in_flash_recovery() {
         return Ok(Some(Fault::survivability(format!(
             "the BlueField at {} is in flash-recovery mode",
             function.address

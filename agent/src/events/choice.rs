@@ -2,7 +2,7 @@
 
 use defib_common::resources::{Attempt, DeviceIds, Policy, RecoveryType, RepairOption};
 
-use crate::{detect::Remedy, vendor};
+use crate::{fault::Remedy, vendor};
 
 fn is_possible(options: &[RepairOption], kind: RecoveryType) -> bool {
     options.iter().any(|option| option.r#type == kind && option.refusal.is_none())

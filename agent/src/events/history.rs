@@ -1,18 +1,13 @@
 //! When each card was repaired, for the retry limit.
 
-use std::collections::BTreeMap;
-
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+
+use crate::state::History;
 
 /// The longest window that a plan may set.
 const MEMORY: SignedDuration = SignedDuration::from_hours(366 * 24);
 /// The highest limit that a plan may set.
 const MAX_ENTRIES: usize = 1000;
-
-/// Keyed by the card's serial number, or by its address if it has none.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct History(BTreeMap<String, Vec<Timestamp>>);
 
 impl History {
     pub fn record(&mut self, card: &str, now: Timestamp) {

@@ -2,11 +2,11 @@
 
 use defib_common::resources::*;
 
-use super::TrackedEvent;
+use crate::state::TrackedEvent;
 
 impl TrackedEvent {
     /// With no decision, the gate has not seen the event as it is now.
-    pub fn project(&mut self, decision: Option<&Decision>) {
+    pub(super) fn project(&mut self, decision: Option<&Decision>) {
         let is_new = self.event.attempts.is_empty() || self.event.final_failure().is_some();
         let verdict = if is_new { Verdict::Wait } else { Verdict::Block };
         let unanswered = Decision::new(

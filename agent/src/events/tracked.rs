@@ -1,17 +1,15 @@
-//! An event, with what the agent keeps about it but does not publish.
+//! The rules for one event. Only `Events` applies those that change it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use defib_common::{PciAddress, resources::*, text::printable};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::choice;
 use crate::{
-    attempt::{DriverState, Outcome, Saved},
-    detect::{Fault, Remedy},
-    host::rshim::Findings,
+    fault::{Fault, Remedy},
     pci::DeviceInfo,
+    state::TrackedEvent,
 };
 
 /// The first signs of a fault say the most, so those are kept for good and only the last few give way to newer ones.
@@ -19,52 +17,21 @@ const MAX_EVIDENCE: usize = 24;
 const LASTING_EVIDENCE: usize = 16;
 const MAX_ATTEMPTS: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TrackedEvent {
-    pub event: RecoveryEvent,
-    /// The model that it was raised for.
-    pub ids: Option<DeviceIds>,
-    /// Absent until there is a fault.
-    #[serde(rename = "need")]
-    pub remedy: Option<Remedy>,
-    /// The type that a `repair` request asked for.
-    pub requested: Option<RecoveryType>,
-    /// Why a person must look before anything is reset.
-    #[serde(rename = "doubt")]
-    pub manual_reason: Option<String>,
-    /// The same, until the agent has seen the fault for itself.
-    #[serde(rename = "hearsay")]
-    pub unconfirmed: Option<String>,
-    /// The card as it was before the first attempt, which later attempts must restore too.
-    #[serde(rename = "owed")]
-    pub to_restore: Vec<Saved>,
-    /// The GPUs whose persistence mode an earlier attempt could not switch on again.
-    #[serde(default)]
-    pub persistence_off: BTreeSet<PciAddress>,
-    /// All that is known of its fault is what other cards' faults make a card say too.
-    #[serde(rename = "isEcho", default)]
-    pub is_secondary: bool,
-    /// For work on the whole node.
-    #[serde(rename = "mandate")]
-    pub node_work: Option<NodeWorkState>,
+/// How an attempt has ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub result: AttemptResult,
+    pub cause: Cause,
+    pub touched_hardware: bool,
+    /// The cause of the failure lies outside the card, so the plan's escalation does not follow.
+    pub is_futile: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeWorkState {
-    /// These two are the assignment's that the event was raised for.
-    pub run: String,
-    pub retry: u32,
-    /// Set by the first attempt that has a driver's pod replaced.
-    pub before: Option<DriverState>,
-    /// The BlueFields that an earlier attempt of this event has installed, which the next does not install again.
-    pub installed: BTreeMap<PciAddress, Findings>,
-    /// Those that it, or an event that it took over from, has pushed to. The node is not proven without them.
-    pub erased: BTreeSet<PciAddress>,
-    /// The last attempt, of this event or of one that it took over from, could not restart what it had paused.
-    #[serde(default)]
-    pub has_failed_to_resume: bool,
+impl Outcome {
+    /// For an attempt that ended before its first step.
+    pub fn untouched(result: AttemptResult, cause: Cause) -> Self {
+        Self { result, cause, touched_hardware: false, is_futile: false }
+    }
 }
 
 impl TrackedEvent {
@@ -117,6 +84,16 @@ impl TrackedEvent {
         self.event.state.is_open()
     }
 
+    /// Whether it has a fault, or its hardware was written to and has not been proven since.
+    pub fn needs_proof(&self) -> bool {
+        self.remedy.is_some() || self.event.unproven
+    }
+
+    /// Whether it is open, and no attempt is running.
+    pub fn is_idle(&self) -> bool {
+        self.is_open() && self.event.running_attempt().is_none()
+    }
+
     /// Whether this is still the card that the event was raised for, and so the one that an approval meant.
     pub fn is_about(&self, device: &DeviceInfo) -> bool {
         let serials = self.event.serial.as_ref().zip(device.serial.as_ref());
@@ -145,7 +122,7 @@ impl TrackedEvent {
     }
 
     /// Severity only rises. Returns whether it did.
-    pub fn worsen(&mut self, fault: &Fault) -> bool {
+    pub(super) fn worsen(&mut self, fault: &Fault) -> bool {
         let before = (self.remedy, self.event.reason);
         // From here on it is a repair, whatever an update had in mind.
         if self.event.ordered_by().is_some() {
@@ -183,7 +160,7 @@ impl TrackedEvent {
     }
 
     /// Ends this event and returns the one that takes its place, so that no approval carries over.
-    pub fn supersede(&mut self, kind: RecoveryType, why: &str, now: Timestamp) -> Self {
+    pub(super) fn supersede(&mut self, kind: RecoveryType, why: &str, now: Timestamp) -> Self {
         let fresh = Self::open(&self.event.node_name, self.event.device, self.event.reason, now).event;
         let event = RecoveryEvent {
             serial: self.event.serial.clone(),
@@ -200,7 +177,7 @@ impl TrackedEvent {
         successor
     }
 
-    pub fn begin_attempt(&mut self, work: &Work, now: Timestamp) {
+    pub(super) fn begin_attempt(&mut self, work: &Work, now: Timestamp) {
         let attempts = &mut self.event.attempts;
         attempts.push(Attempt {
             number: work.attempt,
@@ -224,7 +201,7 @@ impl TrackedEvent {
         }
     }
 
-    pub fn end_attempt(&mut self, outcome: &Outcome, policy: &Policy, now: Timestamp) {
+    pub(super) fn end_attempt(&mut self, outcome: &Outcome, policy: &Policy, now: Timestamp) {
         let Some(attempt) = self.event.attempts.last_mut().filter(|attempt| attempt.result.is_none()) else { return };
         attempt.finished_at = Some(now);
         attempt.touched_hardware = outcome.touched_hardware;
@@ -248,16 +225,19 @@ impl TrackedEvent {
             };
             let options: Vec<_> = self.event.options.iter().filter(|option| may_help(option.r#type)).cloned().collect();
             let next = choice::escalation(policy, &self.event.attempts, &options);
-            self.event.attempts.last_mut().into_iter().for_each(|attempt| attempt.escalates_to = next);
+            if let Some(attempt) = self.event.attempts.last_mut() {
+                attempt.escalates_to = next;
+            }
         }
         self.event.unproven |= outcome.touched_hardware && self.is_open();
-        (self.event.step, self.event.holders) = (None, Vec::new());
+        self.event.step = None;
+        self.event.holders.clear();
         if outcome.result == AttemptResult::Succeeded && self.is_open() {
             self.close(EventState::Succeeded, outcome.cause.clone(), now);
         }
     }
 
-    pub fn cancel(&mut self, cause: Cause, now: Timestamp) {
+    pub(super) fn cancel(&mut self, cause: Cause, now: Timestamp) {
         self.close(EventState::Cancelled, cause, now);
     }
 
@@ -265,11 +245,15 @@ impl TrackedEvent {
         self.show(state, cause);
         self.to_restore.clear();
         let event = &mut self.event;
-        (event.finished_at, event.unproven, event.step) = (Some(now), false, None);
-        (event.needs_event_approval, event.not_ready, event.holders) = (None, None, Vec::new());
+        event.finished_at = Some(now);
+        event.unproven = false;
+        event.step = None;
+        event.needs_event_approval = None;
+        event.not_ready = None;
+        event.holders.clear();
     }
 
-    pub fn show(&mut self, state: EventState, cause: Cause) {
+    pub(super) fn show(&mut self, state: EventState, cause: Cause) {
         self.event.state = state;
         self.event.state_reason = cause.reason;
         self.event.state_message = printable(&cause.message, 1200);

@@ -6,7 +6,7 @@ use defib_common::{PciAddress, Sha256Digest, resources::FirmwareType, text::list
 use serde::{Deserialize, Serialize};
 
 use super::{Reading, version};
-use crate::{attempt::Baseline, pci::DeviceInfo};
+use crate::pci::{Baseline, DeviceInfo};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

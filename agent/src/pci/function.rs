@@ -92,7 +92,14 @@ impl Function {
 
     /// Whether it is looked after with no plan for it.
     pub fn is_always_managed(&self) -> bool {
-        self.is_accelerator() || crate::dpu::is_in_flash_recovery(&self.ids)
+        self.is_accelerator() || self.is_in_flash_recovery()
+    }
+
+    /// An NVIDIA network card whose firmware does not boot shows one of these ids in place of its own.
+    pub fn is_in_flash_recovery(&self) -> bool {
+        const MELLANOX: u16 = 0x15b3;
+        const RECOVERY_IDS: [u16; 9] = [0x0211, 0x0214, 0x0215, 0x021a, 0x021b, 0x021c, 0x021d, 0x0220, 0x0221];
+        self.ids.vendor_id.0 == MELLANOX && RECOVERY_IDS.contains(&self.ids.device_id.0)
     }
 
     /// A plan that names only a vendor does not take in that vendor's chipset, network cards and disks with its GPUs.

@@ -1,5 +1,6 @@
 //! The PCI tree as sysfs shows it: what is there, what belongs to one card, and what a reset would take down.
 
+mod baseline;
 mod card;
 mod config;
 mod function;
@@ -12,6 +13,7 @@ mod tree;
 mod virtual_machine;
 
 pub use self::{
+    baseline::Baseline,
     card::Card,
     config::{BRIDGE_CONTROL, BUS_RESET, answers, bridge_control, decodes_memory, is_configured, largest_bar, serial},
     function::Function,

@@ -5,9 +5,7 @@
 
 use std::{
     collections::VecDeque,
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     time::Duration,
 };
 
@@ -21,9 +19,7 @@ use super::{
     machine::{Function, Machine, Slot},
     tools::{Said, value},
 };
-use crate::host::rshim::{
-    FIRST_BOOT_DONE, Install, Port, {self},
-};
+use crate::host::rshim::{self, FIRST_BOOT_DONE, Install, Port};
 
 pub const BRIDGE: &str = "br-dpu";
 const NEW_FIRMWARE: &str = "32.43.1014";

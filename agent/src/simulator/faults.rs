@@ -3,9 +3,7 @@
 use defib_common::PciAddress;
 
 use super::{
-    amdgpu::{
-        Recovery, {self},
-    },
+    amdgpu::{self, Recovery},
     machine::{Depth, Fault, GPU_DRIVER, Machine, Symptom},
     nvidia,
 };

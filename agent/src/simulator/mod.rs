@@ -38,9 +38,7 @@ pub use self::{bluefield::InstallFailure, faults::Injection, machine::Machine, s
 use self::{machine::AfterBusReset, ring::Ring};
 use crate::{
     host::*,
-    threads::{
-        Write, {self},
-    },
+    threads::{self, Write},
 };
 
 #[derive(Clone)]

@@ -3,13 +3,9 @@
 use defib_common::{PciAddress, resources::Holder};
 
 use super::{
-    amdgpu::{
-        KFD_NODE, {self},
-    },
+    amdgpu::{self, KFD_NODE},
     machine::Machine,
-    nvidia::{
-        CONTROL_NODE, FABRIC_MANAGER, FABRIC_MANAGER_UNIT, {self},
-    },
+    nvidia::{self, CONTROL_NODE, FABRIC_MANAGER, FABRIC_MANAGER_UNIT},
     servers::Platform,
 };
 use crate::host::Exit;

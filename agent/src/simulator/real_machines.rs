@@ -13,12 +13,8 @@ use super::{
 use crate::{
     detect::Signatures,
     pci,
-    scan::{
-        Scanned, {self},
-    },
-    vendor::{
-        GpuStates, VerifyError, {self},
-    },
+    scan::{self, Scanned},
+    vendor::{self, GpuStates, VerifyError},
 };
 
 fn read(file: &str) -> String {

@@ -21,7 +21,7 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use crate::events::{Degradation, Symptom};
+use crate::detect::{Degradation, Symptom};
 
 type Tags = Vec<(&'static str, String)>;
 

@@ -7,9 +7,7 @@ use std::{
 
 use defib_common::{
     clock,
-    cluster::{
-        INSTALL_HINT, {self},
-    },
+    cluster::{self, INSTALL_HINT},
     gate::{Approval, ApprovalState},
     resources::*,
     socket::*,

@@ -9,9 +9,8 @@ use defib_common::{
     clock,
     cluster::CREATOR,
     gate::{
-        Approval, ApprovalState,
+        self, Approval, ApprovalState,
         rollout::{Controls, Steering},
-        {self},
     },
     resources::*,
     socket::{Coverage, Receipt, Refusal, Rollout},

@@ -12,9 +12,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    follow::{
-        Patience, {self},
-    },
+    follow::{self, Patience},
 };
 use crate::{
     arguments::{Approve, Format},

@@ -35,7 +35,8 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
             documents.problems.extend(found.into_iter().flatten());
         }
         for flavor in &documents.flavors {
-            let (name, failure) = (flavor.name_any(), defib_agent::dpu::config::render(&flavor.spec, "", None).err());
+            let (name, failure) =
+                (flavor.name_any(), defib_agent::work::dpu_install::config::render(&flavor.spec, "", None).err());
             let origin = PathBuf::from(documents.origin("DPUFlavor", &name));
             documents
                 .problems

@@ -25,9 +25,7 @@ use serde::Serialize;
 
 use crate::{
     arguments::{Arguments, Command, Format, Target},
-    client::{
-        Client, {self},
-    },
+    client::{self, Client},
     failure::{Failure, Result},
     site, view,
 };

@@ -42,6 +42,16 @@ impl Assignment {
         Sha256Digest::of(format!("{} {}", self.run, checksum.map_or("", Sha256Digest::hex)).as_bytes())
     }
 
+    /// Whether it names exactly one kind of work that this release knows.
+    pub fn has_one_task(&self) -> bool {
+        self.driver.is_some() != self.dpus.is_some()
+    }
+
+    /// The name that the `node-effect` hook is given, if the work asks for that hook.
+    pub fn custom_action(&self) -> Option<&String> {
+        self.dpus.as_ref()?.node_effect.as_ref()?.custom_action.as_ref()
+    }
+
     pub fn is_for(&self, event: &RecoveryEvent) -> bool {
         event.rollout_id().is_some_and(|id| id == self.id)
     }

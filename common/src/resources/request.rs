@@ -56,6 +56,14 @@ pub struct RequestSpec {
 }
 
 impl RequestSpec {
+    /// Who asked and why, to follow a verb: ` by NAME (COMMENT)`. It is safe to show.
+    pub fn attribution(&self) -> String {
+        let by = self.requested_by.as_ref().map(|who| format!(" by {who}")).unwrap_or_default();
+        let why = self.comment.as_ref().map(|comment| format!(" ({comment})")).unwrap_or_default();
+        // The dot keeps `printable` from trimming the first space.
+        crate::text::printable(&format!(".{by}{why}"), 400)[1..].to_owned()
+    }
+
     pub fn new(action: RequestAction) -> Self {
         Self {
             action,

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use defib_common::{
     clock,
-    gate::{
-        Approval, DrainProgress, Gate, rollout, {self},
-    },
+    gate::{self, Approval, DrainProgress, Gate, rollout},
     resources::*,
 };
 use jiff::Timestamp;

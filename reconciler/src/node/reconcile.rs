@@ -19,15 +19,9 @@ use crate::{
     node::{
         budget::Limits,
         context::{NodeContext, holds, unreadable},
-        drain::{
-            DrainStatus, {self},
-        },
-        fence::{
-            FINALIZER, Marks, Wanted, has_finalizer, {self},
-        },
-        ledger::{
-            Entry, {self},
-        },
+        drain::{self, DrainStatus},
+        fence::{self, FINALIZER, Marks, Wanted, has_finalizer},
+        ledger::{self, Entry},
         publish,
     },
     rollouts::{Assignee, driver},

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use defib_common::{
     gate::{
+        self,
         dpus::{Set, report_of},
         drivers::Upgrade,
         rollout::Member,
-        {self},
     },
     resources::*,
 };

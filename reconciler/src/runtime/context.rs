@@ -19,13 +19,9 @@ use crate::{
     Options,
     metrics::Metrics,
     node::{
-        drain::pacing::{
-            Refusals, {self},
-        },
+        drain::pacing::{self, Refusals},
         ledger::{Ledger, LedgerBatcher},
-        taints::{
-            Taints, {self},
-        },
+        taints::{self, Taints},
     },
     rollouts::{Owned, dpu::cluster::Links, driver::daemon_set::DaemonSets},
     runtime::{cache::Cache, fleet_index::FleetIndex, queue::Queue, trim},

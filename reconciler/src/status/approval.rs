@@ -4,9 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    gate::{
-        Approval, ApprovalState, Trust, {self},
-    },
+    gate::{self, Approval, ApprovalState, Trust},
     resources::*,
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};

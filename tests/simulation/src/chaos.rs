@@ -10,9 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     CARDS, Fleet,
     api::{Object, Weather},
-    rules::{
-        is_fenced, items, text, {self},
-    },
+    rules::{self, is_fenced, items, text},
     settle,
     world::{World, one_in, some_time},
 };

@@ -10,15 +10,23 @@ struct Arguments {
     count: u64,
     #[arg(long)]
     sabotage: Option<Sabotage>,
+    /// Print a hash of each schedule's steps, to show that a change of the code has changed no behaviour
+    #[arg(long)]
+    fingerprints: bool,
 }
 
 const MOST_FAILURES: usize = 20;
 
 fn main() -> ExitCode {
-    let Arguments { first, count, sabotage } = Arguments::parse();
+    let Arguments { first, count, sabotage, fingerprints } = Arguments::parse();
     let (mut totals, mut done, mut failures) = (BTreeMap::<String, u64>::new(), 0, 0);
     run_many(Settings { seed: first, sabotage, is_verbose: count == 1 }, count, |outcome| {
-        outcome.error().into_iter().for_each(|error| println!("{error}"));
+        if fingerprints {
+            println!("seed {} {:016x}", outcome.seed, outcome.fingerprint);
+        }
+        if let Some(error) = outcome.error() {
+            println!("{error}");
+        }
         (done, failures) = (done + 1, failures + usize::from(outcome.violation.is_some()));
         outcome.tally.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
         if done % 10_000 == 0 {

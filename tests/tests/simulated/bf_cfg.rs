@@ -1,6 +1,6 @@
 //! bf.cfg, as the real bash and the real cloud-init read it.
 
-use defib_agent::dpu::config::render;
+use defib_agent::work::dpu_install::config::render;
 use defib_common::{
     bootstrap::Token,
     resources::{FlavorSpec, Join},

@@ -23,6 +23,7 @@ mod restarts;
 mod site_rules;
 mod slow_faults;
 mod stored_state;
+mod structure;
 mod type_names;
 mod updates;
 mod vendor_tools;
@@ -32,9 +33,7 @@ use defib_agent::{
     simulator::{Injection, Simulator},
 };
 use defib_common::PciAddress;
-use defib_tests::contract::{
-    Layout, World, {self},
-};
+use defib_tests::contract::{self, Layout, World};
 
 /// The first card has VFs; the last shares its slot with a disk.
 const FIRST: &str = "0000:03:00.0";

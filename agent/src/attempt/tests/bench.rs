@@ -12,11 +12,10 @@ use defib_common::{
 
 use crate::{
     attempt::*,
-    pci::{
-        Conditions, DeviceInfo, Tree, Waking, {self},
-    },
+    pci::{self, Baseline, Conditions, DeviceInfo, Tree, Waking},
     secrets::Secrets,
     simulator::{Injection, Simulator},
+    state::Target,
 };
 
 pub struct Bench {
@@ -112,7 +111,15 @@ impl Bench {
         let grant = Grant::remembered(&record).unwrap();
         let access = access();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            crate::attempt::run(&self.host, &grant, &Hooks::default(), &access, self, record)
+            let environment = Environment {
+                host: &self.host,
+                grant: &grant,
+                hooks: &Hooks::default(),
+                access: &access,
+                supervisor: self,
+            };
+            let work = record.card().unwrap().clone();
+            crate::attempt::run(environment, record, work)
         }));
         self.journal.borrow_mut().restarts += 1;
         outcome.map_err(|panic| assert_eq!(panic.downcast_ref(), Some(&"the agent dies"))).ok()

@@ -8,9 +8,7 @@ use defib_common::{
 use super::bench::Bench;
 use crate::{
     attempt::*,
-    pci::{
-        Conditions, DeviceInfo, Method, Tree, Waking, {self},
-    },
+    pci::{self, Conditions, DeviceInfo, Method, Tree, Waking},
     simulator::{InjectedFailure, Injection, Injection::*, Platform, Simulator},
 };
 

@@ -10,9 +10,7 @@ use super::bench::Bench;
 use crate::{
     attempt::*,
     host::Host,
-    pci::{
-        Conditions, DeviceInfo, Method, Tree, Waking, {self},
-    },
+    pci::{self, Baseline, Conditions, DeviceInfo, Method, Tree, Waking},
     simulator::{Injection::*, Machine, Platform, Simulator},
 };
 

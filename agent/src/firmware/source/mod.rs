@@ -55,6 +55,24 @@ pub struct Fetched {
     pub files: Vec<Cached>,
 }
 
+impl FetchRequest {
+    /// Whether `fetched`, which this request gave, will do for `wanted`. The gate pins the digests that a node has
+    /// fetched, and that must not send the node to fetch the same files again.
+    pub fn serves(&self, wanted: &Self, fetched: &Fetched) -> bool {
+        let mut pinned = self.source.clone();
+        pinned.pin(fetched.image.as_deref());
+        let is_fetched = |(name, checksum): &(String, Option<Sha256Digest>)| {
+            fetched
+                .files
+                .iter()
+                .any(|file| file.name == *name && checksum.as_ref().is_none_or(|sum| *sum == file.digest))
+        };
+        [&self.source, &pinned].contains(&&wanted.source)
+            && wanted.files.iter().map(|(name, _)| name).eq(fetched.files.iter().map(|file| &file.name))
+            && wanted.files.iter().all(is_fetched)
+    }
+}
+
 impl Store {
     /// Removes the partial files that a crash has left, so there must be one store to a folder.
     pub fn new(cache_dir: PathBuf, firmware_root: PathBuf, secrets: Secrets) -> Self {

@@ -14,9 +14,7 @@ use defib_common::{
     cluster,
     document::{Documents, Problem},
     resources::*,
-    socket::{
-        Area, Snapshot, {self},
-    },
+    socket::{self, Area, Snapshot},
 };
 use jiff::Timestamp;
 use tokio::sync::{mpsc::UnboundedSender, watch};

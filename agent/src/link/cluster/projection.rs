@@ -85,7 +85,7 @@ fn shrink(status: &mut NodeStatus) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::TrackedEvent;
+    use crate::state::TrackedEvent;
 
     #[test]
     fn a_status_full_of_evidence_is_cut_to_fit_and_keeps_every_event() {

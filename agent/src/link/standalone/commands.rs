@@ -1,9 +1,7 @@
 //! What an operator can tell the standalone gate over the socket.
 
 use defib_common::{
-    gate::{
-        Approval, ApprovalState, {self},
-    },
+    gate::{self, Approval, ApprovalState},
     resources::*,
     socket::{Receipt, Refusal},
     text::{listed, nearest, printable, random_name},

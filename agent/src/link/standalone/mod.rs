@@ -15,9 +15,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use defib_common::{
     clock,
     document::Problem,
-    gate::{
-        Gate, Node, {self},
-    },
+    gate::{self, Gate, Node},
     resources::*,
     socket::Snapshot,
 };

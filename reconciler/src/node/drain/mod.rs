@@ -31,9 +31,7 @@ pub use self::{
 use crate::{
     node::{
         context::NodeContext,
-        fence::{
-            kmm, {self},
-        },
+        fence::{self, kmm},
     },
     rollouts::Owned,
     runtime::{context::Context, freshness, queue::Key},

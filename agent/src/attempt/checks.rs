@@ -1,0 +1,204 @@
+//! Has a card verified that something else may have cured, so that defib neither resets nor holds back a working one.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+
+use super::check::Check;
+use crate::{
+    background::{Job, Report},
+    detect::FaultDetector,
+    events::EventChange,
+    node_state::NodeState,
+    pci::Baseline,
+    state::TrackedEvent,
+    vendor::DRIVER_START_LIMIT,
+};
+
+/// The evidence that a card works, or what is wrong with it.
+type Finding = Result<String, String>;
+
+pub struct Checks {
+    running: BTreeMap<PciAddress, RunningCheck>,
+    /// Whether this agent is the first since the host booted.
+    is_first_of_boot: bool,
+}
+
+struct RunningCheck {
+    job: Job<Finding>,
+    /// On the host's steady clock.
+    deadline: Duration,
+    /// `Listener::overruns` when it began.
+    overruns: Result<u64, String>,
+    /// The `replaced` order that asked for it.
+    order: Option<Order>,
+}
+
+/// The answer to a `replaced` order: a message with the event that it has closed, or why the card does not work.
+pub type OrderAnswer = (Order, Result<(String, Option<EventId>), String>);
+
+impl Checks {
+    pub fn new(is_first_of_boot: bool) -> Self {
+        Self { running: BTreeMap::new(), is_first_of_boot }
+    }
+
+    pub fn is_running(&self, address: PciAddress) -> bool {
+        self.running.contains_key(&address)
+    }
+
+    /// Whether a check of the card is running, or is due.
+    pub fn is_pending(&self, node: &NodeState, address: PciAddress) -> bool {
+        self.is_running(address) || is_due(node, address)
+    }
+
+    /// Starts the checks that are due, and fails those that are overdue.
+    pub fn tick(&mut self, node: &mut NodeState, detector: &mut FaultDetector, now: Timestamp) -> Vec<OrderAnswer> {
+        self.running.retain(|address, _| node.devices.contains(*address));
+        let mut answers = Vec::new();
+        for address in node.devices.addresses() {
+            if let Some(check) = self.running.get(&address) {
+                if node.clock() >= check.deadline {
+                    answers.extend(self.end(
+                        node,
+                        detector,
+                        address,
+                        Err("the check did not finish in time".into()),
+                        now,
+                    ));
+                }
+            } else if !node.is_under_repair(address)
+                && is_due(node, address)
+                && let Err(why) = self.start(node, detector, address, None)
+            {
+                tracing::warn!(device = %address, "{why}");
+            }
+        }
+        answers
+    }
+
+    pub fn start(
+        &mut self,
+        node: &mut NodeState,
+        detector: &mut FaultDetector,
+        address: PciAddress,
+        order: Option<Order>,
+    ) -> Result<(), String> {
+        node.devices.clear_recheck(address);
+        let Some(device) = node.devices.get(address) else { return Ok(()) };
+        // A new card need not be like the old one, but the slot's lanes are the same.
+        let baseline = match order {
+            Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..device.baseline.after(true) },
+            None => device.baseline.after(true),
+        };
+        let check = Check {
+            device: device.info.clone(),
+            baseline,
+            // Partitions are for whoever restarted or replaced the card to set up.
+            gpu_states: node
+                .devices
+                .gpu_states()
+                .iter()
+                .map(|(gpu, state)| (*gpu, state.without_partitions()))
+                .collect(),
+            after_boot: self.is_first_of_boot && node.clock() < DRIVER_START_LIMIT,
+            timeouts: node.policy_or_default(address).timeouts,
+            event: node.events.open_for(address).map(|tracked| tracked.event.clone()),
+        };
+        let deadline = node.clock() + check.limit();
+        let (host, hooks) = (node.setup.host.clone(), node.setup.hooks.clone());
+        let job = node.setup.background.start("check", move |_| check.run(&*host, &hooks));
+        let job = job.map_err(|error| format!("cannot start a thread: {error}"))?;
+        // Only a fault from here on counts against the card.
+        detector.take_first_fault(address);
+        self.running.insert(address, RunningCheck { job, deadline, overruns: detector.listener().overruns(), order });
+        Ok(())
+    }
+
+    /// Takes the report, if a running check sent it.
+    pub fn receive(
+        &mut self,
+        node: &mut NodeState,
+        detector: &mut FaultDetector,
+        report: &mut Report,
+        now: Timestamp,
+    ) -> Option<OrderAnswer> {
+        self.running.retain(|address, _| node.devices.contains(*address));
+        let (address, finding) =
+            self.running.iter().find_map(|(address, check)| Some((*address, check.job.open(report)?)))?;
+        self.end(node, detector, address, finding, now)
+    }
+
+    fn end(
+        &mut self,
+        node: &mut NodeState,
+        detector: &mut FaultDetector,
+        address: PciAddress,
+        finding: Finding,
+        now: Timestamp,
+    ) -> Option<OrderAnswer> {
+        let RunningCheck { order, overruns, .. } = self.running.remove(&address)?;
+        let log_error = match detector.listener().overruns() {
+            Ok(count) if Ok(count) == overruns => None,
+            Ok(_) => Some("kernel messages were lost".to_owned()),
+            Err(error) => Some(error),
+        };
+        if log_error.is_some() && overruns.is_ok() {
+            node.devices.request_recheck(address);
+        }
+        let finding = match (detector.take_first_fault(address), finding, log_error) {
+            (Some(error), ..) | (_, Err(error), _) | (.., Some(error)) => Err(error),
+            (None, Ok(evidence), None) => Ok(evidence),
+        };
+        let id = node.events.open_for(address).map(|tracked| tracked.event.id.clone());
+        match &finding {
+            Ok(evidence) => close_event(node, address, evidence, order.as_ref(), now),
+            Err(error) => {
+                let message = &format!("checked again, and still not well: {error}");
+                node.events.apply(address, EventChange::AddEvidence { source: "agent", message }, now);
+            }
+        }
+        if order.is_some() && finding.is_ok() {
+            node.events.forget_repairs(&address.to_string());
+            node.events.forget_repairs(&node.devices.identity(address));
+            node.devices.set_widest_link(address, None);
+            detector.reset_degradation(address);
+        }
+        detector.survey(node, now);
+        let answer = match finding {
+            Ok(evidence) => Ok((format!("the card at {address} works: {evidence}"), id)),
+            Err(error) => Err(format!("the card at {address} does not work: {error}")),
+        };
+        Some((order?, answer))
+    }
+}
+
+/// An event without a fault is not checked: someone who asked for a repair of a working card still wants it.
+fn is_due(node: &NodeState, address: PciAddress) -> bool {
+    let Some(device) = node.devices.get(address) else { return false };
+    // A card that works is no proof that its update did.
+    let is_curable = |tracked: &TrackedEvent| {
+        tracked.needs_proof() && (tracked.event.ordered_by().is_none() || !tracked.is_about(&device.info))
+    };
+    device.recheck
+        && device.info.present
+        && node.events.open_for(address).is_some_and(is_curable)
+        && !node.is_taken_down(address)
+}
+
+/// Ends the event of a card that has passed its check.
+fn close_event(node: &mut NodeState, address: PciAddress, evidence: &str, order: Option<&Order>, now: Timestamp) {
+    let (Some(tracked), Some(device)) = (node.events.open_for(address), node.devices.get(address)) else { return };
+    let is_swapped = !tracked.is_about(&device.info);
+    let swap = if is_swapped { format!(" ({})", tracked.describe_swap(&device.info)) } else { String::new() };
+    let cause = match order {
+        Some(order) => {
+            StateReason::Replaced.because(format!("replaced{}{swap}: {evidence}", order.request.attribution()))
+        }
+        None if is_swapped => {
+            StateReason::Replaced.because(format!("another card has taken its place{swap}: {evidence}"))
+        }
+        None => StateReason::Recovered.because(format!("it works again without a repair by defib: {evidence}")),
+    };
+    node.events.apply(address, EventChange::Cancel(cause), now);
+}

@@ -1,0 +1,187 @@
+//! What detection remembers between messages, and what the rest of the agent asks of it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+
+use super::{Degradation, Fault, HealthSample, Listener, Signal, Signatures, UnknownMessages, gpu_states::StateReader};
+use crate::{
+    background::{Job, Report},
+    node_state::NodeState,
+    state::{DeviceRecord, Record, State},
+};
+
+/// Gives the functions, besides GPUs and those of plans, that the node's rollouts need the agent to manage.
+pub type RolloutDevices = fn(&NodeState) -> Vec<PciAddress>;
+
+pub struct FaultDetector {
+    pub(super) listener: Listener,
+    pub(super) monitors: BTreeMap<PciAddress, DeviceMonitor>,
+    pub(super) rollout_devices: RolloutDevices,
+    /// The messages in hand are from before the agent started, and of any age.
+    pub(super) is_catching_up: bool,
+    /// The tree changed while a card was down, which is most likely the repair's own doing.
+    pub(super) is_survey_due: bool,
+    pub(super) has_degradation_changed: bool,
+    pub(super) applied_taints: Vec<HealthTaint>,
+    pub(super) unknown_messages: UnknownMessages,
+    pub(super) state_reader: StateReader,
+    /// A fault that came back while the running repair was listening.
+    relapse: Option<String>,
+}
+
+/// What is being watched for on one device. Times are on the host's steady clock.
+#[derive(Default)]
+pub(super) struct DeviceMonitor {
+    pub next_probe: Duration,
+    /// The driver or the kernel is recovering the device, and is left alone until then.
+    pub recovering_until: Option<Duration>,
+    /// `Listener::overruns` when that recovery began. Absent if it began under an earlier agent.
+    pub overruns_at_recovery: Option<Result<u64, String>>,
+    /// When its event last became graver.
+    pub last_fault: Option<Duration>,
+    pub degradation: Degradation,
+    pub next_sample: Duration,
+    pub sampling: Option<Job<HealthSample>>,
+    /// Its driver has said that it is starting broken, so the start proves nothing.
+    pub starts_broken: bool,
+    /// It read all ones once, and is about to be read again.
+    pub is_suspect: bool,
+    pub absent_since: Option<Duration>,
+    /// What the last probe found.
+    pub fault: Option<Fault>,
+    /// Why the last probe could not read it.
+    pub unreadable: Option<String>,
+    /// The first fault since `take_first_fault` was last called.
+    pub first_fault: Option<String>,
+    /// Harmless messages, which become evidence if a fault follows soon.
+    pub recent: VecDeque<(Duration, Signal)>,
+}
+
+impl FaultDetector {
+    pub fn new(
+        listener: Listener,
+        unknown_messages: UnknownMessages,
+        rollout_devices: RolloutDevices,
+        state: &State,
+        has_rebooted: bool,
+    ) -> Self {
+        Self {
+            listener,
+            monitors: BTreeMap::new(),
+            rollout_devices,
+            is_catching_up: true,
+            is_survey_due: false,
+            has_degradation_changed: false,
+            applied_taints: state.applied_taints.clone(),
+            unknown_messages,
+            state_reader: StateReader::default(),
+            relapse: if has_rebooted { None } else { state.relapse.clone() },
+        }
+    }
+
+    pub fn store(&self, state: &mut State) {
+        state.applied_taints = self.applied_taints.clone();
+        state.relapse = self.relapse.clone();
+    }
+
+    pub fn listener(&self) -> &Listener {
+        &self.listener
+    }
+
+    pub fn set_signatures(&mut self, signatures: Arc<Signatures>) {
+        self.listener.set_signatures(signatures);
+    }
+
+    pub(super) fn monitor(&mut self, address: PciAddress) -> &mut DeviceMonitor {
+        self.monitors.entry(address).or_default()
+    }
+
+    /// Takes the report, if one of detection's jobs sent it.
+    pub fn receive(&mut self, node: &mut NodeState, report: &mut Report, now: Timestamp) {
+        self.receive_sample(node, report);
+        self.receive_gpu_states(node, report, now);
+    }
+
+    /// Whether the driver or the kernel is recovering the device, and has time left for that.
+    pub fn is_recovering(&self, address: PciAddress) -> bool {
+        self.monitors.get(&address).is_some_and(|monitor| monitor.recovering_until.is_some())
+    }
+
+    /// When the device left the PCI tree, on the host's steady clock.
+    pub fn absent_since(&self, address: PciAddress) -> Option<Duration> {
+        self.monitors.get(&address)?.absent_since
+    }
+
+    /// The fault that the last probe of the device found.
+    pub fn probed_fault(&self, address: PciAddress) -> Option<&Fault> {
+        self.monitors.get(&address)?.fault.as_ref()
+    }
+
+    /// Notes a fault against whatever is trying to prove the device. Returns whether that is news to a repair.
+    pub(super) fn note_relapse(&mut self, node: &NodeState, address: PciAddress, text: &str) -> bool {
+        self.monitor(address).first_fault.get_or_insert_with(|| text.into());
+        let is_listening = |record: &Record| {
+            record.progress.listening && (record.address() == Some(address) || record.progress.peers.contains(&address))
+        };
+        let is_news = self.relapse.is_none() && node.repair.as_ref().is_some_and(is_listening);
+        if is_news {
+            self.relapse = Some(text.into());
+        }
+        is_news
+    }
+
+    /// A fault that came back while the running repair was listening.
+    pub fn relapse(&self) -> Option<&String> {
+        self.relapse.as_ref()
+    }
+
+    pub fn take_relapse(&mut self) -> Option<String> {
+        self.relapse.take()
+    }
+
+    /// The device's first fault since the last call.
+    pub fn take_first_fault(&mut self, address: PciAddress) -> Option<String> {
+        self.monitors.get_mut(&address)?.first_fault.take()
+    }
+
+    /// Every device as a status lists it.
+    pub fn describe_devices(&self, node: &NodeState) -> Vec<Device> {
+        let describe = |device: &DeviceRecord| {
+            let address = device.info.address();
+            let (health, message) = self.health(node, device);
+            let (firmware, firmware_message) = node.devices.describe_firmware(address);
+            let plan = node.policy_of(address).map(|named| named.plan.clone());
+            let virtual_functions =
+                node.devices.tree().virtual_functions(address).map(|function| function.address).collect();
+            Device { firmware, firmware_message, virtual_functions, ..device.info.describe(plan, health, message) }
+        };
+        node.devices.iter().map(describe).collect()
+    }
+
+    fn health(&self, node: &NodeState, device: &DeviceRecord) -> (Health, Option<String>) {
+        let address = device.info.address();
+        if let Some(tracked) = node.events.open_for(address)
+            && tracked.needs_proof()
+        {
+            (Health::Faulty, Some(format!("{}: see {}", tracked.event.reason, tracked.event.id)))
+        } else if node.is_taken_down(address) {
+            (Health::Unknown, Some("a repair has taken it down".into()))
+        } else if let Some(fault) = self.probed_fault(address)
+            && device.dismissed.is_some()
+        {
+            (Health::Faulty, Some(format!("dismissed, but {}", fault.text)))
+        } else if let Some(error) = self.monitors.get(&address).and_then(|monitor| monitor.unreadable.as_ref()) {
+            (Health::Unknown, Some(format!("cannot be read: {error}")))
+        } else if let Some(why) = self.symptoms(address) {
+            (Health::Degraded, Some(why))
+        } else {
+            device.info.function.health_without_a_fault()
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Applies what the kernel says to the devices that it concerns.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use defib_common::{PciAddress, resources::EventReason};
+use jiff::Timestamp;
+
+use super::{Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, Signal, faults::Source, still_standing};
+use crate::{events::EventChange, node_state::NodeState};
+
+/// The kernel waits 60 s for a device after a reset of its own, and a driver's recovery takes less.
+const RECOVERY_LIMIT: Duration = Duration::from_secs(75);
+
+impl FaultDetector {
+    /// Reads one batch of new messages. Returns whether there is anything to publish.
+    pub fn listen(&mut self, node: &mut NodeState, now: Timestamp) -> bool {
+        let observations = self.listener.read();
+        self.on_observations(node, &observations, now)
+    }
+
+    /// Reads all that the kernel has said up to this moment.
+    pub fn catch_up(&mut self, node: &mut NodeState, now: Timestamp) {
+        let observations = self.listener.catch_up();
+        self.on_observations(node, &observations, now);
+    }
+
+    /// With no cursor to go by, the log may hold errors from weeks ago that the card has long outlived.
+    pub(super) fn read_backlog(&mut self, node: &mut NodeState, has_no_cursor: bool, now: Timestamp) {
+        let backlog = self.listener.catch_up();
+        for address in node.devices.addresses() {
+            let Some(device) = node.devices.get(address) else { continue };
+            let signals = if node.is_taken_down(address) {
+                signals_in(&backlog)
+                    .filter(|signal| signal.relevance_to(&device.info) == Some(Relevance::Direct))
+                    .collect()
+            } else {
+                still_standing(&backlog, &device.info)
+            };
+            // xe and i915 stay wedged until they restart, which the log would show. Other cures leave no line.
+            let logs_its_cure = matches!(device.info.last_driver.as_deref(), Some("xe" | "i915"));
+            let was_open = node.events.open_for(address).is_some();
+            for signal in signals {
+                self.on_signal(node, address, signal, now);
+            }
+            if has_no_cursor && !was_open && (has_reason(node, address, EventReason::PciError) || !logs_its_cure) {
+                let why = "the error is from before the agent first ran, and the card may have worked since";
+                node.events.apply(address, EventChange::MarkUnconfirmed(why), now);
+            }
+        }
+        for observation in &backlog {
+            if let Observation::UnnamedGpuFault { fault, is_secondary } = observation {
+                self.on_unnamed_gpu_fault(node, fault, *is_secondary);
+            }
+        }
+        // What a host has said before the agent first ran is all that it can learn from.
+        self.mine_all(node, &backlog, has_no_cursor, now);
+        if backlog.iter().any(Observation::may_change_tree) {
+            self.survey(node, now);
+        }
+    }
+
+    /// Returns whether there is anything to publish.
+    fn on_observations(&mut self, node: &mut NodeState, observations: &[Observation], now: Timestamp) -> bool {
+        let mut to_probe = BTreeMap::new();
+        for observation in observations {
+            match observation {
+                Observation::Gap => {
+                    to_probe.extend(node.devices.addresses().into_iter().map(|address| (address, Depth::Thorough)));
+                }
+                Observation::Plugged(address) => {
+                    node.devices.forget_identity(*address);
+                    if has_reason(node, *address, EventReason::GpuLost) && !node.is_taken_down(*address) {
+                        node.devices.request_recheck(*address);
+                    }
+                }
+                Observation::UnnamedGpuFault { fault, is_secondary } => {
+                    self.on_unnamed_gpu_fault(node, fault, *is_secondary)
+                }
+                Observation::Rebound | Observation::Signal(_) | Observation::Unknown { .. } => {}
+            }
+        }
+        // The tree comes first, since a signal may be about a card that has only just appeared.
+        let changed = self.follow_tree(node, observations, now);
+        let mut is_news = changed.is_some();
+        for address in changed.into_iter().flatten() {
+            to_probe.entry(address).or_insert(Depth::Glance);
+        }
+        is_news |= self.mine_all(node, observations, false, now);
+        for signal in signals_in(observations) {
+            let concerned = node
+                .devices
+                .iter()
+                .filter_map(|device| Some((device.info.address(), signal.relevance_to(&device.info)?)));
+            for (address, relevance) in concerned.collect::<Vec<_>>() {
+                is_news |= match relevance {
+                    Relevance::Direct => self.on_signal(node, address, signal, now),
+                    Relevance::Incidental => self.add_evidence(node, address, signal, now),
+                };
+                // A recovery that ends with no fault proves nothing. In a debug mode xe says that it needs none, and
+                // stays wedged; and the kernel may have reset the link after a PCIe error that was not fatal.
+                let claims_recovery = signal.fault.is_none() && signal.phase == Some(Phase::RecoveryEnds);
+                let depth = to_probe.entry(address).or_insert(Depth::Glance);
+                if claims_recovery && !has_reason(node, address, EventReason::PciError) {
+                    *depth = Depth::Thorough;
+                }
+            }
+        }
+        for (address, depth) in to_probe {
+            let finding = |detector: &Self| {
+                detector.monitors.get(&address).map(|monitor| (monitor.fault.clone(), monitor.is_suspect))
+            };
+            let before = finding(self);
+            self.probe(node, address, depth, now);
+            is_news |= finding(self) != before;
+        }
+        is_news
+    }
+
+    /// Surveys the tree if it may have changed, other than by a repair. Returns the devices that have, if it did.
+    fn follow_tree(
+        &mut self,
+        node: &mut NodeState,
+        observations: &[Observation],
+        now: Timestamp,
+    ) -> Option<Vec<PciAddress>> {
+        let mut is_pressing = false;
+        for observation in observations.iter().filter(|observation| observation.may_change_tree()) {
+            let is_by_repair = match observation {
+                Observation::Rebound => node.is_card_down(),
+                Observation::Plugged(address) => node.is_taken_down(*address),
+                _ => false,
+            };
+            self.is_survey_due |= is_by_repair;
+            is_pressing |= !is_by_repair;
+        }
+        if !is_pressing {
+            return None;
+        }
+        let before: Vec<_> = node.devices.iter().cloned().collect();
+        self.survey(node, now);
+        Some(
+            node.devices.iter().filter(|device| !before.contains(device)).map(|device| device.info.address()).collect(),
+        )
+    }
+
+    /// Returns whether there is anything to publish.
+    pub(super) fn on_signal(
+        &mut self,
+        node: &mut NodeState,
+        address: PciAddress,
+        signal: &Signal,
+        now: Timestamp,
+    ) -> bool {
+        // The host is to blame, so there is no event. But a repair that ends like this has not brought the card back.
+        let fails_repair =
+            matches!(signal.flags.role, Some(Role::HostFailure(_))) && self.note_relapse(node, address, &signal.text);
+        let degrades = self.update_degradation(node, address, signal);
+        self.apply_signal(node, address, signal, now) || fails_repair || degrades
+    }
+
+    fn apply_signal(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
+        let source = Source::seen(signal.source);
+        if let Some(record) = &node.repair
+            && node.is_taken_down(address)
+        {
+            // Messages caused by a repair belong to it, until the card is on its way back.
+            if let Some(fault) = signal.as_fault()
+                && record.progress.listening
+            {
+                return self.record_fault(node, address, source, &fault, now);
+            }
+            if record.address() == Some(address) || signal.phase != Some(Phase::DriverStarted) {
+                return self.add_evidence(node, address, signal, now);
+            }
+        }
+        let has_changed = self.follow_driver(node, address, signal);
+        match signal.as_fault() {
+            Some(fault) if signal.flags.is_secondary => {
+                self.record_secondary_fault(node, address, source.name, &fault, now) || has_changed
+            }
+            Some(fault) => self.record_fault(node, address, source, &fault, now) || has_changed,
+            None => {
+                self.add_evidence(node, address, signal, now)
+                    || (has_changed && node.events.open_for(address).is_some())
+            }
+        }
+    }
+
+    /// Follows the driver's own work on the device. Returns whether a recovery has begun or ended, or the driver has
+    /// started afresh.
+    fn follow_driver(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal) -> bool {
+        let clock = node.clock();
+        let monitor = self.monitors.entry(address).or_default();
+        let was_recovering = monitor.recovering_until.is_some();
+        let mut has_started_afresh = false;
+        match signal.phase {
+            Some(Phase::RecoveryBegins) if was_recovering => {}
+            Some(Phase::RecoveryBegins) => {
+                let planned = node.policy_of(address).and_then(|named| named.policy.timeouts.recovery_seconds);
+                let seconds = planned.or(signal.flags.recovery_seconds);
+                let limit = seconds.map_or(RECOVERY_LIMIT, |seconds| Duration::from_secs(seconds.into()));
+                monitor.recovering_until = Some(clock + limit);
+                monitor.overruns_at_recovery = Some(self.listener.overruns());
+                node.devices.begin_recovery(address, &signal.text, limit);
+            }
+            Some(Phase::RecoveryEnds) => monitor.recovering_until = None,
+            Some(Phase::DriverStarting) => monitor.starts_broken = true,
+            Some(Phase::DriverStarted) => {
+                monitor.recovering_until = None;
+                has_started_afresh = !std::mem::take(&mut monitor.starts_broken);
+            }
+            None => {}
+        }
+        monitor.degradation.engine_resets.add((signal.flags.is_engine_reset && !self.is_catching_up).into(), clock);
+        if monitor.recovering_until.is_none() {
+            node.devices.end_recovery(address);
+        }
+        if signal.fault.is_some() {
+            node.devices.clear_recheck(address);
+            node.devices.set_dismissed(address, None);
+        } else if has_started_afresh {
+            node.devices.request_recheck(address);
+        }
+        has_started_afresh || was_recovering != monitor.recovering_until.is_some()
+    }
+
+    /// A driver always says how its recovery has ended, so silence is a fault, unless its last word may have been lost.
+    pub(super) fn give_up_on_recovery(&mut self, node: &mut NodeState, address: PciAddress, now: Timestamp) {
+        let Some(beginning) = node.devices.end_recovery(address) else { return };
+        let overruns = self.monitor(address).overruns_at_recovery.take();
+        let may_have_missed = overruns.as_ref().is_some_and(|then| then.is_err() || *then != self.listener.overruns());
+        if may_have_missed || node.events.has_fault(address) || node.is_taken_down(address) {
+            return;
+        }
+        let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));
+        self.record_fault(node, address, Source::seen("agent"), &fault, now);
+        if overruns.is_none() {
+            let why = "the agent restarted during the recovery, and may have missed its end";
+            node.events.apply(address, EventChange::MarkUnconfirmed(why), now);
+        }
+    }
+}
+
+fn has_reason(node: &NodeState, address: PciAddress, reason: EventReason) -> bool {
+    node.events.open_for(address).is_some_and(|tracked| tracked.event.reason == reason)
+}
+
+fn signals_in(observations: &[Observation]) -> impl Iterator<Item = &Signal> {
+    observations.iter().filter_map(|observation| match observation {
+        Observation::Signal(signal) => Some(signal),
+        _ => None,
+    })
+}

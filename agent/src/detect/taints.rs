@@ -1,0 +1,62 @@
+//! Applies the health taints that Intel's DRA driver puts on this node's devices. They are another tool's finding.
+
+use defib_common::{resources::*, text::listed};
+use jiff::{SignedDuration, Timestamp};
+
+use super::{Depth, Fault, FaultDetector, Symptom, faults::Source};
+use crate::{events::EventChange, node_state::NodeState};
+
+/// The driver learns of a card's state by polling, so its taint on one that was just repaired may be from before.
+const LAG: SignedDuration = SignedDuration::from_secs(120);
+
+fn fault_in(taint: &HealthTaint) -> Option<Fault> {
+    let (key, text) = (taint.key.to_lowercase(), format!("the DRA driver has tainted it with {}", taint.key));
+    if key.contains("survivability") {
+        Some(Fault::survivability(text))
+    } else {
+        key.contains("wedged").then(|| Fault::wedged(text))
+    }
+}
+
+impl FaultDetector {
+    /// Each is applied once, since a taint may outlive its repair. Returns whether they have changed.
+    pub fn apply_taints(&mut self, node: &mut NodeState, taints: &[HealthTaint], now: Timestamp) -> bool {
+        for (address, monitor) in &mut self.monitors {
+            let lesser = taints.iter().filter(|taint| taint.device == *address && fault_in(taint).is_none());
+            let keys = listed(lesser.map(|taint| &taint.key));
+            let symptom = (!keys.is_empty()).then(|| format!("the DRA driver has tainted it with {keys}"));
+            monitor.degradation.set(Symptom::HealthTaint, symptom);
+        }
+        if self.applied_taints == taints {
+            return false;
+        }
+        let earlier = std::mem::replace(&mut self.applied_taints, taints.into());
+        for taint in taints.iter().filter(|taint| !earlier.contains(taint)) {
+            self.apply_taint(node, taint, now);
+        }
+        self.has_degradation_changed = true;
+        true
+    }
+
+    fn apply_taint(&mut self, node: &mut NodeState, taint: &HealthTaint, now: Timestamp) {
+        let address = taint.device;
+        let Some(fault) = fault_in(taint) else { return };
+        if !node.devices.contains(address) || node.is_taken_down(address) {
+            return;
+        }
+        self.probe(node, address, Depth::Thorough, now);
+        let is_seen = node.events.open_for(address).is_some_and(|tracked| tracked.event.reason >= fault.reason);
+        let own_events = node.events.iter().filter(|tracked| tracked.event.device == Some(address));
+        let last_end = own_events.filter_map(|tracked| tracked.event.finished_at).max();
+        let is_stale = last_end.is_some_and(|end| taint.added_at.unwrap_or(now).duration_since(end) < LAG);
+        if is_stale && !is_seen {
+            return;
+        }
+        self.record_fault(node, address, Source::TAINT, &fault, now);
+        // xpu-smi has been known to claim survivability mode of a card that was busy and well.
+        if !is_seen && node.events.open_for(address).is_some_and(|tracked| tracked.unconfirmed.is_none()) {
+            let why = "only the DRA driver reports this fault, and the kernel shows no sign of it";
+            node.events.apply(address, EventChange::MarkUnconfirmed(why), now);
+        }
+    }
+}

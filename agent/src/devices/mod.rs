@@ -1,0 +1,152 @@
+//! The devices that the agent manages: what each is, whether it is present, and what firmware it runs.
+
+mod inventory;
+mod versions;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use defib_common::{PciAddress, resources::EventReason};
+
+use self::versions::VersionReader;
+pub use self::{inventory::Selection, versions::VersionDemand};
+use crate::{
+    firmware::CardFirmware,
+    pci::{DeviceInfo, Tree},
+    state::{DeviceRecord, State},
+    vendor::GpuStates,
+};
+
+#[derive(Default)]
+pub struct Devices {
+    records: BTreeMap<PciAddress, DeviceRecord>,
+    /// The links and partitions of each GPU when it was last well.
+    gpu_states: GpuStates,
+    tree: Tree,
+    tree_error: Option<String>,
+    /// Each device as it was just before it last lost a VF or a companion, and when that was on the steady clock.
+    before_removal: BTreeMap<PciAddress, (Duration, DeviceInfo)>,
+    versions: VersionReader,
+    has_changed: bool,
+}
+
+impl Devices {
+    pub fn load(state: &State, has_rebooted: bool) -> Self {
+        let mut records = state.devices.clone();
+        for device in records.values_mut() {
+            // Cards may have been swapped while no agent was there to see it.
+            device.info.identified = false;
+            if has_rebooted {
+                device.firmware.note_restart();
+                device.recheck = true;
+                device.dismissed = None;
+                device.recovery = None;
+            }
+        }
+        Self { records, gpu_states: state.gpu_states.clone(), ..Self::default() }
+    }
+
+    pub fn store(&self, state: &mut State) {
+        state.devices = self.records.clone();
+        state.gpu_states = self.gpu_states.clone();
+    }
+
+    pub fn get(&self, address: PciAddress) -> Option<&DeviceRecord> {
+        self.records.get(&address)
+    }
+
+    pub fn contains(&self, address: PciAddress) -> bool {
+        self.records.contains_key(&address)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &DeviceRecord> {
+        self.records.values()
+    }
+
+    pub fn present(&self) -> impl Iterator<Item = &DeviceRecord> {
+        self.iter().filter(|device| device.info.present)
+    }
+
+    pub fn addresses(&self) -> Vec<PciAddress> {
+        self.records.keys().copied().collect()
+    }
+
+    /// The PCI tree as it was last read.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub fn tree_error(&self) -> Option<&str> {
+        self.tree_error.as_deref()
+    }
+
+    /// What the retry limit counts by: the serial number, or the address where a maker gives every card the same one.
+    pub fn identity(&self, address: PciAddress) -> String {
+        let is_unique =
+            |serial: &String| self.iter().filter(|other| other.info.serial.as_ref() == Some(serial)).count() == 1;
+        let serial = self.get(address).and_then(|device| device.info.serial.clone());
+        serial.filter(is_unique).unwrap_or_else(|| address.to_string())
+    }
+
+    /// Whether the tree or a card's firmware versions have been read since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    pub fn remove(&mut self, address: PciAddress) {
+        self.records.remove(&address);
+    }
+
+    fn change(&mut self, address: PciAddress, change: impl FnOnce(&mut DeviceRecord)) {
+        if let Some(device) = self.records.get_mut(&address) {
+            change(device);
+        }
+    }
+
+    /// Something other than defib may have cured the card.
+    pub fn request_recheck(&mut self, address: PciAddress) {
+        self.change(address, |device| device.recheck = true);
+    }
+
+    pub fn clear_recheck(&mut self, address: PciAddress) {
+        self.change(address, |device| device.recheck = false);
+    }
+
+    /// Has the next inventory read the card's serial number again.
+    pub fn forget_identity(&mut self, address: PciAddress) {
+        self.change(address, |device| device.info.identified = false);
+    }
+
+    pub fn set_dismissed(&mut self, address: PciAddress, reason: Option<EventReason>) {
+        self.change(address, |device| device.dismissed = reason);
+    }
+
+    /// The driver or the kernel has begun to recover the card, with `message`, and is given `limit` for it.
+    pub fn begin_recovery(&mut self, address: PciAddress, message: &str, limit: Duration) {
+        self.change(address, |device| device.recovery = Some((message.into(), limit)));
+    }
+
+    /// Returns the message with which the recovery began, if there was one.
+    pub fn end_recovery(&mut self, address: PciAddress) -> Option<String> {
+        self.records.get_mut(&address)?.recovery.take().map(|(message, _)| message)
+    }
+
+    pub fn set_widest_link(&mut self, address: PciAddress, lanes: Option<u8>) {
+        self.change(address, |device| device.widest_link = lanes);
+    }
+
+    pub fn firmware_mut(&mut self, address: PciAddress) -> Option<&mut CardFirmware> {
+        self.records.get_mut(&address).map(|device| &mut device.firmware)
+    }
+
+    pub fn gpu_states(&self) -> &GpuStates {
+        &self.gpu_states
+    }
+
+    pub fn update_gpu_states(&mut self, states: GpuStates) {
+        self.gpu_states.extend(states);
+    }
+
+    pub fn forget_states_of_removed_gpus(&mut self) {
+        self.gpu_states.retain(|address, _| self.records.contains_key(address));
+    }
+}

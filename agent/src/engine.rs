@@ -1,0 +1,380 @@
+//! Owns the agent's state, and calls its parts in order. It runs on one thread, and never waits for hardware.
+
+use std::{sync::Arc, time::Duration};
+
+use defib_common::resources::*;
+use jiff::Timestamp;
+
+use crate::{
+    attempt::{self, Attempts, Checks, EndedAttempt, WorkerMessage},
+    background::Report,
+    detect::{FaultDetector, Listener, Signatures, UnknownMessages},
+    events::Outcome,
+    grant::{Grant, GrantStore},
+    hooks::Hooks,
+    journal::Opened,
+    node_state::NodeState,
+    orders::{OrderHandler, OrderResults},
+    setup::Setup,
+    state::State,
+    state_file::{Boot, StateFile},
+    telemetry::Metrics,
+    work::{self, FinishedAttempt, Kinds, Review},
+};
+
+/// How often a broken detector is reopened, a failed save is tried again, and the events' options are worked out anew.
+const HOUSEKEEPING: Duration = Duration::from_secs(5);
+
+/// What the engine is started with, besides its `Setup`.
+pub struct Inputs {
+    pub journal: Opened<State>,
+    pub unknown_messages: UnknownMessages,
+    pub policies: Vec<NamedPolicy>,
+    pub signatures: Option<Arc<Signatures>>,
+    pub metrics: Metrics,
+}
+
+pub struct Engine {
+    node: NodeState,
+    detector: FaultDetector,
+    attempts: Attempts,
+    checks: Checks,
+    kinds: Kinds,
+    order_results: OrderResults,
+    file: StateFile,
+    metrics: Metrics,
+    boot_id: String,
+    next_housekeeping: Duration,
+    is_refresh_due: bool,
+    /// A granted attempt is about to begin, so no vendor's tool may be started: it would have the cards open.
+    are_tools_barred: bool,
+}
+
+impl Engine {
+    /// Finds out all that happened while no agent ran, and resumes an unfinished attempt.
+    pub fn start(setup: Setup, inputs: Inputs, now: Timestamp) -> anyhow::Result<Self> {
+        let Opened { journal, state, damage } = inputs.journal;
+        let boot = Boot::check(&setup, &state)?;
+        // Listen first, so that nothing falls between the survey and the first message.
+        let cursor = if boot.has_rebooted { None } else { state.cursor };
+        let listener = Listener::open(setup.host.clone(), cursor, Some(setup.wake.clone()), inputs.signatures)?;
+        let mut engine = Self {
+            node: NodeState::load(setup, inputs.policies, &state, boot.has_rebooted, now),
+            detector: FaultDetector::new(
+                listener,
+                inputs.unknown_messages,
+                work::rollout_devices,
+                &state,
+                boot.has_rebooted,
+            ),
+            attempts: Attempts::new(work::run_attempt),
+            checks: Checks::new(boot.has_rebooted),
+            kinds: Kinds::load(&state),
+            order_results: OrderResults::load(&state),
+            file: StateFile::new(journal, state.cursor),
+            metrics: inputs.metrics,
+            boot_id: boot.id,
+            next_housekeeping: Duration::ZERO,
+            is_refresh_due: true,
+            are_tools_barred: false,
+        };
+        engine.detector.start(&mut engine.node, boot.has_rebooted, state.is_new() || damage.is_some(), now);
+        if let Some(damage) = &damage {
+            engine.report_damage(damage, now);
+        }
+        if let Some(outcome) = engine.attempts.resume(&mut engine.node, boot.has_rebooted, damage.is_some()) {
+            engine.conclude(outcome, now);
+        }
+        Ok(engine)
+    }
+
+    /// Returns whether they have changed.
+    pub fn set_policies(&mut self, policies: &[NamedPolicy], now: Timestamp) -> bool {
+        if self.node.spec.policies == policies {
+            return false;
+        }
+        self.node.spec.policies = policies.into();
+        self.detector.survey(&mut self.node, now);
+        true
+    }
+
+    /// For a spec that lists all of the node's orders and rollouts. Returns whether the rollouts have changed.
+    pub fn set_rollouts(&mut self, spec: &NodeSpec, now: Timestamp) -> bool {
+        self.order_results.keep_only(&spec.orders);
+        if !self.node.spec.set_rollouts(spec) {
+            return false;
+        }
+        self.detector.survey(&mut self.node, now);
+        self.kinds.on_new_rollouts(&mut self.node, now);
+        true
+    }
+
+    /// After a reload of the config folder, by which a tool, a secret or a source may also have been mended.
+    pub fn reconfigure(&mut self, hooks: Hooks, signatures: Option<Arc<Signatures>>) {
+        self.node.setup.hooks = hooks;
+        if let Some(signatures) = signatures {
+            self.detector.set_signatures(signatures);
+        }
+        self.node.devices.invalidate_versions(|_| true);
+        self.node.preflights.retry_failed();
+    }
+
+    pub fn report_damage(&mut self, damage: &str, now: Timestamp) {
+        self.node.events.report_damage(&self.node.setup.node_name, damage, now);
+    }
+
+    /// Reads new kernel messages. Returns whether there is anything to publish.
+    pub fn listen(&mut self, now: Timestamp) -> bool {
+        self.detector.listen(&mut self.node, now)
+    }
+
+    /// Takes a message from a background job. Returns whether the gate must decide again at once.
+    pub fn receive(&mut self, mut report: Report, now: Timestamp) -> bool {
+        let message = self.attempts.open(&mut report);
+        if let Some(WorkerMessage::Step(step, text)) = message {
+            // A step is logged now, and saved and published with the next change. A new state is for the notify hook too.
+            self.attempts.note_step(&mut self.node, step, text, now);
+            return self.node.events.has_unlogged_state() || !self.log_changes(now).is_empty();
+        }
+        // Whatever the kernel said before the report is judged by the rules from before it.
+        self.detector.catch_up(&mut self.node, now);
+        match message {
+            Some(WorkerMessage::Checkpoint(checkpoint, answer)) => {
+                if !checkpoint.progress.listening {
+                    self.detector.take_relapse();
+                }
+                self.attempts.note_checkpoint(&mut self.node, *checkpoint, answer, now);
+            }
+            Some(WorkerMessage::Done(outcome)) => self.conclude_once_saved(outcome, now),
+            Some(WorkerMessage::Step(..)) | None => {}
+        }
+        let clock = self.node.clock();
+        self.node.preflights.receive(&mut report, clock);
+        self.node.devices.receive(&mut report, clock);
+        self.detector.receive(&mut self.node, &mut report, now);
+        if let Some(answer) = self.checks.receive(&mut self.node, &mut self.detector, &mut report, now) {
+            self.order_results.add(answer);
+        }
+        true
+    }
+
+    /// Does what has come due.
+    pub fn tick(&mut self, now: Timestamp) {
+        if self.node.clock() >= self.next_housekeeping {
+            self.next_housekeeping = self.node.clock() + HOUSEKEEPING;
+            self.is_refresh_due = true;
+            self.detector.mend(&mut self.node, now);
+        }
+        self.detector.probe_due(&mut self.node, now);
+        self.attempts.notice_overdue(&mut self.node, now);
+        if let Some(outcome) = self.attempts.take_held_outcome() {
+            self.conclude_once_saved(outcome, now);
+        }
+        for answer in self.checks.tick(&mut self.node, &mut self.detector, now) {
+            self.order_results.add(answer);
+        }
+    }
+
+    /// How long until `tick` or `review` has something to do.
+    pub fn idle_time(&self) -> Duration {
+        let (node, clock) = (&self.node, self.node.clock());
+        let retries = [node.preflights.next_retry(), node.devices.next_version_retry(clock)];
+        let deadlines = [self.detector.next_probe(), self.attempts.next_deadline(node)];
+        retries.into_iter().chain(deadlines).flatten().fold(self.next_housekeeping, Duration::min).saturating_sub(clock)
+    }
+
+    /// Brings the events up to date for the gate to decide on, and starts the background work that is due.
+    pub fn review(&mut self, now: Timestamp) {
+        self.kinds.before_review(&mut self.node, &self.detector, now);
+        if std::mem::take(&mut self.is_refresh_due) | self.node.take_changed() {
+            self.reviewer(now).refresh_all();
+        } else {
+            self.reviewer(now).update_all();
+        }
+        // An update goes by what its events can do, and raises others, which the gate must not see half made.
+        self.kinds.after_review(&mut self.node, now);
+        if self.node.take_changed() {
+            self.reviewer(now).refresh_all();
+        }
+        if self.node.repair.is_none() && !self.are_tools_barred && !self.node.is_stopping {
+            self.node.read_versions();
+            self.detector.read_gpu_states(&mut self.node);
+        }
+        self.detector.sample_due(&self.node);
+    }
+
+    fn reviewer(&mut self, now: Timestamp) -> Review<'_> {
+        let Self { node, kinds, detector, checks, file, .. } = self;
+        Review { node, kinds, detector, checks, journal_error: file.error(), now }
+    }
+
+    fn order_handler(&mut self, now: Timestamp) -> OrderHandler<'_> {
+        let Self { node, detector, attempts, checks, kinds, .. } = self;
+        OrderHandler { node, detector, attempts, checks, kinds, now }
+    }
+
+    /// Carries out the gate's orders and decisions. Returns whether the gate must now decide again.
+    pub fn follow(&mut self, spec: &NodeSpec, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
+        let mut has_moved = false;
+        for order in &spec.orders {
+            if !self.order_results.has_answered(order)
+                && let Some(answer) = self.order_handler(now).handle(order)
+            {
+                self.order_results.add((order.clone(), answer));
+                has_moved = true;
+            }
+        }
+        if has_moved || self.detector.apply_taints(&mut self.node, &spec.health_taints, now) {
+            return true;
+        }
+        let were_tools_barred = std::mem::take(&mut self.are_tools_barred);
+        for event in self.node.events.open().map(|tracked| tracked.event.clone()).collect::<Vec<_>>() {
+            let Some((decision, work)) = self.attempts.follow(&mut self.node, &event, spec, &self.boot_id, now) else {
+                continue;
+            };
+            if decision.verdict == Verdict::Abandon {
+                let outcome = attempt::record_abandonment(&mut self.node, &event, decision, work, now);
+                self.kinds.finished(
+                    &mut self.node,
+                    &FinishedAttempt { event_id: &event.id, record: None, outcome: &outcome },
+                    now,
+                );
+                has_moved = true;
+            } else if decision.verdict == Verdict::Grant && self.are_tools_done(&event, work) {
+                has_moved |= self.begin(decision, work, grants, now);
+            }
+        }
+        has_moved || (were_tools_barred && !self.are_tools_barred)
+    }
+
+    /// Whether the versions that a flash goes by have been read, and no tool has the cards open. Ends any that has.
+    fn are_tools_done(&mut self, event: &RecoveryEvent, work: &Work) -> bool {
+        let devices = &self.node.devices;
+        if work.firmware_digest.is_some() && event.device.is_some_and(|card| !devices.has_current_versions(card)) {
+            return false;
+        }
+        self.are_tools_barred = true;
+        devices.cancel_version_reading();
+        !self.detector.cancel_gpu_reading(self.node.clock()) && !devices.is_reading_versions()
+    }
+
+    /// Journal, claim, act. Returns whether anything has changed.
+    fn begin(&mut self, decision: &Decision, work: &Work, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
+        if !self.attempts.can_begin(&mut self.node, decision, now) {
+            return false;
+        }
+        // Act on the present: the decision was made on an earlier look.
+        self.detector.catch_up(&mut self.node, now);
+        self.detector.survey(&mut self.node, now);
+        self.review(now);
+        let record = self.kinds.record_for(&self.node, &decision.event_id, work);
+        let Some(before) = record.and_then(|record| self.attempts.stage(&mut self.node, record, work, now)) else {
+            self.attempts.pause_claims(&self.node);
+            return true;
+        };
+        self.detector.take_relapse();
+        let claim = if self.save() {
+            Grant::claim(grants, decision, &self.status())
+        } else {
+            Err("the journal cannot be written".into())
+        };
+        match claim {
+            Ok(grant) => {
+                if let Some(outcome) = self.attempts.launch(&mut self.node, grant) {
+                    self.conclude(outcome, now);
+                }
+            }
+            Err(why) => {
+                tracing::warn!(event = %decision.event_id, "the grant was not claimed: {why}");
+                self.attempts.take_back(&mut self.node, before);
+            }
+        }
+        true
+    }
+
+    /// Lets the running attempt go on from its checkpoint. Call it once the gate has decided again, and after `save`.
+    pub fn acknowledge(&mut self) {
+        self.attempts.acknowledge(&self.node, &self.detector, self.file.error(), self.kinds.join_token(&self.node));
+    }
+
+    /// Were the node released with an earlier step on disk, a restarted agent would reset a card that is back in use.
+    fn conclude_once_saved(&mut self, outcome: Outcome, now: Timestamp) {
+        if !outcome.touched_hardware || self.save() {
+            self.conclude(outcome, now);
+        } else {
+            self.attempts.hold_outcome(&mut self.node, outcome, self.file.error().unwrap_or_default(), now);
+        }
+    }
+
+    fn conclude(&mut self, outcome: Outcome, now: Timestamp) {
+        let ended = self.attempts.end(&mut self.node, outcome, self.detector.take_relapse());
+        let Some(EndedAttempt { record, outcome, dismissal }) = ended else { return };
+        if outcome.touched_hardware {
+            self.detector.survey_after_repair(&mut self.node, &record, outcome.result, now);
+            if let Some(card) = record.address() {
+                self.reviewer(now).refresh_card_options(card);
+            }
+        }
+        attempt::record_outcome(&mut self.node, &record, &outcome, now);
+        let finished = FinishedAttempt { event_id: &record.event_id, record: Some(&record), outcome: &outcome };
+        self.kinds.finished(&mut self.node, &finished, now);
+        if let Some(cause) = dismissal {
+            self.order_handler(now).dismiss(&record.event_id, cause);
+        }
+        self.detector.survey(&mut self.node, now);
+    }
+
+    /// From now on nothing new starts, and an attempt that has not touched the hardware is withdrawn.
+    pub fn stop(&mut self) {
+        self.node.is_stopping = true;
+    }
+
+    pub fn node(&self) -> &NodeState {
+        &self.node
+    }
+
+    pub fn status(&self) -> NodeStatus {
+        let sysfs =
+            Detector { name: "sysfs".into(), error: self.node.devices.tree_error().map(String::from), overruns: 0 };
+        let mut status = NodeStatus {
+            boot_id: self.boot_id.clone(),
+            devices: self.detector.describe_devices(&self.node),
+            events: self.node.events.published(),
+            repairing: self.node.repair.as_ref().map(|record| record.event_id.clone()),
+            order_results: self.order_results.all(),
+            unknown_messages: self.detector.unknown_messages(),
+            detectors: self.detector.listener().health().into_iter().chain([sysfs]).collect(),
+            ..NodeStatus::default()
+        };
+        self.kinds.report(&self.node, &mut status);
+        status
+    }
+
+    /// Logs and counts what has changed, and returns the events that have a new state or have ended an attempt.
+    pub fn log_changes(&mut self, now: Timestamp) -> Vec<RecoveryEvent> {
+        if let Some(degradations) = self.detector.take_degradations() {
+            self.metrics.set_degradation(degradations);
+        }
+        let repairing = self.node.repair.as_ref().map(|record| &record.event_id);
+        self.node.events.log_changes(repairing, now, |before, event| self.metrics.count_changes(before, event))
+    }
+
+    /// Returns whether the journal holds the present state.
+    pub fn save(&mut self) -> bool {
+        let cursor = self.detector.listener().cursor;
+        if self.detector.save_unknown_messages(&self.node) {
+            // Or the next start would count the same lines again.
+            self.file.advance_cursor(cursor);
+        }
+        let mut state =
+            State { boot_id: self.boot_id.clone(), order_results: self.order_results.all(), ..State::default() };
+        self.node.store(&mut state);
+        self.detector.store(&mut state);
+        self.kinds.store(&mut state);
+        self.file.save(state, cursor)
+    }
+
+    pub fn recent_journal_error(&self) -> Option<&str> {
+        self.file.journal.recent_error()
+    }
+}

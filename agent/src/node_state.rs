@@ -1,0 +1,130 @@
+//! What the agent knows of its node. Detection, attempts and each kind of work read it, and change it through its parts.
+
+use std::time::Duration;
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+
+use crate::{
+    devices::{Devices, VersionDemand},
+    events::Events,
+    preflight::Preflights,
+    setup::Setup,
+    spec::Spec,
+    state::{Record, State, TrackedEvent},
+};
+
+pub struct NodeState {
+    pub setup: Setup,
+    pub spec: Spec,
+    pub devices: Devices,
+    pub events: Events,
+    pub preflights: Preflights,
+    /// The running attempt. Only `Attempts` changes it.
+    pub repair: Option<Record>,
+    /// The running attempt has a thread, which has kept its last deadline. Only `Attempts` changes it.
+    pub is_repair_responsive: bool,
+    /// The agent has been told to stop, so nothing new starts.
+    pub is_stopping: bool,
+}
+
+impl NodeState {
+    pub fn load(setup: Setup, policies: Vec<NamedPolicy>, state: &State, has_rebooted: bool, now: Timestamp) -> Self {
+        let mut events = Events::load(state);
+        if !setup.dry_run {
+            events.end_dry_run(state.dry_run, now);
+        }
+        Self {
+            setup,
+            spec: Spec { policies, ..Spec::default() },
+            devices: Devices::load(state, has_rebooted),
+            events,
+            preflights: Preflights::default(),
+            repair: state.repair.clone(),
+            is_repair_responsive: false,
+            is_stopping: false,
+        }
+    }
+
+    pub fn store(&self, state: &mut State) {
+        state.simulated = self.setup.is_simulated();
+        state.dry_run = self.setup.dry_run;
+        state.repair = self.repair.clone();
+        self.devices.store(state);
+        self.events.store(state);
+    }
+
+    /// Whether anything that the events' options go by has changed since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        [self.devices.take_changed(), self.events.take_changed(), self.preflights.take_changed()].contains(&true)
+    }
+
+    /// Starts to read the firmware versions that are due. Until the gate has spoken, it is not known which are.
+    pub fn read_versions(&mut self) {
+        if self.spec.has_rollouts {
+            let events = self
+                .events
+                .open()
+                .filter_map(|tracked| Some((tracked.event.device?, tracked.event.recovery_type.r#type)));
+            let demand = VersionDemand { events: events.collect(), updates: self.spec.live_updates().collect() };
+            self.devices.read_versions(&self.setup, &demand);
+        }
+    }
+
+    /// Whether leaving now would leave a repair half done that could still be finished.
+    pub fn must_finish(&self) -> bool {
+        self.is_repair_responsive && self.repair.as_ref().is_some_and(|record| !record.progress.can_be_left)
+    }
+
+    /// The time on the host's steady clock.
+    pub fn clock(&self) -> Duration {
+        self.setup.host.elapsed()
+    }
+
+    pub fn policy_of(&self, address: PciAddress) -> Option<&NamedPolicy> {
+        self.spec.policy_covering(&self.devices.get(address)?.info.function)
+    }
+
+    pub fn policy_or_default(&self, address: PciAddress) -> Policy {
+        self.policy_of(address).map(|named| named.policy.clone()).unwrap_or_default()
+    }
+
+    pub fn policy_for(&self, event: &RecoveryEvent) -> Policy {
+        let named = match event.device {
+            Some(address) => self.policy_of(address),
+            None => self.spec.policies.iter().find(|named| Some(&named.plan) == event.plan.as_ref()),
+        };
+        named.map(|named| named.policy.clone()).unwrap_or_default()
+    }
+
+    /// Whether the running attempt reaches the device, whether or not it has touched it yet.
+    pub fn is_under_repair(&self, address: PciAddress) -> bool {
+        self.repair.as_ref().is_some_and(|record| record.scope.affected.contains(&address))
+    }
+
+    /// The functions that the running attempt may have taken down. Their files may block for as long as the attempt
+    /// does, and must not be read.
+    pub fn taken_down(&self) -> &[PciAddress] {
+        match &self.repair {
+            Some(record) if record.progress.committed && !record.restarts_host() => &record.scope.affected,
+            _ => &[],
+        }
+    }
+
+    pub fn is_taken_down(&self, address: PciAddress) -> bool {
+        self.taken_down().contains(&address)
+    }
+
+    /// Whether the running attempt is between unbinding a card and binding it again.
+    pub fn is_card_down(&self) -> bool {
+        let is_down = |record: &Record| {
+            record.progress.committed && (Step::Unbind..=Step::Rebind).contains(&record.progress.step)
+        };
+        self.is_repair_responsive && self.repair.as_ref().is_some_and(is_down)
+    }
+
+    /// Whether the device has an open event with a fault, or was written to and has not been proven since.
+    pub fn is_faulty(&self, address: PciAddress) -> bool {
+        self.events.open_for(address).is_some_and(TrackedEvent::needs_proof)
+    }
+}

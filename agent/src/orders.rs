@@ -1,0 +1,159 @@
+//! Carries out `repair`, `dismiss`, `replaced` and `inject` requests, each once.
+
+use defib_common::{PciAddress, resources::*, socket::Refusal};
+use jiff::Timestamp;
+
+use crate::{
+    attempt::{Attempts, Checks, Dismissal, OrderAnswer},
+    detect::{Depth, FaultDetector},
+    events::EventChange,
+    node_state::NodeState,
+    state::{State, TrackedEvent},
+    work::Kinds,
+};
+
+/// A message, with the event that it is about; or why the order was refused.
+type Answer = Result<(String, Option<EventId>), String>;
+
+/// The answers to the orders that still stand, by which each is carried out only once.
+pub struct OrderResults(Vec<OrderResult>);
+
+impl OrderResults {
+    pub fn load(state: &State) -> Self {
+        Self(state.order_results.clone())
+    }
+
+    pub fn all(&self) -> Vec<OrderResult> {
+        self.0.clone()
+    }
+
+    pub fn has_answered(&self, order: &Order) -> bool {
+        self.0.iter().any(|result| result.name == order.name)
+    }
+
+    pub fn keep_only(&mut self, orders: &[Order]) {
+        self.0.retain(|result| orders.iter().any(|order| order.name == result.name));
+    }
+
+    pub fn add(&mut self, (order, answer): OrderAnswer) {
+        let done = answer.is_ok();
+        let (message, event_id) = answer.unwrap_or_else(|why| (why, None));
+        tracing::info!("{} request{}: {message}", order.request.action, order.request.attribution());
+        self.0.push(OrderResult { name: order.name, done, message, event_id });
+    }
+}
+
+pub struct OrderHandler<'a> {
+    pub node: &'a mut NodeState,
+    pub detector: &'a mut FaultDetector,
+    pub attempts: &'a mut Attempts,
+    pub checks: &'a mut Checks,
+    pub kinds: &'a mut Kinds,
+    pub now: Timestamp,
+}
+
+impl OrderHandler<'_> {
+    /// Absent while the order is still being carried out. The gate lists it until it is answered.
+    pub fn handle(&mut self, order: &Order) -> Option<Answer> {
+        let request = &order.request;
+        match (request.action, request.device, &request.event_id) {
+            // It is the gate that holds.
+            (RequestAction::Hold, ..) => None,
+            _ if !request.applies(&self.node.setup.node_name, self.now) => {
+                Some(Err("it has expired, or is for another node".into()))
+            }
+            (RequestAction::Repair, Some(address), _) => Some(self.raise_event(address, request)),
+            (RequestAction::Dismiss, _, Some(id)) => self.request_dismissal(id, request),
+            (RequestAction::Replaced, Some(address), _) => self.check_replacement(address, order).err().map(Err),
+            (RequestAction::Inject, Some(address), _) => Some(self.inject(address, request)),
+            _ => Some(Err("this version of the agent does not understand it".into())),
+        }
+    }
+
+    fn raise_event(&mut self, address: PciAddress, request: &RequestSpec) -> Answer {
+        if !self.node.devices.contains(address) {
+            return Err(Refusal::no_such_device(address).to_string());
+        }
+        if let Some(TrackedEvent { event, .. }) = self.node.events.open_for(address) {
+            return Ok((format!("{address} has an open event already, {}", event.id), Some(event.id.clone())));
+        }
+        let mut tracked =
+            TrackedEvent::open(&self.node.setup.node_name, Some(address), EventReason::Requested, self.now);
+        tracked.requested = request.recovery_type;
+        tracked.add_evidence("request", &format!("repair requested{}", request.attribution()), self.now);
+        let id = tracked.event.id.clone();
+        self.node.events.add(tracked);
+        self.node.devices.clear_recheck(address);
+        // A fault that was dismissed is what the repair must now cure.
+        self.node.devices.set_dismissed(address, None);
+        self.detector.probe_afresh(self.node, address, self.now);
+        Ok((format!("raised {id} for {address}"), Some(id)))
+    }
+
+    fn inject(&mut self, address: PciAddress, request: &RequestSpec) -> Answer {
+        let real = "this agent looks after real hardware; faults can be injected only into a simulated host";
+        let inject = self.node.setup.fault_injector.as_ref().ok_or(real)?;
+        let fault = request.fault.as_deref().unwrap_or_default();
+        inject(address, fault)?;
+        // So that the caller's next command sees what came of it.
+        self.detector.catch_up(self.node, self.now);
+        Ok((format!("injected {fault} into {address}"), None))
+    }
+
+    fn request_dismissal(&mut self, id: &EventId, request: &RequestSpec) -> Option<Answer> {
+        let Some(tracked) = self.node.events.get(id) else { return Some(Err(format!("there is no event {id}"))) };
+        if tracked.event.state_reason != StateReason::Dismissed {
+            if !tracked.is_open() {
+                return Some(Err(format!("{id} is over already: it {}", tracked.event.state.as_predicate())));
+            }
+            let cause = StateReason::Dismissed.because(format!("dismissed{}", request.attribution()));
+            match self.attempts.request_dismissal(self.node, id, &cause, request.force) {
+                Dismissal::Now => self.dismiss(id, cause),
+                Dismissal::OnceStopped => return None,
+                Dismissal::Refused(why) => return Some(Err(why)),
+            }
+        }
+        Some(Ok((format!("dismissed {id}"), Some(id.clone()))))
+    }
+
+    /// A card that is present keeps its fault, as dismissed. One that has gone is forgotten.
+    pub fn dismiss(&mut self, id: &EventId, cause: Cause) {
+        let Some(tracked) = self.node.events.get(id) else { return };
+        self.kinds.note_dismissal(tracked, &cause);
+        let (device, reason) = (tracked.event.device, tracked.event.reason);
+        self.node.events.apply(id, EventChange::Cancel(cause), self.now);
+        let Some(address) = device else { return };
+        if self.node.devices.get(address).is_some_and(|device| device.info.present) {
+            let reason = self.detector.probed_fault(address).map_or(reason, |fault| fault.reason);
+            self.node.devices.set_dismissed(address, Some(reason));
+            self.detector.probe(self.node, address, Depth::Thorough, self.now);
+        } else {
+            self.node.devices.remove(address);
+        }
+        self.detector.survey(self.node, self.now);
+    }
+
+    /// Starts the check that will answer the order, once no other is running.
+    fn check_replacement(&mut self, address: PciAddress, order: &Order) -> Result<(), String> {
+        let device = self.node.devices.get(address).ok_or_else(|| Refusal::no_such_device(address).to_string())?;
+        if self.checks.is_running(address) {
+            return Ok(());
+        }
+        if self.node.is_under_repair(address) {
+            return Err(format!("{address} is under repair; wait for that to end"));
+        }
+        if !device.info.present {
+            return Err(format!("there is no card at {address}; if it is gone for good, dismiss its event"));
+        }
+        // Where the cards share a serial number, the identity is the address, and this does not match.
+        if let Some(TrackedEvent { event, .. }) = self.node.events.open_for(address)
+            && event.serial == Some(self.node.devices.identity(address))
+        {
+            let id = &event.id;
+            return Err(format!(
+                "the card at {address} has the serial number of the one that failed; repair it, or dismiss {id}"
+            ));
+        }
+        self.checks.start(self.node, self.detector, address, Some(order.clone()))
+    }
+}

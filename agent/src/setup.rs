@@ -1,0 +1,38 @@
+//! What the agent is started with.
+
+use std::sync::Arc;
+
+use defib_common::PciAddress;
+
+use crate::{
+    background::Background,
+    firmware::{Access, source::Store},
+    hooks::Hooks,
+    host::{Host, Wake},
+};
+
+/// Gives a simulated device the fault of that name.
+pub type FaultInjector = Arc<dyn Fn(PciAddress, &str) -> Result<(), String> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Setup {
+    pub host: Arc<dyn Host>,
+    pub node_name: String,
+    /// Present if the host is simulated.
+    pub fault_injector: Option<FaultInjector>,
+    pub dry_run: bool,
+    pub standalone: bool,
+    pub allow_virtual_slots: bool,
+    pub hooks: Hooks,
+    pub store: Store,
+    pub access: Access,
+    /// Has the agent read the kernel's messages.
+    pub wake: Wake,
+    pub background: Background,
+}
+
+impl Setup {
+    pub fn is_simulated(&self) -> bool {
+        self.fault_injector.is_some()
+    }
+}

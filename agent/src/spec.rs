@@ -1,0 +1,44 @@
+//! The part of the gate's `NodeSpec` that the agent keeps between passes: policies and rollouts.
+
+use defib_common::resources::*;
+
+use crate::pci::Function;
+
+#[derive(Default)]
+pub struct Spec {
+    pub policies: Vec<NamedPolicy>,
+    pub updates: Vec<UpdateOrder>,
+    pub assignments: Vec<Assignment>,
+    /// False until the gate has named the node's rollouts. Till then, a rollout that is not listed may still exist.
+    pub has_rollouts: bool,
+}
+
+impl Spec {
+    /// Returns whether they have changed.
+    pub fn set_rollouts(&mut self, spec: &NodeSpec) -> bool {
+        if self.has_rollouts && self.updates == spec.updates && self.assignments == spec.assignments {
+            return false;
+        }
+        self.updates = spec.updates.clone();
+        self.assignments = spec.assignments.clone();
+        self.has_rollouts = true;
+        true
+    }
+
+    pub fn policy_covering(&self, function: &Function) -> Option<&NamedPolicy> {
+        self.policies.iter().find(|named| function.is_covered_by(&named.policy))
+    }
+
+    pub fn live_updates(&self) -> impl Iterator<Item = &UpdateOrder> {
+        self.updates.iter().filter(|order| order.stage != UpdateStage::Over)
+    }
+
+    /// The live update that ordered `event`.
+    pub fn update_for(&self, event: &RecoveryEvent) -> Option<&UpdateOrder> {
+        self.live_updates().find(|order| Some(order.name.as_str()) == event.ordered_by())
+    }
+
+    pub fn assignment_for(&self, event: &RecoveryEvent) -> Option<&Assignment> {
+        self.assignments.iter().find(|assignment| assignment.is_for(event))
+    }
+}

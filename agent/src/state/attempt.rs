@@ -1,0 +1,203 @@
+//! What the journal holds of a running attempt: the intent, and all that must be put back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{DpuWork, DriverWork};
+use crate::{
+    firmware::{FlashPlan, Reading},
+    grant::ClaimRecord,
+    host::{DeviceNode, rshim::Findings},
+    pci::{Baseline, DeviceInfo, Function, Method, Scope},
+    vendor::GpuStates,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub event_id: EventId,
+    pub r#type: RecoveryType,
+    pub scope: Scope,
+    /// As it was at the grant, whatever becomes of the plan.
+    pub policy: Policy,
+    pub claimed: bool,
+    /// How often the agent has started with this attempt unfinished.
+    pub restarts: u32,
+    /// The grant was for another boot, so it allows no more hardware writes, but for setting up partitions again.
+    pub rebooted: bool,
+    /// Whether a standalone agent began it, or one in a cluster. Absent if the agent did not record that.
+    pub standalone: Option<bool>,
+    pub progress: Progress,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Card(Box<CardWork>),
+    Driver(Box<DriverWork>),
+    Dpus(Box<DpuWork>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CardWork {
+    pub device: DeviceInfo,
+    pub baseline: Baseline,
+    pub flash: Option<FlashPlan>,
+}
+
+impl Record {
+    /// Absent for work on the whole node.
+    pub fn card(&self) -> Option<&CardWork> {
+        if let Target::Card(work) = &self.target { Some(work) } else { None }
+    }
+
+    pub fn address(&self) -> Option<PciAddress> {
+        self.card().map(|work| work.device.address())
+    }
+
+    pub fn restarts_host(&self) -> bool {
+        matches!(self.scope.method, Method::Restart { .. })
+    }
+}
+
+impl ClaimRecord for Record {
+    fn is_claimed(&self) -> bool {
+        self.claimed
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub step: Step,
+    pub stopped_services: Vec<String>,
+    pub owes_resume_hook: bool,
+    /// Physical functions first.
+    pub saved: Vec<Saved>,
+    /// The nodes of the affected functions. A process may hold one long after sysfs has forgotten it.
+    pub nodes: Vec<DeviceNode>,
+    /// Settled just before the first write, since a card that stops answering needs another way to the same reset.
+    pub method: Option<Method>,
+    /// The devices whose faults count besides the card's own. They are settled with the method.
+    #[serde(default)]
+    pub peers: Vec<PciAddress>,
+    /// Hardware may have been written to.
+    pub committed: bool,
+    /// The reset has certainly happened. Only then can the attempt succeed.
+    pub reset_done: bool,
+    /// From here on a fault is no side effect of the reset, but proof that it failed.
+    pub listening: bool,
+    /// How many of the files that were due have certainly been flashed.
+    #[serde(default)]
+    pub flashed: usize,
+    pub pending: Option<Pending>,
+    pub restart_asked_at: Option<Timestamp>,
+    /// It only waits for what goes on without the agent, which may therefore stop.
+    #[serde(default)]
+    pub can_be_left: bool,
+    /// Why the hardware's part failed. A restarted agent must not try that part again.
+    pub failure: Option<Cause>,
+    /// The card's firmware, once it has been proven.
+    pub after: Option<Reading>,
+    /// When the wait for a driver's pod, a token or a Node began.
+    pub waiting_since: Option<Timestamp>,
+    /// The BlueFields whose install has finished cleanly.
+    #[serde(default)]
+    pub installed: BTreeMap<PciAddress, Findings>,
+    /// The links and partitions that the host's GPUs had.
+    #[serde(default)]
+    pub gpu_states: GpuStates,
+    /// The GPUs whose persistence mode must be switched on again.
+    #[serde(default)]
+    pub persistence_off: BTreeSet<PciAddress>,
+    /// How the host was restarted, where that was less than the type promises.
+    pub restart_note: Option<String>,
+}
+
+impl Progress {
+    /// `saved` comes from an earlier attempt that could not put everything back, and is otherwise empty.
+    pub fn new(saved: Vec<Saved>) -> Self {
+        Self {
+            step: Step::Pause,
+            stopped_services: Vec::new(),
+            owes_resume_hook: false,
+            saved,
+            nodes: Vec::new(),
+            method: None,
+            peers: Vec::new(),
+            committed: false,
+            reset_done: false,
+            listening: false,
+            flashed: 0,
+            pending: None,
+            restart_asked_at: None,
+            can_be_left: false,
+            failure: None,
+            after: None,
+            waiting_since: None,
+            installed: BTreeMap::new(),
+            gpu_states: GpuStates::new(),
+            persistence_off: BTreeSet::new(),
+            restart_note: None,
+        }
+    }
+}
+
+/// One function as it was before the repair.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Saved {
+    pub function: Function,
+    pub driver_override: Option<String>,
+    pub reset_methods: Option<String>,
+    pub enabled_vfs: u16,
+    pub vf_autoprobe: Option<String>,
+    pub nodes: Vec<String>,
+}
+
+impl Saved {
+    /// Of two records of one function, the earlier is the one from before the fault.
+    pub fn merge(mut earlier: Vec<Self>, mut later: Vec<Self>) -> Vec<Self> {
+        later.retain(|new| earlier.iter().all(|old| old.function.address != new.function.address));
+        earlier.extend(later);
+        earlier
+    }
+}
+
+/// A tool or a BMC task that goes on without the agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    /// `Flash` or `Reset`.
+    pub step: Step,
+    pub doing: String,
+    pub started_at: Timestamp,
+    pub handle: Handle,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Handle {
+    Job {
+        name: String,
+        program: String,
+        #[serde(flatten)]
+        proof: Proof,
+    },
+    /// The path is absent until the BMC has answered.
+    Task { secret: String, path: Option<String> },
+}
+
+/// What a program must print, besides exiting with 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    /// One of these, if there are any.
+    pub success: Vec<String>,
+    /// All of these.
+    #[serde(default)]
+    pub confirmations: Vec<String>,
+}

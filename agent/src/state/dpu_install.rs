@@ -1,0 +1,28 @@
+//! What the journal holds of a running DPU install.
+
+use std::path::PathBuf;
+
+use defib_common::resources::*;
+use serde::{Deserialize, Serialize};
+
+use crate::pci::{Baseline, DeviceInfo};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DpuWork {
+    pub run: String,
+    pub cards: Vec<DpuCard>,
+    pub wanted: Installed,
+    pub file_name: String,
+    pub image: PathBuf,
+    pub flavor: FlavorSpec,
+    pub host: DpuHost,
+    pub has_custom_action: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DpuCard {
+    pub name: String,
+    pub device: DeviceInfo,
+    pub baseline: Baseline,
+}

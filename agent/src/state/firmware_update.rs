@@ -1,0 +1,33 @@
+//! What the journal holds of firmware updates.
+
+use std::collections::BTreeMap;
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// What has happened under one run of an update, since its last retry.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UpdateProgress {
+    pub run: String,
+    pub retry: u32,
+    pub since: Timestamp,
+    pub cards: BTreeMap<PciAddress, CardProgress>,
+}
+
+/// What has happened to one card under an update.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CardProgress {
+    pub event_id: Option<EventId>,
+    /// Set when its first event is raised.
+    pub before: Option<Versions>,
+    /// When it was first written to in this run, perhaps before a retry.
+    pub touched_at: Option<Timestamp>,
+    /// It has had a flash of its own, which it gets once for each retry.
+    pub had_flash: bool,
+    pub had_activation: bool,
+    /// `Failed` or `Skipped`, which stands until a retry.
+    pub verdict: Option<(CardState, String)>,
+}

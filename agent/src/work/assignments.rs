@@ -1,0 +1,150 @@
+//! Work on the whole node: one event for each assignment that is due, for as long as it is.
+
+use defib_common::resources::*;
+use jiff::Timestamp;
+
+use super::kind::{WorkKind, refused};
+use crate::{
+    detect::FaultDetector,
+    events::EventChange,
+    node_state::NodeState,
+    state::{NodeWorkState, State, TrackedEvent},
+};
+
+pub struct Assignments {
+    /// Those whose event was dismissed, with who did that.
+    declined: Vec<AssignmentReport>,
+}
+
+impl Assignments {
+    pub fn load(state: &State) -> Self {
+        Self { declined: state.declined.clone() }
+    }
+
+    pub fn store(&self, state: &mut State) {
+        state.declined = self.declined.clone();
+    }
+
+    pub fn note_dismissal(&mut self, tracked: &TrackedEvent, cause: &Cause) {
+        if let (Some(id), Some(work)) = (tracked.event.rollout_id(), &tracked.node_work) {
+            let (run, retry, declined) = (work.run.clone(), work.retry, Some(cause.message.clone()));
+            self.declined.push(AssignmentReport { id, run, retry, declined, ..AssignmentReport::default() });
+        }
+    }
+
+    /// A dismissal holds until its rollout changes, or is retried.
+    pub fn forget_old_dismissals(&mut self, assignments: &[Assignment]) {
+        self.declined.retain(|old| {
+            assignments
+                .iter()
+                .any(|new| new.id == old.id && new.retry == old.retry && (new.run == old.run || new.is_in_doubt()))
+        });
+    }
+
+    fn dismissal_of(&self, assignment: &Assignment) -> Option<&AssignmentReport> {
+        self.declined.iter().find(|old| old.id == assignment.id)
+    }
+
+    pub fn report(&self, assignment: &Assignment) -> AssignmentReport {
+        AssignmentReport {
+            id: assignment.id.clone(),
+            run: assignment.run.clone(),
+            retry: assignment.retry,
+            declined: self.dismissal_of(assignment).and_then(|old| old.declined.clone()),
+            ..AssignmentReport::default()
+        }
+    }
+
+    /// Withdraws the events that are no longer wanted, and raises those that are missing.
+    pub fn sync(&self, node: &mut NodeState, detector: &FaultDetector, kinds: &[Box<dyn WorkKind>], now: Timestamp) {
+        let idle = node.events.iter().filter(|tracked| tracked.is_idle() && tracked.node_work.is_some());
+        let ended: Vec<_> = idle
+            .filter_map(|tracked| Some((tracked.event.id.clone(), reason_to_end(node, detector, kinds, tracked)?)))
+            .collect();
+        for (id, cause) in ended {
+            node.events.apply(&id, EventChange::Cancel(cause), now);
+        }
+        let missing = node.spec.assignments.iter().filter(|assignment| self.needs_event(node, kinds, assignment));
+        for assignment in missing.cloned().collect::<Vec<_>>() {
+            raise(node, &assignment, now);
+        }
+    }
+
+    fn needs_event(&self, node: &NodeState, kinds: &[Box<dyn WorkKind>], assignment: &Assignment) -> bool {
+        if !is_called(assignment) || self.dismissal_of(assignment).is_some() || node.is_stopping {
+            return false;
+        }
+        let is_due = || kinds.iter().any(|kind| kind.is_due(node, assignment));
+        let Some(tracked) = node.events.open_under(assignment) else { return is_due() };
+        // A changed assignment gets an event with a new id, so that no approval of other content carries over.
+        let has_changed =
+            tracked.node_work.as_ref().is_some_and(|old| old.run != assignment.run || old.retry != assignment.retry);
+        tracked.is_idle() && has_changed && (is_due() || kinds.iter().any(|kind| kind.takes_over(assignment)))
+    }
+}
+
+/// Whether its rollout wants the node to ask for approval, or to act.
+fn is_called(assignment: &Assignment) -> bool {
+    matches!(assignment.stage, AssignmentStage::Ask | AssignmentStage::Act)
+}
+
+/// A node that was changed and not proven keeps its event, and so its fence, whatever becomes of the rollout.
+fn reason_to_end(
+    node: &NodeState,
+    detector: &FaultDetector,
+    kinds: &[Box<dyn WorkKind>],
+    tracked: &TrackedEvent,
+) -> Option<Cause> {
+    if tracked.event.unproven {
+        return kinds.iter().find_map(|kind| kind.recovered(node, detector, tracked));
+    }
+    let why = match node.spec.assignment_for(&tracked.event) {
+        None => "its rollout has gone, or has nothing to do here",
+        Some(assignment) if !kinds.iter().any(|kind| kind.is_due(node, assignment)) => "nothing is left to do",
+        Some(assignment) if !is_called(assignment) && tracked.event.final_failure().is_none() => {
+            "its rollout is paused, or has stopped"
+        }
+        Some(_) => return None,
+    };
+    Some(StateReason::Withdrawn.because(why))
+}
+
+fn raise(node: &mut NodeState, assignment: &Assignment, now: Timestamp) {
+    let Some((kind, name)) = RolloutKind::split(&assignment.id) else { return };
+    let earlier = node.events.open_under(assignment).map(|earlier| earlier.event.id.clone());
+    let why = format!("{name} has changed, or tries again");
+    let successor = earlier.and_then(|id| node.events.supersede(&id, kind.work(), &why, now));
+    let mut tracked = successor.unwrap_or_else(|| TrackedEvent::open(&node.setup.node_name, None, kind.reason(), now));
+    tracked.manual_reason = None;
+    tracked.node_work = Some(NodeWorkState {
+        run: assignment.run.clone(),
+        retry: assignment.retry,
+        installed: Default::default(),
+        ..tracked.node_work.take().unwrap_or_default()
+    });
+    tracked.requested = Some(kind.work());
+    tracked.event.rollout = Some(name.into());
+    tracked.event.recovery_type.suggested_type = Some(kind.work());
+    // This option stands for as long as a repair keeps the devices from being read.
+    let busy = StateReason::Preparing.because("waiting for the node's running repair");
+    tracked.event.options = vec![RepairOption::refused(kind.work(), busy)];
+    tracked.add_evidence("agent", &format!("ordered by {kind} {name}"), now);
+    node.events.add(tracked);
+}
+
+/// Fails unless the event was raised for its assignment as that is now.
+pub fn require_current(node: &NodeState, tracked: &TrackedEvent) -> Result<(), Cause> {
+    let Some(assignment) = node.spec.assignment_for(&tracked.event) else {
+        return Err(refused(format!(
+            "its rollout has gone; check the node, then run `defib dismiss {}`",
+            tracked.event.id
+        )));
+    };
+    if tracked.node_work.as_ref().is_none_or(|work| work.run != assignment.run) {
+        return Err(StateReason::Preparing.because("its rollout has changed, and is paused"));
+    }
+    if !assignment.has_one_task() {
+        return Err(refused("this version of defib cannot do it"));
+    }
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! This node's part in a DPU set: installing its BlueFields, and setting up their host network after each boot.
+
+pub mod bfb;
+mod bluefield;
+pub mod config;
+mod handshake;
+mod network;
+mod plan;
+mod preflights;
+mod records;
+mod report;
+mod task;
+
+use std::collections::BTreeMap;
+
+use defib_common::{PciAddress, bootstrap::Token, resources::*};
+use jiff::Timestamp;
+
+use self::{
+    handshake::Handshake,
+    preflights::{FetchBfb, FindRshims, RestoreHostNetwork},
+    records::{Records, cards_in, set_of},
+};
+use super::{
+    card_plan::BmcLogin,
+    kind::{AttemptPlan, FinishedAttempt, WorkKind},
+};
+use crate::{
+    detect::FaultDetector,
+    events::EventChange,
+    host::rshim::Findings,
+    node_state::NodeState,
+    pci::{DeviceInfo, Function},
+    preflight::Wanted,
+    state::{Record, State, Target, TrackedEvent},
+};
+
+/// The install's job keeps its own deadline, and takes a moment to say that it has missed it.
+const JOB_GRACE_SECONDS: u32 = 60;
+
+pub(super) struct DpuInstalls {
+    records: Records,
+    /// By assignment.
+    handshakes: BTreeMap<String, Handshake>,
+}
+
+/// The BlueFields that a set selects, or that have an open event.
+pub(super) fn devices(node: &NodeState) -> Vec<PciAddress> {
+    let is_wanted = |card: &&Function| {
+        bluefield::is_card(card.address, &card.ids)
+            && (node.events.open_for(card.address).is_some() || set_of(node, card).is_some())
+    };
+    node.devices.tree().functions().filter(is_wanted).map(|card| card.address).collect()
+}
+
+impl DpuInstalls {
+    pub fn load(state: &State) -> Self {
+        Self { records: Records(state.dpus.clone()), handshakes: BTreeMap::new() }
+    }
+
+    fn due_addresses(&self, node: &NodeState, assignment: &Assignment) -> Vec<PciAddress> {
+        self.records.due(node, assignment).iter().map(|card| card.info.address()).collect()
+    }
+
+    /// The cards that the event's earlier attempts have installed, less any that has been swapped since.
+    fn pushed(&self, node: &NodeState, tracked: &TrackedEvent) -> BTreeMap<PciAddress, Findings> {
+        let mut done = tracked.node_work.as_ref().map(|work| work.installed.clone()).unwrap_or_default();
+        done.retain(|&address, _| {
+            self.records.at(&node.devices, address).is_some_and(|record| record.address == address)
+        });
+        done
+    }
+
+    /// Whether the set's event has yet to push to a card that will then join a cluster.
+    fn needs_token(&self, node: &NodeState, assignment: &Assignment) -> bool {
+        if !assignment.dpus.as_ref().is_some_and(joins_cluster) {
+            return false;
+        }
+        let Some(tracked) = node.events.open_under(assignment) else { return false };
+        let done = match &node.repair {
+            Some(record) if record.event_id == tracked.event.id => record.progress.installed.clone(),
+            _ => self.pushed(node, tracked),
+        };
+        self.due_addresses(node, assignment).iter().any(|card| !done.contains_key(card))
+    }
+
+    /// Absent unless the card is installed, and nothing else is going on with it.
+    fn host_network(&self, node: &NodeState, task: &DpuTask, card: &DeviceInfo) -> Option<RestoreHostNetwork> {
+        if node.repair.is_some()
+            || node.events.open_for(card.address()).is_some()
+            || node.setup.dry_run
+            || !card.present
+        {
+            return None;
+        }
+        let installed = self.records.installed_on(&node.devices, card)?.clone();
+        Some(RestoreHostNetwork {
+            ports: card.card.network_ports(),
+            network: task.host.host_network.clone(),
+            installed,
+        })
+    }
+}
+
+fn joins_cluster(task: &DpuTask) -> bool {
+    task.wanted.as_ref().is_some_and(|wanted| wanted.cluster.is_some())
+}
+
+impl WorkKind for DpuInstalls {
+    fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
+        for assignment in &node.spec.assignments {
+            let Some(task) = &assignment.dpus else { continue };
+            for network in cards_in(node, assignment).filter_map(|card| self.host_network(node, task, &card.info)) {
+                wanted.add(network);
+            }
+            if node.events.open_under(assignment).is_none() {
+                continue;
+            }
+            if let Some(fetch) = FetchBfb::of(task) {
+                wanted.add(fetch);
+            }
+            if let Some(secret) = &task.host.bmc_credentials_secret {
+                wanted.add(BmcLogin(secret.clone()));
+            }
+            if node.repair.is_none() {
+                wanted.add(FindRshims(self.due_addresses(node, assignment)));
+            }
+        }
+    }
+
+    fn plan(&self, node: &NodeState, tracked: &TrackedEvent, _: RecoveryType) -> Option<Result<AttemptPlan, Cause>> {
+        let assignment = node.spec.assignment_for(&tracked.event)?;
+        Some(self.plan_install(node, tracked, assignment, assignment.dpus.as_ref()?))
+    }
+
+    fn store(&self, state: &mut State) {
+        state.dpus = self.records.0.clone();
+    }
+
+    fn report(&self, node: &NodeState, status: &mut NodeStatus) {
+        for (assignment, report) in node.spec.assignments.iter().zip(&mut status.assignments) {
+            if let Some(task) = &assignment.dpus {
+                self.report_cards(node, assignment, task, report);
+            }
+        }
+    }
+
+    fn on_new_rollouts(&mut self, node: &mut NodeState, _: Timestamp) {
+        self.records.adopt(node);
+    }
+
+    fn before_review(&mut self, node: &NodeState) {
+        let mut earlier = std::mem::take(&mut self.handshakes);
+        for assignment in &node.spec.assignments {
+            let join = assignment.dpus.as_ref().and_then(|task| task.join.as_ref());
+            if self.needs_token(node, assignment)
+                && let Some(handshake) = Handshake::advance(earlier.remove(&assignment.id), join)
+            {
+                self.handshakes.insert(assignment.id.clone(), handshake);
+            }
+        }
+    }
+
+    fn is_due(&self, node: &NodeState, assignment: &Assignment) -> bool {
+        !self.records.due(node, assignment).is_empty()
+    }
+
+    fn complete_record(&self, node: &NodeState, tracked: &TrackedEvent, record: &mut Record) {
+        if let Target::Dpus(work) = &record.target {
+            record.policy.timeouts.reflash_seconds = work.host.timeout_seconds + JOB_GRACE_SECONDS;
+            record.policy.bmc_credentials_secret = work.host.bmc_credentials_secret.clone();
+            record.progress.installed = self.pushed(node, tracked);
+        }
+    }
+
+    fn join_token(&self, assignment: &Assignment) -> Option<&Token> {
+        self.handshakes.get(&assignment.id)?.token_for(assignment.dpus.as_ref()?.join.as_ref()?)
+    }
+
+    fn finished(&mut self, node: &mut NodeState, finished: &FinishedAttempt<'_>, now: Timestamp) {
+        let Some(Record { target: Target::Dpus(work), progress, .. }) = finished.record else { return };
+        let Some(mut state) = node.events.get(finished.event_id).and_then(|tracked| tracked.node_work.clone()) else {
+            return;
+        };
+        if !finished.outcome.touched_hardware {
+            return;
+        }
+        let (mut erased, rest): (Vec<_>, Vec<_>) =
+            work.cards.iter().partition(|card| progress.installed.contains_key(&card.device.address()));
+        // A push that did not finish has erased its card all the same.
+        if progress.pending.is_some() {
+            erased.extend(rest.first());
+        }
+        let installed = (finished.outcome.result == AttemptResult::Succeeded).then(|| work.wanted.clone());
+        for card in erased {
+            state.erased.insert(card.device.address());
+            self.records.set(&node.devices, &card.device, installed.clone());
+        }
+        state.installed = progress.installed.clone();
+        node.events.apply(finished.event_id, EventChange::SetNodeWork(state), now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{simulator::Platform, test_node::TestNode};
+
+    /// Its stage is one at which nothing is fetched.
+    fn set(records: &[DpuRecord]) -> serde_json::Value {
+        json!({ "assignments": [{
+        "id": "dpu:all", "run": "1", "retry": 0, "stage": "report", "needsApproval": true, "drain": {},
+        "dpus": { "selector": {}, "host": {}, "wanted": wanted(), "fileName": "os.bfb", "records": records },
+    }] })
+    }
+
+    fn wanted() -> Installed {
+        Installed { url: "https://example.com/os.bfb".into(), checksum: None, flavor: "1".into(), cluster: None }
+    }
+
+    fn due(test: &TestNode) -> Vec<bool> {
+        test.status().assignments[0].dpus.iter().map(|card| card.is_due).collect()
+    }
+
+    #[test]
+    fn the_gates_record_spares_a_card_only_if_the_serial_number_is_its_own() {
+        let mut test = TestNode::new(Platform::Bluefield);
+        test.node.setup.dry_run = true;
+        test.set_rollouts(set(&[]));
+        assert_eq!(due(&test), [true, true]);
+        let cards = test.status().assignments.remove(0).dpus;
+        let own = DpuRecord { installed: Some(wanted()), ..cards[0].record.clone() };
+        let foreign = DpuRecord { address: cards[1].record.address, serial: Some("another".into()), ..own.clone() };
+        test.set_rollouts(set(&[own, foreign]));
+        assert_eq!(due(&test), [false, true]);
+    }
+}

@@ -1,0 +1,77 @@
+//! What each BlueField has been given, and so which cards are due.
+
+use defib_common::{PciAddress, resources::*};
+
+use super::bluefield;
+use crate::{
+    devices::Devices,
+    node_state::NodeState,
+    pci::{DeviceInfo, Function},
+    state::DeviceRecord,
+};
+
+/// Of several sets that select a card, the first by name has it.
+pub fn set_of<'a>(node: &'a NodeState, function: &Function) -> Option<&'a Assignment> {
+    if !bluefield::is_card(function.address, &function.ids) {
+        return None;
+    }
+    let selects = |task: &DpuTask| task.selector.matches(function.address, &function.ids);
+    node.spec.assignments.iter().find(|assignment| assignment.dpus.as_ref().is_some_and(selects))
+}
+
+pub fn cards_in<'a>(node: &'a NodeState, assignment: &'a Assignment) -> impl Iterator<Item = &'a DeviceRecord> {
+    node.devices.iter().filter(|device| set_of(node, &device.info.function).is_some_and(|set| set.id == assignment.id))
+}
+
+pub struct Records(pub Vec<DpuRecord>);
+
+impl Records {
+    /// A record follows its card's serial number to another address.
+    fn index(&self, devices: &Devices, card: &DeviceInfo) -> Option<usize> {
+        let is_taken =
+            |record: &DpuRecord| devices.get(record.address).is_some_and(|there| there.info.serial == record.serial);
+        self.0.iter().position(|record| match record.serial.as_ref().zip(card.serial.as_ref()) {
+            Some((kept, found)) => kept == found && (record.address == card.address() || !is_taken(record)),
+            None => record.address == card.address(),
+        })
+    }
+
+    pub fn of(&self, devices: &Devices, card: &DeviceInfo) -> Option<&DpuRecord> {
+        self.0.get(self.index(devices, card)?)
+    }
+
+    pub fn at(&self, devices: &Devices, address: PciAddress) -> Option<&DpuRecord> {
+        self.of(devices, &devices.get(address)?.info)
+    }
+
+    pub fn installed_on(&self, devices: &Devices, card: &DeviceInfo) -> Option<&Installed> {
+        self.of(devices, card)?.installed.as_ref()
+    }
+
+    /// `installed` is absent for a card that was erased, and has not been proven.
+    pub fn set(&mut self, devices: &Devices, card: &DeviceInfo, installed: Option<Installed>) {
+        if let Some(index) = self.index(devices, card) {
+            self.0.remove(index);
+        }
+        self.0.push(DpuRecord { address: card.address(), serial: card.serial.clone(), installed });
+    }
+
+    /// Takes the gate's record of each card that has none here. A lost state folder must not cost a card its system.
+    pub fn adopt(&mut self, node: &NodeState) {
+        let tasks = node.spec.assignments.iter().filter_map(|assignment| assignment.dpus.as_ref());
+        let is_unknown = |record: &&DpuRecord| {
+            let card = node.devices.get(record.address).map(|device| &device.info);
+            card.is_some_and(|card| card.serial == record.serial && self.of(&node.devices, card).is_none())
+        };
+        let adopted: Vec<_> = tasks.flat_map(|task| &task.records).filter(is_unknown).cloned().collect();
+        self.0.extend(adopted);
+    }
+
+    /// The set's cards that do not have what it wants.
+    pub fn due<'a>(&self, node: &'a NodeState, assignment: &'a Assignment) -> Vec<&'a DeviceRecord> {
+        let Some(wanted) = assignment.dpus.as_ref().and_then(|task| task.wanted.as_ref()) else { return Vec::new() };
+        let is_due =
+            |card: &&DeviceRecord| self.installed_on(&node.devices, &card.info).is_none_or(|had| !had.serves(wanted));
+        cards_in(node, assignment).filter(is_due).collect()
+    }
+}

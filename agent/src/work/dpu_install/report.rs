@@ -1,0 +1,65 @@
+//! Where each of a set's cards stands, for the gate and for people.
+
+use defib_common::{resources::*, text::printable};
+
+use super::{DpuInstalls, joins_cluster, preflights::FetchBfb, records::cards_in};
+use crate::node_state::NodeState;
+
+impl DpuInstalls {
+    pub(super) fn report_cards(
+        &self,
+        node: &NodeState,
+        assignment: &Assignment,
+        task: &DpuTask,
+        report: &mut AssignmentReport,
+    ) {
+        let event = node.events.open_under(assignment).map(|tracked| &tracked.event);
+        let due = self.due_addresses(node, assignment);
+        for card in cards_in(node, assignment) {
+            let (address, record) = (card.info.address(), self.records.of(&node.devices, &card.info));
+            let (is_due, installed) = (due.contains(&address), record.and_then(|record| record.installed.clone()));
+            let network =
+                self.host_network(node, task, &card.info).and_then(|network| node.preflights.output(&network).err());
+            let message = network
+                .filter(|cause| cause.reason == StateReason::Refused)
+                .map(|cause| printable(&cause.message, 400));
+            let phase = match event {
+                Some(event) if is_due => phase_of(event, task),
+                _ if message.is_some() => DpuPhase::HostNetwork,
+                _ if installed.is_some() => DpuPhase::Ready,
+                _ if is_due => DpuPhase::Pending,
+                _ => DpuPhase::Initializing,
+            };
+            report.dpus.push(DpuReport {
+                name: dpu_name(&node.setup.node_name, address),
+                record: DpuRecord { address, serial: card.info.serial.clone(), installed },
+                is_known: record.is_some(),
+                is_due,
+                phase,
+                message,
+                firmware: card.firmware.reading.readout.running.clone(),
+            });
+        }
+        if let (Some(_), Some(fetch)) = (event, FetchBfb::of(task)) {
+            match node.preflights.output(&fetch) {
+                Ok(fetched) => report.checksum = fetched.files.first().map(|file| file.digest.clone()),
+                Err(cause) => report.unfetched = Some(cause),
+            }
+        }
+        report.join_key = self.handshakes.get(&assignment.id).map(|handshake| handshake.agent_key().clone());
+    }
+}
+
+fn phase_of(event: &RecoveryEvent, task: &DpuTask) -> DpuPhase {
+    let joins = joins_cluster(task);
+    match (event.state, event.step) {
+        (EventState::Failed, _) => DpuPhase::Error,
+        (_, Some(Step::Flash)) => DpuPhase::OsInstalling,
+        (_, Some(Step::Reboot)) => DpuPhase::Rebooting,
+        (_, Some(Step::Join | Step::Validate | Step::Resume)) if joins => DpuPhase::ClusterConfig,
+        (_, Some(Step::Network | Step::Verify | Step::Validate | Step::Resume)) => DpuPhase::HostNetwork,
+        (EventState::Draining | EventState::InProgress, _) | (_, Some(_)) => DpuPhase::NodeEffect,
+        (EventState::WaitingApproval, _) if event.state_reason != StateReason::AwaitingGate => DpuPhase::NodeEffect,
+        _ => DpuPhase::Pending,
+    }
+}

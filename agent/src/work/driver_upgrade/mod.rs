@@ -1,0 +1,206 @@
+//! This node's part in a driver upgrade: what it would take down, and healing a node on which it has failed.
+
+mod modules;
+mod task;
+
+use std::{sync::atomic::AtomicBool, time::Duration};
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+
+use super::kind::{AttemptPlan, FinishedAttempt, WorkKind};
+use crate::{
+    attempt::insist,
+    detect::FaultDetector,
+    events::EventChange,
+    hooks::Hook,
+    node_state::NodeState,
+    preflight::{Preflight, Wanted},
+    setup::Setup,
+    state::{DriverState, DriverWork, Saved, Target, TrackedEvent},
+    vendor::VerifyError,
+};
+
+pub struct DriverUpgrades;
+
+/// The physical functions whose driver is in one of the upgrades' modules.
+pub fn devices(node: &NodeState) -> Vec<PciAddress> {
+    let tree = node.devices.tree();
+    let tasks = node.spec.assignments.iter().filter_map(|assignment| assignment.driver.as_ref());
+    let affected = tasks.flat_map(|task| DriverState::affected(&*node.setup.host, tree, task));
+    affected.filter(|&address| tree.get(address).is_some_and(|function| function.physical.is_none())).collect()
+}
+
+impl WorkKind for DriverUpgrades {
+    fn preflights(&self, node: &NodeState, detector: &FaultDetector, wanted: &mut Wanted) {
+        for check in node.events.open().filter_map(|tracked| DriverCheck::of(node, detector, tracked)) {
+            wanted.add(check);
+        }
+    }
+
+    fn plan(&self, node: &NodeState, tracked: &TrackedEvent, _: RecoveryType) -> Option<Result<AttemptPlan, Cause>> {
+        let assignment = node.spec.assignment_for(&tracked.event)?;
+        let (task, host, tree) = (assignment.driver.as_ref()?, &*node.setup.host, node.devices.tree());
+        let before = match tracked.node_work.as_ref()?.before.clone() {
+            Some(before) => before.carried_over(host, task),
+            None => DriverState::gather(host, tree, task, |address| has_own_fault(node, address)),
+        };
+        let mut affected = DriverState::affected(host, tree, task);
+        affected.extend(before.devices.iter().map(|(device, _)| device.address()));
+        let description = match task.pod.as_ref().filter(|pod| pod.revision != task.revision) {
+            Some(pod) => format!("replace pod {}/{}, and prove its driver", task.namespace, pod.name),
+            None => "let the driver's pod load, and prove its driver".into(),
+        };
+        let target = Target::Driver(DriverWork { run: assignment.run.clone(), task: task.clone(), before }.into());
+        Some(Ok(AttemptPlan::for_node(assignment, affected, target, description)))
+    }
+
+    fn is_due(&self, _: &NodeState, assignment: &Assignment) -> bool {
+        assignment.driver.as_ref().is_some_and(DriverTask::is_due)
+    }
+
+    /// After a rollback the node may have the right pod already, and still be unproven.
+    fn takes_over(&self, assignment: &Assignment) -> bool {
+        assignment.driver.is_some()
+    }
+
+    fn recovered(&self, node: &NodeState, detector: &FaultDetector, tracked: &TrackedEvent) -> Option<Cause> {
+        let evidence = node.preflights.output(&DriverCheck::of(node, detector, tracked)?).ok()?;
+        Some(StateReason::Recovered.because(format!("a good pod has healed the node: {evidence}")))
+    }
+
+    fn finished(&mut self, node: &mut NodeState, finished: &FinishedAttempt<'_>, now: Timestamp) {
+        if let Some(Target::Driver(work)) = finished.record.map(|record| &record.target)
+            && finished.outcome.touched_hardware
+            && let Some(mut state) = node.events.get(finished.event_id).and_then(|tracked| tracked.node_work.clone())
+        {
+            state.before = Some(work.before.clone());
+            state.has_failed_to_resume = finished.outcome.cause.reason == StateReason::ResumeFailed;
+            node.events.apply(finished.event_id, EventChange::SetNodeWork(state), now);
+        }
+    }
+}
+
+/// A device with a fault of its own says nothing of a driver.
+fn has_own_fault(node: &NodeState, address: PciAddress) -> bool {
+    node.is_faulty(address) || node.devices.get(address).is_some_and(|device| device.dismissed.is_some())
+}
+
+/// Proves a node whose upgrade has failed, now that it has a good pod. It writes nothing.
+struct DriverCheck {
+    work: DriverWork,
+    saved: Vec<Saved>,
+    timeouts: Timeouts,
+    event: RecoveryEvent,
+}
+
+/// The event changes as it waits, and that is no reason to begin again.
+impl PartialEq for DriverCheck {
+    fn eq(&self, other: &Self) -> bool {
+        self.work == other.work && self.event.id == other.event.id
+    }
+}
+
+impl DriverCheck {
+    /// Present once a node that is not proven has a good pod, and none of its devices a fault of its own.
+    fn of(node: &NodeState, detector: &FaultDetector, tracked: &TrackedEvent) -> Option<Self> {
+        let (assignment, state) = (node.spec.assignment_for(&tracked.event)?, tracked.node_work.as_ref()?);
+        let before = state.before.clone()?;
+        let task = assignment.driver.clone().filter(|task| task.good_pod().is_some())?;
+        let is_quiet =
+            node.repair.is_none() && !before.devices.iter().any(|(device, _)| has_own_fault(node, device.address()));
+        // A check looks at no service, so it cannot make up for one that did not start again.
+        let is_resumed = !state.has_failed_to_resume
+            && tracked.event.final_failure().is_none_or(|failure| failure.reason != Some(StateReason::ResumeFailed));
+        if !tracked.event.unproven || !is_resumed || !is_quiet || detector.listener().overruns().is_err() {
+            return None;
+        }
+        Some(Self {
+            work: DriverWork { run: assignment.run.clone(), task, before },
+            saved: tracked.to_restore.clone(),
+            timeouts: node.policy_for(&tracked.event).timeouts,
+            event: tracked.event.clone(),
+        })
+    }
+}
+
+impl Preflight for DriverCheck {
+    /// The evidence.
+    type Output = String;
+    const DOING: &str = "looking at the cards";
+
+    fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<String, String> {
+        let host = &*setup.host;
+        let look = || self.work.before.inspect(host, &self.work.task, &self.saved).map_err(VerifyError::into_text);
+        look()?;
+        host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
+        insist(
+            host,
+            &setup.hooks,
+            Hook::Validate,
+            &self.event,
+            Duration::from_secs(self.timeouts.reset_seconds.into()),
+        )?;
+        look()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use defib_common::clock;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        simulator::{Injection, Platform},
+        test_node::{TestNode, grant_for},
+    };
+
+    fn upgrade(run: &str) -> serde_json::Value {
+        json!({ "assignments": [{
+        "id": "driver:xe", "run": run, "retry": 0, "stage": "act", "needsApproval": true, "drain": {},
+        "driver": {
+            "namespace": "gpu", "revision": "new", "modules": [{ "name": "xe" }], "timeoutSeconds": 60,
+            "pod": { "name": "driver", "uid": "1", "revision": "old", "state": "ready" },
+        },
+    }] })
+    }
+
+    #[test]
+    fn a_changed_upgrade_gets_a_new_event_that_no_earlier_grant_covers() {
+        let mut test = TestNode::new(Platform::Intel);
+        test.set_rollouts(upgrade("1"));
+        let first = test.only_open_event().event.clone();
+        test.set_rollouts(upgrade("2"));
+        let second = &test.only_open_event().event.id;
+        assert_ne!(*second, first.id);
+        assert!(test.kinds.record_for(&test.node, second, &grant_for(&first, RecoveryType::DriverUpgrade)).is_none());
+    }
+
+    #[test]
+    fn a_dismissed_upgrade_is_not_raised_again_until_it_changes() {
+        let mut test = TestNode::new(Platform::Intel);
+        test.set_rollouts(upgrade("1"));
+        let (tracked, cause) = (test.only_open_event().clone(), StateReason::Dismissed.because("not here"));
+        test.kinds.note_dismissal(&tracked, &cause);
+        test.node.events.apply(&tracked.event.id, EventChange::Cancel(cause), clock::now());
+        test.review();
+        assert_eq!(test.node.events.open().count(), 0);
+        assert_eq!(test.status().assignments[0].declined.as_deref(), Some("not here"));
+        test.set_rollouts(upgrade("2"));
+        assert_eq!(test.node.events.open().count(), 1);
+    }
+
+    #[test]
+    fn a_card_that_was_faulty_before_is_not_asked_to_prove_the_new_driver() {
+        let mut test = TestNode::new(Platform::Intel);
+        let faulty = test.gpu(0);
+        test.inject(faulty, Injection::Wedged);
+        test.set_rollouts(upgrade("1"));
+        let tracked = test.node.events.open_under(&test.node.spec.assignments[0]).unwrap();
+        let plan = DriverUpgrades.plan(&test.node, tracked, RecoveryType::DriverUpgrade).unwrap().unwrap();
+        let Target::Driver(work) = plan.target else { panic!("it is no driver upgrade") };
+        assert!(plan.scope.affected.contains(&faulty));
+        assert_eq!(work.before.devices.len(), 7);
+    }
+}

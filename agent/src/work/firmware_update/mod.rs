@@ -1,0 +1,212 @@
+//! This node's part in firmware updates: an event for each card that needs one, when its turn comes.
+
+mod events;
+mod plan;
+mod report;
+
+use std::collections::BTreeMap;
+
+use defib_common::{PciAddress, resources::*};
+use jiff::Timestamp;
+
+use super::{
+    firmware_files::FirmwareFiles,
+    kind::{AttemptPlan, FinishedAttempt, WorkKind},
+};
+use crate::{
+    detect::FaultDetector,
+    node_state::NodeState,
+    pci::Function,
+    preflight::Wanted,
+    state::{CardProgress, DeviceRecord, State, TrackedEvent, UpdateProgress},
+};
+
+pub struct FirmwareUpdates {
+    /// By the update's name.
+    progress: BTreeMap<String, UpdateProgress>,
+}
+
+/// The functions of the models that the node's updates are for.
+pub fn devices(node: &NodeState) -> Vec<PciAddress> {
+    let is_ordered = |function: &&Function| {
+        function.physical.is_none() && node.spec.updates.iter().any(|order| order.matches(&function.ids))
+    };
+    node.devices.tree().functions().filter(is_ordered).map(|function| function.address).collect()
+}
+
+impl FirmwareUpdates {
+    pub fn load(state: &State) -> Self {
+        Self { progress: state.update_progress.clone() }
+    }
+
+    fn card(&self, update: &str, address: PciAddress) -> Option<&CardProgress> {
+        self.progress.get(update)?.cards.get(&address)
+    }
+
+    fn card_mut(&mut self, update: &str, address: PciAddress) -> Option<&mut CardProgress> {
+        Some(self.progress.get_mut(update)?.cards.entry(address).or_default())
+    }
+
+    /// An event that an update has failed waits for a person: for a retry, or an update that comes after it.
+    fn may_take_over(&self, order: &UpdateOrder, tracked: &TrackedEvent) -> bool {
+        let failed_at = tracked.event.final_failure().and_then(|attempt| attempt.finished_at);
+        let since = self.progress.get(&order.name).map(|progress| progress.since);
+        tracked.event.ordered_by().is_some()
+            && tracked.event.running_attempt().is_none()
+            && failed_at.is_some()
+            && failed_at < since
+    }
+}
+
+impl WorkKind for FirmwareUpdates {
+    fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
+        for order in node.spec.live_updates() {
+            if is_fetching(order) && cards_of(node, order).next().is_some() {
+                wanted.add(files_of(order).fetch);
+            }
+        }
+    }
+
+    fn plan(
+        &self,
+        node: &NodeState,
+        tracked: &TrackedEvent,
+        r#type: RecoveryType,
+    ) -> Option<Result<AttemptPlan, Cause>> {
+        plan::plan(node, tracked, r#type)
+    }
+
+    fn store(&self, state: &mut State) {
+        state.update_progress = self.progress.clone();
+    }
+
+    fn report(&self, node: &NodeState, status: &mut NodeStatus) {
+        status.updates = node.spec.live_updates().map(|order| self.update_report(node, order)).collect();
+    }
+
+    /// A retry keeps what each card ran before, and whether it was written to. A new run keeps nothing.
+    fn on_new_rollouts(&mut self, node: &mut NodeState, now: Timestamp) {
+        self.progress.retain(|name, _| node.spec.updates.iter().any(|order| order.name == *name));
+        for order in &node.spec.updates {
+            let progress = self.progress.entry(order.name.clone()).or_default();
+            if progress.run == order.run && progress.retry == order.retry {
+                continue;
+            }
+            if progress.run != order.run {
+                progress.cards.clear();
+            }
+            for card in progress.cards.values_mut() {
+                *card =
+                    CardProgress { before: card.before.take(), touched_at: card.touched_at, ..CardProgress::default() };
+            }
+            progress.run = order.run.clone();
+            progress.retry = order.retry;
+            progress.since = now;
+            node.devices.invalidate_versions(|function| order.matches(&function.ids));
+            node.preflights.retry_failed();
+        }
+    }
+
+    fn after_review(&mut self, node: &mut NodeState, now: Timestamp) {
+        if node.spec.has_rollouts {
+            self.sync_events(node, now);
+        }
+    }
+
+    fn finished(&mut self, node: &mut NodeState, finished: &FinishedAttempt<'_>, _: Timestamp) {
+        let Some(TrackedEvent { event, .. }) = node.events.get(finished.event_id) else { return };
+        let (Some(update), Some(address), Some(attempt)) = (&event.rollout, event.device, event.attempts.last()) else {
+            return;
+        };
+        if let Some(record) = finished.record {
+            let Some(flash) = record.card().and_then(|work| work.flash.as_ref()).filter(|flash| !flash.is_rescue)
+            else {
+                return;
+            };
+            if record.progress.committed {
+                let has_flashed = flash.due().next().is_some();
+                let written = flash.due().flat_map(|part| part.shared_with.iter().copied());
+                let restarted = flash.others.iter().map(|other| other.device.address());
+                for touched in written.chain(restarted).chain([address]) {
+                    let Some(card) = self.card_mut(update, touched) else { continue };
+                    card.touched_at.get_or_insert(event.detected_at);
+                    card.had_flash |= has_flashed && touched == address;
+                    card.had_activation |= !has_flashed;
+                }
+            }
+        }
+        if let Some(card) = self.card_mut(update, address)
+            && attempt.result == Some(AttemptResult::Failed)
+        {
+            card.verdict = Some((CardState::Failed, attempt.message.clone().unwrap_or_default()));
+        }
+    }
+}
+
+fn is_fetching(order: &UpdateOrder) -> bool {
+    matches!(order.stage, UpdateStage::Fetch | UpdateStage::Flash)
+}
+
+fn files_of(order: &UpdateOrder) -> FirmwareFiles {
+    let model = DeviceIds { vendor_id: order.vendor_id, device_id: order.device_id, ..DeviceIds::default() };
+    FirmwareFiles::new(&order.source, order.files.clone(), model)
+}
+
+/// The ports of one network card share its firmware, and the first stands for them all.
+fn cards_of<'a>(node: &'a NodeState, order: &'a UpdateOrder) -> impl Iterator<Item = &'a DeviceRecord> {
+    let matching = || node.devices.iter().filter(|device| order.matches(&device.info.function.ids));
+    let is_behind = |own: PciAddress, other: PciAddress| other < own && other.device() == own.device();
+    matching().filter(move |device| !matching().any(|other| is_behind(device.info.address(), other.info.address())))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        simulator::{Injection, Platform},
+        test_node::TestNode,
+    };
+
+    fn order(stage: &str) -> serde_json::Value {
+        json!({ "updates": [{
+        "name": "new", "run": "1", "retry": 0, "stage": stage, "vendorId": "0x8086", "deviceId": "0xe20b",
+        "source": { "volumeSource": { "name": "new" } }, "activation": "reset", "drain": {},
+        "files": [{ "type": "GFX", "filename": "gfx.bin", "version": "BMG__21.1190", "allowDowngrade": false }],
+    }] })
+    }
+
+    /// With the file fetched and the cards read.
+    fn ready() -> TestNode {
+        let mut test = TestNode::new(Platform::Intel);
+        std::fs::create_dir(test.folder.path().join("new")).unwrap();
+        std::fs::write(test.folder.path().join("new/gfx.bin"), "BMG__21.1190").unwrap();
+        test.set_rollouts(order("fetch"));
+        test.run_until(|test| {
+            let report = &test.status().updates[0];
+            report.resolved.is_some() && report.cards.iter().all(|card| card.state == CardState::Pending)
+        });
+        test
+    }
+
+    #[test]
+    fn events_are_raised_on_the_nodes_turn_and_withdrawn_when_it_ends() {
+        let mut test = ready();
+        assert_eq!(test.node.events.open().count(), 0);
+        test.set_rollouts(order("flash"));
+        assert_eq!(test.node.events.open().count(), 8);
+        test.set_rollouts(order("fetch"));
+        assert_eq!(test.node.events.open().count(), 0);
+    }
+
+    #[test]
+    fn a_faulty_card_is_skipped_and_keeps_its_own_event() {
+        let mut test = ready();
+        let faulty = test.gpu(0);
+        test.inject(faulty, Injection::Wedged);
+        test.set_rollouts(order("flash"));
+        assert_eq!(test.node.events.open_for(faulty).unwrap().event.rollout, None);
+        assert_eq!(test.status().updates[0].cards[0].state, CardState::Skipped);
+    }
+}

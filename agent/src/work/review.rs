@@ -1,0 +1,269 @@
+//! Brings each open event up to date with its device, its plan and its history, for the gate to decide on.
+
+use std::time::Duration;
+
+use defib_common::{PciAddress, resources::*};
+use jiff::{SignedDuration, Timestamp};
+
+use super::Kinds;
+use crate::{
+    attempt::Checks,
+    detect::{FaultDetector, Remedy},
+    events::EventChange,
+    node_state::NodeState,
+    pci::{Function, Slot},
+    state::TrackedEvent,
+};
+
+/// The signals of one fault arrive within milliseconds, and not always the gravest first. An event that is replaced
+/// this young was only a first impression, and is dropped rather than shown as cancelled.
+const FIRST_IMPRESSION: SignedDuration = SignedDuration::from_secs(1);
+/// A vendor's tool keeps a card off the bus for about 50 s while it resets it.
+const RETURN_LIMIT: Duration = Duration::from_secs(90);
+
+pub struct Review<'a> {
+    pub node: &'a mut NodeState,
+    pub kinds: &'a Kinds,
+    pub detector: &'a FaultDetector,
+    pub checks: &'a Checks,
+    pub journal_error: Option<&'a str>,
+    pub now: Timestamp,
+}
+
+impl Review<'_> {
+    /// Works out what each type would do for each event. It reads the host, so it is done only after a change.
+    pub fn refresh_all(&mut self) {
+        self.refresh_node_options();
+        self.run(Self::refresh_and_suggest);
+    }
+
+    /// Goes by the options that the events have.
+    pub fn update_all(&mut self) {
+        self.run(Self::suggest);
+    }
+
+    fn run(&mut self, review_card: fn(&mut Self, PciAddress)) {
+        let has_new = self
+            .node
+            .events
+            .open()
+            .any(|tracked| tracked.event.device.is_some() && tracked.event.recovery_type.suggested_type.is_none());
+        self.for_each_idle_card(review_card);
+        // Which event may restart the host depends on what each wants, and a new one has only now said.
+        if has_new {
+            self.for_each_idle_card(Self::refresh_and_suggest);
+        }
+        let unsaved = self.journal_error.map(|error| StateReason::JournalUnwritable.because(error));
+        let readiness = |tracked: &TrackedEvent| {
+            let needs_event_approval = self.needs_event_approval(tracked);
+            let not_ready = self.not_ready(tracked).or(unsaved.clone());
+            (tracked.event.id.clone(), EventChange::SetReadiness { needs_event_approval, not_ready })
+        };
+        for (id, change) in self.node.events.open().map(readiness).collect::<Vec<_>>() {
+            self.node.events.apply(&id, change, self.now);
+        }
+    }
+
+    fn for_each_idle_card(&mut self, review_card: fn(&mut Self, PciAddress)) {
+        for address in self.node.devices.addresses() {
+            if self.node.events.open_for(address).is_some_and(TrackedEvent::is_idle) {
+                review_card(self, address);
+            }
+        }
+    }
+
+    fn option(&self, tracked: &TrackedEvent, r#type: RecoveryType) -> RepairOption {
+        match self.kinds.plan(self.node, tracked, r#type) {
+            Ok(plan) => plan.into_option(r#type),
+            Err(cause) => RepairOption::refused(r#type, cause),
+        }
+    }
+
+    fn refresh_node_options(&mut self) {
+        // The devices of a running attempt cannot be read.
+        if self.node.repair.is_some() || !self.node.spec.has_rollouts {
+            return;
+        }
+        let refresh = |tracked: &TrackedEvent| {
+            let option = self.option(tracked, tracked.requested?);
+            // The plan of its devices says what to pause, and can suspend it.
+            let plan = option.affected_devices.iter().find_map(|&address| self.node.policy_of(address));
+            let plan = plan.map(|named| named.plan.clone());
+            let custom_action =
+                self.node.spec.assignment_for(&tracked.event).and_then(Assignment::custom_action).cloned();
+            Some((tracked.event.id.clone(), EventChange::SetNodeOption { option, plan, custom_action }))
+        };
+        let assigned = self.node.events.open().filter(|tracked| tracked.node_work.is_some());
+        for (id, change) in assigned.filter_map(refresh).collect::<Vec<_>>() {
+            self.node.events.apply(&id, change, self.now);
+        }
+    }
+
+    pub fn refresh_card_options(&mut self, address: PciAddress) {
+        let (Some(device), Some(tracked)) = (self.node.devices.get(address), self.node.events.open_for(address)) else {
+            return;
+        };
+        if self.node.is_taken_down(address) {
+            return;
+        }
+        let ordered = tracked.requested.filter(|&r#type| r#type == RecoveryType::FirmwareUpdate);
+        let options =
+            RecoveryType::repairs().into_iter().chain(ordered).map(|r#type| self.option(tracked, r#type)).collect();
+        let is_off = |slot: &str| self.node.setup.host.read(&Slot::file(slot, "power")).is_ok_and(|power| power == "0");
+        let manual_reason = match &device.info.slot {
+            Some(slot) if tracked.event.reason == EventReason::GpuLost && !tracked.event.unproven && is_off(slot) => {
+                Some(format!("slot {slot} is off, and someone may be working on the card"))
+            }
+            _ => None,
+        };
+        self.node.events.apply(
+            address,
+            EventChange::SetCardOptions { options, card: &device.info, manual_reason },
+            self.now,
+        );
+    }
+
+    fn refresh_and_suggest(&mut self, address: PciAddress) {
+        self.refresh_card_options(address);
+        self.suggest(address);
+    }
+
+    /// An event that comes to need a heavier type is superseded, so that no approval of the lighter one covers it.
+    fn suggest(&mut self, address: PciAddress) {
+        self.notice_new_card(address);
+        let Some(tracked) = self.node.events.open_for(address) else { return };
+        let (policy, event) = (self.node.policy_or_default(address), &tracked.event);
+        let (suggestion, refused_type) = (tracked.suggestion(&policy), tracked.refused_first_step(&policy));
+        let covers = |earlier: Option<RecoveryType>| earlier.is_none_or(|earlier| suggestion <= earlier);
+        let is_heavier = !covers(event.recovery_type.suggested_type) && !covers(event.wanted_type());
+        let is_first_impression =
+            self.now.duration_since(event.detected_at) < FIRST_IMPRESSION && event.attempts.is_empty();
+        let (id, plan) = (event.id.clone(), self.node.policy_of(address).map(|named| named.plan.clone()));
+
+        let events = &mut self.node.events;
+        events.apply(&id, EventChange::SetPlan { plan, refused_type }, self.now);
+        if !is_heavier {
+            events.apply(&id, EventChange::Suggest(suggestion), self.now);
+        } else if let Some(successor) =
+            events.supersede(&id, suggestion, &format!("it now needs {suggestion}"), self.now)
+        {
+            if is_first_impression {
+                events.discard(&id);
+            }
+            events.add_successor(successor);
+        }
+    }
+
+    /// A new card that works ends the event through its check. One that does not gets an event of its own.
+    fn notice_new_card(&mut self, address: PciAddress) {
+        let (Some(device), Some(tracked)) = (self.node.devices.get(address), self.node.events.open_for(address)) else {
+            return;
+        };
+        if tracked.is_about(&device.info) || self.checks.is_pending(self.node, address) {
+            return;
+        }
+        let swap = format!("another card has taken its place ({})", tracked.describe_swap(&device.info));
+        let still_needed = if tracked.needs_proof() { tracked.event.recovery_type.suggested_type } else { None };
+        let Some(r#type) = still_needed else {
+            self.node.events.apply(address, EventChange::Cancel(StateReason::Replaced.because(swap)), self.now);
+            return;
+        };
+        let why = format!("{swap}, and does not work either");
+        if let Some(mut successor) = self.node.events.supersede(address, r#type, &why, self.now) {
+            successor.event.serial = device.info.serial.clone();
+            successor.ids = Some(device.info.function.ids);
+            successor.to_restore.clear();
+            self.node.events.add_successor(successor);
+        }
+    }
+
+    /// Why only an approval that names the event will do.
+    fn needs_event_approval(&self, tracked: &TrackedEvent) -> Option<Cause> {
+        let by_name = |message: String| Some(StateReason::NeedsEventApproval.because(message));
+        let is_damaged = self.node.events.damage().is_some();
+        let damage = || by_name("the journal was damaged, so earlier repairs may be forgotten".into());
+        if tracked.event.final_failure().is_some() {
+            return by_name("the last attempt failed".into());
+        }
+        let Some(address) = tracked.event.device else {
+            return if is_damaged && tracked.node_work.is_some() { damage() } else { None };
+        };
+        let is_repair = tracked.event.ordered_by().is_none();
+        let partly_flashed = self.node.devices.get(address).and_then(|device| device.firmware.partly_flashed.first());
+        let has_just_left =
+            self.detector.absent_since(address).is_some_and(|since| self.node.clock() < since + RETURN_LIMIT);
+
+        if let Some(why) = self.reason_to_replace(tracked, address) {
+            Some(StateReason::NeedsReplacement.because(why))
+        } else if is_damaged {
+            damage()
+        } else if let Some(function) = self.passed_through(tracked, address) {
+            by_name(format!("{} is bound to vfio, so a virtual machine may own it", function.address))
+        } else if let Some(part) = partly_flashed
+            && is_repair
+        {
+            by_name(format!("a flash of its {part} firmware failed, so it may not survive a reset"))
+        } else if let Some(why) = tracked.manual_reason.as_ref().or(tracked.unconfirmed.as_ref()) {
+            by_name(why.clone())
+        } else if has_just_left && !tracked.event.unproven {
+            by_name(format!("another tool may be resetting the card, so selectors wait {} s", RETURN_LIMIT.as_secs()))
+        } else {
+            None
+        }
+    }
+
+    fn reason_to_replace(&self, tracked: &TrackedEvent, address: PciAddress) -> Option<String> {
+        if tracked.remedy == Some(Remedy::Replace) {
+            return Some("its driver says that the card must be replaced, which no reset will change".into());
+        }
+        let policy = self.node.policy_or_default(address);
+        let card = self.node.devices.identity(address);
+        let repairs = self.node.events.recent_repairs(&card, policy.retry_window_seconds, self.now);
+        let earlier_repairs = repairs.saturating_sub(tracked.is_in_history().into());
+        if earlier_repairs < policy.max_retries || tracked.event.ordered_by().is_some() {
+            return None;
+        }
+        let window = match policy.retry_window_seconds {
+            seconds if seconds % 86_400 == 0 => format!("{} d", seconds / 86_400),
+            seconds => format!("{seconds} s"),
+        };
+        Some(format!(
+            "the card has had {earlier_repairs} repairs in {window}, the plan's limit, and may need replacing"
+        ))
+    }
+
+    /// A function that a virtual machine may own, among those that the event's repair concerns.
+    fn passed_through(&self, tracked: &TrackedEvent, address: PciAddress) -> Option<&Function> {
+        // A reboot that the fault itself calls for is not held back by what another card is bound to. One that stands
+        // in for a refused reset is, since that card may be the peer that the reset was refused for.
+        let stands_in = tracked.event.recovery_type.refused_type.is_some();
+        let options = tracked.event.options.iter().filter(|option| stands_in || !option.r#type.restarts_host());
+        let affected = options.flat_map(|option| option.affected_devices.iter().copied());
+        let tree = self.node.devices.tree();
+        let own = self.node.devices.get(address).map(|device| tree.functions_of(&device.info.card));
+        let mut functions = affected.chain(own.into_iter().flatten()).filter_map(|address| tree.get(address));
+        functions.find(|function| function.is_passed_through())
+    }
+
+    /// Why the agent would not start now, even with an approval.
+    fn not_ready(&self, tracked: &TrackedEvent) -> Option<Cause> {
+        let event = &tracked.event;
+        if event.reason == EventReason::JournalDamaged {
+            let advice = format!("check the cards, holds and approvals, then run `defib dismiss {}`", event.id);
+            Some(StateReason::JournalDamaged.because(format!("the journal was damaged; {advice}")))
+        } else if event.device.is_some_and(|address| self.detector.is_recovering(address)) {
+            let message = "the driver or the kernel is recovering the card, and is left to finish";
+            Some(StateReason::DriverRecovering.because(message))
+        } else if event.device.is_some_and(|address| self.checks.is_pending(self.node, address)) {
+            Some(StateReason::Rechecking.because("the card has been restarted or replaced; checking whether it works"))
+        } else if event.running_attempt().is_some() {
+            None
+        } else if let Err(error) = self.detector.listener().overruns() {
+            Some(StateReason::DetectorDown.because(format!("a repair could not be proven: {error}")))
+        } else if self.node.is_stopping {
+            Some(StateReason::NodeBusy.because("the agent is stopping"))
+        } else {
+            None
+        }
+    }
+}
