@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use defib_common::resources::*;
+use defib_common::resources::{Decision, Detector, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work};
 use jiff::Timestamp;
 
 use crate::{

@@ -7,7 +7,7 @@
 //! machine through [`host::Host`].
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
 
 pub mod arguments;
 mod attempt;

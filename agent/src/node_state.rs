@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{NamedPolicy, Policy, RecoveryEvent, Step},
+};
 use jiff::Timestamp;
 
 use crate::{

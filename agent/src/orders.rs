@@ -1,6 +1,10 @@
 //! Carries out `repair`, `dismiss`, `replaced` and `inject` requests, each once.
 
-use defib_common::{PciAddress, resources::*, socket::Refusal};
+use defib_common::{
+    PciAddress,
+    resources::{Cause, EventId, EventReason, Order, OrderResult, RequestAction, RequestSpec, StateReason},
+    socket::Refusal,
+};
 use jiff::Timestamp;
 
 use crate::{

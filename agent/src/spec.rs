@@ -1,6 +1,6 @@
 //! The part of the gate's `NodeSpec` that the agent keeps between passes: policies and rollouts.
 
-use defib_common::resources::*;
+use defib_common::resources::{Assignment, NamedPolicy, NodeSpec, RecoveryEvent, UpdateOrder, UpdateStage};
 
 use crate::pci::Function;
 

@@ -1,5 +1,5 @@
 //! The `defib` command. `arguments` says what can be asked, `commands` does it, and `view` lays out the answer.
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
 
 /// Like `println!`, but a closed pipe is an error to return and no reason to panic.
 macro_rules! say {

@@ -19,7 +19,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tower::util::MapResponseLayer;
 
-use crate::{clock, resources::*, text::listed};
+use crate::{
+    clock,
+    resources::{
+        API_VERSION, BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, FROZEN_ADVICE, FROZEN_FIELDS,
+        GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryRequest,
+    },
+    text::listed,
+};
 
 pub const DEFAULT_NAMESPACE: &str = "defib-system";
 /// The label on what the `defib` command created, as against what someone keeps in Git.

@@ -7,7 +7,7 @@
 //! - [`socket`]: the messages between the `defib` command and a standalone agent.
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
 
 pub mod bootstrap;
 pub mod clock;

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     gate::{Approval, ApprovalState, rollout::Steering},
-    resources::*,
+    resources::{
+        ApprovalTerms, DPUSet, DpuPhase, DriverUpgrade, EventId, GPUFirmwareUpdate, NodeStatus, RecoveryEvent,
+        RepairOption, RequestSpec, RolloutKind, UpdateStatus, Versions,
+    },
 };
 
 pub const DEFAULT_PATH: &str = "/run/defib/agent.sock";

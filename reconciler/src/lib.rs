@@ -6,7 +6,7 @@
 //! stale cache or a second leader can delay a repair but cannot grant a wrong one.
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
 
 mod metrics;
 mod node;

@@ -1,6 +1,11 @@
 //! Leaves a cluster as defib found it. It needs no running reconciler.
 
-use defib_common::{cluster, resources::*};
+use defib_common::{
+    cluster,
+    resources::{
+        BFB, DPUCluster, DPUFlavor, Decision, NodeRecovery, RecoveryEvent, RecoveryRequest, StateReason, Verdict,
+    },
+};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
 use serde_json::json;

@@ -2,7 +2,13 @@
 
 use std::{sync::mpsc, time::Duration};
 
-use defib_common::{bootstrap::Token, resources::*};
+use defib_common::{
+    bootstrap::Token,
+    resources::{
+        AttemptResult, Cause, Decision, EventId, EventState, HolderPolicy, NodeSpec, RecoveryEvent, StateReason, Step,
+        Verdict, Work,
+    },
+};
 use jiff::Timestamp;
 
 use super::{
@@ -361,7 +367,7 @@ impl Attempts {
 
 #[cfg(test)]
 mod tests {
-    use defib_common::clock;
+    use defib_common::{clock, resources::*};
 
     use super::*;
     use crate::{

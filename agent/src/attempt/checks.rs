@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{EventId, Order, StateReason},
+};
 use jiff::Timestamp;
 
 use super::check::Check;

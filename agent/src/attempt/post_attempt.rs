@@ -1,6 +1,9 @@
 //! What an attempt that has ended means for the record of its cards, and for the events.
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{AttemptResult, Decision, RecoveryEvent, RecoveryType, StateReason, Step, Work},
+};
 use jiff::Timestamp;
 
 use crate::{

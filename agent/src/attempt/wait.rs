@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use defib_common::{clock, resources::*};
+use defib_common::{
+    clock,
+    resources::{Assignment, StateReason, Step},
+};
 
 use super::{Halt, Repair, Task};
 

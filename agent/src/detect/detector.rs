@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Device, Health, HealthTaint},
+};
 use jiff::Timestamp;
 
 use super::{Degradation, Fault, HealthSample, Listener, Signal, Signatures, UnknownMessages, gpu_states::StateReader};

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, PciId, resources::*};
+use defib_common::{PciAddress, PciId, resources::StateReason};
 use jiff::Timestamp;
 
 use super::{Fault, FaultDetector, Phase, Remedy, Signal};

@@ -1,6 +1,6 @@
 //! Reads the PCI tree again, and raises events for the cards that have left it.
 
-use defib_common::resources::*;
+use defib_common::resources::{AttemptResult, StateReason};
 use jiff::Timestamp;
 
 use super::{Depth, Fault, FaultDetector, faults::Source};

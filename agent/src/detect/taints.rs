@@ -1,6 +1,6 @@
 //! Applies the health taints that Intel's DRA driver puts on this node's devices. They are another tool's finding.
 
-use defib_common::{resources::*, text::listed};
+use defib_common::{resources::HealthTaint, text::listed};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Depth, Fault, FaultDetector, Symptom, faults::Source};

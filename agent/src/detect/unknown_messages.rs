@@ -2,7 +2,10 @@
 
 use std::{sync::atomic::AtomicBool, time::Duration};
 
-use defib_common::{PciAddress, clock, resources::*};
+use defib_common::{
+    PciAddress, clock,
+    resources::{BaselineSource, StateReason, UnknownMessage},
+};
 use jiff::Timestamp;
 
 use super::{FaultDetector, Observation, Signal};

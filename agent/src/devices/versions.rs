@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{RecoveryType, UpdateOrder, Versions},
+};
 
 use super::Devices;
 use crate::{

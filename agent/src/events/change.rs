@@ -1,6 +1,8 @@
 //! The ways in which an event can change.
 
-use defib_common::resources::*;
+use defib_common::resources::{
+    Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, Work,
+};
 use jiff::Timestamp;
 
 use super::Outcome;

@@ -8,7 +8,10 @@ mod projection;
 mod tests;
 mod tracked;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Assignment, EventId, EventReason, RecoveryEvent, RecoveryType, StateReason},
+};
 use jiff::Timestamp;
 
 pub use self::{change::EventChange, tracked::Outcome};

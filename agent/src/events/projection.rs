@@ -1,6 +1,6 @@
 //! The state that an event shows while no attempt is running.
 
-use defib_common::resources::*;
+use defib_common::resources::{Cause, Decision, EventState, StateReason, Verdict};
 
 use crate::state::TrackedEvent;
 

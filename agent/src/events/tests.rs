@@ -1,3 +1,4 @@
+use defib_common::resources::*;
 use jiff::SignedDuration;
 
 use super::*;

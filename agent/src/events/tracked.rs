@@ -2,7 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use defib_common::{PciAddress, resources::*, text::printable};
+use defib_common::{
+    PciAddress,
+    resources::{
+        Attempt, AttemptResult, Cause, EventId, EventReason, EventState, Evidence, Policy, RecoveryEvent, RecoveryType,
+        StateReason, TypeChoice, Work,
+    },
+    text::printable,
+};
 use jiff::Timestamp;
 
 use super::choice;

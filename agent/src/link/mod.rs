@@ -5,7 +5,11 @@ pub mod standalone;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use defib_common::{document::Problem, resources::*, socket::Snapshot};
+use defib_common::{
+    document::Problem,
+    resources::{NamedPolicy, NodeSpec, NodeStatus},
+    socket::Snapshot,
+};
 use jiff::Timestamp;
 
 use crate::{detect::Signatures, grant::GrantStore, hooks::Hooks};

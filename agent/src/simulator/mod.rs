@@ -37,7 +37,10 @@ pub use self::machine::InjectedFailure;
 pub use self::{bluefield::InstallFailure, faults::Injection, machine::Machine, servers::Platform};
 use self::{machine::AfterBusReset, ring::Ring};
 use crate::{
-    host::*,
+    host::{
+        Control, DeviceNode, Entry, Exit, Grant, Host, Job, JobKind, OpenNode, Process, Reading, Source, Uevent, Wake,
+        attribute, rshim,
+    },
     threads::{self, Write},
 };
 

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Cause, EventId, Policy, RecoveryType, Step},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

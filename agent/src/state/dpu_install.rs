@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use defib_common::resources::*;
+use defib_common::resources::{DpuHost, FlavorSpec, Installed};
 use serde::{Deserialize, Serialize};
 
 use crate::pci::{Baseline, DeviceInfo};

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{CardState, EventId, Versions},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

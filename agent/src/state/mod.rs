@@ -9,7 +9,10 @@ mod firmware_update;
 
 use std::collections::BTreeMap;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{AssignmentReport, DpuRecord, EventId, HealthTaint, NodeStatus, OrderResult},
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::{

@@ -7,7 +7,7 @@ use std::{
 
 use defib_common::{
     PciAddress,
-    resources::*,
+    resources::{AttemptResult, EventReason, EventState, Health, RecoveryEvent, RecoveryType},
     socket::{Area, Snapshot},
 };
 use prometheus_client::{

@@ -1,6 +1,8 @@
 //! Work on the whole node: one event for each assignment that is due, for as long as it is.
 
-use defib_common::resources::*;
+use defib_common::resources::{
+    Assignment, AssignmentReport, AssignmentStage, Cause, RepairOption, RolloutKind, StateReason,
+};
 use jiff::Timestamp;
 
 use super::kind::{WorkKind, refused};

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::atomic::AtomicBool, time::Duration};
 
-use defib_common::{resources::*, text::listed};
+use defib_common::{
+    resources::{Cause, EventReason, EventState, RecoveryEvent, RecoveryType, StateReason, UpdateOrder},
+    text::listed,
+};
 
 use super::kind::{AttemptPlan, refused};
 use crate::{

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::AtomicBool;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Cause, DeviceIds, FirmwareSource, FirmwareType, StateReason, UpdateFile},
+};
 
 use super::{card_plan, kind::refused};
 use crate::{

@@ -1,6 +1,10 @@
 //! What a kind of work must tell the agent.
 
-use defib_common::{PciAddress, Sha256Digest, bootstrap::Token, resources::*};
+use defib_common::{
+    PciAddress, Sha256Digest,
+    bootstrap::Token,
+    resources::{Assignment, Cause, EventId, NodeStatus, RecoveryType, RepairOption, StateReason},
+};
 use jiff::Timestamp;
 
 use crate::{

@@ -13,7 +13,11 @@ mod kind;
 mod recovery;
 mod review;
 
-use defib_common::{PciAddress, bootstrap::Token, resources::*};
+use defib_common::{
+    PciAddress,
+    bootstrap::Token,
+    resources::{Cause, EventId, NodeStatus, RecoveryType, Work},
+};
 use jiff::Timestamp;
 
 use self::{

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use defib_common::{resources::*, text::listed};
+use defib_common::{
+    resources::{Cause, Firmware, Policy, RecoveryType, StateReason, UpdateFile},
+    text::listed,
+};
 
 use super::{
     card_plan::{self, BmcLogin, CardPlan},

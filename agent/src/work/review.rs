@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Assignment, Cause, EventReason, RecoveryType, RepairOption, StateReason},
+};
 use jiff::{SignedDuration, Timestamp};
 
 use super::Kinds;

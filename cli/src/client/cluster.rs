@@ -9,8 +9,14 @@ use defib_common::{
     clock,
     cluster::{self, INSTALL_HINT},
     gate::{Approval, ApprovalState},
-    resources::*,
-    socket::*,
+    resources::{
+        DPU, DPUSet, Detector, Device, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest,
+        RequestAction, RequestSpec, RolloutKind, UnknownMessage,
+    },
+    socket::{
+        ApprovalReport, Area, Command, Component, DEFAULT_PATH, DpuSummary, PlanSummary, Problem, Receipt, Rollout,
+        Snapshot,
+    },
 };
 use defib_reconciler::has_finalizer;
 use jiff::Timestamp;

@@ -12,7 +12,10 @@ use defib_common::{
         self, Approval, ApprovalState,
         rollout::{Controls, Steering},
     },
-    resources::*,
+    resources::{
+        ApprovalSpec, ApprovalTerms, NamedPolicy, NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent,
+        RecoveryRequest, RequestAction, RequestSpec,
+    },
     socket::{Coverage, Receipt, Refusal, Rollout},
     text::{listed, random_name},
 };

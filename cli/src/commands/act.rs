@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use defib_common::{
-    resources::*,
+    resources::{ApprovalSelector, ApprovalTerms, EventState, Override, RecoveryEvent, RequestSpec, StateReason},
     socket::{Command, Receipt, Snapshot},
     text::printable,
 };

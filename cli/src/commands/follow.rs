@@ -6,7 +6,7 @@ use std::{
 };
 
 use defib_common::{
-    resources::*,
+    resources::{Attempt, EventId, EventState, RecoveryEvent, StateReason},
     socket::{Area, Coverage, Snapshot},
     text::printable,
 };

@@ -2,7 +2,9 @@
 
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::PathBuf};
 
-use defib_common::resources::*;
+use defib_common::resources::{
+    BFB, DPU, DPUCluster, DPUSet, DriverUpgrade, GPUFirmwareUpdate, GPURecoveryPlan, RecoveryApproval, RecoveryRequest,
+};
 use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};

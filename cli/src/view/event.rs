@@ -1,6 +1,10 @@
 //! One event in full, and what an approval of it allows.
 
-use defib_common::{resources::*, socket::Coverage, text::printable};
+use defib_common::{
+    resources::{Device, EventState, RecoveryEvent, StateReason},
+    socket::Coverage,
+    text::printable,
+};
 
 use super::{age, indented, options, or_dash, outlook, table};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use defib_common::{resources::*, text::listed};
+use defib_common::{resources::Device, text::listed};
 
 use super::{or_dash, table, table_of_nodes};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use defib_common::{
     clock,
     gate::{Approval, ApprovalState},
-    resources::*,
+    resources::{ApprovalTerms, ApprovalUse, Device, EventId, RecoveryEvent, RequestSpec, Window},
     socket::ApprovalReport,
     text::listed,
 };

@@ -1,7 +1,7 @@
 //! A rollout's progress.
 
 use defib_common::{
-    resources::*,
+    resources::{CardResult, CardState, UpdateStatus, VersionChange},
     socket::{DpuSummary, Rollout},
     text::listed,
 };

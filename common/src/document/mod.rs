@@ -22,7 +22,10 @@ use self::{
     yaml::{Located, Node},
 };
 use crate::{
-    resources::*,
+    resources::{
+        API_VERSION, BFB, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, FaultSignatures, GPUFirmwareUpdate,
+        GPURecoveryPlan, NAME_PATTERN, RecoveryApproval, RecoveryRequest,
+    },
     text::{decode, fingerprint, listed, nearest, printable},
 };
 

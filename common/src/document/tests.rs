@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::resources::*;
 
 const PLAN: &str = "\
 apiVersion: defib.dev/v1alpha1

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::Node;
-use crate::resources::*;
+use crate::resources::{
+    ApprovalSpec, ApprovalStatus, ApprovalTerms, AttemptResult, Cause, EventReason, GPURecoveryPlan, NodeStatus,
+    RecoveryApproval, RecoveryEvent, RecoveryType, StateReason,
+};
 
 /// An approval, whether it is its own resource or an entry in a plan.
 #[skip_serializing_none]

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Approval;
-use crate::resources::*;
+use crate::resources::{AllowedAttempt, ApprovalUse, Attempt, Decision, NodeStatus, RecoveryEvent, Verdict};
 
 /// A persistent approval lives for years; the log keeps its older uses.
 const MAX_USES: usize = 200;

@@ -9,7 +9,13 @@ use super::{
     rollout::Member,
     turns::{Candidate, Rollout, share_rounded_up},
 };
-use crate::{resources::*, text::fingerprint};
+use crate::{
+    resources::{
+        Assignment, AssignmentStage, BFB, DPUFlavor, DPUSet, DpuPhase, DpuRecord, DpuReport, DpuSetStatus,
+        DpuStrategyType, DpuTask, DpuTemplateSpec, Drain, Installed, Labels, RolloutKind,
+    },
+    text::fingerprint,
+};
 
 /// A set, with the resources that it names.
 pub struct Set<'a> {

@@ -8,7 +8,13 @@ use super::{
     rollout::Member,
     turns::{Candidate, Rollout, own_event, share_rounded_up},
 };
-use crate::{resources::*, text::fingerprint};
+use crate::{
+    resources::{
+        Assignment, AssignmentStage, Drain, DrainScope, DriverPod, DriverTask, DriverUpgrade, Eviction, Labels,
+        NodeStatus, PodDeletion, RolloutKind, RolloutStatus, WaitForCompletion,
+    },
+    text::fingerprint,
+};
 
 /// The most seconds that the schema of a drain allows.
 const LONGEST_WAIT: u32 = 2_592_000;

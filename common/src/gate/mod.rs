@@ -19,7 +19,11 @@ pub use self::{
     audit::{Trust, note_allowed, note_first_sight, record_uses},
     preview::preview,
 };
-use crate::resources::*;
+use crate::resources::{
+    Activation, Assignment, AssignmentStage, Attempt, Cause, Decision, Drain, DrainScope, EventId, EventReason,
+    GPURecoveryPlan, Labels, NamedPolicy, NodeStatus, Order, PlanSpec, RecoveryEvent, RecoveryType, RequestAction,
+    RequestSpec, StateReason, UpdateOrder, UpdateStage, Verdict, Work,
+};
 
 #[derive(Clone)]
 pub struct Node {

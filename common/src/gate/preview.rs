@@ -2,7 +2,7 @@
 
 use super::{Approval, Node};
 use crate::{
-    resources::*,
+    resources::{EventId, HolderPolicy, NamedPolicy, NodeStatus, RecoveryEvent},
     socket::{Coverage, Refusal},
 };
 

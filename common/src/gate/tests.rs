@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::resources::*;
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 

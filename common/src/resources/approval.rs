@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{vocabulary::*, *};
+use super::{
+    Condition, EventId, Labels, TIME_PATTERN, Window,
+    vocabulary::{AttemptResult, RecoveryType, StateReason, any_type, selectable_type},
+};
 use crate::{PciAddress, Sha256Digest};
 
 const ONE_TARGET: (&str, &str) = ("has(self.eventId) != has(self.selector)", "set exactly one of eventId and selector");

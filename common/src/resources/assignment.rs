@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{
+    AssignmentStage, Cause, DpuHost, DpuPhase, DpuSelector, Drain, DrainScope, DriverPodState, FlavorSpec, Installed,
+    KernelModule, NodeEffect, PodDeletion, RecoveryEvent, Versions,
+};
 use crate::{PciAddress, Sha256Digest};
 
 /// Work on a whole node. It has one task, or none if it is from a newer release.

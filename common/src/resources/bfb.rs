@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::Condition;
 use crate::Sha256Digest;
 
 /// An installer for BlueField cards. Each agent fetches and validates it before its node is drained.

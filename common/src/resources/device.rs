@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{Cause, Health, RecoveryType, StateReason};
 use crate::{PciAddress, PciId, Sha256Digest};
 
 /// Versions as the vendor's tool prints them, by `FirmwareType`.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{ClusterChoice, Condition, DpuPhase, NodeEffect, Versions};
 use crate::{PciAddress, Sha256Digest, text::fingerprint};
 
 /// One card of a DPUSet. The reconciler writes it, and replaces it when the card's turn for another system comes.

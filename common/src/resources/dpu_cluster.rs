@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{Condition, NAME_PATTERN};
 
 const ONLY_STATIC: &str = "defib creates no control plane. Create the TenantControlPlane with Kamaji, copy its Secret \
     NAME-admin-kubeconfig to defib's namespace, and set type: static and kubeconfig: NAME-admin-kubeconfig";

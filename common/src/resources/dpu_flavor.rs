@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::Condition;
 
 /// The installer reads no more of bf.cfg than this.
 pub const MAX_BF_CFG_BYTES: usize = 131_072;

@@ -8,7 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{plan::node_count, *};
+use super::{
+    DeviceIds, DpuStrategyType, Join, KEY_PATTERN, Labels, NAME_PATTERN, RolloutStatus, VALUE_PATTERN,
+    plan::node_count, yes,
+};
 use crate::{PciAddress, PciId};
 
 /// Installs a BFB and a flavor on the BlueField cards that it selects. A card that has both is left alone.

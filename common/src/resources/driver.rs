@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{plan::node_count, *};
+use super::{KEY_PATTERN, NAME_PATTERN, RolloutStatus, WaitForCompletion, plan::node_count};
 
 /// After `keyPrefix`, the Node annotation by which a driver's pod asks for a drain before it loads.
 pub const SAFE_LOAD_SUFFIX: &str = ".driver-wait-for-safe-load";

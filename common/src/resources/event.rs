@@ -7,7 +7,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay, skip_serializing_none};
 
-use super::*;
+use super::{
+    AttemptResult, EventReason, EventState, Holder, RecoveryType, RepairOption, RolloutKind, StateReason, Step,
+    is_false,
+};
 use crate::{PciAddress, Sha256Digest, text::listed};
 
 /// An event's name. Any id of Intel's form is well formed too, so that its plans apply; it just names no event.

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{
+    Assignment, AssignmentReport, Cause, Condition, Device, EventBrief, EventId, Order, OrderResult, Policy,
+    RecoveryEvent, RecoveryType, UpdateOrder, UpdateReport, Verdict,
+};
 use crate::{PciAddress, Sha256Digest};
 
 /// The gate's instructions for one node.

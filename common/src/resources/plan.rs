@@ -6,7 +6,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{vocabulary::*, *};
+use super::{
+    BaselineSource, DeviceIds, Firmware, Labels, NAME_PATTERN, PlanApproval, PlanStatus,
+    vocabulary::{DrainScope, HolderPolicy, RecoveryType, reset_type, type_list},
+};
 use crate::PciId;
 
 /// Which devices defib looks after, and how it repairs them. Plans never merge: the most specific one wins.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{ApprovalStatus, Condition, EventId, EventReason, EventState, RecoveryEvent, StateReason, TypeChoice};
 use crate::PciAddress;
 
 #[skip_serializing_none]

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{vocabulary::*, *};
+use super::{
+    Condition, EventId, TIME_PATTERN,
+    vocabulary::{RecoveryType, RequestAction, any_type},
+};
 use crate::PciAddress;
 
 /// Raises an event (`repair`), closes one (`dismiss`), verifies a new card (`replaced`) or stops new work (`hold`).

@@ -5,7 +5,10 @@ use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{firmware::FILE_PATTERN, plan::node_count, *};
+use super::{
+    Activation, ContainerSource, Drain, FirmwareSource, FirmwareType, Labels, NAME_PATTERN, UpdateMethod, UpdateStatus,
+    firmware::FILE_PATTERN, plan::node_count,
+};
 use crate::{PciId, Sha256Digest, text::fingerprint};
 
 /// The fields that say what is flashed where. With any of them changed it is another rollout, which starts afresh.

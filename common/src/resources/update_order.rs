@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::*;
+use super::{
+    Activation, CardState, Cause, DeviceIds, Drain, EventId, FirmwareSource, FirmwareType, UpdateFile, UpdateStage,
+};
 use crate::{PciAddress, PciId, Sha256Digest};
 
 #[skip_serializing_none]

@@ -1,6 +1,9 @@
 //! How many nodes may be under repair, and how many may be faulty before defib suspects a common cause.
 
-use defib_common::{gate::share, resources::*};
+use defib_common::{
+    gate::share,
+    resources::{Cause, GPUFirmwareUpdate, GPURecoveryPlan, RecoveryEvent, RolloutKind, StateReason},
+};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use crate::{

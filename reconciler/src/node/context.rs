@@ -5,7 +5,11 @@ use std::sync::Arc;
 use defib_common::{
     clock,
     gate::{self, Approval, DrainProgress, Gate, rollout},
-    resources::*,
+    resources::{
+        Assignment, Cause, Decision, Device, GPUFirmwareUpdate, GPURecoveryPlan, HealthTaint, Labels, NodeRecovery,
+        NodeSpec, NodeStatus, Order, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec,
+        StateReason, UpdateOrder, Verdict, Work,
+    },
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;

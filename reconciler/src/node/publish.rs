@@ -1,7 +1,7 @@
 //! Tells the rest of the cluster: Kubernetes Events, and the Node's `DeviceFault` condition.
 
 use defib_common::{
-    resources::*,
+    resources::{Device, EventId, EventReason, EventState, Health, RecoveryEvent},
     text::{listed, printable},
 };
 use k8s_openapi::api::core::v1::{Node, NodeCondition};

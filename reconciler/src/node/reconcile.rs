@@ -8,7 +8,10 @@ use std::{sync::Arc, time::Duration};
 use defib_common::{
     cluster,
     gate::{Approval, DrainProgress},
-    resources::*,
+    resources::{
+        DPUSet, Decision, DriverUpgrade, GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval,
+        RecoveryEvent, RecoveryRequest, RolloutKind, Verdict, Work,
+    },
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::{Resource, ResourceExt, api::ListParams, core::DeserializeGuard};

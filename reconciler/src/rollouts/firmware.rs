@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use defib_common::{clock, cluster, gate::rollout, resources::*};
+use defib_common::{clock, cluster, gate::rollout, resources::RolloutKind};
 use kube::ResourceExt;
 
 use crate::{node::context::identity, rollouts::member, runtime::context::Context};

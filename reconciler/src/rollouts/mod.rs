@@ -13,7 +13,9 @@ use defib_common::{
         drivers::Upgrade,
         rollout::Member,
     },
-    resources::*,
+    resources::{
+        Assignment, BFB, DPUFlavor, DPUSet, DpuRecord, DpuReport, DriverUpgrade, NodeRecovery, RolloutKind, UpdateState,
+    },
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;

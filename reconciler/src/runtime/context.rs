@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use defib_common::resources::*;
+use defib_common::resources::{
+    BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, EventId, EventState, GPUFirmwareUpdate, GPURecoveryPlan,
+    NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent, RecoveryRequest,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Node},

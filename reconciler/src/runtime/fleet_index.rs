@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use defib_common::resources::*;
+use defib_common::resources::{NodeRecovery, RecoveryEvent, Verdict};
 
 use crate::runtime::context::{events, open_events};
 

@@ -6,7 +6,14 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{Sha256Digest, cluster, gate::rollout, resources::*};
+use defib_common::{
+    Sha256Digest, cluster,
+    gate::rollout,
+    resources::{
+        ApprovalStatus, DPU, DPUSet, DriverUpgrade, GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval,
+        RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec, StateReason, UpdateState,
+    },
+};
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{Api, Resource, ResourceExt};
 use tokio::task::JoinSet;

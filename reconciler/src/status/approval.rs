@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use defib_common::{
     clock, cluster,
     gate::{self, Approval, ApprovalState, Trust},
-    resources::*,
+    resources::{Conditions, NodeRecovery},
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use defib_common::{clock, cluster, gate::Approval, resources::*};
+use defib_common::{
+    clock, cluster,
+    gate::Approval,
+    resources::{Conditions, EventState, GPURecoveryPlan, PlanStatus, RecoveryEvent, RecoveryType},
+};
 use kube::ResourceExt;
 
 use super::approval::follow;

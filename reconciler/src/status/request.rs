@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use defib_common::{clock, cluster, gate, resources::*, text::printable};
+use defib_common::{
+    clock, cluster, gate,
+    resources::{Conditions, EventState, NodeStatus, RecoveryEvent, RecoveryRequest, RequestAction, RequestStatus},
+    text::printable,
+};
 use jiff::SignedDuration;
 use kube::ResourceExt;
 

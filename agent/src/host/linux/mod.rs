@@ -24,7 +24,10 @@ use defib_common::PciAddress;
 use sysfs_class::{PciDevice, PciDriver, SysClass};
 
 pub use self::job::supervise;
-use super::*;
+use super::{
+    Control, DeviceNode, Entry, Exit, Grant, Host, Job, JobKind, OpenNode, Process, Source, Uevent, Wake, attribute,
+    rshim,
+};
 
 pub struct Linux {
     started: Instant,

@@ -13,7 +13,7 @@ use anyhow::Context;
 use defib_common::{
     cluster,
     document::{Documents, Problem},
-    resources::*,
+    resources::{Decision, NamedPolicy, NodeSpec, NodeStatus},
     socket::{self, Area, Snapshot},
 };
 use jiff::Timestamp;

@@ -1,6 +1,8 @@
 //! The status as the API server gets it: summed up for `kubectl get`, and small enough to leave room for the spec.
 
-use defib_common::resources::*;
+use defib_common::resources::{
+    EventBrief, EventReason, EventState, Health, NodeStatus, RecoveryEvent, StateReason, Summary,
+};
 
 const MAX_STATUS_BYTES: usize = 250 * 1024;
 

@@ -2,7 +2,10 @@
 
 use std::{sync::mpsc, time::Duration};
 
-use defib_common::{clock, cluster, resources::*};
+use defib_common::{
+    clock, cluster,
+    resources::{Conditions, Decision, Detector, NodeRecovery, NodeSpec, NodeStatus},
+};
 use futures::StreamExt;
 use kube::{
     Api, Client, ResourceExt,

@@ -2,7 +2,9 @@
 
 use defib_common::{
     gate::{self, Approval, ApprovalState},
-    resources::*,
+    resources::{
+        ApprovalSpec, ApprovalTerms, NodeStatus, Order, RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec,
+    },
     socket::{Receipt, Refusal},
     text::{listed, nearest, printable, random_name},
 };

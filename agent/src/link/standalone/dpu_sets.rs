@@ -8,7 +8,7 @@ use defib_common::{
         dpus::{Membership, Set, report_of},
         rollout::Controls,
     },
-    resources::*,
+    resources::{Assignment, BfbStatus, DPUSet, DpuSetStatus, NodeStatus, RolloutKind},
     socket::{DpuSummary, Rollout},
     text::fingerprint,
 };

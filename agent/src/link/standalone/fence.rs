@@ -12,7 +12,10 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{gate::DrainProgress, resources::*};
+use defib_common::{
+    gate::DrainProgress,
+    resources::{EventId, RecoveryEvent, Work},
+};
 
 use crate::{
     hooks::{ASK_AGAIN, Answer, Hook, Hooks},

@@ -8,7 +8,9 @@ use std::{
 use defib_common::{
     document::Documents,
     gate::{self, Approval, ApprovalState, Trust},
-    resources::*,
+    resources::{
+        DpuRecord, DpuSetStatus, EventId, GPURecoveryPlan, NodeStatus, RecoveryEvent, RequestSpec, UpdateStatus,
+    },
     socket::ApprovalReport,
 };
 use jiff::Timestamp;
@@ -221,6 +223,7 @@ fn drop_oldest<T>(items: &mut Vec<T>, kept: usize, have_ended: impl Fn(&T) -> bo
 
 #[cfg(test)]
 mod tests {
+    use defib_common::resources::*;
     use jiff::SignedDuration;
     use serde_json::json;
 

@@ -16,7 +16,10 @@ use defib_common::{
     clock,
     document::Problem,
     gate::{self, Gate, Node},
-    resources::*,
+    resources::{
+        Cause, Decision, EventId, NamedPolicy, NodeSpec, NodeStatus, Order, RecoveryEvent, RequestSpec, StateReason,
+        Verdict, Work,
+    },
     socket::Snapshot,
 };
 use jiff::{SignedDuration, Timestamp};

@@ -5,7 +5,9 @@ use std::path::Path;
 use defib_common::{
     document::Problem,
     gate::rollout::{self, Controls, Member, Steering},
-    resources::*,
+    resources::{
+        FROZEN_ADVICE, FROZEN_FIELDS, GPUFirmwareUpdate, NodeStatus, RolloutKind, UpdateOrder, UpdateSpec, UpdateStatus,
+    },
     socket::{Receipt, Refusal, Rollout},
 };
 use jiff::Timestamp;

@@ -1,7 +1,7 @@
 //! What the standalone gate has to tell the `defib` command.
 
 use defib_common::{
-    resources::*,
+    resources::{GPURecoveryPlan, NodeStatus, Order, RequestAction},
     socket::{ApprovalReport, Area, PlanSummary, Problem, Snapshot},
 };
 use jiff::Timestamp;

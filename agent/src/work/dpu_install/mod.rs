@@ -13,7 +13,11 @@ mod task;
 
 use std::collections::BTreeMap;
 
-use defib_common::{PciAddress, bootstrap::Token, resources::*};
+use defib_common::{
+    PciAddress,
+    bootstrap::Token,
+    resources::{Assignment, AttemptResult, Cause, DpuTask, NodeStatus, RecoveryType},
+};
 use jiff::Timestamp;
 
 use self::{
@@ -203,9 +207,9 @@ impl WorkKind for DpuInstalls {
 
 #[cfg(test)]
 mod tests {
+    use defib_common::resources::*;
     use serde_json::json;
 
-    use super::*;
     use crate::{simulator::Platform, test_node::TestNode};
 
     /// Its stage is one at which nothing is fetched.

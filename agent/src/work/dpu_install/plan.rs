@@ -1,6 +1,10 @@
 //! What an install would do, and all that would otherwise come to light only with the node drained or a card erased.
 
-use defib_common::{PciAddress, bootstrap::Token, resources::*};
+use defib_common::{
+    PciAddress,
+    bootstrap::Token,
+    resources::{Assignment, Cause, DpuTask, Join, StateReason, dpu_name},
+};
 
 use super::{
     DpuInstalls, bluefield, config, network,

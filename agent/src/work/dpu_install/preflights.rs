@@ -2,7 +2,10 @@
 
 use std::{fs::File, io::BufReader, sync::atomic::AtomicBool};
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{DpuTask, FirmwareSource, HostNetwork, Installed, StateReason, UrlSource},
+};
 
 use super::{bfb, bluefield, network};
 use crate::{

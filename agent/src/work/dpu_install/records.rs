@@ -1,6 +1,9 @@
 //! What each BlueField has been given, and so which cards are due.
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Assignment, DpuRecord, DpuTask, Installed},
+};
 
 use super::bluefield;
 use crate::{

@@ -1,6 +1,12 @@
 //! Where each of a set's cards stands, for the gate and for people.
 
-use defib_common::{resources::*, text::printable};
+use defib_common::{
+    resources::{
+        Assignment, AssignmentReport, DpuPhase, DpuRecord, DpuReport, DpuTask, EventState, RecoveryEvent, StateReason,
+        Step, dpu_name,
+    },
+    text::printable,
+};
 
 use super::{DpuInstalls, joins_cluster, preflights::FetchBfb, records::cards_in};
 use crate::node_state::NodeState;

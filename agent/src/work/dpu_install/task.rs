@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, resources::*, text::listed};
+use defib_common::{
+    PciAddress,
+    resources::{StateReason, Step},
+    text::listed,
+};
 
 use super::{bluefield, config, network};
 use crate::{

@@ -5,7 +5,10 @@ mod task;
 
 use std::{sync::atomic::AtomicBool, time::Duration};
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Assignment, Cause, DriverTask, RecoveryEvent, RecoveryType, StateReason, Timeouts},
+};
 use jiff::Timestamp;
 
 use super::kind::{AttemptPlan, FinishedAttempt, WorkKind};

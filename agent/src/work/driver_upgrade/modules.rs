@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use defib_common::{PciAddress, resources::*, text::listed};
+use defib_common::{
+    PciAddress,
+    resources::{DriverTask, KernelModule},
+    text::listed,
+};
 
 use crate::{
     attempt::inspect,

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use defib_common::resources::*;
+use defib_common::resources::{DriverPodState, StateReason, Step};
 
 use crate::{
     attempt::{Halt, Repair, Task, Wait, WaitResult},

@@ -1,6 +1,11 @@
 //! Raises and withdraws the events of firmware updates, and notes the cards that fail under one.
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{
+        Activation, CardState, EventReason, RecoveryEvent, RecoveryType, StateReason, UpdateOrder, UpdateStage,
+    },
+};
 use jiff::Timestamp;
 
 use super::{FirmwareUpdates, files_of};

@@ -6,7 +6,10 @@ mod report;
 
 use std::collections::BTreeMap;
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{AttemptResult, CardState, Cause, DeviceIds, NodeStatus, RecoveryType, UpdateOrder, UpdateStage},
+};
 use jiff::Timestamp;
 
 use super::{

@@ -1,6 +1,6 @@
 //! What an update would write to a card, and how the card would come to run it.
 
-use defib_common::resources::*;
+use defib_common::resources::{Activation, Cause, RecoveryType, UpdateFile, UpdateOrder};
 
 use super::{cards_of, files_of};
 use crate::{

@@ -1,6 +1,12 @@
 //! Where each card stands in an update, for the gate and for people.
 
-use defib_common::{resources::*, text::printable};
+use defib_common::{
+    resources::{
+        CardResult, CardState, FirmwareType, RecoveryEvent, Resolved, ResolvedFile, UpdateFile, UpdateOrder,
+        UpdateReport, VersionChange,
+    },
+    text::printable,
+};
 
 use super::{FirmwareUpdates, cards_of, files_of, is_fetching};
 use crate::{

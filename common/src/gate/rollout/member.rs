@@ -4,7 +4,10 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::run_of;
-use crate::resources::*;
+use crate::resources::{
+    Activation, CardResult, CardState, EventState, GPUFirmwareUpdate, NodeStatus, RecoveryEvent, StateReason,
+    UpdateReport, UpdateStatus,
+};
 
 /// A live agent answers an order at once, and its tool reads a card's versions in a few seconds.
 pub(in crate::gate) const ANSWER_LIMIT: SignedDuration = SignedDuration::from_secs(120);

@@ -20,7 +20,9 @@ pub use self::{
     steering::{Controls, Steering},
 };
 use super::{Node, share};
-use crate::resources::*;
+use crate::resources::{
+    GPUFirmwareUpdate, UpdateMethod, UpdateOrder, UpdateSpec, UpdateStage, UpdateState, UpdateStatus,
+};
 
 /// More than one, so that one node's full disk or missing folder does not hold up the fleet.
 const RESOLVERS: usize = 3;

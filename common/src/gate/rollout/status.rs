@@ -3,7 +3,13 @@
 use jiff::Timestamp;
 
 use super::{NodePhase, NodeProgress, Rollout};
-use crate::{resources::*, text::printable};
+use crate::{
+    resources::{
+        CardResult, CardState, Condition, Conditions, GPUFirmwareUpdate, StateReason, UpdateReport, UpdateState,
+        UpdateStatus,
+    },
+    text::printable,
+};
 
 const MAX_CARDS: usize = 256;
 pub(in crate::gate) const MAX_REASONS: usize = 500;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    resources::*,
+    resources::{CardState, UpdateState},
     socket::{Refusal, Rollout},
 };
 

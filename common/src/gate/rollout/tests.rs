@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Sha256Digest;
+use crate::{Sha256Digest, resources::*};
 
 struct Agent {
     node: Node,

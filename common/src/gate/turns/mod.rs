@@ -6,7 +6,12 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::rollout::{ANSWER_LIMIT, MAX_REASONS, Member, conditions_of};
-use crate::{resources::*, text::printable};
+use crate::{
+    resources::{
+        AssignmentReport, Conditions, EventState, NodeStatus, RecoveryEvent, RolloutStatus, StateReason, UpdateState,
+    },
+    text::printable,
+};
 
 /// How long a node may keep its turn with nothing to show for it: no event, a refusal, or no return to service.
 const STALL_LIMIT: SignedDuration = SignedDuration::from_mins(10);

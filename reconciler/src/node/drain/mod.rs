@@ -12,7 +12,7 @@ use std::sync::Arc;
 use defib_common::{
     cluster,
     gate::DrainProgress,
-    resources::*,
+    resources::{Assignment, Decision, DrainScope, Eviction, Labels, PodDeletion, Policy, RecoveryEvent, Work},
     text::{listed, printable},
 };
 use futures::StreamExt;

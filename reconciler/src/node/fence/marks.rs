@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use defib_common::{PciAddress, resources::*};
+use defib_common::{
+    PciAddress,
+    resources::{Labels, NodeTaint, PodSet},
+};
 use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};

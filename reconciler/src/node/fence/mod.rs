@@ -5,7 +5,10 @@ pub mod kmm;
 mod marks;
 mod rules;
 
-use defib_common::{cluster, resources::*};
+use defib_common::{
+    cluster,
+    resources::{NodeRecovery, PodSet},
+};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     Api, Client, ResourceExt,

@@ -8,7 +8,9 @@ use defib_common::{
         dpus::{Membership, Set, own_event, report_of},
         rollout::Member,
     },
-    resources::*,
+    resources::{
+        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Labels, UpdateState, dashed,
+    },
     text::printable,
 };
 use kube::{

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use defib_common::{Sha256Digest, cluster, resources::*};
+use defib_common::{
+    Sha256Digest, cluster,
+    resources::{DPUCluster, Labels},
+};
 use k8s_openapi::api::core::v1::{Node, NodeSystemInfo, Secret};
 use kube::{
     Api, Client, Config, ResourceExt,

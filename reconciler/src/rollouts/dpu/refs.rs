@@ -2,7 +2,12 @@
 
 use std::{collections::HashMap, fmt::Debug};
 
-use defib_common::{clock, cluster, gate::dpus::report_of, resources::*, text::printable};
+use defib_common::{
+    clock, cluster,
+    gate::dpus::report_of,
+    resources::{BFB, BfbStatus, Condition, Conditions, DpuClusterStatus, FlavorStatus, RolloutKind, StateReason},
+    text::printable,
+};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;

@@ -8,7 +8,9 @@ use defib_common::{
         dpus::{Membership, Set, own_event, report_of},
         rollout::Member,
     },
-    resources::*,
+    resources::{
+        AssignmentReport, DPUCluster, DpuPhase, DpuReport, DpuSetStatus, EventState, Join, NodeRecovery, RolloutKind,
+    },
 };
 use kube::ResourceExt;
 

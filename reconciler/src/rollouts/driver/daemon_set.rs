@@ -6,7 +6,11 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{cluster, resources::*, text::printable};
+use defib_common::{
+    cluster,
+    resources::{DaemonSetName, DriverPod, DriverPodState, DriverUpgrade},
+    text::printable,
+};
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::{
     apps::v1::{ControllerRevision, DaemonSet},

@@ -1,6 +1,6 @@
 //! The one step of a driver upgrade that an agent has no right to: removing the old pod, and letting the new one load.
 
-use defib_common::resources::*;
+use defib_common::resources::{RecoveryEvent, Step};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use serde_json::json;

@@ -8,7 +8,7 @@ use defib_common::{
         dpus::own_event,
         drivers::{DriverNode, Upgrade},
     },
-    resources::*,
+    resources::RolloutKind,
 };
 use kube::ResourceExt;
 
