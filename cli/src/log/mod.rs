@@ -20,8 +20,11 @@ use std::{
 use defib_common::text::printable;
 use regex::Regex;
 
-use self::joiner::Joiner;
 pub use self::unpack::{Unread, each_log};
+use self::{
+    joiner::Joiner,
+    relay::{Lines, Messages, Receiver, Sender},
+};
 use crate::failure::warn;
 
 pub const STANDARD_INPUT: &str = "standard input";
@@ -55,24 +58,41 @@ pub fn is_standard_input(path: &Path) -> bool {
 /// If it fails, the messages before and around the damage have been handed over all the same.
 pub fn read_messages(name: &str, input: impl Read, take: impl FnMut(&Message) + Send) -> io::Result<bool> {
     let mut warnings = Vec::new();
-    let outcome = relay::run(|pass| read(input, &mut warnings, pass), take);
+    let outcome = read(input, &mut warnings, take);
     warnings.iter().for_each(|warning| warn(&format!("warning: {name}: {warning}")));
     outcome
 }
 
-fn read(input: impl Read, warnings: &mut Vec<String>, take: impl FnMut(&Message)) -> io::Result<bool> {
-    let (mut damage, mut joiner, mut has_text) = (lines::Damage::default(), Joiner::new(take), false);
-    let outcome = lines::split(input, &mut damage, |number, line| {
-        has_text = has_text || !line.trim().is_empty();
-        joiner.push(number, line);
-    });
+/// Splitting lines, finding the messages in them, and `take` each have a thread.
+fn read(input: impl Read, warnings: &mut Vec<String>, mut take: impl FnMut(&Message) + Send) -> io::Result<bool> {
+    let (mut damage, mut has_text) = (lines::Damage::default(), false);
+    let split = |lines: &mut Sender<Lines>| {
+        lines::split(input, &mut damage, |number, line| {
+            has_text = has_text || !line.trim().is_empty();
+            lines.add(|batch| batch.push(number, line));
+        })
+    };
+    let judge = |messages: Receiver<Messages>| messages.for_each(|batch| batch.iter().for_each(&mut take));
+    let (outcome, joined) = relay::run(split, |lines| relay::run(|messages| join(lines, messages), judge))?;
+    let (first_damaged_record, ()) = joined?;
     if let Some(line) = damage.first_cut_line {
         warnings.push(format!("lines were cut at {} KiB, the first at line {line}", lines::LONGEST_LINE >> 10));
     }
-    if let Some(line) = joiner.finish() {
+    if let Some(line) = first_damaged_record {
         warnings.push(format!("damaged JSON records were skipped, the first at line {line}"));
     }
     outcome.map(|()| has_text)
+}
+
+/// Returns the line of the first record that was damaged.
+fn join(lines: Receiver<Lines>, messages: &mut Sender<Messages>) -> Option<u64> {
+    let mut joiner = Joiner::new(|message: &Message| messages.add(|batch| batch.push(message)));
+    lines.for_each(|batch| {
+        for (number, line) in batch.iter() {
+            joiner.push(number, line);
+        }
+    });
+    joiner.finish()
 }
 
 /// With ASCII digits only, since Unicode's are slow to compile.

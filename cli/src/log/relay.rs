@@ -1,29 +1,119 @@
-//! Reads a log on one thread while its messages are judged on another. Each is about half of the work.
+//! Hands work from one thread to the next in batches, so that the stages of reading a log share the processors.
 
-use std::{io, sync::mpsc, thread};
+use std::{io, panic, sync::mpsc, thread};
 
 use super::Message;
 
-/// Enough that handing a batch over costs nothing, and few enough that three stay in the processor's cache.
-const BATCH_MESSAGES: usize = 1024;
+/// Enough that handing a batch over costs nothing, and few enough that the batches stay in the processor's cache.
+const BATCH_ITEMS: usize = 1024;
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Its messages past `length` are kept for their memory.
+pub trait Batch: Default + Send {
+    fn is_full(&self) -> bool;
+    /// Keeps its memory.
+    fn clear(&mut self);
+}
+
+pub struct Sender<B> {
+    batch: B,
+    full: mpsc::SyncSender<B>,
+    spent: mpsc::Receiver<B>,
+}
+
+pub struct Receiver<B> {
+    full: mpsc::Receiver<B>,
+    spent: mpsc::Sender<B>,
+}
+
+impl<B: Batch> Sender<B> {
+    pub fn add(&mut self, push: impl FnOnce(&mut B)) {
+        push(&mut self.batch);
+        if self.batch.is_full() {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let batch = std::mem::replace(&mut self.batch, self.spent.try_recv().unwrap_or_default());
+        // Sending fails only if the other thread has ended, and `run` passes on why.
+        drop(self.full.send(batch));
+    }
+}
+
+impl<B: Batch> Receiver<B> {
+    pub fn for_each(self, mut take: impl FnMut(&B)) {
+        for mut batch in self.full {
+            take(&batch);
+            batch.clear();
+            drop(self.spent.send(batch));
+        }
+    }
+}
+
+/// Runs `produce` on this thread and `consume` on another, and returns what each has.
+pub fn run<B: Batch, P, C: Send>(
+    produce: impl FnOnce(&mut Sender<B>) -> P,
+    consume: impl FnOnce(Receiver<B>) -> C + Send,
+) -> io::Result<(P, C)> {
+    let ((send_full, full), (send_spent, spent)) = (mpsc::sync_channel(2), mpsc::channel());
+    let receiver = Receiver { full, spent: send_spent };
+    thread::scope(move |scope| {
+        let consumer = thread::Builder::new().spawn_scoped(scope, move || consume(receiver))?;
+        let mut sender = Sender { batch: B::default(), full: send_full, spent };
+        let produced = produce(&mut sender);
+        sender.flush();
+        drop(sender);
+        Ok((produced, consumer.join().unwrap_or_else(|cause| panic::resume_unwind(cause))))
+    })
+}
+
 #[derive(Default)]
-struct Batch {
+pub struct Lines {
+    text: String,
+    /// Each line's number, and where it ends in `text`.
+    ends: Vec<(u64, usize)>,
+}
+
+impl Lines {
+    pub fn push(&mut self, number: u64, line: &str) {
+        self.text.push_str(line);
+        self.ends.push((number, self.text.len()));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &str)> {
+        let mut start = 0;
+        self.ends.iter().map(move |&(number, end)| (number, &self.text[std::mem::replace(&mut start, end)..end]))
+    }
+}
+
+impl Batch for Lines {
+    fn is_full(&self) -> bool {
+        self.ends.len() >= BATCH_ITEMS || self.text.len() >= BATCH_BYTES
+    }
+
+    fn clear(&mut self) {
+        self.text.clear();
+        self.ends.clear();
+    }
+}
+
+/// Those past `length` are kept for their memory.
+#[derive(Default)]
+pub struct Messages {
     messages: Vec<Message>,
     length: usize,
     bytes: usize,
 }
 
-impl Batch {
-    fn push(&mut self, message: &Message) {
+impl Messages {
+    pub fn push(&mut self, message: &Message) {
         match (self.messages.get_mut(self.length), &message.parts[..]) {
             (Some(old), [(number, text)]) if old.parts.len() == 1 => {
                 old.origin.host.clone_from(&message.origin.host);
                 old.origin.quoted_from.clone_from(&message.origin.quoted_from);
+                old.parts[0].0 = *number;
                 old.parts[0].1.clone_from(text);
-                (old.parts[0].0, old.is_stamped) = (*number, message.is_stamped);
+                old.is_stamped = message.is_stamped;
             }
             (Some(old), _) => *old = message.clone(),
             (None, _) => self.messages.push(message.clone()),
@@ -31,32 +121,19 @@ impl Batch {
         self.length += 1;
         self.bytes += message.parts.iter().map(|(_, text)| text.len()).sum::<usize>();
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Message> {
+        self.messages[..self.length].iter()
+    }
 }
 
-/// Gives `take`, in order, every message that `read` hands over.
-pub fn run<T>(
-    read: impl FnOnce(&mut dyn FnMut(&Message)) -> io::Result<T>,
-    mut take: impl FnMut(&Message) + Send,
-) -> io::Result<T> {
-    let ((send_full, full), (send_spent, spent)) = (mpsc::sync_channel::<Batch>(2), mpsc::channel::<Batch>());
-    let consume = move || {
-        for batch in full {
-            batch.messages[..batch.length].iter().for_each(&mut take);
-            drop(send_spent.send(Batch { length: 0, bytes: 0, ..batch }));
-        }
-    };
-    thread::scope(move |scope| {
-        thread::Builder::new().spawn_scoped(scope, consume)?;
-        let mut batch = Batch::default();
-        // Sending fails only if the other thread has panicked, which the scope passes on.
-        let outcome = read(&mut |message| {
-            batch.push(message);
-            if batch.length == BATCH_MESSAGES || batch.bytes >= BATCH_BYTES {
-                drop(send_full.send(std::mem::replace(&mut batch, spent.try_recv().unwrap_or_default())));
-            }
-        });
-        drop(send_full.send(batch));
-        drop(send_full);
-        outcome
-    })
+impl Batch for Messages {
+    fn is_full(&self) -> bool {
+        self.length >= BATCH_ITEMS || self.bytes >= BATCH_BYTES
+    }
+
+    fn clear(&mut self) {
+        self.length = 0;
+        self.bytes = 0;
+    }
 }
