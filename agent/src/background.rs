@@ -11,6 +11,8 @@ use std::{
     time::Duration,
 };
 
+use defib_common::backoff;
+
 use crate::threads;
 
 /// Starts jobs. It holds the function that puts their reports in the agent's inbox.
@@ -99,18 +101,18 @@ impl<M> Drop for Job<M> {
 
 /// When to try again what has failed, on the host's steady clock.
 #[derive(Default)]
-pub struct Backoff {
+pub struct Retry {
     failures: u32,
     pub until: Option<Duration>,
 }
 
-impl Backoff {
+impl Retry {
     /// The longest pause for what may involve a password: a BMC locks an account that keeps giving a wrong one.
     pub const LOGIN: Duration = Duration::from_secs(300);
 
     pub fn fail(&mut self, clock: Duration, longest: Duration) {
-        self.until = Some(clock + longest.min(Duration::from_secs(1 << self.failures.min(16))));
-        self.failures += 1;
+        self.until = Some(clock + backoff(Duration::from_secs(1), self.failures, longest));
+        self.failures = self.failures.saturating_add(1);
     }
 
     pub fn is_over(&self, clock: Duration) -> bool {
@@ -143,15 +145,5 @@ mod tests {
         release.send(()).unwrap();
         let message = inbox.recv().unwrap().message.unwrap();
         assert_eq!(message.downcast_ref::<Result<bool, mpsc::RecvError>>(), Some(&Ok(true)));
-    }
-
-    #[test]
-    fn pauses_double_up_to_the_longest() {
-        let mut backoff = Backoff::default();
-        let pauses = [(); 5].map(|()| {
-            backoff.fail(Duration::ZERO, Duration::from_secs(5));
-            backoff.until.unwrap().as_secs()
-        });
-        assert_eq!(pauses, [1, 2, 4, 5, 5]);
     }
 }

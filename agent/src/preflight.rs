@@ -9,7 +9,7 @@ use std::{
 use defib_common::resources::{Cause, StateReason};
 
 use crate::{
-    background::{Backoff, Job, Outbox, Report},
+    background::{Job, Outbox, Report, Retry},
     setup::Setup,
 };
 
@@ -90,7 +90,7 @@ struct Run {
     job: Option<Job<Message>>,
     started: Duration,
     result: Result<AnyOutput, Cause>,
-    backoff: Backoff,
+    retry: Retry,
 }
 
 impl Run {
@@ -118,7 +118,7 @@ impl Run {
     fn handle(&mut self, message: Message, clock: Duration) {
         let spent = clock - self.started;
         match message {
-            Message::Progress(_) if self.backoff.until.is_some() && spent < QUIET_RETRY => {}
+            Message::Progress(_) if self.retry.until.is_some() && spent < QUIET_RETRY => {}
             Message::Progress(text) => self.result = Err(StateReason::Preparing.because(text)),
             Message::Done(result) => {
                 if result.is_ok() {
@@ -127,7 +127,7 @@ impl Run {
                 let (reason, longest_pause) = self.preflight.failure();
                 // A large file that keeps failing its checksum must not keep the network busy.
                 let rest = if spent > QUIET_RETRY { spent * 10 } else { Duration::ZERO };
-                self.backoff.fail(clock + rest, longest_pause);
+                self.retry.fail(clock + rest, longest_pause);
                 self.job = None;
                 self.result = result.map_err(|why| reason.because(why));
             }
@@ -148,19 +148,13 @@ impl Preflights {
         for preflight in wanted.0 {
             if !self.runs.iter().any(|run| run.serves(&*preflight)) {
                 let result = Err(preflight.waiting());
-                self.runs.push(Run {
-                    preflight,
-                    job: None,
-                    started: Duration::ZERO,
-                    result,
-                    backoff: Backoff::default(),
-                });
+                self.runs.push(Run { preflight, job: None, started: Duration::ZERO, result, retry: Retry::default() });
                 self.has_changed = true;
             }
         }
         let clock = setup.host.elapsed();
         for run in &mut self.runs {
-            if run.awaits_try() && run.backoff.is_over(clock) {
+            if run.awaits_try() && run.retry.is_over(clock) {
                 run.start(setup);
             }
         }
@@ -174,7 +168,7 @@ impl Preflights {
 
     /// When the next retry is due, on the host's steady clock.
     pub fn next_retry(&self) -> Option<Duration> {
-        self.runs.iter().filter(|run| run.awaits_try()).filter_map(|run| run.backoff.until).min()
+        self.runs.iter().filter(|run| run.awaits_try()).filter_map(|run| run.retry.until).min()
     }
 
     pub fn receive(&mut self, report: &mut Report, clock: Duration) {

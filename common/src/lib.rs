@@ -9,6 +9,7 @@
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
 
+mod backoff;
 pub mod bootstrap;
 pub mod clock;
 pub mod cluster;
@@ -21,5 +22,6 @@ pub mod resources;
 pub mod socket;
 pub mod text;
 
+pub use backoff::backoff;
 pub use digest::Sha256Digest;
 pub use pci::{PciAddress, PciId};

@@ -26,6 +26,7 @@ mod worker;
 use std::{io, sync::atomic::AtomicBool, time::Duration};
 
 use defib_common::{
+    backoff,
     bootstrap::Token,
     clock,
     resources::{Assignment, AttemptResult, Cause, Holder, RecoveryEvent, StateReason, Step},
@@ -274,13 +275,13 @@ impl<T: Task> Repair<'_, T> {
         // After a boot, the kernel may still be finding the host's devices.
         let patience = if self.record.rebooted { Duration::MAX } else { PATIENCE };
         let deadline = self.host.elapsed() + patience.min(self.step_limit());
-        let mut pause = POLL / 8;
+        let mut pauses = 0;
         loop {
-            pause = LONGEST_POLL.min(pause * 2);
             match attempt(self) {
-                Err(_) if self.host.elapsed() < deadline => self.host.sleep(pause),
+                Err(_) if self.host.elapsed() < deadline => self.host.sleep(backoff(POLL / 4, pauses, LONGEST_POLL)),
                 result => return result,
             }
+            pauses += 1;
         }
     }
 

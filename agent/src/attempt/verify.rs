@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use defib_common::{
+    backoff,
     resources::{StateReason, Step},
     text::listed,
 };
@@ -178,7 +179,7 @@ impl<T: Task> Repair<'_, T> {
     /// Looks until `look` passes, or until its error has lasted longer than such an error may.
     pub fn await_proof<R>(&mut self, mut look: impl FnMut(&Self) -> Result<R, VerifyError>) -> Result<R, VerifyError> {
         let mut patience = Patience::new(self.record.rebooted, self.step_limit());
-        let (mut pause, mut has_reported) = (POLL / 8, false);
+        let (mut pauses, mut has_reported) = (0, false);
         let result = loop {
             let error = match look(self) {
                 Err(error) => error,
@@ -196,8 +197,8 @@ impl<T: Task> Repair<'_, T> {
                     break Err(VerifyError::Fault(relapse(fault).message));
                 }
             }
-            pause = LONGEST_POLL.min(pause * 2);
-            self.host.sleep(pause);
+            self.host.sleep(backoff(POLL / 4, pauses, LONGEST_POLL));
+            pauses += 1;
         };
         if has_reported {
             self.record.progress.can_be_left = false;

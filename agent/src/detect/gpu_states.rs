@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, PciId};
+use defib_common::{PciAddress, PciId, backoff};
 use jiff::Timestamp;
 
 use super::{Fault, FaultDetector, faults::Source};
@@ -40,7 +40,8 @@ pub struct StateReader {
     fingerprint: Vec<(PciAddress, Vec<String>)>,
     next_look: Duration,
     next_reading: Duration,
-    pause: Duration,
+    /// Since the fingerprint last changed.
+    readings: u32,
     unnamed_fault: Option<Fault>,
 }
 
@@ -79,14 +80,14 @@ impl StateReader {
         let mut earlier = GpuStates::new();
         if fingerprint != self.fingerprint {
             self.fingerprint = fingerprint;
-            self.pause = FIRST_PAUSE;
+            self.readings = 0;
         } else if gpus.is_empty() || clock < self.next_reading {
             return;
         } else {
             earlier.clone_from(node.devices.gpu_states());
         }
-        self.next_reading = clock + self.pause;
-        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+        self.next_reading = clock + backoff(FIRST_PAUSE, self.readings, LONGEST_PAUSE);
+        self.readings += 1;
         self.start(node, move |outbox| {
             let wanted = gpus.iter().take_while(|_| !outbox.is_cancelled());
             let awake = wanted.filter(|(_, gpu)| Function::is_awake(&*host, gpu.address));

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{FaultDetector, Observation, Signal};
 use crate::{
-    background::Backoff,
+    background::Retry,
     firmware::source::FetchRequest,
     journal::{Journal, Opened},
     node_state::NodeState,
@@ -54,7 +54,7 @@ impl FetchBaseline {
 impl Preflight for FetchBaseline {
     type Output = Baseline;
     const DOING: &str = "fetching the baseline";
-    const LONGEST_PAUSE: Duration = Backoff::LOGIN;
+    const LONGEST_PAUSE: Duration = Retry::LOGIN;
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), cancel: &AtomicBool) -> Result<Baseline, String> {
         let fetched = setup.store.fetch(&self.0, &drop, cancel)?;

@@ -9,7 +9,7 @@ use defib_common::{
 
 use super::Devices;
 use crate::{
-    background::{Backoff, Job, Outbox, Report},
+    background::{Job, Outbox, Report, Retry},
     firmware::Reading,
     host::Host,
     pci::Function,
@@ -32,7 +32,7 @@ struct LastReading {
     /// Nothing that could change the card's versions has happened since.
     is_current: bool,
     /// For a reading that failed.
-    retry: Backoff,
+    retry: Retry,
 }
 
 impl VersionReader {
@@ -145,9 +145,9 @@ impl Devices {
         let last = self.versions.cards.entry(address).or_default();
         last.is_current = true;
         if reading.error.is_some() {
-            last.retry.fail(clock, Backoff::LOGIN);
+            last.retry.fail(clock, Retry::LOGIN);
         } else {
-            last.retry = Backoff::default();
+            last.retry = Retry::default();
         }
         self.change(address, |device| device.firmware.take_reading(reading));
         self.has_changed = true;

@@ -10,7 +10,7 @@ use defib_common::{
 use super::kind::{AttemptPlan, refused};
 use crate::{
     attempt,
-    background::Backoff,
+    background::Retry,
     firmware::FlashPlan,
     hooks::Hook,
     node_state::NodeState,
@@ -33,7 +33,7 @@ impl Preflight for BmcLogin {
     /// The ResetType that the BMC would be sent.
     type Output = String;
     const DOING: &str = "logging in to the BMC";
-    const LONGEST_PAUSE: Duration = Backoff::LOGIN;
+    const LONGEST_PAUSE: Duration = Retry::LOGIN;
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<String, String> {
         setup.access.bmc(&*setup.host, &self.0)?.reset_type()

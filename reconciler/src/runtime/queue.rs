@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use defib_common::backoff;
 use tokio::{sync::Notify, time::Instant};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -89,8 +90,9 @@ impl Queue {
     pub fn pause_after_conflict(&self, key: &Key) -> Duration {
         let mut state = self.state();
         let count = state.conflicts.entry(key.clone()).or_default();
-        *count = (*count + 1).min(9);
-        Duration::from_millis(10 << *count)
+        let pause = backoff(Duration::from_millis(20), *count, Duration::from_millis(5120));
+        *count = count.saturating_add(1);
+        pause
     }
 
     pub fn forget_conflicts(&self, key: &Key) {

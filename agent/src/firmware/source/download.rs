@@ -1,7 +1,8 @@
 //! The one routine that downloads: it follows redirects, tries again, resumes, and gives up on a trickle.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use defib_common::backoff;
 use reqwest::{
     StatusCode, Url,
     blocking::Client,
@@ -71,7 +72,7 @@ impl<'a> Request<'a> {
                 let remedy = "check the server, and the network or proxy on the way to it";
                 return Err(format!("{cause} (tried {failures} times); {remedy}").into());
             }
-            job.pause(job.limits.retry_pause.saturating_mul(2u32.saturating_pow(failures - 1)))?;
+            job.pause(backoff(job.limits.retry_pause, failures - 1, Duration::MAX))?;
         }
     }
 }

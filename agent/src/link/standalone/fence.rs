@@ -13,6 +13,7 @@ use std::{
 };
 
 use defib_common::{
+    backoff,
     gate::DrainProgress,
     resources::{EventId, RecoveryEvent, Work},
 };
@@ -113,7 +114,7 @@ impl Fence {
             Answer::Late(_) | Answer::Failed(_) if hook == Hook::Drain => Duration::MAX,
             Answer::Late(_) | Answer::Failed(_) => {
                 job.failures += 1;
-                clock + LONGEST_BACKOFF.min(ASK_AGAIN * 2u32.pow(job.failures.min(6)))
+                clock + backoff(ASK_AGAIN, job.failures, LONGEST_BACKOFF)
             }
         };
         job.answer = Some(answer);
