@@ -133,6 +133,7 @@ impl OrderHandler<'_> {
             self.detector.probe(self.node, address, Depth::Thorough, self.now);
         } else {
             self.node.devices.remove(address);
+            self.checks.abandon(address);
         }
         self.detector.survey(self.node, self.now);
     }
@@ -159,5 +160,28 @@ impl OrderHandler<'_> {
             ));
         }
         self.checks.start(self.node, self.detector, address, Some(order.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        simulator::{Injection, Platform},
+        test_node::TestNode,
+        work,
+    };
+
+    #[test]
+    fn a_check_does_not_outlive_the_dismissal_of_a_card_that_has_gone() {
+        let mut test = TestNode::new(Platform::Intel);
+        let (card, now) = (test.gpu(0), Timestamp::now());
+        let (attempts, checks) = (&mut Attempts::new(work::run_attempt), &mut Checks::new(false));
+        checks.start(&mut test.node, &mut test.detector, card, None).unwrap();
+        test.inject(card, Injection::Vanished);
+        let id = test.only_open_event().event.id.clone();
+        let TestNode { node, detector, kinds, .. } = &mut test;
+        OrderHandler { node, detector, attempts, checks, kinds, now }.dismiss(&id, StateReason::Dismissed.because(""));
+        assert!(!checks.is_running(card));
     }
 }

@@ -55,6 +55,11 @@ impl Checks {
         self.is_running(address) || is_due(node, address)
     }
 
+    /// For a device that is forgotten, along with the faults that were to count against it.
+    pub fn abandon(&mut self, address: PciAddress) {
+        self.running.remove(&address);
+    }
+
     /// Starts the checks that are due, and fails those that are overdue.
     pub fn tick(&mut self, node: &mut NodeState, detector: &mut FaultDetector, now: Timestamp) -> Vec<OrderAnswer> {
         self.running.retain(|address, _| node.devices.contains(*address));
