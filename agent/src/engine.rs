@@ -88,7 +88,7 @@ impl Engine {
         Ok(engine)
     }
 
-    /// Returns whether they have changed.
+    /// Returns whether the policies have changed.
     pub fn set_policies(&mut self, policies: &[NamedPolicy], now: Timestamp) -> bool {
         if self.node.spec.policies == policies {
             return false;

@@ -142,7 +142,7 @@ pub struct Preflights {
 }
 
 impl Preflights {
-    /// Starts those that are due, and cancels those that are not wanted any more.
+    /// Starts the preflights that are due, and cancels those that are not wanted any more.
     pub fn run(&mut self, wanted: Wanted, setup: &Setup) {
         self.runs.retain(|run| wanted.0.iter().any(|preflight| run.serves(&**preflight)));
         for preflight in wanted.0 {
@@ -186,7 +186,7 @@ impl Preflights {
         self.has_changed = true;
     }
 
-    /// For when one that has passed may no longer hold, as after a failed flash.
+    /// For when a preflight that has passed may no longer hold, as after a failed flash.
     pub fn repeat_all(&mut self) {
         self.runs.retain(|run| run.job.is_some());
         self.has_changed = true;

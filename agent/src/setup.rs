@@ -26,7 +26,7 @@ pub struct Setup {
     pub hooks: Hooks,
     pub store: Store,
     pub access: Access,
-    /// Has the agent read the kernel's messages.
+    /// Wakes the agent's thread, so that it reads the kernel's messages.
     pub wake: Wake,
     pub background: Background,
 }

@@ -14,7 +14,7 @@ pub struct Spec {
 }
 
 impl Spec {
-    /// Returns whether they have changed.
+    /// Returns whether the updates or the assignments have changed.
     pub fn set_rollouts(&mut self, spec: &NodeSpec) -> bool {
         if self.has_rollouts && self.updates == spec.updates && self.assignments == spec.assignments {
             return false;

@@ -51,14 +51,14 @@ struct Worker {
     stop: Option<Cause>,
     /// An order to dismiss its event, which waits for it to stop.
     dismissal: Option<Cause>,
-    /// For the checkpoint at which it waits.
+    /// Answers the checkpoint at which the thread is waiting.
     answer: Option<mpsc::Sender<Acknowledgement>>,
 }
 
 pub struct EndedAttempt {
     pub record: Record,
     pub outcome: Outcome,
-    /// An order to dismiss its event, which it has stopped for.
+    /// The order to dismiss the attempt's event, if the attempt stopped for one.
     pub dismissal: Option<Cause>,
 }
 
@@ -69,10 +69,6 @@ pub enum Dismissal {
     /// The attempt has been asked to stop, and the event is dismissed when it has.
     OnceStopped,
     Refused(String),
-}
-
-fn step_limit(record: &Record) -> Duration {
-    Duration::from_secs(record.policy.timeouts.reset_seconds.into())
 }
 
 impl Attempts {
@@ -150,7 +146,7 @@ impl Attempts {
     pub fn launch(&mut self, node: &mut NodeState, grant: Grant) -> Option<Outcome> {
         let record = node.repair.as_mut()?;
         record.claimed = true;
-        let deadline = node.setup.host.elapsed() + step_limit(record);
+        let deadline = node.setup.host.elapsed() + record.step_limit();
         match worker::start(&node.setup, self.runner, grant, record.clone()) {
             Ok(job) => {
                 self.worker =
@@ -196,7 +192,7 @@ impl Attempts {
     /// Shows a step that the thread does not wait at.
     pub fn note_step(&mut self, node: &mut NodeState, step: Step, message: String, now: Timestamp) {
         let (Some(record), Some(worker)) = (&node.repair, &mut self.worker) else { return };
-        worker.deadline = node.clock() + step_limit(record);
+        worker.deadline = node.clock() + record.step_limit();
         worker.doing = message.clone();
         node.is_repair_responsive = true;
         node.events.apply(&record.event_id, EventChange::ShowStep { step, message, holders: Vec::new() }, now);
@@ -214,7 +210,7 @@ impl Attempts {
         let step = progress.step;
         let runs_program =
             matches!(step, Step::Pause | Step::Validate | Step::Resume | Step::Verify | Step::Wait | Step::Reboot);
-        let limit = limit.unwrap_or(step_limit(record)) + if runs_program { REAPING } else { Duration::ZERO };
+        let limit = limit.unwrap_or(record.step_limit()) + if runs_program { REAPING } else { Duration::ZERO };
         worker.deadline = node.setup.host.elapsed() + limit;
         worker.doing = message.clone();
         worker.answer = Some(answer);
@@ -435,7 +431,7 @@ mod tests {
         test.node.repair.as_mut().unwrap().progress.committed = true;
         assert!(matches!(attempts.request_dismissal(&test.node, &id, &cause, true), Dismissal::Refused(_)));
 
-        test.pass_time(step_limit(test.node.repair.as_ref().unwrap()));
+        test.pass_time(test.node.repair.as_ref().unwrap().step_limit());
         attempts.notice_overdue(&mut test.node, clock::now());
         assert_eq!(test.only_open_event().event.state_reason, StateReason::Overdue);
         assert!(matches!(attempts.request_dismissal(&test.node, &id, &cause, false), Dismissal::Refused(_)));

@@ -242,8 +242,10 @@ impl<T: Task> Repair<'_, T> {
                 StateReason::Interrupted.because("its event was dismissed, so the repair went no further"),
             ));
         }
-        let stop = self.acknowledgement.stop.take().filter(|_| !self.record.progress.committed);
-        stop.map_or(Ok(()), |cause| Err(Halt::Withdrawn(cause)))
+        match self.acknowledgement.stop.take() {
+            Some(cause) if !self.record.progress.committed => Err(Halt::Withdrawn(cause)),
+            _ => Ok(()),
+        }
     }
 
     pub fn write(&self, control: Control<'_>, value: &str) -> Result<(), String> {
@@ -257,7 +259,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     pub fn step_limit(&self) -> Duration {
-        Duration::from_secs(self.record.policy.timeouts.reset_seconds.into())
+        self.record.step_limit()
     }
 
     /// On the host's steady clock, for what may have begun under an earlier agent.

@@ -112,7 +112,9 @@ impl Agent {
                 let idle = self.engine.idle_time().min(self.link.idle_time(self.host.elapsed()));
                 due = threads::elapsed() + idle.min(watchdog.unwrap_or(Duration::MAX));
                 self.heartbeat.send_replace(Instant::now());
-                watchdog.iter().for_each(|_| notify_systemd(&[NotifyState::Watchdog]));
+                if watchdog.is_some() {
+                    notify_systemd(&[NotifyState::Watchdog]);
+                }
             }
             if self.engine.node().is_stopping && self.engine.node().must_finish() {
                 notify_systemd(&[MORE_TIME]);

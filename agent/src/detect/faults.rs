@@ -108,7 +108,7 @@ impl FaultDetector {
         }
         let culprit = self.recently_faulted_peers(node, address).into_iter().min_by_key(|peer| peer.is_secondary);
         if let Some(culprit) = culprit {
-            // It may still say that the host needs a reboot, but it does not prolong the window.
+            // A secondary fault may still say that the host needs a reboot, but it does not prolong the window.
             let (id, fault) = (culprit.event.id.clone(), Fault { reason: culprit.event.reason, ..fault.clone() });
             let has_worsened = node.events.apply(&id, EventChange::Worsen(&fault), now);
             return node.events.apply(&id, evidence(), now) || has_worsened;

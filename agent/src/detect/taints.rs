@@ -19,7 +19,7 @@ fn fault_in(taint: &HealthTaint) -> Option<Fault> {
 }
 
 impl FaultDetector {
-    /// Each is applied once, since a taint may outlive its repair. Returns whether they have changed.
+    /// Each taint is applied once, since it may outlive its repair. Returns whether the taints have changed.
     pub fn apply_taints(&mut self, node: &mut NodeState, taints: &[HealthTaint], now: Timestamp) -> bool {
         for (address, monitor) in &mut self.monitors {
             let lesser = taints.iter().filter(|taint| taint.device == *address && fault_in(taint).is_none());

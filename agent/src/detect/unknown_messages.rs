@@ -123,7 +123,7 @@ impl FaultDetector {
         messages.save_at = Some(messages.save_at.map_or(save_at, |earlier| earlier.min(save_at)));
         let Some(notice) = notice else { return false };
         tracing::warn!(device = %address, "a kernel message is unknown and {}: {}", notice.reason, notice.example);
-        // One that names no device may be about any GPU, so it is no evidence against this one.
+        // A message that names no device may be about any GPU, so it is no evidence against this one.
         if named.is_some() {
             let (text, flags) = (format!("unknown and {}: {}", notice.reason, notice.example), Default::default());
             let signal =

@@ -17,11 +17,11 @@ const REMOVAL: Duration = Duration::from_secs(30);
 /// Which functions the agent manages besides GPUs, and which it must not read.
 #[derive(Default)]
 pub struct Selection {
-    /// Those that a plan or a rollout selects.
+    /// The functions that a plan or a rollout selects.
     pub selected: BTreeSet<PciAddress>,
-    /// Those with an open event, which stay on the list for as long as it is open.
+    /// The devices with an open event, which stay on the list for as long as it is open.
     pub with_event: BTreeSet<PciAddress>,
-    /// Those that a repair has taken down.
+    /// The functions that a repair has taken down.
     pub taken_down: Vec<PciAddress>,
     /// `selected` may lack some, so no device leaves the list.
     pub is_partial: bool,
@@ -37,7 +37,7 @@ impl Selection {
 }
 
 impl Devices {
-    /// Returns whether it could be read. A tree that cannot be read says nothing about the cards in it.
+    /// Returns whether the PCI tree could be read. A tree that cannot be read says nothing about the cards in it.
     pub fn read_tree(&mut self, host: &dyn Host) -> bool {
         self.has_changed = true;
         self.tree_error = None;

@@ -1,6 +1,9 @@
 //! What the journal holds of a running attempt: the intent, and all that must be put back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use defib_common::{
     PciAddress,
@@ -60,6 +63,11 @@ impl Record {
 
     pub fn address(&self) -> Option<PciAddress> {
         self.card().map(|work| work.device.address())
+    }
+
+    /// How long one step of the attempt may take.
+    pub fn step_limit(&self) -> Duration {
+        Duration::from_secs(self.policy.timeouts.reset_seconds.into())
     }
 
     pub fn restarts_host(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub struct Assignments {
-    /// Those whose event was dismissed, with who did that.
+    /// The assignments whose event was dismissed, with who did that.
     declined: Vec<AssignmentReport>,
 }
 

@@ -42,7 +42,7 @@ pub trait WorkKind: Send {
     /// Runs on each pass, before the events' options are worked out.
     fn before_review(&mut self, _node: &NodeState) {}
 
-    /// Runs on each pass, once they are. A kind that raises an event for each card does so here.
+    /// Runs on each pass, after the events' options are worked out. A kind that raises an event for each card does so here.
     fn after_review(&mut self, _node: &mut NodeState, _now: Timestamp) {}
 
     /// Whether the assignment has work left on this node. For as long as it has, it has an event.

@@ -10,7 +10,7 @@ const BATCH_BYTES: usize = 256 << 10;
 
 pub trait Batch: Default + Send {
     fn is_full(&self) -> bool;
-    /// Keeps its memory.
+    /// Empties the batch, and keeps its memory for the next use.
     fn clear(&mut self);
 }
 
@@ -97,7 +97,7 @@ impl Batch for Lines {
     }
 }
 
-/// Those past `length` are kept for their memory.
+/// The messages past `length` are kept for their memory.
 #[derive(Default)]
 pub struct Messages {
     messages: Vec<Message>,

@@ -17,7 +17,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// The error is the parser's error, in one line.
+    /// The error is the regex parser's message, in one line.
     pub fn new(source: &str) -> Result<Self, String> {
         // Parsed by itself, so that no stray bracket can close the group that anchors it.
         let parsed = ParserBuilder::new().unicode(false).utf8(false).build().parse(source);

@@ -93,7 +93,8 @@ impl Signatures {
         };
         let action = action_of(rule.action);
         if action != signature.action {
-            (signature.action, signature.remedy) = (action, None);
+            signature.action = action;
+            signature.remedy = None;
         }
         if action.is_none() {
             // The end of a recovery must still be heard, or the wait for it would raise a fault.

@@ -226,9 +226,9 @@ impl StatusWriter {
     async fn claim(&mut self, api: &Api<NodeRecovery>, decision: &Decision, status: NodeStatus) -> Result<(), String> {
         let mut last_error = String::new();
         for _ in 0..MAX_CONFLICTS {
-            let object = match self.object.clone().filter(|_| last_error.is_empty()) {
-                Some(object) => object,
-                None => self.fetch(api).await.map_err(|error| cluster::explain(&error))?,
+            let object = match self.object.clone() {
+                Some(object) if last_error.is_empty() => object,
+                _ => self.fetch(api).await.map_err(|error| cluster::explain(&error))?,
             };
             let running = |status: &NodeStatus| status.event(&decision.event_id)?.running_attempt().cloned();
             // After a lost reply. The attempt's start time tells this claim from an earlier one that was given up.

@@ -1,4 +1,4 @@
-//! What a DPU set has done in the background: before an install, and after each boot.
+//! A DPU set's background work: before an install, and after each boot.
 
 use std::{fs::File, io::BufReader, sync::atomic::AtomicBool};
 

@@ -27,7 +27,8 @@ impl Task for DriverWork {
         }
         if !repair.record.progress.reset_done {
             repair.await_new_driver()?;
-            (repair.record.progress.reset_done, repair.record.progress.listening) = (true, true);
+            repair.record.progress.reset_done = true;
+            repair.record.progress.listening = true;
         }
         repair.report(Step::Verify, "putting back the devices' VFs");
         // What it fails to put back, the verification names.
@@ -57,7 +58,8 @@ impl Task for DriverWork {
             .collect();
         if let Some(vendor) = gpus.first().and_then(|gpu| vendor::of(&gpu.ids)) {
             let hidden = vendor.hidden_holders(repair.host, &gpus.iter().map(|gpu| gpu.address).collect::<Vec<_>>())?;
-            (holders.certain, holders.possible) = ([holders.certain, hidden.certain].concat(), hidden.possible);
+            holders.certain.extend(hidden.certain);
+            holders.possible = hidden.possible;
         }
         let mut seen = std::collections::BTreeSet::new();
         let mut counts = |process: &Process| {
