@@ -251,8 +251,9 @@ impl Guest {
     fn launch(kernel_flags: &str, extra: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut command = Command::new("qemu-system-x86_64");
-        // Emulated, so that it is the same everywhere, and with no network.
-        let machine = "-M q35 -accel tcg -m 768 -nodefaults -display none -no-reboot -smbios type=1,product=defib-testbed \
+        // Emulated, so that it is the same everywhere, and with no network. One CPU: before 8.1, QEMU lets a second
+        // one run a stale translation of code that the kernel has just patched, and the kernel dies of "Oops: int3".
+        let machine = "-M q35 -accel tcg -smp 1 -m 768 -nodefaults -display none -no-reboot -smbios type=1,product=defib-testbed \
                        -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off -blockdev null-co,node-name=blank,read-zeroes=on \
                        -serial file:console.log -serial unix:commands.sock,server=on,wait=on \
                        -qmp unix:qmp.sock,server=on,wait=off -trace pci_cfg_write -D trace.log";

@@ -18,7 +18,7 @@ impl Guest {
 
         let network = Self::network_to(cluster, "10.96.0.1");
         let drive = format!("if=none,id=node,format=raw,cache=unsafe,file={}", disk.display());
-        let machine = ["-smp", "2", "-m", "3072", "-drive", &drive, "-device", "virtio-blk-pci,drive=node,addr=b.0"];
+        let machine = ["-m", "3072", "-drive", &drive, "-device", "virtio-blk-pci,drive=node,addr=b.0"];
         let guest =
             Self::launch_systemd(&[&machine, &network.each_ref().map(String::as_str)[..], &NVIDIA_DEVICES].concat());
         guest.write(
