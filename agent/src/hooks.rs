@@ -1,38 +1,15 @@
-//! The site's own programs, in `hooks/` of the config folder.
+//! Runs the site's hooks.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{self, Read},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    process::Command,
-    sync::atomic::AtomicBool,
-    time::Duration,
-};
+use std::{io, process::Command, sync::atomic::AtomicBool, time::Duration};
 
-use defib_common::{document::Problem, resources::RecoveryEvent};
-use strum::VariantArray;
+pub use defib_common::hooks::{Hook, Hooks};
+use defib_common::{hooks::check_program, resources::RecoveryEvent};
 
 use crate::{event_log, process};
 
 /// How soon a hook that answered "later" is asked again.
 pub const ASK_AGAIN: Duration = Duration::from_secs(1);
 const EX_TEMPFAIL: i32 = 75;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Hook {
-    Quarantine,
-    Drain,
-    NodeEffect,
-    Pause,
-    Reboot,
-    Validate,
-    Resume,
-    Release,
-    Notify,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
@@ -43,124 +20,38 @@ pub enum Answer {
     Failed(String),
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Hooks {
-    programs: BTreeMap<Hook, PathBuf>,
-}
-
-impl Hooks {
-    /// A hook that would not run is a problem, never a silent absence: a missing `drain` means "nothing to drain".
-    pub fn find(folder: &Path, problems: &mut Vec<Problem>) -> Self {
-        let mut hooks = Self::default();
-        let names: Vec<_> = match fs::read_dir(folder) {
-            Ok(entries) => entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect(),
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !folder.is_symlink() => {
-                let misnamed = ["Hooks", "HOOKS", "hook"]
-                    .map(|name| folder.with_file_name(name))
-                    .into_iter()
-                    .find(|other| other.is_dir());
-                problems.extend(
-                    misnamed.map(|other| Problem::with_file(&other, "would never be read; rename it to hooks")),
-                );
-                return hooks;
-            }
-            Err(error) => {
-                problems.push(Problem::with_file(folder, format!("cannot be listed: {error}")));
-                return hooks;
-            }
-        };
-        for &hook in Hook::VARIANTS {
-            let name = hook.to_string();
-            if names.contains(&name) {
-                let path = std::path::absolute(folder.join(&name)).unwrap_or_else(|_| folder.join(&name));
-                problems.extend(check_program(&path).err().map(|message| Problem::with_file(&path, message)));
-                hooks.programs.insert(hook, path);
-            } else if let Some(near) = names.iter().find(|other| is_misnamed(other, &name)) {
-                problems.push(Problem::with_file(&folder.join(near), format!("would never run; rename it to {name}")));
-            } else if let Some(nested) =
-                names.iter().map(|inner| folder.join(inner).join(&name)).find(|nested| nested.is_file())
-            {
-                problems.push(Problem::with_file(&nested, "would never run; move it up a level"));
-            }
+/// Runs the hook once. A hook that the site does not have counts as done.
+pub fn ask(hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration, cancel: &AtomicBool) -> Answer {
+    let Some(program) = hooks.program(hook) else { return Answer::Done };
+    let mut command = Command::new(program);
+    command
+        .env("DEFIB_EVENT", event.id.as_str())
+        .env("DEFIB_NODE", &event.node_name)
+        .env("DEFIB_DEVICE", event.device.map(|address| address.to_string()).unwrap_or_default())
+        .env("DEFIB_REASON", event.reason.to_string())
+        .env("DEFIB_TYPE", event.recovery_type.r#type.map(|kind| kind.to_string()).unwrap_or_default())
+        .env("DEFIB_STATE", event.state.to_string());
+    let input = format!("{}\n", serde_json::json!(event));
+    let answer = match process::run(&mut command, input.as_bytes(), limit, cancel) {
+        Ok(exit) if exit.code == Some(0) => Answer::Done,
+        Ok(exit) if exit.code == Some(EX_TEMPFAIL) => match exit.last_words.as_str() {
+            "" => Answer::Later(format!("the {hook} hook is not done yet")),
+            words => Answer::Later(format!("the {hook} hook says: {words}")),
+        },
+        Ok(exit) => Answer::Failed(format!("the {hook} hook {exit}")),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Answer::Late(format!("the {hook} hook {error}")),
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+            Answer::Later(format!("the {hook} hook was stopped"))
         }
-        hooks
+        Err(error) => Answer::Failed(format!(
+            "the {hook} hook {}",
+            check_program(program).err().unwrap_or(format!("could not be run: {error}"))
+        )),
+    };
+    match &answer {
+        Answer::Done if hook != Hook::Notify => event_log::note(event, &format!("the {hook} hook is done")),
+        Answer::Late(why) | Answer::Failed(why) => event_log::warn(event, why),
+        _ => {}
     }
-
-    pub fn names(&self) -> Vec<String> {
-        self.programs.keys().map(Hook::to_string).collect()
-    }
-
-    pub fn has(&self, hook: Hook) -> bool {
-        self.programs.contains_key(&hook)
-    }
-
-    /// Runs the hook once. One that is not there is done.
-    pub fn ask(&self, hook: Hook, event: &RecoveryEvent, limit: Duration, cancel: &AtomicBool) -> Answer {
-        let Some(program) = self.programs.get(&hook) else { return Answer::Done };
-        let mut command = Command::new(program);
-        command
-            .env("DEFIB_EVENT", event.id.as_str())
-            .env("DEFIB_NODE", &event.node_name)
-            .env("DEFIB_DEVICE", event.device.map(|address| address.to_string()).unwrap_or_default())
-            .env("DEFIB_REASON", event.reason.to_string())
-            .env("DEFIB_TYPE", event.recovery_type.r#type.map(|kind| kind.to_string()).unwrap_or_default())
-            .env("DEFIB_STATE", event.state.to_string());
-        let input = format!("{}\n", serde_json::json!(event));
-        let answer = match process::run(&mut command, input.as_bytes(), limit, cancel) {
-            Ok(exit) if exit.code == Some(0) => Answer::Done,
-            Ok(exit) if exit.code == Some(EX_TEMPFAIL) => match exit.last_words.as_str() {
-                "" => Answer::Later(format!("the {hook} hook is not done yet")),
-                words => Answer::Later(format!("the {hook} hook says: {words}")),
-            },
-            Ok(exit) => Answer::Failed(format!("the {hook} hook {exit}")),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => Answer::Late(format!("the {hook} hook {error}")),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                Answer::Later(format!("the {hook} hook was stopped"))
-            }
-            Err(error) => Answer::Failed(format!(
-                "the {hook} hook {}",
-                check_program(program).err().unwrap_or(format!("could not be run: {error}"))
-            )),
-        };
-        match &answer {
-            Answer::Done if hook != Hook::Notify => event_log::note(event, &format!("the {hook} hook is done")),
-            Answer::Late(why) | Answer::Failed(why) => event_log::warn(event, why),
-            _ => {}
-        }
-        answer
-    }
-}
-
-fn is_misnamed(file: &str, hook: &str) -> bool {
-    let file = file.to_lowercase();
-    file.strip_prefix(hook).is_some_and(|ending| ["", ".sh", ".bash", ".py", ".pl"].contains(&ending))
-}
-
-fn check_program(path: &Path) -> Result<(), String> {
-    let file = fs::metadata(path).map_err(|error| format!("cannot be read: {error}"))?;
-    if !file.is_file() {
-        return Err("is not a file; a hook is one executable".into());
-    }
-    if file.mode() & 0o111 == 0 {
-        return Err("is not executable; run chmod +x on it".into());
-    }
-    let is_foreign = file.uid() != 0 && file.uid() != nix::unistd::geteuid().as_raw();
-    if is_foreign || file.mode() & 0o002 != 0 {
-        return Err(
-            "can be changed by another user, who would gain the agent's rights; chown it to root and chmod o-w".into(),
-        );
-    }
-    let mut start = Vec::new();
-    // A hook may be executable and yet unreadable to whoever is checking it.
-    let _ = fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
-    let first_line = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    if first_line.starts_with(b"\xef\xbb\xbf") || (first_line.starts_with(b"#!") && first_line.ends_with(b"\r")) {
-        return Err(
-            "has Windows line endings or a byte order mark, so the kernel cannot run it; run dos2unix on it".into()
-        );
-    }
-    if !start.is_empty() && !start.starts_with(b"#!") && !start.starts_with(b"\x7fELF") {
-        return Err("does not name its interpreter; start it with a line such as #!/bin/sh".into());
-    }
-    Ok(())
+    answer
 }

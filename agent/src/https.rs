@@ -1,9 +1,10 @@
 //! HTTP clients that trust the system's CAs and the site's.
 
-use std::{path::PathBuf, time::Duration};
+use std::{error::Error, io, path::PathBuf, time::Duration};
 
 use defib_common::text::{decode, printable};
 use reqwest::{Certificate, blocking::ClientBuilder};
+use rustls::CertificateError;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
@@ -31,8 +32,27 @@ pub fn builder(authorities: &[PathBuf]) -> Result<ClientBuilder, String> {
 }
 
 /// The innermost cause. The outer ones say little, and quote the URL, whose query may be a credential.
-pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |cause| cause.source()).last().unwrap_or(error).to_string();
+pub fn explain(error: &(dyn Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string();
     let cause = printable(innermost.split(" for url (").next().unwrap_or_default(), 300);
-    if cause.contains("UnknownIssuer") { format!("{cause}; put its CA in ca.crt") } else { cause }
+    match certificate_error(error) {
+        Some(CertificateError::UnknownIssuer) => format!("{cause}; put its CA in ca.crt"),
+        _ => cause,
+    }
+}
+
+/// Why the server's certificate was refused, if that is what failed.
+pub fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
+    std::iter::successors(Some(error), |&cause| inner_error(cause)).find_map(|cause| match cause.downcast_ref() {
+        Some(rustls::Error::InvalidCertificate(why)) => Some(why),
+        _ => None,
+    })
+}
+
+/// An `io::Error` leaves the error that it wraps out of its chain of sources.
+fn inner_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error.downcast_ref::<io::Error>() {
+        Some(wrapper) => Some(wrapper.get_ref()?),
+        None => error.source(),
+    }
 }

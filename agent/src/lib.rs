@@ -13,13 +13,11 @@ pub mod arguments;
 mod attempt;
 mod background;
 pub mod daemon;
-pub mod decompress;
 pub mod detect;
 mod devices;
 mod engine;
 mod event_log;
 mod events;
-mod fault;
 pub mod firmware;
 mod grant;
 mod hooks;
@@ -44,11 +42,11 @@ mod telemetry;
 #[cfg(test)]
 mod test_node;
 pub mod threads;
-pub mod unknown;
 mod vendor;
 pub mod work;
 
-pub use self::{
-    link::standalone::{Config, Ledger},
-    state::State,
-};
+use defib_common::decompress;
+use defib_signatures as fault;
+use defib_signatures::unknown;
+
+pub use self::{link::standalone::Ledger, state::State};

@@ -66,8 +66,10 @@ pub enum Format {
 #[derive(Subcommand)]
 pub enum Command {
     /// Watch the whole job on a simulated 8-GPU host; needs no root
+    #[cfg(feature = "host")]
     Demo,
     /// Show this host's GPUs, their health, and what each reset would take down; read-only, needs no agent
+    #[cfg(feature = "host")]
     Scan {
         /// Look at a simulated host instead; the demo's is Intel's
         #[arg(long, value_name = "VENDOR", num_args = 0..=1, require_equals = true, default_missing_value = "intel")]
@@ -214,6 +216,7 @@ pub enum Command {
     },
     /// Write the manual pages of defib and defib-agent into a folder, for a package
     #[command(hide = true)]
+    #[cfg(feature = "host")]
     Manuals { folder: PathBuf },
 }
 

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use defib_agent::{daemon::DEFAULT_CONFIG_DIR, detect::Signatures};
-use defib_common::document::Documents;
+use defib_common::{DEFAULT_CONFIG_DIR, document::Documents};
+use defib_signatures::Signatures;
 
 use crate::failure::{Failure, Result, warn};
 

@@ -5,12 +5,9 @@ use std::{fmt::Debug, time::Duration};
 use hyper::{HeaderMap, Response, header::DATE};
 use jiff::fmt::rfc2822::DateTimeParser;
 use json_patch::{AddOperation, PatchOperation};
-use k8s_openapi::{
-    api::authorization::v1::SelfSubjectAccessReview,
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::{
-    Api, Client, Config, CustomResourceExt, Resource, ResourceExt,
+    Api, Client, Config, Resource, ResourceExt,
     api::{Patch, PatchParams, PostParams},
     client::ClientBuilder,
     runtime::watcher,
@@ -19,18 +16,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tower::util::MapResponseLayer;
 
-use crate::{
-    clock,
-    resources::{
-        API_VERSION, BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, FROZEN_ADVICE, FROZEN_FIELDS,
-        GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryRequest,
-    },
-    text::listed,
-};
+use crate::{clock, resources::API_VERSION, text::listed};
 
 pub const DEFAULT_NAMESPACE: &str = "defib-system";
 /// The label on what the `defib` command created, as against what someone keeps in Git.
 pub const CREATOR: (&str, &str) = ("app.kubernetes.io/managed-by", "defib");
+/// The kinds that repairs need. The CRDs of rollouts are optional.
+pub const CORE_KINDS: [&str; 4] = ["GPURecoveryPlan", "RecoveryApproval", "RecoveryRequest", "NodeRecovery"];
 pub const INSTALL_HINT: &str = "install defib's chart, or apply manifests/install.yaml";
 
 pub fn client(mut config: Config) -> kube::Result<Client> {
@@ -153,106 +145,6 @@ pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) ->
     } else {
         Err(format!("this account may not: {denied}; for the shipped roles, {INSTALL_HINT}"))
     })
-}
-
-/// The CRDs, with the rules that only an API server can apply: they compare with the old object, or need its tables.
-pub fn definitions() -> Vec<Value> {
-    const SPEC: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
-    let rule = |rule: &str, message: &str| json!({ "rule": rule, "message": message });
-    let zone = rule(
-        "timestamp('2030-01-01T00:00:00Z').getHours(self) >= 0",
-        "is not a time zone; use an IANA name such as Europe/Berlin",
-    );
-    let frozen = "cannot be changed; create another";
-    let add = |crd: CustomResourceDefinition, rules: Vec<(&str, Value)>| {
-        let mut crd = json!(crd);
-        for (path, rule) in rules {
-            let Some(schema) = crd.pointer_mut(&format!("{SPEC}{path}")) else { continue };
-            let earlier = schema["x-kubernetes-validations"].as_array().cloned().unwrap_or_default();
-            schema["x-kubernetes-validations"] = earlier.into_iter().chain([rule]).collect();
-        }
-        crd
-    };
-
-    let unique = rule(
-        "self.all(a, !has(a.id) || self.exists_one(b, has(b.id) && b.id == a.id))",
-        "an id is used twice in this plan",
-    );
-    let plan_zone = "/properties/approvals/items/properties/window/properties/timeZone";
-    let mut plan = add(GPURecoveryPlan::crd(), vec![(plan_zone, zone.clone()), ("/properties/approvals", unique)]);
-    // Every field of a plan is optional.
-    plan.pointer_mut(SPEC).into_iter().for_each(|spec| spec["default"] = json!({}));
-
-    let fields_of = |crd: CustomResourceDefinition| {
-        json!(crd).pointer(&format!("{SPEC}/properties")).and_then(Value::as_object).cloned().unwrap_or_default()
-    };
-    // The server cannot put a price on comparing optional values, so `self.?field` will not do.
-    let unchanged = |name: &str| {
-        format!("has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name} : !has(oldSelf.{name})")
-    };
-    let fixed =
-        fields_of(RecoveryApproval::crd()).into_iter().filter(|(name, _)| name != "revoked" && name != "revokedBy");
-    let fixed = fixed.map(|(name, _)| ("", rule(&unchanged(&name), &format!("{name} {frozen} approval"))));
-    let stays_revoked =
-        ("", rule("self.revoked || !oldSelf.revoked", "a revoked approval stays revoked; create another"));
-    let revoker = format!("!oldSelf.revoked || ({})", unchanged("revokedBy"));
-    let keeps_revoker = ("", rule(&revoker, "revokedBy cannot be changed once the approval is revoked"));
-    let approval = add(
-        RecoveryApproval::crd(),
-        fixed.chain([stays_revoked, keeps_revoker, ("/properties/window/properties/timeZone", zone)]).collect(),
-    );
-
-    let fixed = fields_of(RecoveryRequest::crd()).into_iter().map(|(name, _)| {
-        let may_be_added = if name == "releasedBy" { "!has(oldSelf.releasedBy) || " } else { "" };
-        ("", rule(&format!("{may_be_added}({})", unchanged(&name)), &format!("a request {frozen}")))
-    });
-    let request = add(RecoveryRequest::crd(), fixed.collect());
-
-    // A rule on the spec could not see the status.
-    let mut update = json!(GPUFirmwareUpdate::crd());
-    let is_idle =
-        "!has(oldSelf.status) || !has(oldSelf.status.startedAt) || oldSelf.status.state in ['completed', 'error']";
-    let freeze = |name: &&str| {
-        let same = unchanged(&format!("spec.{name}"));
-        rule(&format!("{is_idle} || ({same})"), &format!("spec.{name} {FROZEN_ADVICE}"))
-    };
-    update["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] =
-        FROZEN_FIELDS.iter().map(freeze).collect();
-    let fix = |crd: CustomResourceDefinition, names: &[&str]| {
-        let advice = format!("{frozen} {}", crd.spec.names.kind);
-        add(crd, names.iter().map(|name| ("", rule(&unchanged(name), &format!("{name} {advice}")))).collect())
-    };
-    let mut flavor = add(DPUFlavor::crd(), vec![("", rule("self == oldSelf", &format!("a DPUFlavor {frozen}")))]);
-    flavor.pointer_mut(SPEC).into_iter().for_each(|spec| spec["default"] = json!({}));
-    let mut definitions = vec![
-        plan,
-        approval,
-        request,
-        update,
-        json!(DriverUpgrade::crd()),
-        fix(BFB::crd(), &["url", "fileName", "checksum"]),
-        flavor,
-        json!(DPUSet::crd()),
-        fix(DPU::crd(), &["nodeName", "pciAddress", "bfb", "dpuFlavor"]),
-        fix(DPUCluster::crd(), &["kubeconfig"]),
-        json!(NodeRecovery::crd()),
-    ];
-    definitions.iter_mut().for_each(bound_integers);
-    definitions
-}
-
-/// An API server does not know the format `uint32`, and would store a number that defib cannot read back.
-fn bound_integers(schema: &mut Value) {
-    match schema {
-        Value::Object(fields) => {
-            if fields.get("format").is_some_and(|format| format == "uint32") {
-                fields.entry("maximum").or_insert(u32::MAX.into());
-            }
-            fields.values_mut().for_each(bound_integers);
-        }
-        Value::Array(items) => items.iter_mut().for_each(bound_integers),
-        _ => {}
-    }
 }
 
 /// So that a server that has fallen silent holds nothing up for long.

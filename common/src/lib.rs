@@ -10,12 +10,15 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
 
 mod backoff;
+pub mod bf_cfg;
 pub mod bootstrap;
 pub mod clock;
 pub mod cluster;
+pub mod decompress;
 mod digest;
 pub mod document;
 pub mod gate;
+pub mod hooks;
 pub mod http;
 mod pci;
 pub mod resources;
@@ -25,3 +28,6 @@ pub mod text;
 pub use backoff::backoff;
 pub use digest::Sha256Digest;
 pub use pci::{PciAddress, PciId};
+
+/// Where a host keeps its plans, site rules and hooks.
+pub const DEFAULT_CONFIG_DIR: &str = "/etc/defib";

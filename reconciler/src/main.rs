@@ -1,8 +1,7 @@
-mod crds;
-
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+use defib_common::resources::definitions;
 use defib_reconciler::Options;
 
 /// Decides on approvals, budgets, fences and drains for a cluster's defib agents.
@@ -25,7 +24,7 @@ enum Command {
 fn print_definitions() -> anyhow::Result<()> {
     let mut output = std::io::stdout();
     writeln!(output, "# Generated from the Rust types by `make manifests`.")?;
-    for definition in crds::definitions()? {
+    for definition in definitions::shipped().map_err(anyhow::Error::msg)? {
         write!(output, "---\n{}", serde_saphyr::to_string(&definition)?)?;
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! The reconciler's answers to `/metrics` and `/healthz`. Labels are states and the names of plans and rollouts, never nodes.
 
-use defib_common::{http::Observable, resources::EventState, socket::Rollout};
+use defib_common::{gate::rollout::summary::Rollout, http::Observable, resources::EventState};
 use kube::ResourceExt;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},

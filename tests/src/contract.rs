@@ -60,13 +60,17 @@ macro_rules! checks {
     };
 }
 
-pub fn check(host: &dyn Host, world: &dyn World, at: &Layout) {
+/// A grant that no gate has given, for tests that write to a bed directly.
+pub fn grant() -> Grant {
     let decision = serde_json::json!({
         "eventId": "evt-contract", "verdict": "grant", "reason": "Repairing", "message": "",
         "work": { "uid": "", "bootId": "", "attempt": 1, "type": "sbr", "affectedDevices": [], "approvalId": "" },
     });
-    let grant = Grant::claim(&mut Consent, &serde_json::from_value(decision).unwrap(), &NodeStatus::default()).unwrap();
-    let contract = Contract { host, world, at, grant };
+    Grant::claim(&mut Consent, &serde_json::from_value(decision).unwrap(), &NodeStatus::default()).unwrap()
+}
+
+pub fn check(host: &dyn Host, world: &dyn World, at: &Layout) {
+    let contract = Contract { host, world, at, grant: grant() };
     checks!(contract:
         files_describe_the_tree,
         drivers_come_and_go_with_uevents_and_the_kernels_errors,

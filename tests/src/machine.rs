@@ -2,8 +2,9 @@
 
 use base64::prelude::*;
 use defib_common::{
+    gate::rollout::summary::Rollout,
     resources::{Device, EventState, RecoveryEvent, StateReason, UpdateState, UpdateStatus},
-    socket::{Rollout, Snapshot},
+    socket::Snapshot,
 };
 
 use crate::eventually;

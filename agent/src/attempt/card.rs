@@ -7,7 +7,10 @@ use defib_common::{
     text::listed,
 };
 
-use super::{Halt, Repair, Task, VerifyError, interrupted, quiesce, restart::Restart};
+use super::{
+    Halt, Repair, Task, VerifyError, interrupted, quiesce,
+    restart::{BmcPowerCycle, Reboot},
+};
 use crate::{
     host::OpenNode,
     pci::{Function, Method},
@@ -90,7 +93,12 @@ impl Repair<'_> {
             Method::Restart { by_bmc } => {
                 // Whatever the next boot says of the card counts from its first line.
                 self.record.progress.listening = true;
-                Err(self.restart_host(if by_bmc { Restart::Bmc } else { Restart::Systemd }))
+                if by_bmc {
+                    let secret = self.record.policy.bmc_credentials_secret.clone();
+                    Err(self.restart_host(&mut BmcPowerCycle::new(secret)))
+                } else {
+                    Err(self.restart_host(&mut Reboot))
+                }
             }
             Method::Amc { .. } => self.reset_by_amc(),
             Method::Tool { program } => self.reset_by_tool(&program),

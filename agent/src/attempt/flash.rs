@@ -75,7 +75,7 @@ impl Repair<'_> {
         let bmc = self.bmc(secret).map_err(Halt::failed(StateReason::FlashFailed))?;
         let handle = |path| Handle::Task { secret: secret.into(), path };
         self.record_job_start(Step::Flash, format!("{doing} through the BMC"), handle(None))?;
-        let answer = bmc.push_amc(&part.path, &part.name);
+        let answer = bmc.push_amc(self.grant, &part.path, &part.name);
         let progress = &mut self.record.progress;
         match answer {
             Ok(Some(path)) => {

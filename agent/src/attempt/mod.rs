@@ -15,7 +15,7 @@ mod job;
 mod post_attempt;
 mod quiesce;
 mod reset;
-mod restart;
+pub mod restart;
 mod restore;
 mod saved;
 mod tool_reset;
@@ -37,7 +37,6 @@ pub use self::{
     attempts::{Attempts, Dismissal, EndedAttempt},
     checks::{Checks, OrderAnswer},
     post_attempt::{record_abandonment, record_outcome},
-    restart::Restart,
     verify::{inspect, require_driver_loaded},
     wait::{Wait, WaitResult},
     worker::WorkerMessage,
@@ -46,7 +45,7 @@ use crate::{
     events::Outcome,
     firmware::Access,
     grant::Grant,
-    hooks::{ASK_AGAIN, Answer, Hook, Hooks},
+    hooks::{self, ASK_AGAIN, Answer, Hook, Hooks},
     host::{Control, Host, OpenNode},
     redfish::Bmc,
     state::{CardWork, Progress, Record},
@@ -311,7 +310,7 @@ pub fn insist(
 ) -> Result<(), String> {
     let deadline = host.elapsed() + limit;
     loop {
-        match hooks.ask(hook, event, deadline.saturating_sub(host.elapsed()), &AtomicBool::new(false)) {
+        match hooks::ask(hooks, hook, event, deadline.saturating_sub(host.elapsed()), &AtomicBool::new(false)) {
             Answer::Done => return Ok(()),
             Answer::Later(_) if host.elapsed() + ASK_AGAIN < deadline => host.sleep(ASK_AGAIN),
             Answer::Later(why) | Answer::Late(why) => return Err(format!("with {} s allowed, {why}", limit.as_secs())),

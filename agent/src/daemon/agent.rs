@@ -23,9 +23,8 @@ use crate::{
     background::Report,
     detect::FaultDetector,
     engine::Engine,
-    hooks::{Answer, Hook},
     host::Host,
-    link::{EmptyFiles, Link, standalone::socket::SocketRequest},
+    link::{EmptyFiles, Link, LinkMessage},
     simulator::Simulator,
     telemetry::Notifier,
     threads,
@@ -38,11 +37,8 @@ const MORE_TIME: NotifyState<'_> = NotifyState::ExtendTimeoutUsec(60_000_000);
 pub enum Message {
     /// The kernel may have said something.
     Kernel,
-    /// The link has news from the cluster.
-    Cluster,
     Report(Report),
-    Hook(Hook, Answer),
-    SocketRequest(Box<SocketRequest>),
+    Link(LinkMessage),
     /// The sender queues no other reload until this token is dropped.
     Reload(Arc<()>),
     Stop,
@@ -129,20 +125,18 @@ impl Agent {
     /// Returns whether anything may have changed.
     fn handle(&mut self, message: Message) -> bool {
         let now = clock::now();
-        match (message, self.link.local()) {
-            (Message::Kernel, _) => {
+        match message {
+            Message::Kernel => {
                 self.wake_pending.store(false, Ordering::SeqCst);
                 return self.engine.listen(now);
             }
-            (Message::Report(report), _) => return self.engine.receive(report, now),
-            (Message::Hook(hook, answer), Some(gate)) => gate.receive(hook, answer, self.host.elapsed()),
-            (Message::SocketRequest(request), Some(gate)) => gate.admit(*request, &self.engine.status(), now),
-            (Message::Cluster | Message::Hook(..) | Message::SocketRequest(_), _) => {}
-            (Message::Reload(token), _) => {
+            Message::Report(report) => return self.engine.receive(report, now),
+            Message::Link(message) => self.link.receive(message, &|| self.engine.status(), now, self.host.elapsed()),
+            Message::Reload(token) => {
                 drop(token);
                 self.reload(now);
             }
-            (Message::Stop, _) => {
+            Message::Stop => {
                 tracing::info!(
                     "stopping{}",
                     if self.engine.node().must_finish() { ", once the running repair allows" } else { "" }
@@ -195,7 +189,7 @@ impl Agent {
         let status = self.engine.status();
         let snapshot = self.link.report(status.clone(), now, self.host.elapsed());
         self.publish(snapshot);
-        self.link.local().into_iter().for_each(|gate| gate.answer_callers(&status));
+        self.link.answer_commands(&status);
     }
 
     fn publish(&mut self, mut snapshot: Snapshot) {

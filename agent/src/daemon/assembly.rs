@@ -12,11 +12,11 @@ use std::{
 };
 
 use anyhow::Context;
-use defib_common::clock;
+use defib_common::{DEFAULT_CONFIG_DIR, clock};
 use tokio::{runtime::Runtime, sync::watch};
 
 use super::{
-    DEFAULT_CONFIG_DIR, Error, Injected, Options,
+    Error, Injected, Options,
     agent::{Agent, Message},
     state_folder,
 };
@@ -29,7 +29,7 @@ use crate::{
     host::{Host, Linux},
     journal::Journal,
     link::{
-        EmptyFiles, Link,
+        EmptyFiles, Link, LinkMessage,
         cluster::ClusterLink,
         standalone::{LocalGate, socket},
     },
@@ -181,7 +181,7 @@ impl Assembly<'_> {
                 options.simulate.is_some(),
                 options.dry_run,
                 remembered,
-                Arc::new(move || post(Message::Cluster)),
+                Arc::new(move || post(Message::Link(LinkMessage::ClusterChanged))),
             );
             let reachable = match self.surroundings {
                 Surroundings::Own(runtime) => runtime.block_on(link.connect()),
@@ -194,13 +194,13 @@ impl Assembly<'_> {
         }
         let ledger = state_folder::open_ledger(&options.state_dir, state)?;
         let damage = ledger.damage.clone();
-        let answer_sender = Arc::new(move |hook, answer| post(Message::Hook(hook, answer)));
+        let answer_sender = Arc::new(move |hook, answer| post(Message::Link(LinkMessage::HookAnswered(hook, answer))));
         let gate = LocalGate::new(node_name, options.dry_run, ledger, answer_sender);
         let listen = || {
             let (listener, post) = (tokio::net::UnixListener::from_std(socket::bind(&options.socket)?)?, self.poster());
             tokio::spawn(socket::serve(
                 listener,
-                Arc::new(move |request| post(Message::SocketRequest(Box::new(request)))),
+                Arc::new(move |request| post(Message::Link(LinkMessage::Command(Box::new(request))))),
                 endpoint.snapshots.clone(),
             ));
             Ok(())

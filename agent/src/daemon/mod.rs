@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::Context;
-use defib_common::document::Problem;
+use defib_common::{DEFAULT_CONFIG_DIR, document::Problem};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
@@ -28,7 +28,6 @@ use self::{
 };
 use crate::{simulator::Platform, telemetry};
 
-pub const DEFAULT_CONFIG_DIR: &str = "/etc/defib";
 const DEFAULT_STATE_DIR: &str = "/var/lib/defib";
 
 #[derive(Clone, Debug, clap::Args)]

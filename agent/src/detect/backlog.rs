@@ -9,7 +9,7 @@ pub fn still_standing<'a>(backlog: &'a [Observation], device: &DeviceInfo) -> Ve
     let mut started_broken = false;
     for observation in backlog {
         let Observation::Signal(signal) = observation else { continue };
-        if signal.relevance_to(device) != Some(Relevance::Direct) {
+        if Relevance::of(signal, device) != Some(Relevance::Direct) {
             continue;
         }
         match signal.phase {

@@ -2,14 +2,9 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use defib_common::{PciAddress, resources::Detector};
+use defib_common::resources::Detector;
 
-use super::{
-    Correlator, Fault, Signal,
-    kmsg::Record,
-    signatures::{Signatures, observation},
-    uevent,
-};
+use super::{Correlator, Observation, Record, Signatures, uevent};
 use crate::host::{Host, Reading, Source, Uevent, Wake};
 
 /// So that a flood cannot keep the caller from its other work. It takes a few milliseconds to read.
@@ -18,35 +13,6 @@ const BATCH: usize = 4096;
 const UNKNOWN_KEPT: usize = BATCH;
 /// How long a failed start waits for its probe's error code, which the kernel prints once the driver has cleaned up.
 const LONGEST_HOLD: Duration = Duration::from_secs(3);
-
-#[derive(Debug, PartialEq)]
-pub enum Observation {
-    Signal(Signal),
-    /// NVIDIA's driver has reported a fault without saying of which GPU.
-    UnnamedGpuFault {
-        fault: Fault,
-        /// The driver also says this in the wake of a fault that it has reported with an Xid.
-        is_secondary: bool,
-    },
-    /// A function was added or removed.
-    Plugged(PciAddress),
-    /// A driver or a device node came or went.
-    Rebound,
-    /// The kernel said something about a function that no signature knows. `message` is safe to show.
-    Unknown {
-        /// Absent for a message of NVIDIA's driver that names no GPU.
-        address: Option<PciAddress>,
-        message: String,
-    },
-    /// Messages were lost, so every device needs a fresh look.
-    Gap,
-}
-
-impl Observation {
-    pub fn may_change_tree(&self) -> bool {
-        !matches!(self, Self::Signal(_) | Self::UnnamedGpuFault { .. } | Self::Unknown { .. })
-    }
-}
 
 pub struct Listener {
     host: Arc<dyn Host>,
@@ -167,7 +133,7 @@ impl Listener {
 
     fn release_held(&mut self, found: &mut Vec<Observation>) {
         self.holding_since = None;
-        self.correlator.flush(|meaning, record| found.extend(observation(meaning, &record)));
+        self.correlator.flush(|meaning, record| found.extend(Observation::of_record(meaning, &record)));
     }
 
     fn read_batch(&mut self, found: &mut Vec<Observation>) -> bool {
@@ -205,8 +171,10 @@ impl Listener {
 
 #[cfg(test)]
 mod tests {
+    use defib_common::PciAddress;
+
     use super::*;
-    use crate::simulator::Simulator;
+    use crate::{detect::Signal, simulator::Simulator};
 
     const GPU: PciAddress = PciAddress::new(0, 7, 0, 0);
 

@@ -31,7 +31,7 @@ impl FaultDetector {
             let Some(device) = node.devices.get(address) else { continue };
             let signals = if node.is_taken_down(address) {
                 signals_in(&backlog)
-                    .filter(|signal| signal.relevance_to(&device.info) == Some(Relevance::Direct))
+                    .filter(|signal| Relevance::of(signal, &device.info) == Some(Relevance::Direct))
                     .collect()
             } else {
                 still_standing(&backlog, &device.info)
@@ -90,7 +90,7 @@ impl FaultDetector {
             let concerned = node
                 .devices
                 .iter()
-                .filter_map(|device| Some((device.info.address(), signal.relevance_to(&device.info)?)));
+                .filter_map(|device| Some((device.info.address(), Relevance::of(signal, &device.info)?)));
             for (address, relevance) in concerned.collect::<Vec<_>>() {
                 is_news |= match relevance {
                     Relevance::Direct => self.on_signal(node, address, signal, now),

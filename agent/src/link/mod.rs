@@ -12,7 +12,12 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-use crate::{detect::Signatures, grant::GrantStore, hooks::Hooks};
+use self::standalone::socket::SocketRequest;
+use crate::{
+    detect::Signatures,
+    grant::GrantStore,
+    hooks::{Answer, Hook, Hooks},
+};
 
 /// What to do about a config file that a failed save has left empty.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,6 +26,13 @@ pub enum EmptyFiles {
     Refuse,
     /// At the start, since detection must go on.
     Tolerate,
+}
+
+pub enum LinkMessage {
+    /// The node's `NodeRecovery` has changed, or the API server has come or gone.
+    ClusterChanged,
+    HookAnswered(Hook, Answer),
+    Command(Box<SocketRequest>),
 }
 
 pub trait Link: GrantStore + Send {
@@ -59,8 +71,10 @@ pub trait Link: GrantStore + Send {
     /// Starts nothing more, and ends what is running. Returns whether all has ended.
     fn wind_down(&mut self) -> bool;
 
-    /// The gate, if it is in this process.
-    fn local(&mut self) -> Option<&mut standalone::LocalGate> {
-        None
-    }
+    /// Takes in news that one of the link's own threads has put in the agent's inbox.
+    fn receive(&mut self, _message: LinkMessage, _status: &dyn Fn() -> NodeStatus, _now: Timestamp, _clock: Duration) {}
+
+    /// Answers the commands whose effect shows in `status`. It is called once the snapshot is out, so that a caller's
+    /// next look shows that effect too.
+    fn answer_commands(&mut self, _status: &NodeStatus) {}
 }

@@ -7,6 +7,7 @@ use reqwest::{Url, header::CONTENT_TYPE};
 use serde_json::json;
 
 use super::{Bmc, PostError, answer::items, task::has_failed};
+use crate::grant::Grant;
 
 /// Best first. Each ends with the host on, since nobody would be left to follow a ForceOff with an On.
 const RESET_TYPES: [&str; 3] = ["PowerCycle", "FullPowerCycle", "ForceRestart"];
@@ -27,7 +28,7 @@ impl Bmc {
     }
 
     /// Success means that the BMC has accepted it. The power may go before this returns, or some time after.
-    pub fn power_cycle(&self) -> Result<(), PostError> {
+    pub fn power_cycle(&self, _: &Grant) -> Result<(), PostError> {
         let (target, reset_type) = self.reset_action().map_err(PostError::Refused)?;
         let body = json!({"ResetType": reset_type}).to_string();
         let service = &self.service;

@@ -230,7 +230,7 @@ impl Service {
 
     fn unreachable(&self, error: &reqwest::Error) -> String {
         let (cause, name) = (https::explain(error), &self.secret_name);
-        if cause.contains("certificate") {
+        if https::certificate_error(error).is_some() {
             return format!(
                 "{self} is not trusted: {cause}; check ca.crt in secret {name}, or set {SKIP_VERIFY} there"
             );

@@ -10,6 +10,7 @@ use reqwest::{
 use serde_json::{Value, json};
 
 use super::{Bmc, PostError, answer::items};
+use crate::grant::Grant;
 
 /// A BMC can take an image at as little as 100 KiB/s, and some flash it before they answer.
 const PUSH_LIMIT: Duration = Duration::from_secs(900);
@@ -36,7 +37,7 @@ impl Bmc {
     }
 
     /// Pushes the file, under this name, to every AMC. Gives the path of the task, unless the BMC finished at once.
-    pub fn push_amc(&self, file: &Path, name: &str) -> Result<Option<String>, PostError> {
+    pub fn push_amc(&self, _: &Grant, file: &Path, name: &str) -> Result<Option<String>, PostError> {
         let updater = self.updater().map_err(PostError::Refused)?;
         let form = self.form(&updater, file, name).map_err(PostError::Refused)?;
         let answer = self.service.post(DEED, &updater.push_url, PUSH_LIMIT, |post| post.multipart(form))?;

@@ -10,7 +10,7 @@ use defib_common::resources::RecoveryEvent;
 
 use crate::{
     event_log,
-    hooks::{ASK_AGAIN, Answer, Hook, Hooks},
+    hooks::{self, ASK_AGAIN, Answer, Hook, Hooks},
 };
 
 /// For one notification, over all its tries.
@@ -30,7 +30,8 @@ impl Notifier {
             for (hooks, event) in queue {
                 let started = Instant::now();
                 let left = || LIMIT.saturating_sub(started.elapsed());
-                while let Answer::Later(why) = hooks.ask(Hook::Notify, &event, left(), &AtomicBool::new(false)) {
+                while let Answer::Later(why) = hooks::ask(&hooks, Hook::Notify, &event, left(), &AtomicBool::new(false))
+                {
                     if left() < 2 * ASK_AGAIN {
                         event_log::warn(&event, &format!("a notification was given up: {why}"));
                         break;

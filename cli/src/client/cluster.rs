@@ -8,15 +8,15 @@ use std::{
 use defib_common::{
     clock,
     cluster::{self, INSTALL_HINT},
-    gate::{Approval, ApprovalState},
+    gate::{
+        Approval, ApprovalState,
+        rollout::summary::{DpuSummary, Rollout},
+    },
     resources::{
         DPU, DPUSet, Detector, Device, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest,
         RequestAction, RequestSpec, RolloutKind, UnknownMessage,
     },
-    socket::{
-        ApprovalReport, Area, Command, Component, DEFAULT_PATH, DpuSummary, PlanSummary, Problem, Receipt, Rollout,
-        Snapshot,
-    },
+    socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
 };
 use defib_reconciler::has_finalizer;
 use jiff::Timestamp;
@@ -94,11 +94,15 @@ impl Cluster {
         answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
     }
 
-    /// One object from a newer release must not hide the others.
+    /// An object from a newer release must not hide the others, so it is left out with a warning. A cluster may lack
+    /// the CRDs of rollouts, and then has none.
     pub fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(&self) -> Result<Vec<K>> {
         let guards = match self.wait(self.api::<DeserializeGuard<K>>().list(&ListParams::default())) {
             Err(error) if cluster::code(&error) == Some(404) => {
-                return Err(Failure::Failed(format!("defib is not installed in this cluster; {INSTALL_HINT}")));
+                if cluster::CORE_KINDS.contains(&&*K::kind(&())) {
+                    return Err(Failure::Failed(format!("defib is not installed in this cluster; {INSTALL_HINT}")));
+                }
+                return Ok(Vec::new());
             }
             guards => guards?,
         };

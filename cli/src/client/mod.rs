@@ -7,7 +7,10 @@ mod socket;
 
 use std::path::Path;
 
-use defib_common::socket::{Command, Component, DEFAULT_PATH, Receipt, Rollout, Snapshot};
+use defib_common::{
+    gate::rollout::summary::Rollout,
+    socket::{Command, Component, DEFAULT_PATH, Receipt, Snapshot},
+};
 use jiff::Timestamp;
 
 pub use self::{cluster::Cluster, socket::Socket};

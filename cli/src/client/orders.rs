@@ -10,13 +10,13 @@ use defib_common::{
     cluster::CREATOR,
     gate::{
         self, Approval, ApprovalState,
-        rollout::{Controls, Steering},
+        rollout::{Controls, Steering, summary::Rollout},
     },
     resources::{
         ApprovalSpec, ApprovalTerms, NamedPolicy, NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent,
         RecoveryRequest, RequestAction, RequestSpec,
     },
-    socket::{Coverage, Receipt, Refusal, Rollout},
+    socket::{Coverage, Receipt, Refusal},
     text::{listed, random_name},
 };
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Node};

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use defib_agent::{Config, detect::Signatures};
 use defib_common::{
+    bf_cfg,
     document::{Documents, Problem},
+    hooks::Hooks,
     text::{listed, printable},
 };
+use defib_signatures::Signatures;
 use kube::ResourceExt;
 
 use super::Context;
@@ -23,24 +25,21 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
         if path == Path::new("-") {
             documents.read(Path::new("standard input"), std::io::stdin());
         } else if path.is_dir() {
-            match Config::load(path) {
-                Ok(config) => (hooks, documents) = (config.hook_names(), config.documents),
-                Err(found) => documents.problems = found,
-            }
+            documents.read_folder(path);
+            hooks = Hooks::find(&path.join("hooks"), &mut documents.problems).names();
         } else {
             documents.read_file(path);
         }
-        if !documents.site_rules.is_empty() && !path.is_dir() {
+        if !documents.site_rules.is_empty() {
             let found = Signatures::with_site_rules(&documents).err();
             documents.problems.extend(found.into_iter().flatten());
         }
         for flavor in &documents.flavors {
-            let (name, failure) =
-                (flavor.name_any(), defib_agent::work::dpu_install::config::render(&flavor.spec, "", None).err());
-            let origin = PathBuf::from(documents.origin("DPUFlavor", &name));
-            documents
-                .problems
-                .extend(failure.map(|why| Problem::with_file(&origin, format!("DPUFlavor {name}: {why}"))));
+            if let Err(why) = bf_cfg::render(&flavor.spec, "", None) {
+                let name = flavor.name_any();
+                let origin = PathBuf::from(documents.origin("DPUFlavor", &name));
+                documents.problems.push(Problem::with_file(&origin, format!("DPUFlavor {name}: {why}")));
+            }
         }
         documents.problems.append(&mut documents.empty_files);
         if documents.problems.is_empty() && context.format == Format::Table {

@@ -5,8 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use defib_agent::{
-    detect::Signatures,
+use defib_signatures::{
+    Signatures,
     unknown::{Baseline, Template},
 };
 

@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use defib_agent::{
-    detect::Signatures,
+use defib_common::Sha256Digest;
+use defib_signatures::{
+    Signatures,
     unknown::{Baseline, Miner, Template},
 };
-use defib_common::Sha256Digest;
 
 use super::{Context, explain::read_baseline};
 use crate::{

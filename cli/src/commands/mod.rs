@@ -3,13 +3,16 @@
 mod act;
 mod check;
 mod convert;
+#[cfg(feature = "host")]
 mod demo;
 mod explain;
 mod follow;
 mod learn;
+#[cfg(feature = "host")]
 mod manuals;
 mod report;
 mod rollout;
+#[cfg(feature = "host")]
 mod scan;
 mod uninstall;
 
@@ -75,10 +78,13 @@ pub fn run(arguments: Arguments) -> Result {
     let context = Context { target: arguments.target, format: arguments.output, client: OnceCell::new() };
     let request = |action, comment| RequestSpec { comment, ..RequestSpec::new(action) };
     match arguments.command {
+        #[cfg(feature = "host")]
         Command::Demo if context.format == Format::Json => {
             Err(Failure::BadInput("the demo is for people, and has no JSON".into()))
         }
+        #[cfg(feature = "host")]
         Command::Demo => demo::run(),
+        #[cfg(feature = "host")]
         Command::Scan { simulate } => scan::run(&context, simulate),
         Command::Explain { logs, baseline, rules } => {
             explain::run(&context, &logs, baseline.as_deref(), &site::signatures(rules.as_deref())?)
@@ -158,6 +164,7 @@ pub fn run(arguments: Arguments) -> Result {
             clap_complete::generate(shell, &mut Arguments::command(), "defib", &mut script);
             say!("{}", String::from_utf8_lossy(&script).trim_end())
         }
+        #[cfg(feature = "host")]
         Command::Manuals { folder } => manuals::run(&folder),
     }
 }

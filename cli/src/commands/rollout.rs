@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use defib_common::{
-    gate::rollout::Steering,
+    gate::rollout::{Steering, summary::Rollout},
     resources::{RolloutKind, UpdateState, UpdateStatus},
-    socket::{Command, Refusal, Rollout},
+    socket::{Command, Refusal},
     text::{listed, printable},
 };
 
@@ -61,7 +61,10 @@ fn current(context: &Context, name: &str) -> Result<Rollout> {
         match Some(find(context, name)?).filter(|rollout| rollout.is_current) {
             Some(rollout) => return Ok(rollout),
             None if since.elapsed() < SILENCE_LIMIT => std::thread::sleep(POLL),
-            None => return Err(Failure::Failed(format!("the reconciler has not taken up {name}; is it running?"))),
+            None => {
+                let hint = "is it running, with the controller of that kind switched on?";
+                return Err(Failure::Failed(format!("the reconciler has not taken up {name}; {hint}")));
+            }
         }
     }
 }

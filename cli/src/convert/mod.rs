@@ -8,7 +8,10 @@ mod stack;
 
 use std::path::Path;
 
-use defib_common::{cluster, document::Documents, resources::API_VERSION};
+use defib_common::{
+    document::Documents,
+    resources::{API_VERSION, definitions},
+};
 use serde_json::{Value, json};
 
 pub use self::stack::values;
@@ -139,8 +142,7 @@ impl Conversion {
 
 /// Each source comes with its place, as `FILE:LINE`.
 pub fn resources(sources: Vec<(String, Value)>) -> Conversion {
-    let (mut conversion, definitions, mut judged) =
-        (Conversion::default(), cluster::definitions(), Documents::default());
+    let (mut conversion, definitions, mut judged) = (Conversion::default(), definitions::all(), Documents::default());
     for mut draft in sources.into_iter().map(|(place, source)| Draft::new(&place, source)) {
         match (&*draft.group, &*draft.kind) {
             ("intel.com", "GPURecoveryPlan") => intel::plan(&mut draft),

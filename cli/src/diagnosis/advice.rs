@@ -1,6 +1,6 @@
 //! The step to take about a finding.
 
-use defib_agent::detect::{Action, HostProblem, Remedy};
+use defib_signatures::{Action, HostProblem, Remedy};
 
 use super::host::{Sighting, is_from_port};
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use defib_agent::detect::{Action, Correlator, HostProblem, Meaning, Phase, Position, Role};
 use defib_common::{PciAddress, resources::EventReason, text::printable};
+use defib_signatures::{Action, Correlator, HostProblem, Meaning, Phase, Position, Role};
 
 use super::{
     Finding,

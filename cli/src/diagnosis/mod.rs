@@ -7,8 +7,8 @@ mod tests;
 
 use std::{borrow::Cow, collections::BTreeMap, path::Path};
 
-use defib_agent::detect::{Action, Line, Meaning, Signatures};
 use defib_common::PciAddress;
+use defib_signatures::{Action, Line, Meaning, Signatures};
 use serde::Serialize;
 
 use self::host::{Host, Sighting};

@@ -1,4 +1,4 @@
-use defib_agent::detect::{Action::*, Phase, SignalFlags};
+use defib_signatures::{Action::*, Phase, SignalFlags};
 
 use super::*;
 

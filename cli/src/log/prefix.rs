@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use defib_agent::detect::Record;
+use defib_signatures::Record;
 use regex::{Captures, Regex};
 
 use super::{Origin, pattern};

@@ -8,8 +8,7 @@ use std::{
 };
 
 use bzip2::bufread::MultiBzDecoder;
-use defib_agent::decompress;
-use defib_common::text::printable;
+use defib_common::{decompress, text::printable};
 use lz4_flex::frame::FrameDecoder;
 use lzma_rust2::{LzmaReader, XzReader};
 use walkdir::WalkDir;

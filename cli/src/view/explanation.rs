@@ -2,8 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use defib_agent::unknown::Miner;
 use defib_common::{PciAddress, text::listed};
+use defib_signatures::unknown::Miner;
 
 use super::{indented, table};
 use crate::diagnosis::Finding;

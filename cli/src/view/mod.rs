@@ -6,6 +6,7 @@ mod firmware;
 mod lists;
 mod rollout;
 mod status;
+#[cfg(feature = "host")]
 mod tree;
 
 use comfy_table::{ContentArrangement, Table, presets::NOTHING};
@@ -17,6 +18,8 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
+#[cfg(feature = "host")]
+pub use self::tree::scan;
 pub use self::{
     event::{coverage, describe},
     explanation::{Unknowns, explanation},
@@ -24,7 +27,6 @@ pub use self::{
     lists::{approvals, devices, ended_holds, events, is_recent, is_within},
     rollout::{rollout, state_line},
     status::status,
-    tree::scan,
 };
 
 /// Columns without borders. In a pipe each row is one line. On a terminal the last column wraps, or moves under its row

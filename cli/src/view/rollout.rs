@@ -1,8 +1,8 @@
 //! A rollout's progress.
 
 use defib_common::{
+    gate::rollout::summary::{DpuSummary, Rollout},
     resources::{CardResult, CardState, UpdateStatus, VersionChange},
-    socket::{DpuSummary, Rollout},
     text::listed,
 };
 

@@ -5,6 +5,7 @@ mod approval;
 mod assignment;
 mod bfb;
 mod condition;
+pub mod definitions;
 mod device;
 mod dpu;
 mod dpu_cluster;

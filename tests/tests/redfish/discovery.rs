@@ -69,7 +69,7 @@ fn exactly_one_system_must_be_this_host() {
     server.edit(twin, |system| system["UUID"] = json!(UUID));
     node.assert_turned_away(&["several systems", twin, SYSTEM]);
     server.edit(twin, |system| system["UUID"] = json!(OTHER_UUID));
-    node.connect().unwrap().power_cycle().unwrap();
+    node.connect().unwrap().power_cycle(&grant()).unwrap();
     assert_eq!(server.resets().len(), 1);
     list_systems(&server, &[]);
     node.assert_turned_away(&["no system"]);

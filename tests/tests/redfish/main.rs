@@ -12,7 +12,10 @@ use defib_agent::{
     redfish::{Bmc, Identity, PostError},
     secrets::Secrets,
 };
-use defib_tests::bmc::{OwnBmc, PASSWORD, UUID, write_key};
+use defib_tests::{
+    bmc::{OwnBmc, PASSWORD, UUID, write_key},
+    contract::grant,
+};
 
 const SECRET: &str = "rack-bmcs";
 const OTHER_UUID: &str = "5f0c7a1e-32b4-4d68-9a57-c1e08b6d4f23";
@@ -63,7 +66,7 @@ fn connected() -> (OwnBmc, Bmc) {
 fn push(bmc: &Bmc, content: &[u8]) -> Result<Option<String>, PostError> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, content).unwrap();
-    bmc.push_amc(file.path(), "amc.bin")
+    bmc.push_amc(&grant(), file.path(), "amc.bin")
 }
 
 fn posts(server: &OwnBmc) -> usize {

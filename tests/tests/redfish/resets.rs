@@ -26,7 +26,7 @@ fn the_best_allowed_reset_type_is_the_one_sent() {
             offer(&server, action);
             let before = server.resets().len();
             assert_eq!(bmc.reset_type().unwrap(), best);
-            bmc.power_cycle().unwrap();
+            bmc.power_cycle(&grant()).unwrap();
             assert_eq!(server.resets()[before..], [best]);
         }
     }
@@ -37,9 +37,9 @@ fn a_host_is_never_just_switched_off() {
     let (server, bmc) = connected();
     offer(&server, json!({"target": RESET, "ResetType@Redfish.AllowableValues": ["On", "ForceOff"]}));
     assert_says(&bmc.reset_type().unwrap_err(), &["On, ForceOff", "by hand"]);
-    assert_refused(bmc.power_cycle(), &["On, ForceOff"]);
+    assert_refused(bmc.power_cycle(&grant()), &["On, ForceOff"]);
     offer(&server, Value::Null);
-    assert_refused(bmc.power_cycle(), &["offers no reset"]);
+    assert_refused(bmc.power_cycle(&grant()), &["offers no reset"]);
     assert_eq!(posts(&server), 0);
 }
 
@@ -47,7 +47,7 @@ fn a_host_is_never_just_switched_off() {
 fn nothing_is_posted_once_the_address_leads_to_another_host() {
     let (server, bmc) = connected();
     server.edit(SYSTEM, |system| system["UUID"] = json!(OTHER_UUID));
-    assert_refused(bmc.power_cycle(), &["no longer this host's", OTHER_UUID]);
+    assert_refused(bmc.power_cycle(&grant()), &["no longer this host's", OTHER_UUID]);
     assert_refused(push(&bmc, b"7.0"), &["no longer this host's"]);
     assert_eq!(posts(&server), 0);
 }
@@ -56,7 +56,7 @@ fn nothing_is_posted_once_the_address_leads_to_another_host() {
 fn a_reset_whose_reply_is_lost_is_unknown_and_not_repeated() {
     let (server, bmc) = connected();
     server.lose_post_replies();
-    assert_unknown(bmc.power_cycle(), &["may have started the power cycle", "lost"]);
+    assert_unknown(bmc.power_cycle(&grant()), &["may have started the power cycle", "lost"]);
     assert_eq!(server.resets(), ["PowerCycle"]);
 }
 
@@ -66,13 +66,13 @@ fn only_a_clear_refusal_counts_as_one() {
     let busy = |status| Reply::error(status, "The host is busy.", "Wait for it.");
     for status in [400, 403, 409, 501, 503] {
         server.answer_with(RESET, busy(status));
-        assert_refused(bmc.power_cycle(), &["The host is busy. Wait for it."]);
+        assert_refused(bmc.power_cycle(&grant()), &["The host is busy. Wait for it."]);
     }
     let bare = [303, 502, 503, 504].map(|status| Reply::text(status, ""));
     for reply in bare.into_iter().chain([busy(500), busy(200), Reply::text(200, "<html>")]) {
         let status = reply.status.to_string();
         server.answer_with(RESET, reply);
-        assert_unknown(bmc.power_cycle(), &[&status]);
+        assert_unknown(bmc.power_cycle(&grant()), &[&status]);
     }
     assert_eq!(posts(&server), 12);
 }
@@ -82,7 +82,7 @@ fn a_success_that_is_wrapped_as_an_error_is_a_success() {
     let (server, bmc) = connected();
     let wrapped = json!({"error": {"@Message.ExtendedInfo": [{"MessageId": "Base.1.4.Success"}]}});
     server.answer_with(RESET, Reply::json(200, wrapped));
-    assert_eq!(bmc.power_cycle(), Ok(()));
+    assert_eq!(bmc.power_cycle(&grant()), Ok(()));
 }
 
 #[test]
@@ -90,8 +90,8 @@ fn a_reset_is_neither_redirected_nor_sent_to_another_host() {
     let ((server, bmc), stranger) = (connected(), OwnBmc::start());
     server.answer_with("/moved", Reply::text(307, "").with("location", RESET));
     offer(&server, json!({"target": "/moved"}));
-    assert_refused(bmc.power_cycle(), &["redirects"]);
+    assert_refused(bmc.power_cycle(&grant()), &["redirects"]);
     offer(&server, json!({"target": format!("{}{RESET}", stranger.address())}));
-    assert_refused(bmc.power_cycle(), &["another host"]);
+    assert_refused(bmc.power_cycle(&grant()), &["another host"]);
     assert_eq!((posts(&server), server.resets().len(), stranger.requests().len()), (1, 0, 0));
 }

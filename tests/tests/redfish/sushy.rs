@@ -17,7 +17,7 @@ fn the_host_is_found_and_reset_once() {
     assert_eq!(bmc.reset_type().unwrap(), "ForceRestart");
     assert_says(&bmc.amc_inventory().unwrap_err(), &["MultipartHttpPushUri"]);
     assert_eq!((sushy.resets(), sushy.power_state().as_str()), (0, "Off"));
-    bmc.power_cycle().unwrap();
+    bmc.power_cycle(&grant()).unwrap();
     eventually(|| (sushy.power_state() == "On").then_some(()).ok_or("it is still off".into()));
     assert_eq!(sushy.resets(), 1);
 }

@@ -55,7 +55,7 @@ fn a_file_that_is_too_large_empty_or_missing_is_never_sent() {
     server.edit(UPDATE_SERVICE, |service| service["MaxImageSizeBytes"] = json!(4));
     assert_refused(push(&bmc, b"7.0.1"), &["5 bytes", "takes 4"]);
     assert_refused(push(&bmc, b""), &["empty"]);
-    assert_refused(bmc.push_amc(&Node::new().secret(), "amc.bin"), &["cannot be read"]);
+    assert_refused(bmc.push_amc(&grant(), &Node::new().secret(), "amc.bin"), &["cannot be read"]);
     assert_eq!(posts(&server), 0);
     push(&bmc, b"7.01").unwrap();
 }

@@ -1,7 +1,7 @@
 //! bf.cfg, as the real bash and the real cloud-init read it.
 
-use defib_agent::work::dpu_install::config::render;
 use defib_common::{
+    bf_cfg::render,
     bootstrap::Token,
     resources::{FlavorSpec, Join},
 };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, process::Command};
 
-use defib_agent::unknown::{Miner, Template};
+use defib_signatures::unknown::{Miner, Template};
 use defib_tests::{Output, binaries, project};
 use fastrand::Rng;
 

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use defib_agent::{Ledger, State, simulator, unknown::Table};
+use defib_agent::{Ledger, State, simulator};
 use defib_common::resources::{
     BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, EventState, GPUFirmwareUpdate, GPURecoveryPlan,
     NodeRecovery, NodeSpec, RecoveryApproval, RecoveryRequest,
 };
+use defib_signatures::unknown::Table;
 use defib_tests::{Machine, Rehearsal, eventually};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};

@@ -16,9 +16,9 @@ const LAYERS: &[&[&str]] = &[
     &["events"],
     &["devices", "preflight"],
     &["setup", "spec", "state"],
-    &["firmware", "pci", "redfish", "unknown", "vendor"],
+    &["firmware", "pci", "redfish", "vendor"],
     &["background", "hooks", "host", "journal"],
-    &["decompress", "event_log", "fault", "grant", "https", "process", "secrets", "threads"],
+    &["event_log", "grant", "https", "process", "secrets", "threads"],
 ];
 const KINDS_OF_WORK: [&str; 4] = ["recovery", "firmware_update", "driver_upgrade", "dpu_install"];
 

@@ -21,7 +21,7 @@ enum Awaited {
 }
 
 impl LocalGate {
-    pub fn admit(
+    pub(super) fn admit(
         &mut self,
         SocketRequest { command, caller, reply }: SocketRequest,
         status: &NodeStatus,
@@ -45,8 +45,7 @@ impl LocalGate {
         self.callers.push(Caller { reply, awaited });
     }
 
-    /// Call it after the snapshot is out, so that a caller's next look shows the effect of its command.
-    pub fn answer_callers(&mut self, status: &NodeStatus) {
+    pub(super) fn answer_callers(&mut self, status: &NodeStatus) {
         for Caller { reply, awaited } in std::mem::take(&mut self.callers) {
             let outcome = match awaited {
                 Awaited::Nothing(outcome) => outcome,

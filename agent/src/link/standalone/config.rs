@@ -9,8 +9,8 @@ use crate::{detect::Signatures, hooks::Hooks};
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub documents: Documents,
-    pub(crate) hooks: Hooks,
-    pub(crate) signatures: Option<Arc<Signatures>>,
+    pub hooks: Hooks,
+    pub signatures: Option<Arc<Signatures>>,
 }
 
 impl Config {
@@ -26,9 +26,5 @@ impl Config {
         } else {
             Err([documents.problems, documents.empty_files].concat())
         }
-    }
-
-    pub fn hook_names(&self) -> Vec<String> {
-        self.hooks.names()
     }
 }

@@ -6,10 +6,12 @@ use defib_common::{
     document::{Documents, Problem},
     gate::{
         dpus::{Membership, Set, report_of},
-        rollout::Controls,
+        rollout::{
+            Controls,
+            summary::{DpuSummary, Rollout},
+        },
     },
     resources::{Assignment, BfbStatus, DPUSet, DpuSetStatus, NodeStatus, RolloutKind},
-    socket::{DpuSummary, Rollout},
     text::fingerprint,
 };
 use jiff::Timestamp;

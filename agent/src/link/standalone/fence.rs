@@ -19,7 +19,7 @@ use defib_common::{
 };
 
 use crate::{
-    hooks::{ASK_AGAIN, Answer, Hook, Hooks},
+    hooks::{self, ASK_AGAIN, Answer, Hook, Hooks},
     threads,
 };
 
@@ -94,7 +94,7 @@ impl Fence {
         let cancel = Arc::new(AtomicBool::new(false));
         self.running.insert(hook, (event.id.clone(), cancel.clone()));
         let (hooks, event, answer_sender) = (hooks.clone(), event.clone(), self.answer_sender.clone());
-        let run = move || answer_sender(hook, hooks.ask(hook, &event, limit, &cancel));
+        let run = move || answer_sender(hook, hooks::ask(&hooks, hook, &event, limit, &cancel));
         if let Err(error) = threads::spawn(&hook.to_string(), run) {
             (self.answer_sender)(hook, Answer::Failed(format!("the {hook} hook could not be run: {error}")));
         }

@@ -24,16 +24,17 @@ use defib_common::{
 };
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::{config::Config, ledger::Ledger};
+pub use self::ledger::Ledger;
 use self::{
+    config::Config,
     fence::{AnswerSender, Fence, Wanted},
     ledger::Origin,
 };
-use super::{EmptyFiles, Link};
+use super::{EmptyFiles, Link, LinkMessage};
 use crate::{
     detect::Signatures,
     grant::GrantStore,
-    hooks::{Answer, Hook, Hooks},
+    hooks::{Hook, Hooks},
     journal::{Journal, Opened},
 };
 
@@ -186,10 +187,6 @@ impl LocalGate {
         self.fence.pursue(hooks, &Wanted { quarantined, drained, released }, clock);
     }
 
-    pub fn receive(&mut self, hook: Hook, answer: Answer, clock: Duration) {
-        self.fence.receive(hook, answer, clock);
-    }
-
     fn save(&mut self) -> bool {
         self.journal.save(&self.ledger)
     }
@@ -303,8 +300,16 @@ impl Link for LocalGate {
         self.fence.wind_down()
     }
 
-    fn local(&mut self) -> Option<&mut LocalGate> {
-        Some(self)
+    fn receive(&mut self, message: LinkMessage, status: &dyn Fn() -> NodeStatus, now: Timestamp, clock: Duration) {
+        match message {
+            LinkMessage::HookAnswered(hook, answer) => self.fence.receive(hook, answer, clock),
+            LinkMessage::Command(request) => self.admit(*request, &status(), now),
+            LinkMessage::ClusterChanged => {}
+        }
+    }
+
+    fn answer_commands(&mut self, status: &NodeStatus) {
+        self.answer_callers(status);
     }
 }
 

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use defib_common::{
     document::Problem,
-    gate::rollout::{self, Controls, Member, Steering},
+    gate::rollout::{self, Controls, Member, Steering, summary::Rollout},
     resources::{
         FROZEN_ADVICE, FROZEN_FIELDS, GPUFirmwareUpdate, NodeStatus, RolloutKind, UpdateOrder, UpdateSpec, UpdateStatus,
     },
-    socket::{Receipt, Refusal, Rollout},
+    socket::{Receipt, Refusal},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,6 @@
 
 pub mod bfb;
 mod bluefield;
-pub mod config;
 mod handshake;
 mod network;
 mod plan;

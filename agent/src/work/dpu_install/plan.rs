@@ -1,13 +1,13 @@
 //! What an install would do, and all that would otherwise come to light only with the node drained or a card erased.
 
 use defib_common::{
-    PciAddress,
+    PciAddress, bf_cfg,
     bootstrap::Token,
     resources::{Assignment, Cause, DpuTask, Join, StateReason, dpu_name},
 };
 
 use super::{
-    DpuInstalls, bluefield, config, network,
+    DpuInstalls, bluefield, network,
     preflights::{FetchBfb, FindRshims},
 };
 use crate::{
@@ -84,7 +84,7 @@ fn check_host(node: &NodeState, work: &DpuWork, join: Option<(&Join, &Token)>) -
     let host = &*node.setup.host;
     let first = work.cards.first().ok_or("no card is due; check the cards, then dismiss the event")?;
     for card in &work.cards {
-        config::render(&work.flavor, &card.name, join)?;
+        bf_cfg::render(&work.flavor, &card.name, join)?;
         if let Some(fault) = node.events.open_for(card.device.address()) {
             return Err(format!("{} has an open event, {}", card.device.address(), fault.event.id));
         }

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use defib_common::{
-    PciAddress,
+    PciAddress, bf_cfg,
     resources::{StateReason, Step},
     text::listed,
 };
 
-use super::{bluefield, config, network};
+use super::{bluefield, network};
 use crate::{
-    attempt::{Halt, Repair, Restart, Task, Wait, WaitResult, insist, inspect, interrupted},
+    attempt::{
+        Halt, Repair, Task, Wait, WaitResult, insist, inspect, interrupted,
+        restart::{BmcPowerCycle, HostRestart, ManualPowerCycle, ResetByTool},
+    },
     firmware::{is_same_version, source},
     hooks::Hook,
     host::{
@@ -42,8 +45,8 @@ impl Task for DpuWork {
             while let Some(card) = repair.next_card().cloned() {
                 repair.install(&card)?;
             }
-            let how = repair.prepare_restart()?;
-            return Err(repair.restart_host(how));
+            let mut restart = repair.prepare_restart()?;
+            return Err(repair.restart_host(&mut *restart));
         }
         if repair.next_card().is_some() {
             return Err(Halt::Failed(interrupted("the host rebooted")));
@@ -139,7 +142,7 @@ impl Repair<'_, DpuWork> {
             device: bluefield::find_rshim(self.host, address).map_err(&failed)?,
             card: address,
             image: self.work.image.clone(),
-            config: config::render(&self.work.flavor, &card.name, join.as_ref().map(|(join, token)| (join, token)))
+            config: bf_cfg::render(&self.work.flavor, &card.name, join.as_ref().map(|(join, token)| (join, token)))
                 .map_err(&failed)?,
             secret: join.map(|(_, token)| token.secret),
             timeout_seconds: seconds,
@@ -150,13 +153,13 @@ impl Repair<'_, DpuWork> {
     }
 
     /// A plain reboot of the host would leave the cards running, on their old firmware.
-    fn prepare_restart(&mut self) -> Result<Restart, Halt> {
+    fn prepare_restart(&mut self) -> Result<Box<dyn HostRestart>, Halt> {
         let failed = Halt::failed(StateReason::RebootFailed);
         let needs_power_cycle = self.work.wants_power_cycle()
             || self.record.progress.installed.values().any(|found| found.needs_power_cycle);
         match (self.work.host.automatic_node_reboot, needs_power_cycle, &self.work.host.bmc_credentials_secret) {
-            (false, ..) | (true, true, None) => return Ok(Restart::Person("power-cycle")),
-            (true, true, Some(_)) => return Ok(Restart::Bmc),
+            (false, ..) | (true, true, None) => return Ok(Box::new(ManualPowerCycle)),
+            (true, true, Some(secret)) => return Ok(Box::new(BmcPowerCycle::new(Some(secret.clone())))),
             (true, false, _) => {}
         }
         let (tool, cards) = (
@@ -168,7 +171,8 @@ impl Repair<'_, DpuWork> {
             cards.iter().try_for_each(|&card| self.shut_down(tool, card))?;
         }
         let first = cards.first().map(ToString::to_string).unwrap_or_default();
-        Ok(Restart::Tool(tool, ["-d", &first, "-l", "4", "-y", "reset"].map(String::from).into()))
+        let arguments = ["-d", &first, "-l", "4", "-y", "reset"].map(String::from).into();
+        Ok(Box::new(ResetByTool { program: tool, arguments }))
     }
 
     /// The tool may fail and yet have worked, so only the card's log is believed.

@@ -6,6 +6,7 @@
 mod member;
 mod status;
 mod steering;
+pub mod summary;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;

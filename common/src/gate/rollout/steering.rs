@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    gate::rollout::summary::Rollout,
     resources::{CardState, UpdateState},
-    socket::{Refusal, Rollout},
+    socket::Refusal,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

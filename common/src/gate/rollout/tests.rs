@@ -119,7 +119,8 @@ impl Fleet {
 
     fn try_steer(&mut self, steering: Steering) -> bool {
         let mut controls = Controls::of(&self.update.spec);
-        let is_taken = steering.apply(&crate::socket::Rollout::of_update(&self.update), &mut controls).is_ok();
+        let is_taken =
+            steering.apply(&crate::gate::rollout::summary::Rollout::of_update(&self.update), &mut controls).is_ok();
         let spec = &mut self.update.spec;
         (spec.suspend, spec.hold_after_canary, spec.retry) =
             (controls.suspend, controls.hold_after_canary, controls.retry);

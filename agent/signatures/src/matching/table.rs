@@ -5,22 +5,21 @@ use defib_common::resources::{EventReason, RuleAction};
 use serde::Deserialize;
 
 use super::{
-    Action, Meaning, Phase, Remedy, SignalFlags,
     pattern::Pattern,
     prefix::{Parts, address},
 };
-use crate::detect::Role;
+use crate::{Action, Meaning, Phase, Remedy, Role, SignalFlags};
 
 /// With their titles, in the order in which they are tried.
 pub const TABLES: [(&str, &str); 8] = [
-    ("Intel", include_str!("intel.yaml")),
-    ("Problems of the host", include_str!("host.yaml")),
-    ("AMD", include_str!("amd.yaml")),
-    ("NVIDIA", include_str!("nvidia.yaml")),
-    ("NVIDIA Xids", include_str!("xid.yaml")),
-    ("Mellanox", include_str!("mlx5.yaml")),
-    ("Any graphics driver", include_str!("drm.yaml")),
-    ("PCI Express", include_str!("pci.yaml")),
+    ("Intel", include_str!("../../tables/intel.yaml")),
+    ("Problems of the host", include_str!("../../tables/host.yaml")),
+    ("AMD", include_str!("../../tables/amd.yaml")),
+    ("NVIDIA", include_str!("../../tables/nvidia.yaml")),
+    ("NVIDIA Xids", include_str!("../../tables/xid.yaml")),
+    ("Mellanox", include_str!("../../tables/mlx5.yaml")),
+    ("Any graphics driver", include_str!("../../tables/drm.yaml")),
+    ("PCI Express", include_str!("../../tables/pci.yaml")),
 ];
 
 #[derive(Deserialize)]

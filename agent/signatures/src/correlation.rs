@@ -10,7 +10,7 @@ use std::time::Duration;
 use defib_common::{PciAddress, resources::EventReason};
 use serde::Deserialize;
 
-use super::{Action, Meaning, Phase};
+use crate::{Action, Meaning, Phase};
 
 /// A failed page allocation prints a stack and the memory zones before the driver speaks again.
 const NEARBY_LINES: u64 = 200;
@@ -223,7 +223,7 @@ fn downgrade(meaning: &mut Meaning, role: Role, explanation: String) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::detect::{Line, Signatures};
+    use crate::{Line, Signatures};
 
     const NO_FILE: &str =
         "i915 0000:03:00.0: [drm] *ERROR* GT0: GuC firmware i915/dg2_guc_70.bin: fetch failed -ENOENT";

@@ -6,8 +6,8 @@ use defib_common::text::listed;
 
 use super::table::{self, Row};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/signatures.md");
-const MARKER: &str = "<!-- The rest is generated from agent/src/detect/signatures/*.yaml. -->\n";
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/signatures.md");
+const MARKER: &str = "<!-- The rest is generated from agent/signatures/tables/*.yaml. -->\n";
 
 fn names(row: &Row) -> String {
     match &row.xids[..] {

@@ -6,12 +6,13 @@ use defib_common::{
 };
 
 use super::{
-    Action, Line, Phase, SignalFlags, Signatures,
+    Signatures,
     pattern::Pattern,
     prefix::Parts,
     table::{Signature, action_of},
     xid,
 };
+use crate::{Action, Line, Phase, SignalFlags};
 
 /// Over all files. Each is compiled at once, and stays in memory.
 const MAX_PATTERNS: usize = 64;

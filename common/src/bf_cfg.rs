@@ -3,14 +3,15 @@
 //! The installer sources it as root. A flavor's text is only ever inside single quotes, or base64.
 
 use base64::prelude::*;
-use defib_common::{
+use serde_json::{Value, json};
+
+use crate::{
     bootstrap::Token,
     resources::{FileOperation, FlavorSpec, Join, MAX_BF_CFG_BYTES},
 };
-use serde_json::{Value, json};
 
-use crate::host::rshim::FIRST_BOOT_DONE;
-
+/// What the first boot writes to the rshim log once it has done all that the flavor asks.
+pub const FIRST_BOOT_DONE: &str = "defib: first boot done";
 const PASSWORD: &str = "ubuntu_PASSWORD";
 const FIRST_BOOT: &str = "/opt/defib/first-boot.sh";
 /// The card's first port, as the card itself sees it.

@@ -1,12 +1,16 @@
 use std::sync::LazyLock;
 
-use defib_common::{document::Documents, resources::RuleAction};
+use defib_common::{
+    document::Documents,
+    resources::{EventReason, RuleAction},
+};
 use proptest::{
     prelude::*,
     sample::{Index, select},
 };
 
 use super::*;
+use crate::*;
 
 const DEVICE: &str = "0000:03:00.0";
 const WORKLOAD: &str = "python3";
@@ -44,7 +48,7 @@ fn observe(text: &str, from_kernel: bool, device: &str) -> Option<Observation> {
 fn observe_alone(record: Record) -> Option<Observation> {
     let (mut correlator, mut found) = (Correlator::default(), Vec::new());
     BUILT_IN.observe(record, &mut correlator, &mut found);
-    correlator.flush(|meaning, record| found.extend(observation(meaning, &record)));
+    correlator.flush(|meaning, record| found.extend(Observation::of_record(meaning, &record)));
     found.pop()
 }
 

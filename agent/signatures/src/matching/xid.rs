@@ -1,10 +1,10 @@
 //! Reads NVIDIA's `Xid (PCI:0000:3b:00): 31, pid=7, name=python3, <text>` by position.
 
 use super::{
-    Action,
     prefix::{Parts, span},
     table::Signature,
 };
+use crate::Action;
 
 pub const NAME_PREFIX: &str = "nvidia-xid-";
 
