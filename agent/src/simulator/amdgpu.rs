@@ -6,7 +6,7 @@ use defib_common::PciAddress;
 
 use super::{
     machine::{Depth, Machine, Symptom},
-    tools::Said,
+    tools::ToolOutput,
 };
 
 pub const DRIVER: &str = "amdgpu";
@@ -14,6 +14,7 @@ pub const KFD_NODE: &str = "/dev/kfd";
 const MI300X_VF: u16 = 0x74b5;
 const KFD: &str = "/sys/class/kfd/kfd";
 
+/// How the reset ends that amdgpu makes by itself after a ring has hung.
 #[derive(Clone, Copy)]
 pub enum Recovery {
     Succeeds,
@@ -22,15 +23,16 @@ pub enum Recovery {
 }
 
 impl Machine {
-    /// For each partition: its GPU, its number there, and its id.
+    /// For each compute partition: its GPU, its number within that GPU, and its `gpu_id` in KFD.
     fn partitions(&self) -> Vec<(PciAddress, u32, u32)> {
-        let of = |gpu: PciAddress| {
+        let partitions_of = |gpu: PciAddress| {
             let function = &self.functions[&gpu];
             (0..=function.extra_partitions).map(move |number| (gpu, number, 1000 + 8 * function.drm_minor + number))
         };
-        self.bound_to(DRIVER).into_iter().flat_map(of).collect()
+        self.bound_to(DRIVER).into_iter().flat_map(partitions_of).collect()
     }
 
+    /// The files of KFD, the compute driver, and amdgpu's recovery files in debugfs, each as its path and its text.
     pub fn kfd_files(&self) -> Vec<(String, String)> {
         let mut files = vec![(format!("{KFD}/uevent"), "MAJOR=235\nMINOR=0\nDEVNAME=kfd".to_owned())];
         // A guest has no say over the hive that its VF is in.
@@ -52,12 +54,13 @@ impl Machine {
             file(format!("topology/nodes/{index}/properties"), properties);
         }
         for pid in self.processes.iter().filter(|holder| holder.node == KFD_NODE).map(|holder| holder.pid) {
-            let used = self.kfd_users.get(&pid).and_then(|gpu| self.functions.get(gpu));
+            let used_gpu = self.kfd_users.get(&pid).and_then(|gpu| self.functions.get(gpu));
             for &(_, _, id) in &partitions {
                 file(format!("proc/{pid}/vram_{id}"), "0".into());
             }
-            // On the last partition. The file outlives the GPU's place in the topology.
-            if let Some(function) = used {
+            // The process has its memory on the GPU's last partition.
+            // The file outlives the GPU's place in the topology.
+            if let Some(function) = used_gpu {
                 let id = 1000 + 8 * function.drm_minor + function.extra_partitions;
                 file(format!("proc/{pid}/vram_{id}"), "1073741824".into());
             }
@@ -75,7 +78,7 @@ impl Machine {
         for gpu in self.hive_members(address) {
             self.update(gpu, |gpu| gpu.is_unlinked = true);
             if gpu != address && self.bound_to(DRIVER).contains(&gpu) {
-                self.recover(gpu, Recovery::Fails);
+                self.run_amdgpu_recovery(gpu, Recovery::Fails);
             }
         }
     }
@@ -84,17 +87,20 @@ impl Machine {
         format!("/sys/kernel/debug/dri/{}/amdgpu_gpu_recover", self.functions[&gpu].drm_minor)
     }
 
-    /// `cat`, on the one file whose read resets a hive. It never ends behind a recovery that hangs.
-    pub fn read_recovery_file(&mut self, path: &str) -> io::Result<Said> {
+    /// Stands in for `cat` on `amdgpu_gpu_recover`, whose read resets the GPU's whole hive.
+    /// The read never ends if an earlier recovery hangs.
+    pub fn read_recovery_file(&mut self, path: &str) -> io::Result<ToolOutput> {
         let Some(address) = self.bound_to(DRIVER).into_iter().find(|&gpu| self.recovery_file(gpu) == path) else {
             return Ok((1, format!("cat: {path}: No such file or directory")));
         };
         let hive = self.hive_members(address);
-        if hive.iter().any(|gpu| self.functions[gpu].shows(Symptom::Stuck)) {
+        if hive.iter().any(|gpu| self.functions[gpu].has_symptom(Symptom::Stuck)) {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "was still running at its deadline"));
         }
         self.dev_err(address, "amdgpu: GPU reset begin!");
-        hive.iter().for_each(|&gpu| self.treat(gpu, Depth::Function));
+        for &gpu in &hive {
+            self.apply_remedy(gpu, Depth::Function);
+        }
         let is_cured = hive.iter().all(|gpu| self.functions[gpu].fault.is_none());
         for gpu in hive {
             self.dev_err(gpu, if is_cured { "amdgpu: GPU reset(2) succeeded!" } else { "amdgpu: GPU reset(2) failed" });
@@ -109,14 +115,19 @@ impl Machine {
             self.dev_err(address, "probe with driver amdgpu failed with error -22");
             return self.update(address, |function| function.driver = None);
         }
-        // With no work since its reset, it has narrowed its link.
-        self.update(address, |gpu| gpu.link_width = if gpu.resets > 0 { 1 } else { gpu.link_width });
+        // A GPU that has had no work since its reset has narrowed its link.
+        self.update(address, |gpu| {
+            if gpu.resets > 0 {
+                gpu.link_width = 1;
+            }
+        });
         self.drm_uevent("add", address, &[]);
         self.printk(0, &format!("[drm] Initialized amdgpu 3.61.0 for {address} on minor {}", function.drm_minor), None);
         self.pci_uevent("bind", address, &[]);
     }
 
-    pub fn recover(&mut self, address: PciAddress, recovery: Recovery) {
+    /// Logs a ring's timeout and amdgpu's own reset, and leaves the GPU with a fault unless that reset succeeds.
+    pub fn run_amdgpu_recovery(&mut self, address: PciAddress, recovery: Recovery) {
         let ending: &[&str] = match recovery {
             Recovery::Succeeds => &["GPU reset succeeded, trying to resume", "GPU reset(1) succeeded!"],
             Recovery::Fails => &[
@@ -129,8 +140,8 @@ impl Machine {
         };
         match recovery {
             Recovery::Succeeds => {}
-            Recovery::Fails => self.afflict(address, Symptom::Wedged, Depth::Function),
-            Recovery::NeverEnds => self.afflict(address, Symptom::Stuck, Depth::Power),
+            Recovery::Fails => self.set_fault(address, Symptom::Wedged, Depth::Function),
+            Recovery::NeverEnds => self.set_fault(address, Symptom::Stuck, Depth::Power),
         }
         for text in ["ring sdma0 timeout, signaled seq=7140, emitted seq=7142", "GPU reset begin!"].iter().chain(ending)
         {

@@ -1,7 +1,7 @@
 //! Stands in for BlueField-3 cards, their rshim devices and the tools that restart them.
 //!
-//! Like the real installer, it says "Installation finished" after a failed firmware update, and goes on without a
-//! bf.cfg that it cannot parse.
+//! Like the real installer, the simulated one says "Installation finished" after a failed firmware update, and goes on
+//! without a bf.cfg that it cannot parse.
 
 use std::{
     collections::VecDeque,
@@ -17,10 +17,11 @@ use super::{
     firmware::Image,
     layout::{at, function},
     machine::{Function, Machine, Slot},
-    tools::{Said, value},
+    tools::{ToolOutput, flag_value},
 };
 use crate::host::rshim::{self, FIRST_BOOT_DONE, Install, Port};
 
+/// The host's network bridge, to which the first VF of each card is attached.
 pub const BRIDGE: &str = "br-dpu";
 const NEW_FIRMWARE: &str = "32.43.1014";
 const VFS: u8 = 16;
@@ -32,16 +33,19 @@ pub struct Dpu {
     #[serde(rename = "mishap")]
     pub injected_failure: Option<InstallFailure>,
     pub installs: u32,
-    /// The bf.cfg of the system on its disk.
+    /// The bf.cfg of the system on the card's disk.
     pub config: String,
+    /// The card's first VF is attached to `BRIDGE`.
     pub is_bridged: bool,
     log: Vec<String>,
-    /// What it has yet to log, a line for each read.
+    /// What the card has yet to log, a line for each read.
     script: VecDeque<String>,
+    /// `DISPLAY_LEVEL` is 2, so the `misc` file includes the log.
     shows_log: bool,
     clears_on_read: bool,
 }
 
+/// The ways in which an install, or a step around it, can go wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum InstallFailure {
@@ -55,8 +59,10 @@ pub enum InstallFailure {
     FirstBootFails,
     NeedsPowerCycle,
     KeepsOldFirmware,
+    /// The `boot` file cannot be opened, as while another push is under way.
     Busy,
     PushTimesOut,
+    /// rshim ignores `CLEAR_ON_READ`.
     NeverClears,
     NicMode,
     DropMode,
@@ -64,6 +70,7 @@ pub enum InstallFailure {
 }
 
 impl Dpu {
+    /// A read of the rshim device's `misc` file.
     fn misc(&mut self) -> String {
         let has = |injected_failure| self.injected_failure == Some(injected_failure);
         let settings = [
@@ -75,14 +82,19 @@ impl Dpu {
         ];
         let mut text: String = settings.iter().map(|(key, value)| format!("{key:16}{value}\n")).collect();
         if self.shows_log {
-            self.log.extend(self.script.pop_front());
+            if let Some(line) = self.script.pop_front() {
+                self.log.push(line);
+            }
             text += &format!("{0}\n             Log Messages\n{0}\n", "-".repeat(39));
             text.extend(self.log.iter().map(|line| format!(" {line}\n")));
-            self.log.retain(|_| !self.clears_on_read || self.injected_failure == Some(InstallFailure::NeverClears));
+            if self.clears_on_read && self.injected_failure != Some(InstallFailure::NeverClears) {
+                self.log.clear();
+            }
         }
         text
     }
 
+    /// A write to the rshim device's `misc` file.
     fn set(&mut self, setting: &str) -> Result<(), Errno> {
         match setting.split_once(' ') {
             Some(("DISPLAY_LEVEL", level)) => self.shows_log = level == "2",
@@ -92,9 +104,11 @@ impl Dpu {
         Ok(())
     }
 
-    fn story(&self) -> Vec<String> {
+    /// The lines that the card will log during an install.
+    fn install_log(&self) -> Vec<String> {
         use InstallFailure::*;
-        let (started, updated) = ("Ubuntu installation started", format!("NIC firmware update done: {NEW_FIRMWARE}"));
+        let started = "Ubuntu installation started";
+        let updated = format!("NIC firmware update done: {NEW_FIRMWARE}");
         let booted = ["Installation finished", "Rebooting...", "Linux up", "DPU is ready"];
         let lines = match self.injected_failure {
             Some(Fails) => vec![started, "ERR Installation failed", "Rebooting...", "Linux up"],
@@ -116,6 +130,7 @@ impl Dpu {
     }
 }
 
+/// A card's rshim device for the length of one install, with a clock of its own.
 struct Session<'a> {
     dpu: &'a mut Dpu,
     /// The end of what was pushed, which is where bf.cfg is.
@@ -151,18 +166,19 @@ impl Port for Session<'_> {
             return Err(Errno::EBUSY.into());
         }
         self.dpu.installs += 1;
-        self.dpu.script = self.dpu.story().into();
+        self.dpu.script = self.dpu.install_log().into();
         Ok(Box::new(self))
     }
 
     fn sleep(&mut self, time: Duration) -> Duration {
+        // The clock crawls while the card has lines to log, and then races, so that a stalled install times out soon.
         self.spent += if self.dpu.script.is_empty() { time * 400 } else { time / 100 };
         self.spent
     }
 }
 
 impl Machine {
-    /// With two ports, of which the first can have VFs, and a log that ends in an earlier install's success.
+    /// Adds a card with two ports, of which the first can have VFs. Its log ends in an earlier install's success.
     pub fn plug_bluefield(&mut self, bus: u8) {
         let number = self.slots.len() as u8 + 10;
         let port = self.plug_bridge(at(0, number), None, (0x8086, 0x352a), bus);
@@ -180,9 +196,9 @@ impl Machine {
             Function { physical: Some(at(bus, 0)), ..function(Some(port), (0x15b3, 0x101e), 0x02_00_00, "mlx5_core") };
         self.functions.extend((0..VFS).map(|index| (PciAddress::new(0, bus, 1 + index / 8, index % 8), vf.clone())));
         let log = ["Installation finished", FIRST_BOOT_DONE].map(|line| format!("INFO[MISC]: {line}")).into();
-        // The daemon's numbers do not follow addresses.
+        // The rshim daemon's device numbers do not follow addresses.
         self.dpus.insert(0, Dpu { card: Some(at(bus, 0)), log, ..Dpu::default() });
-        self.add(port, true);
+        self.add(port);
         self.rescan(port);
     }
 
@@ -205,63 +221,79 @@ impl Machine {
         self.rshim(device)?.set(setting)
     }
 
-    pub fn run_install(&mut self, install: &Install) -> Said {
+    /// Runs the agent's own install procedure against the simulated card.
+    pub fn run_install(&mut self, install: &Install) -> ToolOutput {
         let Ok(dpu) = self.rshim(&install.device) else { return (1, "no such device".into()) };
-        let (mut session, mut output) = (Session { dpu, tail: Vec::new(), spent: Duration::ZERO }, String::new());
+        let mut session = Session { dpu, tail: Vec::new(), spent: Duration::ZERO };
+        let mut output = String::new();
         let code = rshim::run(&mut session, install, &mut |line| output += &format!("{line}\n"));
         let pushed = String::from_utf8_lossy(&session.tail).into_owned();
-        let (dpu, config) = (session.dpu, pushed.rfind("# bf.cfg").map(|start| pushed[start..].to_owned()));
-        (dpu.config, dpu.script) = (config.unwrap_or(std::mem::take(&mut dpu.config)), VecDeque::new());
+        let dpu = session.dpu;
+        if let Some(start) = pushed.rfind("# bf.cfg") {
+            dpu.config = pushed[start..].to_owned();
+        }
+        dpu.script.clear();
         if code == 0 && dpu.injected_failure != Some(InstallFailure::KeepsOldFirmware) {
-            for port in self.ports(Some(&install.card.to_string())) {
+            for port in self.network_ports(Some(&install.card.to_string())) {
                 self.update(port, |port| _ = port.chip.flash("NIC", &Image::of(NEW_FIRMWARE)));
             }
         }
         (code, output)
     }
 
-    /// Like the real one, it complains of a shutdown that has worked.
-    pub fn mstfwreset(&mut self, arguments: &[&str]) -> Said {
-        let Some(dpu) = value(arguments, "-d").and_then(|address| self.dpu(address.parse().ok()?)) else {
+    /// Reboots the host at level 4, and otherwise shuts the card's system down.
+    /// Like the real mstfwreset, it complains of a shutdown that has worked.
+    pub fn mstfwreset(&mut self, arguments: &[&str]) -> ToolOutput {
+        let Some(dpu) = flag_value(arguments, "-d").and_then(|address| self.dpu(address.parse().ok()?)) else {
             return (1, "-E- Failed to open the device".into());
         };
-        if value(arguments, "-l") == Some("4") {
-            (self.tools.reboots_asked, self.is_going_down) = (self.tools.reboots_asked + 1, true);
+        if flag_value(arguments, "-l") == Some("4") {
+            self.tools.reboots_asked += 1;
+            self.is_going_down = true;
             return (0, "-I- Sending reboot command to machine -Done".into());
         }
-        dpu.log.extend(
-            (dpu.injected_failure != Some(InstallFailure::NeverShutsDown)).then(|| "INFO[BL31]: System Off".into()),
-        );
+        if dpu.injected_failure != Some(InstallFailure::NeverShutsDown) {
+            dpu.log.push("INFO[BL31]: System Off".into());
+        }
         (1, "-E- Failed to send Register MRSI: Method not supported (264).".into())
     }
 
-    pub fn ip(&mut self, arguments: &[&str]) -> Said {
-        let named = |dpu: &&mut Dpu| dpu.card.is_some_and(|card| value(arguments, "dev") == Some(&interface(card)));
-        match self.dpus.iter_mut().find(named).filter(|_| value(arguments, "master") == Some(BRIDGE)) {
-            Some(dpu) => dpu.is_bridged = true,
-            None => return (1, "Cannot find device".into()),
+    /// Stands in for `ip`, but only to attach a card's first VF to `BRIDGE`.
+    pub fn ip(&mut self, arguments: &[&str]) -> ToolOutput {
+        let is_named =
+            |dpu: &&mut Dpu| dpu.card.is_some_and(|card| flag_value(arguments, "dev") == Some(&interface(card)));
+        match self.dpus.iter_mut().find(is_named) {
+            Some(dpu) if flag_value(arguments, "master") == Some(BRIDGE) => dpu.is_bridged = true,
+            _ => return (1, "Cannot find device".into()),
         }
         (0, String::new())
     }
 
     pub fn restart_dpus(&mut self) {
         for dpu in &mut self.dpus {
-            (dpu.log, dpu.is_bridged, dpu.shows_log) = (vec!["INFO[MISC]: DPU is ready".into()], false, false);
+            dpu.log = vec!["INFO[MISC]: DPU is ready".into()];
+            dpu.is_bridged = false;
+            dpu.shows_log = false;
         }
     }
 
+    /// Replaces the card's three functions with the one, driverless function that it has in flash-recovery mode.
     pub fn enter_flash_recovery(&mut self, card: PciAddress) {
-        (0..3).for_each(|index| {
-            card.to_string().replace(".0", &format!(".{index}")).parse().into_iter().for_each(|own| self.remove(own))
-        });
+        for index in 0..3 {
+            if let Ok(address) = card.to_string().replace(".0", &format!(".{index}")).parse() {
+                self.remove(address);
+            }
+        }
         self.update(card, |function| {
-            (function.ids.device_id, function.class, function.native_driver) = (PciId(0x021c), 0x05_80_00, None)
+            function.ids.device_id = PciId(0x021c);
+            function.class = 0x05_80_00;
+            function.native_driver = None;
         });
-        self.add(card, true);
+        self.add(card);
     }
 }
 
-/// That of the card's first VF.
+/// The name of the network interface of the card's first VF.
 pub fn interface(card: PciAddress) -> String {
     format!("enp{}v0", card.bus().replace("0000:", ""))
 }

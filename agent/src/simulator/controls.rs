@@ -4,51 +4,61 @@ use defib_common::PciAddress;
 use nix::errno::Errno;
 
 use super::{
-    machine::{AfterBusReset, Depth, Function, Machine, Symptom},
-    timers::Later,
+    machine::{AfterBusReset, Depth, Function, Machine, SECONDARY_BUS_RESET, Symptom},
+    timers::TimerEvent,
 };
 use crate::host::{Control, attribute};
 
+/// The offset of a bridge's Bridge Control register in config space.
+const BRIDGE_CONTROL: u16 = 0x3e;
+
 impl Machine {
-    pub fn blocks(&self, control: Control<'_>, value: &str) -> bool {
+    /// Whether the write would hang for now, as an unbind does if the driver is stuck or still has users.
+    pub fn would_block(&self, control: Control<'_>, value: &str) -> bool {
         let target = value.parse().ok().and_then(|address| self.get(address));
         // NVIDIA's driver waits for its last user.
         let is_held = |function: &Function| {
             function
                 .nvidia_node()
-                .is_some_and(|node| self.has_modeset || self.processes.iter().any(|held| held.node == node))
+                .is_some_and(|node| self.has_modeset || self.processes.iter().any(|holder| holder.node == node))
         };
         matches!(control, Control::Driver(_, "unbind"))
-            && target.is_some_and(|function| function.shows(Symptom::Stuck) || is_held(function))
+            && target.is_some_and(|function| function.has_symptom(Symptom::Stuck) || is_held(function))
     }
 
     /// Lets every unbind that hangs return.
     pub fn unstick(&mut self) {
         let faults = self.functions.values_mut().filter_map(|function| function.fault.as_mut());
-        faults.filter(|fault| fault.symptom == Symptom::Stuck).for_each(|fault| fault.symptom = Symptom::Wedged);
+        for fault in faults {
+            if fault.symptom == Symptom::Stuck {
+                fault.symptom = Symptom::Wedged;
+            }
+        }
     }
 
     pub fn write(&mut self, control: Control<'_>, value: &str) -> Result<(), Errno> {
-        // pciehp gets in just before the first bind.
+        // After a bus reset, pciehp removes the card just before the agent's first bind.
         if let Some(port) = self.replugs.take() {
-            self.below(port).into_iter().for_each(|address| self.remove(address));
-            self.after(1, Later::Replug(port));
+            self.remove_below(port);
+            self.schedule(1, TimerEvent::Replug(port));
         }
-        let named = || value.parse().ok().and_then(|address| Some((address, self.get(address)?))).ok_or(Errno::ENODEV);
+        let named_function =
+            || value.parse().ok().and_then(|address| Some((address, self.get(address)?))).ok_or(Errno::ENODEV);
         match control {
             Control::Device(address, name) => return self.write_attribute(address, name, value),
             Control::SlotPower(slot) => return self.set_power(slot, value == "1"),
             Control::Rshim(device) => return self.write_rshim(device, value),
-            Control::DriversProbe => self.probe(named()?.0),
+            Control::DriversProbe => self.probe(named_function()?.0),
             Control::Driver(driver, "unbind") => {
-                let (address, function) = named()?;
+                let (address, function) = named_function()?;
                 if function.driver.as_deref() != Some(driver) {
                     return Err(Errno::ENODEV);
                 }
                 self.unbind(address);
             }
+            // The driver's `bind` file.
             Control::Driver(driver, _) => {
-                let (address, function) = named()?;
+                let (address, function) = named_function()?;
                 if function.driver_override.as_deref().or(function.native_driver.as_deref()) != Some(driver) {
                     return Err(Errno::ENODEV);
                 }
@@ -56,7 +66,10 @@ impl Machine {
                     return Err(Errno::EBUSY);
                 }
                 self.probe(address);
-                self.get(address).and_then(|function| function.driver.as_ref()).ok_or(Errno::EINVAL)?;
+                let is_bound = self.get(address).is_some_and(|function| function.driver.is_some());
+                if !is_bound {
+                    return Err(Errno::EINVAL);
+                }
             }
         }
         Ok(())
@@ -74,11 +87,12 @@ impl Machine {
             "current_compute_partition" => {
                 self.update(address, |gpu| gpu.extra_partitions = if value == "DPX" { 1 } else { 0 });
             }
-            "reset" => match (function.reset_methods.starts_with("bus"), function.parent) {
-                (true, Some(port)) => self.reset_below(port, Depth::Bus),
+            "reset" => match function.parent {
+                Some(port) if function.reset_methods.starts_with("bus") => self.reset_below(port, Depth::Bus),
                 _ => self.reset_alone(address, Depth::Function),
             },
             "reset_method" => {
+                // The kernel offers `bus` only to a function that has its bus to itself.
                 let is_alone = function.parent.is_some_and(|port| {
                     self.below(port).iter().filter(|&&other| self.get(other).is_some()).count() == 1
                 });
@@ -88,7 +102,7 @@ impl Machine {
                 self.update(address, |function| function.reset_methods = value.into());
             }
             "driver_override" => {
-                let driver = Some(value.to_owned()).filter(|driver| !driver.is_empty());
+                let driver = if value.is_empty() { None } else { Some(value.to_owned()) };
                 self.update(address, |function| function.driver_override = driver);
             }
             "sriov_drivers_autoprobe" => self.update(address, |function| function.vf_autoprobe = value == "1"),
@@ -98,17 +112,36 @@ impl Machine {
         Ok(())
     }
 
+    /// A write to `sriov_numvfs`. The count changes only while a driver is bound, and only from or to zero.
     pub fn set_vfs(&mut self, address: PciAddress, wanted: usize) -> Result<(), Errno> {
         let function = self.get(address).ok_or(Errno::ENOENT)?;
-        let (vfs, autoprobe) = (self.virtual_functions(address), function.vf_autoprobe);
+        let vfs = self.virtual_functions(address);
+        let autoprobe = function.vf_autoprobe;
         let enabled = vfs.iter().filter(|&&vf| self.get(vf).is_some()).count();
-        match wanted {
-            _ if wanted > vfs.len() => return Err(Errno::ERANGE),
-            _ if wanted == enabled => {}
-            _ if function.driver.is_none() => return Err(Errno::ENOENT),
-            0 => vfs.into_iter().for_each(|vf| self.remove(vf)),
-            _ if enabled > 0 => return Err(Errno::EBUSY),
-            _ => vfs.into_iter().take(wanted).for_each(|vf| self.add(vf, autoprobe)),
+        if wanted > vfs.len() {
+            return Err(Errno::ERANGE);
+        }
+        if wanted == enabled {
+            return Ok(());
+        }
+        if function.driver.is_none() {
+            return Err(Errno::ENOENT);
+        }
+        if wanted == 0 {
+            for vf in vfs {
+                self.remove(vf);
+            }
+            return Ok(());
+        }
+        if enabled > 0 {
+            return Err(Errno::EBUSY);
+        }
+        for vf in vfs.into_iter().take(wanted) {
+            if autoprobe {
+                self.add(vf);
+            } else {
+                self.add_unbound(vf);
+            }
         }
         Ok(())
     }
@@ -126,27 +159,37 @@ impl Machine {
     }
 
     fn reset_below(&mut self, port: PciAddress, depth: Depth) {
-        self.below(port).into_iter().for_each(|address| self.reset_alone(address, depth));
+        for address in self.below(port) {
+            self.reset_alone(address, depth);
+        }
+    }
+
+    fn remove_below(&mut self, port: PciAddress) {
+        for address in self.below(port) {
+            self.remove(address);
+        }
     }
 
     /// A reset that the device's driver has no part in.
     fn reset_alone(&mut self, address: PciAddress, depth: Depth) {
         self.disturb_hive(address);
-        self.treat(address, depth);
+        self.apply_remedy(address, depth);
     }
 
+    /// A write to a slot's `power` file. Without a power controller the card is removed, but is not reset.
     fn set_power(&mut self, name: &str, on: bool) -> Result<(), Errno> {
         let slot = self.slots.iter_mut().find(|slot| slot.name == name).ok_or(Errno::ENOENT)?;
         if slot.enabled == on {
             return Err(Errno::ENODEV);
         }
         slot.enabled = on;
-        let (port, cuts_power) = (slot.port, slot.has_power_controller);
+        let port = slot.port;
+        let cuts_power = slot.has_power_controller;
         if on {
             self.dev_err(port, &format!("pciehp: Slot({name}): Link Up"));
             self.rescan(port);
         } else {
-            self.below(port).into_iter().for_each(|address| self.remove(address));
+            self.remove_below(port);
             if cuts_power {
                 self.reset_below(port, Depth::Power);
             }
@@ -159,11 +202,14 @@ impl Machine {
         if self.locked_down {
             return Err(Errno::EPERM);
         }
-        if offset == 0x3e {
+        if offset == BRIDGE_CONTROL {
             self.update(address, |bridge| bridge.bridge_control = value);
-            if value & 0x40 != 0 {
+            if value & SECONDARY_BUS_RESET != 0 {
                 self.reset_below(address, Depth::Bus);
-                self.below(address).into_iter().for_each(|below| self.update(below, |below| below.unconfigured = true));
+                // The kernel knows nothing of this reset, and so restores no BARs.
+                for below in self.below(address) {
+                    self.update(below, |function| function.unconfigured = true);
+                }
             }
         }
         Ok(())

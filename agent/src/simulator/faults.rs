@@ -85,7 +85,7 @@ pub enum Injection {
 }
 
 impl Injection {
-    /// The driver whose fault it is, unless it can befall any device.
+    /// The driver that the device must have for this injection, or `None` if any device will do.
     fn driver(self) -> Option<&'static str> {
         use Injection::*;
         match self {
@@ -103,24 +103,25 @@ impl Injection {
 
 impl Machine {
     pub fn inject(&mut self, address: PciAddress, injection: Injection) -> Result<(), String> {
-        let native = self
+        let native_driver = self
             .functions
             .get(&address)
-            .filter(|found| found.physical.is_none())
-            .and_then(|found| found.native_driver.as_deref());
-        let is_known = native.is_some_and(|driver| {
+            .filter(|function| function.physical.is_none())
+            .and_then(|function| function.native_driver.as_deref());
+        let is_known = native_driver.is_some_and(|driver| {
             [GPU_DRIVER, nvidia::DRIVER, nvidia::SWITCH_DRIVER, amdgpu::DRIVER].contains(&driver)
         }) || self.dpus.iter().any(|dpu| dpu.card == Some(address));
-        let own_driver = native.unwrap_or_default().to_owned();
+        let driver_name = native_driver.unwrap_or_default().to_owned();
         let bridges: Vec<_> = self.above(address).collect();
         // An Intel or AMD card has a switch of its own: a downstream port, an upstream port, then the host's.
-        let has_switch = matches!(native, Some(GPU_DRIVER | amdgpu::DRIVER));
+        let has_switch = matches!(native_driver, Some(GPU_DRIVER | amdgpu::DRIVER));
+        // `upstream` is the card's end of the link to the host: for a card without a switch, the device itself.
         let (downstream, upstream, port) = match &bridges[..] {
             [downstream, upstream, port, ..] if has_switch => (downstream, upstream, port),
             [port, ..] if is_known => (port, &address, port),
             _ => return Err(format!("{address} is not a simulated GPU; `defib devices` lists them")),
         };
-        if let Some(driver) = injection.driver().filter(|&driver| Some(driver) != native) {
+        if let Some(driver) = injection.driver().filter(|&driver| Some(driver) != native_driver) {
             return Err(format!(
                 "that is a fault of {driver}, which does not drive {address}; see the agent's --simulate"
             ));
@@ -133,10 +134,10 @@ impl Machine {
             Injection::Dead => self.wedge(address, Symptom::Wedged, Depth::Never),
             Injection::Stuck => self.wedge(address, Symptom::Stuck, Depth::Never),
             Injection::BadLanes => self.wedge(address, Symptom::BadLanes, Depth::Function),
-            Injection::AllOnes => self.afflict(address, Symptom::AllOnes, Depth::Power),
+            Injection::AllOnes => self.set_fault(address, Symptom::AllOnes, Depth::Power),
             Injection::Vanished => {
                 self.remove(*upstream);
-                self.afflict(address, Symptom::AllOnes, Depth::Bus);
+                self.set_fault(address, Symptom::AllOnes, Depth::Bus);
             }
             Injection::AerFatal => {
                 let source = format!("AER: Uncorrectable (Fatal) error message received from {address}");
@@ -149,7 +150,7 @@ impl Machine {
                 self.dev_err(*downstream, "AER: device recovery failed");
             }
             Injection::Survivability => {
-                self.afflict(address, Symptom::Survivability, Depth::Never);
+                self.set_fault(address, Symptom::Survivability, Depth::Never);
                 self.dev_err(address, "Runtime Survivability mode enabled");
                 self.declare_wedged(address, "vendor-specific");
                 self.dev_err(address, "Firmware flash required, Please refer to the userspace documentation");
@@ -162,12 +163,16 @@ impl Machine {
             Injection::Forged => self.printk(1, &format!("xe {address}: [drm] device wedged, needs recovery"), None),
             Injection::Held => self.hold(address, "train.py"),
             Injection::HeldByService => {
-                self.services.values_mut().for_each(|service| service.holds = Some(address));
+                for service in self.services.values_mut() {
+                    service.holds = Some(address);
+                }
                 self.systemctl("start", "xpumd");
             }
             Injection::Released => self.close_everywhere(address),
-            Injection::Noisy => self.update(*upstream, |edge| edge.slow_faults.corrected += 150),
-            Injection::Narrow => self.update(*upstream, |edge| edge.link_width = edge.link_width.div_ceil(2)),
+            Injection::Noisy => self.update(*upstream, |function| function.slow_faults.corrected += 150),
+            Injection::Narrow => {
+                self.update(*upstream, |function| function.link_width = function.link_width.div_ceil(2))
+            }
             Injection::Hot => self.update(address, |gpu| gpu.slow_faults.is_hot = true),
             Injection::Puzzling => {
                 self.dev_err(address, &format!("mailbox {} is out of step with its doorbell", fastrand::u8(..)))
@@ -177,38 +182,55 @@ impl Machine {
             Injection::XidFallenOff => self.fall_off_the_bus(address),
             Injection::InitFails => self.fail_to_start(address),
             Injection::SxidFatal => self.fail_switch(address),
-            Injection::AmdgpuRecovers => self.recover(address, Recovery::Succeeds),
-            Injection::AmdgpuResetFails => self.recover(address, Recovery::Fails),
-            Injection::AmdgpuResetHangs => self.recover(address, Recovery::NeverEnds),
-            Injection::DriverReplaced => self.replace_module(&own_driver, true),
-            Injection::DriverBroken => self.replace_module(&own_driver, false),
-            Injection::InstallFails | Injection::InstallWorks => {
-                let injected_failure = (injection == Injection::InstallFails).then_some(super::InstallFailure::Fails);
-                self.dpu(address).into_iter().for_each(|dpu| dpu.injected_failure = injected_failure);
+            Injection::AmdgpuRecovers => self.run_amdgpu_recovery(address, Recovery::Succeeds),
+            Injection::AmdgpuResetFails => self.run_amdgpu_recovery(address, Recovery::Fails),
+            Injection::AmdgpuResetHangs => self.run_amdgpu_recovery(address, Recovery::NeverEnds),
+            Injection::DriverReplaced => {
+                for device in self.replace_module(&driver_name) {
+                    self.probe(device);
+                }
             }
+            Injection::DriverBroken => {
+                self.replace_module(&driver_name);
+            }
+            Injection::InstallFails => self.set_install_failure(address, Some(super::InstallFailure::Fails)),
+            Injection::InstallWorks => self.set_install_failure(address, None),
             Injection::FlashRecovery => self.enter_flash_recovery(address),
             Injection::FlashHangs => self.tools.hangs = true,
             Injection::FlashEnds => self.finish_job(),
             Injection::Rebooted => self.is_going_down = true,
             Injection::Swapped => {
                 self.remove(*upstream);
-                self.update(address, |gpu| (gpu.fault, gpu.serial) = (None, gpu.serial.map(|old| old + (1 << 32))));
-                self.update(address, |gpu| gpu.chip.replace());
-                self.update(address, |gpu| (gpu.slow_faults, gpu.nvidia) = Default::default());
-                bridges.iter().for_each(|&bridge| self.update(bridge, |bridge| bridge.link_width = 8));
-                self.update(address, |gpu| gpu.link_width = 8);
+                self.update(address, |gpu| {
+                    gpu.fault = None;
+                    gpu.serial = gpu.serial.map(|old| old + (1 << 32));
+                    gpu.chip.restore_factory_firmware();
+                    gpu.slow_faults = Default::default();
+                    gpu.nvidia = Default::default();
+                    gpu.link_width = 8;
+                });
+                for &bridge in &bridges {
+                    self.update(bridge, |bridge| bridge.link_width = 8);
+                }
                 self.rescan(*port);
             }
         }
         Ok(())
     }
 
-    pub fn afflict(&mut self, address: PciAddress, symptom: Symptom, cure: Depth) {
+    fn set_install_failure(&mut self, card: PciAddress, failure: Option<super::InstallFailure>) {
+        if let Some(dpu) = self.dpu(card) {
+            dpu.injected_failure = failure;
+        }
+    }
+
+    pub fn set_fault(&mut self, address: PciAddress, symptom: Symptom, cure: Depth) {
         self.update(address, |gpu| gpu.fault = Some(Fault { symptom, cure }));
     }
 
+    /// Gives an Intel GPU a fault, with the messages of an xe whose own reset has failed.
     fn wedge(&mut self, address: PciAddress, symptom: Symptom, cure: Depth) {
-        self.afflict(address, symptom, cure);
+        self.set_fault(address, symptom, cure);
         self.dev_err(address, "[drm] Tile0: GT0: reset started");
         self.dev_err(address, "[drm] *ERROR* Tile0: GT0: reset failed (-ETIMEDOUT)");
         self.declare_wedged(address, "rebind,bus-reset");

@@ -3,7 +3,7 @@
 //! Any text file is an image, and its first line is its version. With `brick` on another line it leaves the card in
 //! survivability mode; with `reject`, the card will not take it.
 
-use std::{collections::BTreeMap, io::Read, time::Duration};
+use std::{collections::BTreeMap, io::Read};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +11,10 @@ use super::{
     layout::new_boot_id,
     machine::{Depth, Fault, Function, Machine, Symptom},
     ring::Ring,
-    timers::Later,
+    timers::TimerEvent,
 };
 
+/// The version of each part of the firmware on a new card.
 const FACTORY: [(&str, &str); 6] = [
     ("GFX", "BMG__21.1137"),
     ("GFX_DATA", "0xcb"),
@@ -23,14 +24,16 @@ const FACTORY: [(&str, &str); 6] = [
     ("NIC", "28.39.1002"),
 ];
 
+/// A card's flash chip, which holds a version for each part of the firmware.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Chip {
-    /// By part, where it is not the factory's.
+    /// The running version of each part that has been flashed since the factory.
     running: BTreeMap<String, String>,
+    /// The images that have been flashed, and that wait for a reset to load them.
     staged: BTreeMap<String, Image>,
     pub lacks_amc: bool,
-    /// In survivability mode it takes an FDO flash, and no other.
+    /// In survivability mode the card takes an FDO (flash descriptor override) flash, and no other.
     pub offers_override: bool,
     pub flashes: u32,
 }
@@ -43,6 +46,7 @@ pub struct Image {
 }
 
 impl Image {
+    /// A sound image of this version.
     pub fn of(version: &str) -> Self {
         Self { version: version.into(), bricks: false, is_rejected: false }
     }
@@ -51,9 +55,9 @@ impl Image {
         let mut start = Vec::new();
         std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).ok()?;
         let text = String::from_utf8_lossy(&start);
-        let says = |word| text.lines().any(|line| line == word);
+        let has_line = |word| text.lines().any(|line| line == word);
         let version = text.lines().next().filter(|line| line.bytes().all(|byte| byte.is_ascii_graphic()))?;
-        Some(Self { version: version.into(), bricks: says("brick"), is_rejected: says("reject") })
+        Some(Self { version: version.into(), bricks: has_line("brick"), is_rejected: has_line("reject") })
     }
 }
 
@@ -67,23 +71,32 @@ impl Chip {
         self.staged.get(part).map(|image| image.version.as_str())
     }
 
-    /// With one from the factory. The count of flashes is the slot's.
-    pub fn replace(&mut self) {
+    /// Gives the chip the firmware of a new card. The count of flashes is kept, since it belongs to the slot.
+    pub fn restore_factory_firmware(&mut self) {
         *self = Self { flashes: self.flashes, ..Self::default() };
     }
 
-    /// Returns whether the card took it.
+    /// Stages the image. Returns whether the card accepted it.
     pub fn flash(&mut self, part: &str, image: &Image) -> bool {
         self.flashes += 1;
-        self.staged.extend((!image.is_rejected).then(|| (part.into(), image.clone())));
-        !image.is_rejected
+        if image.is_rejected {
+            return false;
+        }
+        self.staged.insert(part.into(), image.clone());
+        true
     }
 }
 
 impl Function {
+    /// Loads the staged images if the reset goes deep enough: a power cycle for a network card, else a bus reset.
     pub fn load_firmware(&mut self, depth: Depth) {
         let is_network_card = self.class >> 16 == 2;
-        if depth < if is_network_card { Depth::Power } else { Depth::Bus } {
+        let is_deep_enough = match depth {
+            Depth::Rebind | Depth::Function => false,
+            Depth::Bus => !is_network_card,
+            Depth::Power | Depth::Never => true,
+        };
+        if !is_deep_enough {
             return;
         }
         for (part, image) in std::mem::take(&mut self.chip.staged) {
@@ -98,25 +111,40 @@ impl Function {
 }
 
 impl Machine {
+    /// Power-cycles the whole host, and brings its devices and daemons up again.
     pub fn boot(&mut self) {
         let ports: Vec<_> =
-            self.functions.iter().filter(|(_, found)| found.parent.is_none()).map(|(port, _)| *port).collect();
-        ports.iter().for_each(|&port| self.remove(port));
-        self.functions.keys().copied().collect::<Vec<_>>().into_iter().for_each(|address| {
-            self.treat(address, Depth::Power);
-            self.update(address, |function| (function.bridge_control, function.is_unlinked) = (0, false));
-        });
-        self.slots.iter_mut().for_each(|slot| slot.enabled = true);
-        self.services.values_mut().for_each(|service| service.running = true);
-        (self.boot_id, self.is_going_down, self.log) = (new_boot_id(), false, Ring::default());
-        (self.processes, self.tools.job) = (Vec::new(), None);
+            self.functions.iter().filter(|(_, function)| function.parent.is_none()).map(|(port, _)| *port).collect();
+        for &port in &ports {
+            self.remove(port);
+        }
+        let addresses: Vec<_> = self.functions.keys().copied().collect();
+        for address in addresses {
+            self.apply_remedy(address, Depth::Power);
+            self.update(address, |function| {
+                function.bridge_control = 0;
+                function.is_unlinked = false;
+            });
+        }
+        for slot in &mut self.slots {
+            slot.enabled = true;
+        }
+        for service in self.services.values_mut() {
+            service.running = true;
+        }
+        self.boot_id = new_boot_id();
+        self.is_going_down = false;
+        self.log = Ring::default();
+        self.processes.clear();
+        self.tools.job = None;
         self.tools.boots += 1;
         self.driver_wants_reboot = false;
-        self.timers
-            .extend(self.driver_container_seconds.map(|seconds| (Duration::from_secs(seconds), Later::DriverLoads)));
+        if let Some(seconds) = self.driver_container_seconds {
+            self.schedule(seconds, TimerEvent::DriverLoads);
+        }
         self.restart_dpus();
         for port in ports {
-            self.add(port, true);
+            self.add(port);
             self.rescan(port);
         }
         self.start_daemons();

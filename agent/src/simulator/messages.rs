@@ -5,12 +5,15 @@ use defib_common::PciAddress;
 use super::machine::Machine;
 
 impl Machine {
+    /// Logs a record of priority `err`, in the format of `/dev/kmsg`. Facility 0 is the kernel and 1 is user space.
     pub fn printk(&mut self, facility: u8, text: &str, device: Option<PciAddress>) {
-        let (sequence, text) = (self.log.end(), text.replace('\n', "\\x0a"));
+        let sequence = self.log.end();
+        let text = text.replace('\n', "\\x0a");
         let context = device.map(|address| format!(" SUBSYSTEM=pci\n DEVICE=+pci:{address}\n")).unwrap_or_default();
         self.log.push(format!("{},{sequence},{},-;{text}\n{context}", facility * 8 + 3, sequence * 1000));
     }
 
+    /// Logs a message with the driver's name and the device's address in front, as the kernel's `dev_err` does.
     pub fn dev_err(&mut self, address: PciAddress, text: &str) {
         let driver = self.functions.get(&address).and_then(|function| function.driver.as_deref()).unwrap_or("pci");
         self.printk(0, &format!("{driver} {address}: {text}"), Some(address));

@@ -44,11 +44,13 @@ use crate::{
     threads::{self, Write},
 };
 
+/// A `Host` that is backed by a simulated `Machine`. Clones share the machine.
 #[derive(Clone)]
 pub struct Simulator(Arc<Shared>);
 
 struct Shared {
     machine: Mutex<Machine>,
+    /// The callbacks that wake the readers of the kernel's log and of uevents after every change.
     listeners: Mutex<Vec<Wake>>,
     /// Where the machine is kept, so that it outlives its agent as hardware does.
     file: Option<PathBuf>,
@@ -62,15 +64,15 @@ impl Default for Simulator {
 
 impl Simulator {
     pub fn new(platform: Platform) -> Self {
-        Self::of(platform.build(), None)
+        Self::from_machine(platform.build(), None)
     }
 
     /// An Intel host with only these of its eight cards, counted from 0.
     pub fn with_cards(cards: &[u8]) -> Self {
-        Self::of(layout::with_cards(cards.iter().copied()), None)
+        Self::from_machine(layout::with_cards(cards.iter().copied()), None)
     }
 
-    fn of(machine: Machine, file: Option<PathBuf>) -> Self {
+    fn from_machine(machine: Machine, file: Option<PathBuf>) -> Self {
         let shared = Shared { machine: machine.into(), listeners: Mutex::default(), file };
         Self(Arc::new(shared))
     }
@@ -78,7 +80,7 @@ impl Simulator {
     /// The machine that is kept in `file`, or a new one.
     pub(crate) fn kept_in(file: &Path, platform: Platform) -> Self {
         let kept = std::fs::read(file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let simulator = Self::of(kept.unwrap_or_else(|| platform.build()), Some(file.to_owned()));
+        let simulator = Self::from_machine(kept.unwrap_or_else(|| platform.build()), Some(file.to_owned()));
         simulator.change(|machine| {
             if machine.is_going_down {
                 machine.boot();
@@ -91,7 +93,7 @@ impl Simulator {
         self.change(|machine| machine.inject(address, injection))
     }
 
-    /// It comes up again when it is next read from its file.
+    /// Whether the machine is rebooting. It comes up again when it is next read from its file.
     pub(crate) fn is_going_down(&self) -> bool {
         self.machine().is_going_down
     }
@@ -100,10 +102,11 @@ impl Simulator {
         self.0.machine.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn inspect<T>(&self, look: impl FnOnce(&Machine) -> T) -> T {
-        look(&self.machine())
+    pub fn inspect<T>(&self, inspect: impl FnOnce(&Machine) -> T) -> T {
+        inspect(&self.machine())
     }
 
+    /// Changes the machine, saves it if it has a file, and wakes the listeners.
     pub fn change<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
         let mut machine = self.machine();
         let result = change(&mut machine);
@@ -115,15 +118,19 @@ impl Simulator {
                 .and_then(|()| std::fs::rename(&draft, file));
         }
         drop(machine);
-        self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner).iter().for_each(|wake| wake());
+        for wake in self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+            wake();
+        }
         result
     }
 
+    /// Makes a hardware write that fails with an errno, as a write to sysfs does.
     fn write_with(&self, what: Write<'_>, write: impl FnOnce(&mut Machine) -> Result<(), Errno>) -> io::Result<()> {
-        threads::write(what, || self.carry_out(|machine| Ok(write(machine)?)))
+        threads::write(what, || self.apply_write(|machine| Ok(write(machine)?)))
     }
 
-    fn carry_out<T>(&self, write: impl FnOnce(&mut Machine) -> io::Result<T>) -> io::Result<T> {
+    /// Counts a hardware write and makes it, unless a test has planned a failure for this write.
+    fn apply_write<T>(&self, write: impl FnOnce(&mut Machine) -> io::Result<T>) -> io::Result<T> {
         self.machine().writes += 1;
         #[cfg(test)]
         {
@@ -134,21 +141,22 @@ impl Simulator {
                     let _ = self.change(write);
                     std::panic::resume_unwind(Box::new("the agent dies"));
                 }
-                later => {
-                    self.machine().injected_failure =
-                        later.map(|(others, injected_failure)| (others - 1, injected_failure))
-                }
+                Some((writes_before, failure)) => self.machine().injected_failure = Some((writes_before - 1, failure)),
+                None => self.machine().injected_failure = None,
             }
         }
         self.change(write)
     }
 
     fn reader<T>(&self, wake: Option<Wake>, position: u64, ring: fn(&Machine) -> &Ring<T>) -> Reader<T> {
-        self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner).extend(wake);
+        if let Some(wake) = wake {
+            self.0.listeners.lock().unwrap_or_else(PoisonError::into_inner).push(wake);
+        }
         Reader { simulator: self.clone(), position, ring }
     }
 }
 
+/// A position in the kernel's log or among its uevents.
 struct Reader<T> {
     simulator: Simulator,
     position: u64,
@@ -169,6 +177,7 @@ impl<T: Clone, M: From<T>> Source<M> for Reader<T> {
     }
 }
 
+/// An open device node of a GPU. Dropping the value closes the node.
 struct OpenGpu(Simulator, PciAddress);
 
 impl Drop for OpenGpu {
@@ -222,7 +231,7 @@ impl Host for Simulator {
 
     fn holders(&self, nodes: &[DeviceNode]) -> io::Result<Vec<Process>> {
         let machine = self.machine();
-        let holding = machine.processes.iter().filter(|held| nodes.iter().any(|node| node.path == held.node));
+        let holding = machine.processes.iter().filter(|holder| nodes.iter().any(|node| node.path == holder.node));
         let mut found: Vec<_> = holding.map(|holder| Process { holder: holder.clone(), started: 0 }).collect();
         found.dedup_by_key(|process| process.holder.pid);
         Ok(found)
@@ -247,11 +256,11 @@ impl Host for Simulator {
     }
 
     fn job(&self) -> io::Result<Option<Job>> {
-        Ok(self.machine().tools.job.as_ref().map(tools::Started::report))
+        Ok(self.machine().tools.job.as_ref().map(tools::StartedJob::report))
     }
 
     fn write(&self, _: &Grant, control: Control<'_>, value: &str) -> io::Result<()> {
-        while self.machine().blocks(control, value) {
+        while self.machine().would_block(control, value) {
             threads::sleep(Duration::from_millis(250));
         }
         let waits_for_link = self.machine().after_bus_reset == Some(AfterBusReset::LinkIsNotReported);
@@ -276,7 +285,7 @@ impl Host for Simulator {
         let is_pause = program == "systemctl" || arguments.contains(&"-pm");
         let run = |machine: &mut Machine| machine.run(program, arguments);
         threads::write(Write::Host(program, &arguments.join(" ")), || {
-            if is_pause { self.change(run) } else { self.carry_out(run) }
+            if is_pause { self.change(run) } else { self.apply_write(run) }
         })
     }
 
@@ -288,9 +297,9 @@ impl Host for Simulator {
     }
 
     fn start_install(&self, _: &Grant, name: &str, install: &rshim::Install) -> io::Result<()> {
-        let words = ["install".to_owned(), install.card.to_string()];
-        self.write_with(Write::Host("rshim", &words.join(" ")), |machine| {
-            machine.start_job(name, words.into(), Some(install.clone()))
+        let command_line = ["install".to_owned(), install.card.to_string()];
+        self.write_with(Write::Host("rshim", &command_line.join(" ")), |machine| {
+            machine.start_job(name, command_line.into(), Some(install.clone()))
         })
     }
 

@@ -1,34 +1,40 @@
 //! The simulated kernel's modules. Each has its driver's name, and starts at version 1.0.
 
-use super::machine::Machine;
+use std::collections::BTreeSet;
+
+use defib_common::PciAddress;
+
+use super::{
+    machine::Machine,
+    sysfs::{File, Files},
+};
 
 impl Machine {
-    /// Files and links, by path.
-    pub fn module_files(&self) -> impl Iterator<Item = (String, String, bool)> {
-        let drivers: std::collections::BTreeSet<_> =
+    /// The files under `/sys/module` and `/sys/bus/pci/drivers`, by their full paths.
+    pub(super) fn module_files(&self) -> Files {
+        let drivers: BTreeSet<_> =
             self.functions.values().filter_map(|function| function.native_driver.as_ref()).collect();
-        let modeset = self.has_modeset.then(|| ("/sys/module/nvidia_drm/parameters/modeset".into(), "Y".into(), false));
-        drivers
-            .into_iter()
-            .filter(|driver| !self.is_unloaded(driver))
-            .flat_map(|driver| {
-                let version = format!("1.{}", self.module_reloads.get(driver).unwrap_or(&0));
-                [
-                    (format!("/sys/module/{driver}/version"), version, false),
-                    (format!("/sys/bus/pci/drivers/{driver}/module"), driver.clone(), true),
-                ]
-            })
-            .chain(modeset)
+        let mut files = Files::new();
+        for driver in drivers.into_iter().filter(|driver| !self.is_unloaded(driver)) {
+            let version = format!("1.{}", self.module_reloads.get(driver).unwrap_or(&0));
+            files.insert(format!("/sys/module/{driver}/version"), File::Text(version));
+            files.insert(format!("/sys/bus/pci/drivers/{driver}/module"), File::Link(driver.clone()));
+        }
+        if self.has_modeset {
+            files.insert("/sys/module/nvidia_drm/parameters/modeset".into(), File::Text("Y".into()));
+        }
+        files
     }
 
-    /// As a driver's pod does. VFs do not come back by themselves.
-    pub fn replace_module(&mut self, driver: &str, takes_devices: bool) {
-        let own: Vec<_> =
+    /// Loads the next version of a driver's module, as a driver's pod does. Returns the driver's devices, which are
+    /// left unbound. VFs are removed, and do not come back by themselves.
+    pub fn replace_module(&mut self, driver: &str) -> Vec<PciAddress> {
+        let devices: Vec<_> =
             self.listed().filter(|address| self.functions[address].native_driver.as_deref() == Some(driver)).collect();
-        for &address in &own {
+        for &address in &devices {
             if self.functions[&address].physical.is_some() { self.remove(address) } else { self.unbind(address) }
         }
         *self.module_reloads.entry(driver.into()).or_default() += 1;
-        own.into_iter().filter(|_| takes_devices).for_each(|address| self.probe(address));
+        devices
     }
 }

@@ -1,32 +1,35 @@
-//! Stands in for mstflint. Like it, `-y` agrees to a downgrade too.
+//! Stands in for mstflint. As with the real tool, `-y` agrees to a downgrade too.
 
 use defib_common::PciAddress;
 
 use super::{
     firmware::Image,
     machine::Machine,
-    tools::{Quirk, Said, value},
+    tools::{Quirk, ToolOutput, flag_value},
 };
 
+/// A line of the output of `query`.
 fn line(key: &str, text: &str) -> String {
     format!("{:<23}{text}\n", format!("{key}:"))
 }
 
 impl Machine {
-    /// The card's ports share one flash chip.
-    pub fn ports(&self, named: Option<&str>) -> Vec<PciAddress> {
+    /// The network functions of the card at the address `named`. A card's ports share one flash chip.
+    pub fn network_ports(&self, named: Option<&str>) -> Vec<PciAddress> {
         let card = named.and_then(|address| address.parse::<PciAddress>().ok()).map(PciAddress::device);
-        let is_its = |address: &PciAddress| {
+        let is_port_of_card = |address: &PciAddress| {
             Some(address.device()) == card
                 && self.functions[address].class >> 16 == 2
                 && self.functions[address].physical.is_none()
         };
-        self.listed().filter(is_its).collect()
+        self.listed().filter(is_port_of_card).collect()
     }
 
-    pub fn mstflint(&mut self, arguments: &[&str]) -> Said {
-        let (device, path) = (value(arguments, "-d"), value(arguments, "-i"));
-        let (ports, image) = (self.ports(device), path.and_then(Image::read));
+    pub fn mstflint(&mut self, arguments: &[&str]) -> ToolOutput {
+        let device = flag_value(arguments, "-d");
+        let path = flag_value(arguments, "-i");
+        let ports = self.network_ports(device);
+        let image = path.and_then(Image::read);
         match (arguments.last().copied(), ports.first(), &image) {
             (Some("--version"), ..) => (0, "mstflint, mstflint 4.21.0. Git SHA Hash: N/A".into()),
             (_, _, None) if path.is_some() => (1, "-E- Cannot open Image: Invalid Image signature.".into()),
@@ -34,22 +37,30 @@ impl Machine {
             (Some("query"), None, Some(image)) => (0, line("Image type", "FS4") + &line("FW Version", &image.version)),
             (Some("query"), Some(port), None) => {
                 let chip = &self.functions[port].chip;
-                let (running, on_flash) = (chip.version("NIC"), chip.staged_version("NIC"));
-                let differing =
-                    on_flash.filter(|version| *version != running).map(|_| line("FW Version(Running)", running));
-                (0, line("FW Version", on_flash.unwrap_or(running)) + &differing.unwrap_or_default())
+                let running = chip.version("NIC");
+                let on_flash = chip.staged_version("NIC").unwrap_or(running);
+                let mut output = line("FW Version", on_flash);
+                if on_flash != running {
+                    output += &line("FW Version(Running)", running);
+                }
+                (0, output)
             }
             (Some("burn"), Some(_), Some(_)) if !arguments.contains(&"-y") || self.has_quirk(Quirk::IgnoresYes) => {
                 (7, "-E- Aborted by user".into())
             }
             (Some("burn"), Some(_), Some(image)) => {
-                let mut is_taken = true;
-                for port in ports.iter().filter(|_| self.tools.quirk != Some(Quirk::Pretends)).collect::<Vec<_>>() {
-                    self.update(*port, |port| is_taken &= port.chip.flash("NIC", image));
+                let mut is_accepted = true;
+                if !self.has_quirk(Quirk::Pretends) {
+                    for &port in &ports {
+                        self.update(port, |port| is_accepted &= port.chip.flash("NIC", image));
+                    }
                 }
-                match is_taken {
-                    true => (0, "Restoring signature                     - OK\n-I- To load new FW run mstfwreset or reboot machine.".into()),
-                    false => (1, "-E- PSID mismatch. The PSID on flash differs from the PSID in the given image.".into()),
+                if is_accepted {
+                    let output = "Restoring signature                     - OK\n\
+                                  -I- To load new FW run mstfwreset or reboot machine.";
+                    (0, output.into())
+                } else {
+                    (1, "-E- PSID mismatch. The PSID on flash differs from the PSID in the given image.".into())
                 }
             }
             _ => (1, "-E- Invalid command".into()),

@@ -4,24 +4,30 @@ use defib_common::{PciAddress, resources::Holder};
 
 use super::{
     machine::{Depth, Machine, Symptom},
-    nvidia::{DRIVER, FABRIC_MANAGER, FIRST_AMPERE, FIRST_HOPPER, Fabric, Lasting, MigInstance, NVLINKS, PERSISTENCED},
-    tools::{Quirk, Said, value},
+    nvidia::{
+        DRIVER, FABRIC_MANAGER, FIRST_AMPERE, FIRST_HOPPER, Fabric, LastingFault, MigInstance, NVLINKS, PERSISTENCED,
+    },
+    tools::{Quirk, ToolOutput, flag_value},
 };
 
-fn printed(address: PciAddress) -> String {
+/// An address as nvidia-smi prints it: in capitals, with a domain of eight digits.
+fn bus_id(address: PciAddress) -> String {
     format!("0000{address}").to_uppercase()
 }
 
 impl Machine {
-    pub fn nvidia_smi(&mut self, arguments: &[&str]) -> Said {
-        let mut all = self.bound_to(DRIVER);
-        if all.is_empty() {
+    pub fn nvidia_smi(&mut self, arguments: &[&str]) -> ToolOutput {
+        let mut all_gpus = self.bound_to(DRIVER);
+        if all_gpus.is_empty() {
             return (9, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.".into());
         }
-        all.retain(|gpu| !self.functions[gpu].shows(Symptom::DoesNotStart));
-        let find = |name: &str| name.parse().ok().filter(|address| all.contains(address));
-        let named = value(arguments, "-i").map_or(Some(all.clone()), |names| names.split(',').map(find).collect());
-        let Some(gpus): Option<Vec<PciAddress>> = named.filter(|gpus| !gpus.is_empty()) else {
+        all_gpus.retain(|gpu| !self.functions[gpu].has_symptom(Symptom::DoesNotStart));
+        let find = |name: &str| name.parse().ok().filter(|address| all_gpus.contains(address));
+        let named: Option<Vec<PciAddress>> = match flag_value(arguments, "-i") {
+            Some(names) => names.split(',').map(find).collect(),
+            None => Some(all_gpus.clone()),
+        };
+        let Some(gpus) = named.filter(|gpus| !gpus.is_empty()) else {
             return (6, "No devices were found".into());
         };
         if let Some(lost) = gpus.iter().find(|&&gpu| !self.is_reachable(gpu)) {
@@ -34,7 +40,7 @@ impl Machine {
         let is_query = |word: &str| word.starts_with("--query-gpu=") || word.starts_with("--query-remapped-rows=");
         match arguments {
             [query, ..] if is_query(query) => self.query_gpus(&gpus, query.split_once('=').unwrap_or_default().1),
-            ["--gpu-reset" | "-r", ..] => self.reset_gpus(&gpus, &all),
+            ["--gpu-reset" | "-r", ..] => self.reset_gpus(&gpus, &all_gpus),
             ["-pm", mode, ..] => self.set_persistence(gpus[0], *mode == "1"),
             ["-mig", mode, ..] => {
                 self.update(gpus[0], |gpu| gpu.nvidia.mig_enabled = *mode == "1");
@@ -42,7 +48,7 @@ impl Machine {
             }
             ["mig", command @ ..] => self.mig(gpus[0], command),
             ["nvlink", "--status", ..] => (0, self.nvlink_status(gpus[0])),
-            ["-i", _] if self.functions[&gpus[0]].nvidia.has(Lasting::CorruptInforom) => {
+            ["-i", _] if self.functions[&gpus[0]].nvidia.has(LastingFault::CorruptInforom) => {
                 (14, format!("WARNING: infoROM is corrupted at gpu {}", gpus[0]))
             }
             ["-i", _] => (0, "|  No running processes found  |".into()),
@@ -50,29 +56,37 @@ impl Machine {
         }
     }
 
-    /// It exits with 0 whatever a field says.
-    fn query_gpus(&self, gpus: &[PciAddress], fields: &str) -> Said {
-        let row = |&gpu: &PciAddress| {
-            Some(fields.split(',').map(|field| self.field(gpu, field)).collect::<Option<Vec<_>>>()?.join(", ") + "\n")
-        };
-        let rows: Option<String> = gpus.iter().map(row).collect();
-        rows.map_or((2, format!("Field \"{fields}\" is not a valid field to query.")), |rows| (0, rows))
+    /// Answers a query of fields. nvidia-smi exits with 0 whatever a field says, and with 2 if it knows no such field.
+    fn query_gpus(&self, gpus: &[PciAddress], fields: &str) -> ToolOutput {
+        let mut rows = String::new();
+        for &gpu in gpus {
+            let values: Option<Vec<_>> = fields.split(',').map(|field| self.field(gpu, field)).collect();
+            let Some(values) = values else {
+                return (2, format!("Field \"{fields}\" is not a valid field to query."));
+            };
+            rows += &values.join(", ");
+            rows.push('\n');
+        }
+        (0, rows)
     }
 
+    /// The value of one field of a query, or `None` if this release has no such field.
     fn field(&self, address: PciAddress, field: &str) -> Option<String> {
         #[cfg(test)]
         if let Some(text) = self.replayed.get(field) {
             return Some(text.clone());
         }
-        let (function, is_550) = (&self.functions[&address], self.tools.has_nvidia_550);
-        let (gpu, is_wedged) = (&function.nvidia, function.is_wedged());
-        let needs_reset = is_wedged || gpu.has(Lasting::ResetRequired);
-        let fabric = Some(gpu.fabric).filter(|_| function.ids.device_id.0 >= FIRST_HOPPER);
-        let either = |is_so, yes, no| if is_so { yes } else { no };
+        let function = &self.functions[&address];
+        let is_550 = self.tools.has_nvidia_550;
+        let gpu = &function.nvidia;
+        let is_wedged = function.is_wedged();
+        let needs_reset = is_wedged || gpu.has(LastingFault::ResetRequired);
+        let fabric = if function.ids.device_id.0 >= FIRST_HOPPER { Some(gpu.fabric) } else { None };
+        let either = |condition, if_true, if_false| if condition { if_true } else { if_false };
         let text = match field {
-            "pci.bus_id" | "gpu_bus_id" => return Some(printed(address)),
+            "pci.bus_id" | "gpu_bus_id" => return Some(bus_id(address)),
             "gpu_recovery_action" if is_550 => return None,
-            _ if gpu.has(Lasting::Timeouts) => "[Timeout]",
+            _ if gpu.has(LastingFault::Timeouts) => "[Timeout]",
             "gpu_recovery_action" if self.driver_wants_reboot => "Reboot",
             "gpu_recovery_action" => either(needs_reset, "Reset", "None"),
             _ if field.starts_with("reset_status.") && !is_550 => "[Requested functionality has been deprecated]",
@@ -92,10 +106,10 @@ impl Machine {
             "fabric.status" => either(fabric == Some(Fabric::Completed), "status Success", "status N/A"),
             _ if field.starts_with("remapped_rows.") && !gpu.mig_instances.is_empty() => "[N/A]",
             "remapped_rows.pending" => "0",
-            "remapped_rows.failure" => either(gpu.has(Lasting::RemapFailure), "1", "0"),
+            "remapped_rows.failure" => either(gpu.has(LastingFault::RemapFailure), "1", "0"),
             "retired_pages.pending" => "[N/A]",
             "clocks_throttle_reasons.hw_slowdown" | "clocks_throttle_reasons.hw_power_brake_slowdown" => {
-                either(gpu.has(Lasting::PowerBrake), "Active", "Not Active")
+                either(gpu.has(LastingFault::PowerBrake), "Active", "Not Active")
             }
             "clocks_throttle_reasons.hw_thermal_slowdown" => "Not Active",
             _ => return None,
@@ -103,21 +117,23 @@ impl Machine {
         Some(text.to_owned())
     }
 
+    /// A GPU is in persistence mode while nvidia-persistenced has it open.
     fn is_persistent(&self, gpu: PciAddress) -> bool {
         self.processes
             .iter()
-            .any(|held| held.command == PERSISTENCED && held.node == self.functions[&gpu].nvidia_path())
+            .any(|holder| holder.command == PERSISTENCED && holder.node == self.functions[&gpu].nvidia_path())
     }
 
-    fn set_persistence(&mut self, gpu: PciAddress, on: bool) -> Said {
-        if self.functions[&gpu].nvidia.has(Lasting::Timeouts) {
-            let error = format!("Unable to determine current persistence mode for GPU {}: Timeout", printed(gpu));
+    fn set_persistence(&mut self, gpu: PciAddress, on: bool) -> ToolOutput {
+        if self.functions[&gpu].nvidia.has(LastingFault::Timeouts) {
+            let error = format!("Unable to determine current persistence mode for GPU {}: Timeout", bus_id(gpu));
             return (255, format!("{error}\nTerminating early due to previous errors."));
         }
         let node = self.functions[&gpu].nvidia_path();
-        self.processes.retain(|held| held.command != PERSISTENCED || held.node != node);
-        let daemon = self.processes.iter().find(|held| on && held.command == PERSISTENCED).cloned();
-        self.processes.extend(daemon.map(|daemon| Holder { node, ..daemon }));
+        self.processes.retain(|holder| holder.command != PERSISTENCED || holder.node != node);
+        if on && let Some(daemon) = self.processes.iter().find(|holder| holder.command == PERSISTENCED).cloned() {
+            self.processes.push(Holder { node, ..daemon });
+        }
         (0, "All done.".into())
     }
 
@@ -126,14 +142,14 @@ impl Machine {
         if gpu.mig_enabled {
             return "NVML: Unable to retrieve NVLink information as all links are inActive".into();
         }
-        let is_down = |link| link == 3 && gpu.has(Lasting::NvlinkDown);
+        let is_down = |link| link == 3 && gpu.has(LastingFault::NvlinkDown);
         (0..NVLINKS)
             .map(|link| format!("\t Link {link}: {}\n", if is_down(link) { "<inactive>" } else { "26.562 GB/s" }))
             .collect()
     }
 
-    /// An instance's id is its first slice plus 1.
-    fn mig(&mut self, address: PciAddress, command: &[&str]) -> Said {
+    /// The `mig` subcommand. An instance's ID is its first slice plus 1.
+    fn mig(&mut self, address: PciAddress, command: &[&str]) -> ToolOutput {
         let mut gpu = self.functions[&address].nvidia.clone();
         let number = |word: &str| word.parse::<u32>().unwrap_or_default();
         match command {
@@ -142,22 +158,31 @@ impl Machine {
                 return (6, "No GPU instances found: Not Found".into());
             }
             ["-lgi", ..] => {
-                let row = |one: &MigInstance| {
-                    format!("|   0  MIG 3g.40gb  {}  {}  {}:4  |\n", one.profile, one.start + 1, one.start)
+                let row = |instance: &MigInstance| {
+                    format!(
+                        "|   0  MIG 3g.40gb  {}  {}  {}:4  |\n",
+                        instance.profile,
+                        instance.start + 1,
+                        instance.start
+                    )
                 };
                 return (0, gpu.mig_instances.iter().map(row).collect());
             }
             ["-lci", ..] => {
-                let row = |one: &MigInstance| {
-                    Some(format!("|   0  {}  MIG 3g.40gb  {}  0  0:3  |\n", one.start + 1, one.compute_profile?))
+                let row = |instance: &MigInstance| {
+                    Some(format!(
+                        "|   0  {}  MIG 3g.40gb  {}  0  0:3  |\n",
+                        instance.start + 1,
+                        instance.compute_profile?
+                    ))
                 };
                 return (0, gpu.mig_instances.iter().filter_map(row).collect());
             }
-            ["-cgi", ..] if gpu.has(Lasting::RefusesMig) => {
+            ["-cgi", ..] if gpu.has(LastingFault::RefusesMig) => {
                 return (23, "Failed to create GPU instances: Insufficient Resources".into());
             }
-            ["-cgi", placed, ..] => {
-                let (profile, start) = placed.split_once(':').unwrap_or_default();
+            ["-cgi", placement, ..] => {
+                let (profile, start) = placement.split_once(':').unwrap_or_default();
                 gpu.mig_instances.push(MigInstance {
                     profile: number(profile),
                     start: number(start),
@@ -165,8 +190,10 @@ impl Machine {
                 });
             }
             ["-cci", profile, "-gi", id, ..] => {
-                let instance = gpu.mig_instances.iter_mut().find(|one| one.start + 1 == number(id));
-                instance.into_iter().for_each(|one| one.compute_profile = Some(number(profile)));
+                let instance = gpu.mig_instances.iter_mut().find(|instance| instance.start + 1 == number(id));
+                if let Some(instance) = instance {
+                    instance.compute_profile = Some(number(profile));
+                }
             }
             _ => return (2, "Invalid combination of input arguments.".into()),
         }
@@ -174,15 +201,18 @@ impl Machine {
         (0, "Successfully created".into())
     }
 
-    fn reset_gpus(&mut self, gpus: &[PciAddress], all: &[PciAddress]) -> Said {
+    fn reset_gpus(&mut self, gpus: &[PciAddress], all_gpus: &[PciAddress]) -> ToolOutput {
         let has_fabric_manager = self.processes.iter().any(|process| process.command == FABRIC_MANAGER);
         for gpu in gpus {
-            let (name, function) = (printed(*gpu), &self.functions[gpu]);
+            let name = bus_id(*gpu);
+            let function = &self.functions[gpu];
             let model = function.ids.device_id.0;
-            if (model < FIRST_AMPERE || (model < FIRST_HOPPER && !has_fabric_manager)) && gpus.len() < all.len() {
+            // Before Ampere, and on Ampere without Fabric Manager, GPUs that share NVLinks are only reset together.
+            let needs_peers = model < FIRST_AMPERE || (model < FIRST_HOPPER && !has_fabric_manager);
+            if needs_peers && gpus.len() < all_gpus.len() {
                 return (255, format!("GPU {name} must be reset together with its NVLink peers."));
             }
-            let is_client = |held: &Holder| held.node == function.nvidia_path() && held.command != FABRIC_MANAGER;
+            let is_client = |holder: &Holder| holder.node == function.nvidia_path() && holder.command != FABRIC_MANAGER;
             if self.has_modeset || self.processes.iter().any(is_client) {
                 return (
                     255,
@@ -192,14 +222,16 @@ impl Machine {
         }
         let reset = match self.tools.quirk {
             Some(Quirk::DropsOperation) => &[],
-            Some(Quirk::ResetsWrongCard) => &all[..1],
+            Some(Quirk::ResetsWrongCard) => &all_gpus[..1],
             Some(Quirk::SkipsPeers) => &gpus[..1],
             _ => gpus,
         };
         if !self.has_quirk(Quirk::Pretends) {
-            reset.iter().for_each(|&gpu| self.treat(gpu, Depth::Function));
+            for &gpu in reset {
+                self.apply_remedy(gpu, Depth::Function);
+            }
         }
-        let lines = reset.iter().map(|&gpu| format!("GPU {} was successfully reset.\n", printed(gpu)));
+        let lines = reset.iter().map(|&gpu| format!("GPU {} was successfully reset.\n", bus_id(gpu)));
         (0, lines.chain(["All done.\n".into()]).collect())
     }
 }

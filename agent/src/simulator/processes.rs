@@ -10,7 +10,7 @@ use super::{
 };
 use crate::host::Exit;
 
-/// As the kernel has it, which keeps 15 bytes.
+/// The command name of a unit's process, of which the kernel keeps 15 bytes.
 fn command_of(unit: &str) -> &str {
     if unit == FABRIC_MANAGER_UNIT { FABRIC_MANAGER } else { unit.get(..15).unwrap_or(unit) }
 }
@@ -18,7 +18,7 @@ fn command_of(unit: &str) -> &str {
 impl Machine {
     pub fn systemctl(&mut self, verb: &str, unit: &str) -> Exit {
         let name = unit.trim_end_matches(".service");
-        let exit = |code, words: &str| Exit::new(Some(code), words.as_bytes());
+        let exit = |code, output: &str| Exit::new(Some(code), output.as_bytes());
         let Some(service) = self.services.get_mut(name) else {
             return if verb == "is-active" {
                 exit(4, "inactive")
@@ -30,22 +30,27 @@ impl Machine {
             return if service.running { exit(0, "active") } else { exit(3, "inactive") };
         }
         service.running = verb == "start";
-        let (is_running, held) = (service.running, service.holds);
+        let is_running = service.running;
+        let held_gpu = service.holds;
         self.processes.retain(|holder| holder.command != command_of(name));
-        match held {
-            _ if !is_running => {}
-            Some(address) => self.hold(address, name),
-            None => _ = self.spawn(command_of(name), self.nodes_of_daemon(name)),
+        if is_running {
+            match held_gpu {
+                Some(address) => self.hold(address, name),
+                None => {
+                    self.spawn(command_of(name), self.nodes_of_daemon(name));
+                }
+            }
         }
         exit(0, "")
     }
 
+    /// Starts every service that is not tied to one GPU, and the daemons of a driver's container.
     pub fn start_daemons(&mut self) {
         let daemons = self.services.iter().filter(|(_, service)| service.holds.is_none());
         for unit in daemons.map(|(unit, _)| unit.clone()).collect::<Vec<_>>() {
             self.systemctl("start", &unit);
         }
-        // No unit stops those of a driver's container.
+        // The daemons of a driver's container belong to no unit, so systemctl cannot stop them.
         if self.platform == Platform::Nvidia && self.driver_container_seconds.is_some() && !self.awaits_driver() {
             for daemon in ["nvidia-persistenced", FABRIC_MANAGER_UNIT] {
                 self.processes.retain(|holder| holder.command != command_of(daemon));
@@ -54,6 +59,7 @@ impl Machine {
         }
     }
 
+    /// The device nodes that a daemon keeps open.
     /// Up to Ampere, Fabric Manager has the GPUs open as well as the switches.
     fn nodes_of_daemon(&self, unit: &str) -> Vec<String> {
         let devices = self.listed().map(|address| &self.functions[&address]);
@@ -64,15 +70,19 @@ impl Machine {
                 vec![CONTROL_NODE.into()]
             }
             Platform::Nvidia => {
-                let held = devices.filter(|device| match device.driver.as_deref() == Some(nvidia::SWITCH_DRIVER) {
-                    true => unit == FABRIC_MANAGER_UNIT,
-                    false => unit != FABRIC_MANAGER_UNIT || device.ids.device_id.0 < nvidia::FIRST_HOPPER,
+                let held = devices.filter(|device| {
+                    if device.driver.as_deref() == Some(nvidia::SWITCH_DRIVER) {
+                        unit == FABRIC_MANAGER_UNIT
+                    } else {
+                        unit != FABRIC_MANAGER_UNIT || device.ids.device_id.0 < nvidia::FIRST_HOPPER
+                    }
                 });
                 held.filter_map(|device| device.nvidia_node()).chain([CONTROL_NODE.into()]).collect()
             }
         }
     }
 
+    /// Starts a process that has `nodes` open. Returns its PID.
     fn spawn(&mut self, command: &str, nodes: Vec<String>) -> i32 {
         let pid = self.processes.iter().map(|holder| holder.pid + 1).max().unwrap_or(4242);
         self.processes.extend(nodes.into_iter().map(|node| Holder { pid, command: command.into(), node, owner: None }));
@@ -80,6 +90,7 @@ impl Machine {
         pid
     }
 
+    /// Starts a process that opens the GPU, through the nodes that compute work uses with the GPU's driver.
     pub fn hold(&mut self, address: PciAddress, command: &str) {
         let Some(gpu) = self.get(address).cloned() else { return };
         if gpu.driver.as_deref() == Some(amdgpu::DRIVER) {
@@ -88,10 +99,12 @@ impl Machine {
         } else if let Some(node) = gpu.nvidia_node() {
             self.spawn(command, vec![CONTROL_NODE.into(), node]);
         } else {
-            self.spawn(command, gpu.drm_nodes().pop().map(|node| node.path).into_iter().collect());
+            let render_node = gpu.drm_nodes().pop().map(|node| node.path);
+            self.spawn(command, render_node.into_iter().collect());
         }
     }
 
+    /// Makes every process close the GPU.
     pub fn close_everywhere(&mut self, address: PciAddress) {
         let Some(gpu) = self.functions.get(&address) else { return };
         let nodes: Vec<_> = gpu.drm_nodes().into_iter().map(|node| node.path).chain([gpu.nvidia_path()]).collect();

@@ -22,6 +22,7 @@ fn read(file: &str) -> String {
     std::fs::read_to_string(format!("{folder}/data/machines/{file}")).unwrap()
 }
 
+/// The first group that `pattern` captures in `text`.
 fn find<'a>(pattern: &str, text: &'a str) -> Option<&'a str> {
     Some(Regex::new(pattern).unwrap().captures(text)?.get(1)?.as_str())
 }
@@ -34,12 +35,14 @@ fn bus_of(address: PciAddress) -> u8 {
     hex(address.bus().rsplit(':').next().unwrap()) as u8
 }
 
-fn sibling(of: PciAddress, bus: u8, device: usize) -> PciAddress {
-    format!("{}:{bus:02x}:{device:02x}.0", of.bus().split(':').next().unwrap()).parse().unwrap()
+/// The address of function 0 of this bus and device, in the domain of `neighbour`.
+fn in_domain_of(neighbour: PciAddress, bus: u8, device: usize) -> PciAddress {
+    format!("{}:{bus:02x}:{device:02x}.0", neighbour.bus().split(':').next().unwrap()).parse().unwrap()
 }
 
 type Functions = BTreeMap<PciAddress, Function>;
 
+/// A function with the driver that it would get. `class` is the base class and the subclass.
 fn device(vendor: u32, id: u32, class: u32) -> Function {
     let driver = match (vendor, class) {
         (0x10de, 0x0302) => "nvidia",
@@ -50,7 +53,7 @@ fn device(vendor: u32, id: u32, class: u32) -> Function {
     Function { reset_methods: "flr bus".into(), ..function(None, (vendor as u16, id as u16), class << 8, driver) }
 }
 
-fn lspci(text: &str) -> Functions {
+fn parse_lspci(text: &str) -> Functions {
     const CLASSES: [(&str, u32); 7] = [
         ("PCI bridge", 0x0604),
         ("3D controller", 0x0302),
@@ -62,7 +65,8 @@ fn lspci(text: &str) -> Functions {
     ];
     let starts: Vec<_> =
         Regex::new(r"(?m)^[0-9a-f:]+\.\d ").unwrap().find_iter(text).map(|found| found.start()).collect();
-    let (ids, secondary) = (Regex::new(r"\[(\w{4}):(\w{4})\]").unwrap(), Regex::new(r"secondary=(\w\w)").unwrap());
+    let ids = Regex::new(r"\[(\w{4}):(\w{4})\]").unwrap();
+    let secondary = Regex::new(r"secondary=(\w\w)").unwrap();
     let entry = |(index, &start): (usize, &usize)| {
         let block = &text[start..starts.get(index + 1).copied().unwrap_or(text.len())];
         let (address, title) = block.lines().next().unwrap().split_once(' ').unwrap();
@@ -85,22 +89,27 @@ fn lspci(text: &str) -> Functions {
     functions
 }
 
+/// Gives a bridge that has no secondary bus the next free one, and then does the same for the bridges below it.
 fn number_buses(functions: &mut Functions, bridge: PciAddress) {
     if functions[&bridge].class >> 8 != 0x0604 || functions[&bridge].secondary_bus.is_some() {
         return;
     }
-    let domain = functions.iter().filter(|(other, _)| sibling(**other, 0, 0) == sibling(bridge, 0, 0));
+    let domain = functions.iter().filter(|(other, _)| in_domain_of(**other, 0, 0) == in_domain_of(bridge, 0, 0));
     let bus = domain.filter_map(|(_, other)| other.secondary_bus).max().unwrap_or(0) + 1;
     functions.get_mut(&bridge).unwrap().secondary_bus = Some(bus);
-    let children: Vec<_> = functions.keys().copied().filter(|at| at.bus() == sibling(bridge, bus, 0).bus()).collect();
-    children.into_iter().for_each(|child| number_buses(functions, child));
+    let children: Vec<_> =
+        functions.keys().copied().filter(|at| at.bus() == in_domain_of(bridge, bus, 0).bus()).collect();
+    for child in children {
+        number_buses(functions, child);
+    }
 }
 
-fn hwloc(text: &str) -> Functions {
+fn parse_hwloc(text: &str) -> Functions {
     let object = Regex::new(r#"pci_busid="(.*?)" pci_type="(\w+) \[(\w+):(\w+)"#).unwrap();
     let range = Regex::new(r#"bridge_pci="\w+:\[(\w+)-"#).unwrap();
     let entry = |line: &str| {
-        let (found, secondary_bus) = (object.captures(line)?, range.captures(line).map(|bus| hex(&bus[1]) as u8));
+        let found = object.captures(line)?;
+        let secondary_bus = range.captures(line).map(|bus| hex(&bus[1]) as u8);
         Some((
             found[1].parse().ok()?,
             Function { secondary_bus, ..device(hex(&found[3]), hex(&found[4]), hex(&found[2])) },
@@ -110,26 +119,30 @@ fn hwloc(text: &str) -> Functions {
 }
 
 /// RCCL leaves out root ports and downstream ports, so each entry is given the port above it.
-fn rccl(text: &str) -> Functions {
+fn parse_rccl(text: &str) -> Functions {
     let entry =
         Regex::new(r#"<pci busid="(.*?)" class="(.*?)" vendor="(.*?)" device="(.*?)".*link_width="(\d+)""#).unwrap();
-    let (mut functions, mut above) = (Functions::new(), Vec::<PciAddress>::new());
+    let mut functions = Functions::new();
+    // The entries that enclose the current line, the outermost first.
+    let mut above = Vec::<PciAddress>::new();
     for line in text.lines() {
         if let Some(found) = entry.captures(line) {
-            let (address, class): (PciAddress, _) = (found[1].parse().unwrap(), hex(&found[2]) >> 8);
+            let address: PciAddress = found[1].parse().unwrap();
+            let class = hex(&found[2]) >> 8;
             let (port_bus, vendor) =
                 above.last().map_or((0, 0x1022), |up| (bus_of(*up) + 1, functions[up].ids.vendor_id.0));
             if bus_of(address) != 0 {
-                let free =
-                    (0..32).map(|number| sibling(address, port_bus, number)).find(|at| !functions.contains_key(at));
+                let free = (0..32)
+                    .map(|number| in_domain_of(address, port_bus, number))
+                    .find(|at| !functions.contains_key(at));
                 let port = Function { secondary_bus: Some(bus_of(address)), ..device(vendor.into(), 0xffff, 0x0604) };
                 functions.insert(free.unwrap(), port);
             }
-            let own = device(hex(&found[3]), hex(&found[4]), class);
-            let (secondary_bus, link_width) =
-                ((class == 0x0604).then(|| bus_of(address) + 1), found[5].parse().unwrap());
-            let hive = (own.ids.vendor_id.0 == 0x1002).then_some(1);
-            functions.insert(address, Function { secondary_bus, link_width, hive, ..own });
+            let parsed = device(hex(&found[3]), hex(&found[4]), class);
+            let secondary_bus = (class == 0x0604).then(|| bus_of(address) + 1);
+            let link_width = found[5].parse().unwrap();
+            let hive = (parsed.ids.vendor_id.0 == 0x1002).then_some(1);
+            functions.insert(address, Function { secondary_bus, link_width, hive, ..parsed });
             above.push(address);
         }
         if line.contains("</pci>") || (line.contains("<pci ") && line.ends_with("/>")) {
@@ -139,24 +152,31 @@ fn rccl(text: &str) -> Functions {
     functions
 }
 
-/// Every port has a slot that can cut power, so that whatever refuses `slot` is a rule of defib's.
+/// A simulator with the PCI tree in `file`. Every port has a slot that can cut power, so that whatever refuses a
+/// `slot` reset is a rule of defib's.
 fn machine(file: &str, change: impl FnOnce(&mut Machine)) -> Simulator {
     let text = read(&format!("pci/{file}"));
-    let mut functions = match file {
-        _ if file.contains("lspci") => lspci(&text),
-        _ if file.contains("hwloc") => hwloc(&text),
-        _ => rccl(&text),
+    let mut functions = if file.contains("lspci") {
+        parse_lspci(&text)
+    } else if file.contains("hwloc") {
+        parse_hwloc(&text)
+    } else {
+        parse_rccl(&text)
     };
-    let ports: BTreeMap<_, _> =
-        functions.iter().filter_map(|(at, bridge)| Some((sibling(*at, bridge.secondary_bus?, 0).bus(), *at))).collect();
+    let ports: BTreeMap<_, _> = functions
+        .iter()
+        .filter_map(|(at, bridge)| Some((in_domain_of(*at, bridge.secondary_bus?, 0).bus(), *at)))
+        .collect();
     for (minor, (address, function)) in functions.iter_mut().enumerate() {
-        (function.parent, function.drm_minor) = (ports.get(&address.bus()).copied(), minor as u32);
+        function.parent = ports.get(&address.bus()).copied();
+        function.drm_minor = minor as u32;
     }
     let host = Simulator::new(if file.contains("rccl") { Platform::Amd } else { Platform::Nvidia });
     host.change(|machine| {
         let slot =
             |port: &PciAddress| Slot { name: port.to_string(), port: *port, has_power_controller: true, enabled: true };
-        (machine.functions, machine.slots) = (functions, ports.values().map(slot).collect());
+        machine.functions = functions;
+        machine.slots = ports.values().map(slot).collect();
         change(machine);
         machine.enumerate();
         machine.start_daemons();
@@ -219,7 +239,8 @@ fn a_real_instincts_link_is_the_outer_one_and_its_bus_reset_is_made_above_its_ow
 #[ignore = "needs DEFIB_SHARED"]
 fn a_real_bluefield_is_reset_with_its_management_function_and_without_the_disks_behind_its_switch() {
     let host = machine("gb200.lspci", |_| {});
-    let (tree, card) = (pci::Tree::read(&host).unwrap(), "0006:03:00.0".parse().unwrap());
+    let tree = pci::Tree::read(&host).unwrap();
+    let card = "0006:03:00.0".parse().unwrap();
     let device = pci::DeviceInfo::survey(&host, &tree, tree.get(card).unwrap(), None);
     let scope =
         pci::scope(&host, &tree, &device, RecoveryType::Sbr, pci::Conditions::new(pci::Waking::Allowed)).unwrap();
@@ -279,7 +300,8 @@ fn each_real_report_of_a_healthy_gpu_passes_and_no_other() {
         ("h100-cut-short.q.txt", Some("gives no real")),
     ];
     for (file, error) in reports {
-        let (text, is_xml) = (read(&format!("nvidia-smi/{file}")), file.ends_with("xml"));
+        let text = read(&format!("nvidia-smi/{file}"));
+        let is_xml = file.ends_with("xml");
         let gpus: Vec<_> = text.split(if is_xml { "<gpu id=" } else { "\nGPU 0000" }).skip(1).collect();
         assert!(!gpus.is_empty(), "{file}");
         for gpu in gpus {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ring<T> {
+    /// The sequence number of the oldest item that is still kept.
     pub first: u64,
     pub items: VecDeque<T>,
 }
@@ -13,6 +14,7 @@ pub struct Ring<T> {
 impl<T> Ring<T> {
     const CAPACITY: usize = 500;
 
+    /// The sequence number that the next item will get.
     pub fn end(&self) -> u64 {
         self.first + self.items.len() as u64
     }

@@ -31,7 +31,9 @@ impl Platform {
             Self::Amd => instinct(),
             Self::Bluefield => {
                 let mut machine = with_cards(0..2);
-                [0x40, 0x50].into_iter().for_each(|bus| machine.plug_bluefield(bus));
+                for bus in [0x40, 0x50] {
+                    machine.plug_bluefield(bus);
+                }
                 machine
             }
         }
@@ -39,6 +41,7 @@ impl Platform {
 }
 
 impl Machine {
+    /// A host with no devices yet, and without xpu-smi.
     fn server(platform: Platform) -> Self {
         let mut machine = Self { platform, boot_id: new_boot_id(), ..Self::default() };
         machine.tools.xpu_smi = None;
@@ -67,15 +70,16 @@ impl Machine {
         self.slots.push(Slot { name: (self.slots.len() + 1).to_string(), port, has_power_controller, enabled: true });
     }
 
+    /// Lists and probes every function, as the kernel does at boot.
     pub(super) fn enumerate(&mut self) {
         let roots = self.functions.iter().filter(|(_, function)| function.parent.is_none());
         for root in roots.map(|(address, _)| *address).collect::<Vec<_>>() {
-            self.add(root, true);
+            self.add(root);
             self.rescan(root);
         }
     }
 
-    fn install(&mut self, units: &[&str]) {
+    fn install_services(&mut self, units: &[&str]) {
         self.services.extend(units.iter().map(|&unit| (unit.into(), Service { running: true, holds: None })));
         self.start_daemons();
     }
@@ -104,7 +108,7 @@ fn hgx() -> Machine {
         machine.plug_below(switch, bus, SWITCHTEC, nvswitch);
     }
     machine.enumerate();
-    machine.install(&["nvidia-persistenced", "nvidia-dcgm", nvidia::FABRIC_MANAGER_UNIT]);
+    machine.install_services(&["nvidia-persistenced", "nvidia-dcgm", nvidia::FABRIC_MANAGER_UNIT]);
     machine
 }
 
@@ -126,6 +130,6 @@ fn instinct() -> Machine {
         }
     }
     machine.enumerate();
-    machine.install(&["amd-metrics-exporter"]);
+    machine.install_services(&["amd-metrics-exporter"]);
     machine
 }

@@ -13,17 +13,17 @@ use super::{
 use crate::host::{BOOT_ID, DEVICES, DeviceNode, Entry, LOCKDOWN, PRODUCT_UUID, SLOTS};
 
 const EXPRESS_CAPABILITY: u16 = 0x40;
-/// That of sushy-tools' default system, which can therefore play this host's BMC.
+/// The UUID of sushy-tools' default system, so that sushy-tools can play this host's BMC.
 const UUID: &str = "27946b59-9e44-4fa7-8e91-f3527a1ef094";
 
-enum File {
+pub(super) enum File {
     Text(String),
     Link(String),
 }
 
-type Files = BTreeMap<String, File>;
+pub(super) type Files = BTreeMap<String, File>;
 
-/// Each function's files, until the machine next changes. A survey reads hundreds.
+/// A cache of each function's files, kept until the machine next changes, since a survey reads hundreds of files.
 #[derive(Default)]
 pub struct Rendered(RefCell<BTreeMap<PciAddress, Arc<Files>>>);
 
@@ -31,41 +31,47 @@ impl Machine {
     /// The files of the device or folder that `path` lies in, and the rest of the path.
     fn locate<'a>(&self, path: &'a str) -> io::Result<(Arc<Files>, &'a str)> {
         if let Some((address, rest)) = device_path(path) {
-            let (function, mut rendered) = (self.get(address).ok_or(Errno::ENOENT)?, self.rendered.0.borrow_mut());
-            return Ok((
-                rendered.entry(address).or_insert_with(|| self.device_files(address, function).into()).clone(),
-                rest,
-            ));
+            let function = self.get(address).ok_or(Errno::ENOENT)?;
+            let mut rendered = self.rendered.0.borrow_mut();
+            let files = rendered.entry(address).or_insert_with(|| self.device_files(address, function).into());
+            return Ok((files.clone(), rest));
         }
         if let Some(rest) = path.strip_prefix(SLOTS) {
             return Ok((self.slot_files().into(), rest.trim_start_matches('/')));
         }
         if path.starts_with("/sys/module") || path.starts_with("/sys/bus/pci/drivers") {
-            let file = |(path, text, is_link)| (path, if is_link { File::Link(text) } else { File::Text(text) });
-            return Ok((Arc::new(self.module_files().map(file).collect()), path));
+            return Ok((self.module_files().into(), path));
         }
-        if path.starts_with("/dev") || path.starts_with("/sys/class/net") {
-            let devices = (0..self.dpus.len()).map(|number| format!("/dev/rshim{number}/misc"));
-            let bridge = ["mtu", "bridge/stp_state"].map(|name| format!("/sys/class/net/{BRIDGE}/{name}"));
-            let files: Files = devices.chain(bridge).map(|path| (path, File::Text("1500".into()))).collect();
-            if !self.dpus.is_empty() {
-                return Ok((files.into(), path));
-            }
+        if !self.dpus.is_empty() && (path.starts_with("/dev") || path.starts_with("/sys/class/net")) {
+            return Ok((self.dpu_files().into(), path));
         }
+        Ok((self.host_files().into(), path))
+    }
+
+    /// The rshim devices and the DPUs' network bridge, by their full paths. Each reads 1500, the bridge's MTU.
+    fn dpu_files(&self) -> Files {
+        let devices = (0..self.dpus.len()).map(|number| format!("/dev/rshim{number}/misc"));
+        let bridge = ["mtu", "bridge/stp_state"].map(|name| format!("/sys/class/net/{BRIDGE}/{name}"));
+        devices.chain(bridge).map(|path| (path, File::Text("1500".into()))).collect()
+    }
+
+    /// The files of the host itself, of its processes and of its GPUs' driver, by their full paths.
+    fn host_files(&self) -> Files {
         let lockdown =
             if self.locked_down { "none [integrity] confidentiality" } else { "[none] integrity confidentiality" };
+        // Feature 009F is X86_FEATURE_HYPERVISOR.
         let features = if self.is_virtual {
             "cpu:type:x86,ven0000fam0006mod008F:feature:,0000,009F"
         } else {
             "cpu:type:x86,ven0000fam0006mod008F:feature:,0000"
         };
-        let others = [
+        let system = [
             (BOOT_ID, self.boot_id.as_str()),
             (LOCKDOWN, lockdown),
             (PRODUCT_UUID, UUID),
             ("/sys/devices/system/cpu/modalias", features),
         ];
-        let others = others.into_iter().map(|(path, text)| (path.into(), text.into()));
+        let system = system.into_iter().map(|(path, text)| (path.into(), text.into()));
         let commands =
             self.processes.iter().map(|holder| (format!("/proc/{}/comm", holder.pid), holder.command.clone()));
         let drivers = match self.platform {
@@ -73,13 +79,11 @@ impl Machine {
             Platform::Nvidia => self.nvidia_files(),
             Platform::Amd => self.kfd_files(),
         };
-        Ok((
-            Arc::new(others.chain(commands).chain(drivers).map(|(path, text)| (path, File::Text(text))).collect()),
-            path,
-        ))
+        system.chain(commands).chain(drivers).map(|(path, text)| (path, File::Text(text))).collect()
     }
 
     pub fn read(&mut self, path: &str) -> io::Result<String> {
+        // The kernel reads these from config space, which wakes the device.
         if let Some((address, "current_link_speed" | "current_link_width" | "max_link_width")) = device_path(path) {
             self.wake(address);
         }
@@ -117,7 +121,7 @@ impl Machine {
     fn device_files(&self, address: PciAddress, function: &Function) -> Files {
         let mut files = Files::new();
         let mut text = |name: &str, value: &dyn ToString| files.insert(name.into(), File::Text(value.to_string()));
-        let answers = self.is_reachable(address);
+        let is_reachable = self.is_reachable(address);
         text("vendor", &function.ids.vendor_id);
         text("device", &function.ids.device_id);
         text("subsystem_vendor", &function.ids.sub_vendor_id);
@@ -125,11 +129,12 @@ impl Machine {
         text("class", &format!("{:#08x}", function.class));
         text("driver_override", &function.driver_override.as_deref().unwrap_or("(null)"));
         text("power/runtime_status", &if function.asleep { "suspended" } else { "active" });
-        text("current_link_speed", &if answers { "16.0 GT/s PCIe" } else { "Unknown" });
-        text("current_link_width", &if answers { function.link_width } else { 63 });
+        text("current_link_speed", &if is_reachable { "16.0 GT/s PCIe" } else { "Unknown" });
+        // All ones in the link status register read as a width of 63.
+        text("current_link_width", &if is_reachable { function.link_width } else { 63 });
         text("max_link_width", &function.link_width.max(8));
-        let bar: u64 = if function.loses_large_bar && function.resets > 0 { 256 << 20 } else { 16 << 30 };
-        text("resource", &format!("0x0000004000000000 {:#018x} 0x000000000014220c", 0x40_0000_0000 + bar - 1));
+        let bar_size: u64 = if function.loses_large_bar && function.resets > 0 { 256 << 20 } else { 16 << 30 };
+        text("resource", &format!("0x0000004000000000 {:#018x} 0x000000000014220c", 0x40_0000_0000 + bar_size - 1));
         text("aer_dev_correctable", &format!("RxErr 0\nBadTLP {0}\nTOTAL_ERR_COR {0}", function.slow_faults.corrected));
         if !function.drm_nodes().is_empty() && function.physical.is_none() {
             text("hwmon/hwmon0/temp2_label", &"pkg");
@@ -149,11 +154,13 @@ impl Machine {
                 text("reset_subordinate", &"");
             }
         }
-        if function.shows(Symptom::Survivability) && function.driver.is_some() {
+        if function.has_symptom(Symptom::Survivability) && function.driver.is_some() {
             text("survivability_mode", &"Boot");
             text("survivability_info/fdo_mode", &if function.chip.offers_override { "enabled" } else { "disabled" });
         }
-        if let Some(hive) = function.hive.filter(|_| function.driver == function.native_driver) {
+        if let Some(hive) = function.hive
+            && function.driver == function.native_driver
+        {
             text("xgmi_hive_info/xgmi_hive_id", &hive);
             text("xgmi_device_id", &function.drm_minor);
             text("xgmi_num_links", &if function.is_unlinked { "00 00 00 00" } else { "00 01 01 01" });
@@ -174,21 +181,28 @@ impl Machine {
             );
         }
         let vfs = self.virtual_functions(address);
+        let enabled_vfs = vfs.iter().filter(|&&vf| self.get(vf).is_some()).count();
         if !vfs.is_empty() {
             text("sriov_totalvfs", &vfs.len());
-            text("sriov_numvfs", &vfs.iter().filter(|&&vf| self.get(vf).is_some()).count());
+            text("sriov_numvfs", &enabled_vfs);
             text("sriov_drivers_autoprobe", &u8::from(function.vf_autoprobe));
         }
-        if let Some(dpu) =
-            self.dpus.iter().find(|dpu| dpu.card == Some(address) && vfs.iter().any(|&vf| self.get(vf).is_some()))
+        if enabled_vfs > 0
+            && let Some(dpu) = self.dpus.iter().find(|dpu| dpu.card == Some(address))
         {
             let file = |name| format!("virtfn0/net/{}/{name}", interface(address));
             text(&file("mtu"), &1500);
             text(&file("flags"), &if dpu.is_bridged { "0x1303" } else { "0x1002" });
-            files.extend(dpu.is_bridged.then(|| (file("master"), File::Link(BRIDGE.into()))));
+            if dpu.is_bridged {
+                files.insert(file("master"), File::Link(BRIDGE.into()));
+            }
         }
-        files.extend(function.driver.clone().map(|driver| ("driver".into(), File::Link(driver))));
-        files.extend(function.physical.map(|physical| ("physfn".into(), File::Link(physical.to_string()))));
+        if let Some(driver) = &function.driver {
+            files.insert("driver".into(), File::Link(driver.clone()));
+        }
+        if let Some(physical) = function.physical {
+            files.insert("physfn".into(), File::Link(physical.to_string()));
+        }
         files
     }
 
@@ -216,16 +230,24 @@ impl Machine {
         let slot = self.slots.iter().find(|slot| slot.port == address);
         let serial = function.serial.unwrap_or_default();
         Ok(match offset {
+            // The vendor and device IDs, which read all ones on a VF.
             0x00 if function.physical.is_some() => u32::MAX,
             0x00 => u32::from(function.ids.device_id.0) << 16 | u32::from(function.ids.vendor_id.0),
+            // Command and status: memory decoding and bus mastering are on only if the function is configured.
             0x04 if function.unconfigured => 0x0010_0000,
             0x04 => 0x0010_0006,
+            // The two halves of BAR 0, which is 64 bits wide and prefetchable.
             0x10 => 0xc,
             0x14 if !function.unconfigured => 0x40,
+            // The pointer to the first capability.
             0x34 => EXPRESS_CAPABILITY.into(),
+            // Bridge Control is the upper half of this word.
             0x3c => u32::from(function.bridge_control) << 16,
+            // The PCI Express capability's ID, and its Slot Implemented bit.
             EXPRESS_CAPABILITY => 0x10 | u32::from(slot.is_some()) << 24,
+            // Slot Capabilities: Hot-Plug Capable, and Power Controller Present.
             0x54 => slot.map_or(0, |slot| 0x40 | u32::from(slot.has_power_controller) << 1),
+            // The Device Serial Number capability: its header, then the serial.
             0x100 if function.serial.is_some() => 0x0001_0003,
             0x104 => serial as u32,
             0x108 => (serial >> 32) as u32,
@@ -233,20 +255,22 @@ impl Machine {
         })
     }
 
+    /// An ioctl on a DRM node. It wakes the GPU, and fails with ECANCELED if the GPU is wedged.
     pub fn query_drm(&mut self, node: &DeviceNode) -> io::Result<()> {
         let owner = self.functions.iter().find(|(_, function)| function.drm_nodes().contains(node));
-        let (address, wedged) =
-            owner.map(|(address, function)| (*address, function.is_wedged())).ok_or(Errno::ENOENT)?;
+        let (&address, function) = owner.ok_or(Errno::ENOENT)?;
+        let is_wedged = function.is_wedged();
         self.wake(address);
-        if wedged { Err(Errno::ECANCELED.into()) } else { Ok(()) }
+        if is_wedged { Err(Errno::ECANCELED.into()) } else { Ok(()) }
     }
 }
 
-/// `dddd:bb`, in the bridge's domain.
+/// The name of `bus` as `dddd:bb`, in the bridge's domain.
 fn bus_below(bridge: PciAddress, bus: u8) -> String {
     format!("{}:{bus:02x}", bridge.bus().split(':').next().unwrap_or_default())
 }
 
+/// Splits a path in a PCI device's folder into the device's address and the rest of the path.
 fn device_path(path: &str) -> Option<(PciAddress, &str)> {
     let rest = path.strip_prefix(DEVICES)?.strip_prefix('/')?;
     let (address, name) = rest.split_once('/').unwrap_or((rest, ""));

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{machine::Machine, nvidia::Fabric};
 
+/// What happens when a timer runs out.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub enum Later {
+pub enum TimerEvent {
     /// A driver's pod has built its module.
     DriverLoads,
     /// pciehp finds the card below this port again.
@@ -20,28 +21,33 @@ pub enum Later {
 }
 
 impl Machine {
-    pub fn after(&mut self, seconds: u64, what: Later) {
-        self.timers.push((Duration::from_secs(seconds), what));
+    pub fn schedule(&mut self, seconds: u64, event: TimerEvent) {
+        self.timers.push((Duration::from_secs(seconds), event));
     }
 
     pub fn pass_time(&mut self, time: Duration) {
-        self.timers.iter_mut().for_each(|(left, _)| *left = left.saturating_sub(time));
+        for (left, _) in &mut self.timers {
+            *left = left.saturating_sub(time);
+        }
         let due: Vec<_> = self.timers.extract_if(.., |(left, _)| left.is_zero()).collect();
-        for (_, what) in due {
-            match what {
-                Later::DriverLoads => {
-                    self.listed().collect::<Vec<_>>().into_iter().for_each(|address| self.probe(address));
+        for (_, event) in due {
+            match event {
+                TimerEvent::DriverLoads => {
+                    let listed: Vec<_> = self.listed().collect();
+                    for address in listed {
+                        self.probe(address);
+                    }
                     self.start_daemons();
                 }
-                Later::Replug(port) => self.rescan(port),
-                Later::JoinFabric(gpu) => self.update(gpu, |gpu| gpu.nvidia.fabric = Fabric::Completed),
-                Later::Hang(gpu) => self.time_out_gsp(gpu),
+                TimerEvent::Replug(port) => self.rescan(port),
+                TimerEvent::JoinFabric(gpu) => self.update(gpu, |gpu| gpu.nvidia.fabric = Fabric::Completed),
+                TimerEvent::Hang(gpu) => self.time_out_gsp(gpu),
             }
         }
     }
 
     /// Whether the GPUs' drivers are yet to be loaded.
     pub fn awaits_driver(&self) -> bool {
-        self.timers.iter().any(|(_, what)| *what == Later::DriverLoads)
+        self.timers.iter().any(|(_, event)| *event == TimerEvent::DriverLoads)
     }
 }

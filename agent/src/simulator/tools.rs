@@ -8,18 +8,20 @@ use serde::{Deserialize, Serialize};
 use super::machine::Machine;
 use crate::host::{Exit, Job, JobState, rshim::Install};
 
+/// Which programs are installed, how they misbehave, and what they have done so far.
 #[derive(Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tools {
-    /// Its release, if it is installed.
+    /// The release of xpu-smi, if it is installed.
     pub xpu_smi: Option<String>,
     pub has_nvidia_smi: bool,
-    /// Its release is 550, which has no recovery action.
+    /// nvidia-smi is of release 550, which has no recovery action.
     pub has_nvidia_550: bool,
     pub has_systemd: bool,
     pub quirk: Option<Quirk>,
+    /// The next job keeps running until `finish_job` is called.
     pub hangs: bool,
-    pub job: Option<Started>,
+    pub job: Option<StartedJob>,
     pub reboots_asked: u32,
     pub boots: u32,
 }
@@ -44,23 +46,25 @@ impl Default for Tools {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Quirk {
-    /// As if it had been given `-j`.
+    /// xpu-smi answers as if it had been given `-j`.
     AnswersInJson,
+    /// The tool asks for confirmation in spite of `-y`, and then gives up.
     IgnoresYes,
-    /// `amc` prints its help, and nvidia-smi only "All done".
+    /// `xpu-smi amc` prints its help, and nvidia-smi only "All done". Neither resets anything.
     DropsOperation,
     /// The flash finds no AMC, though discovery does.
     MissesAmc,
-    /// It reports success and does nothing.
+    /// The tool reports success and does nothing.
     Pretends,
-    /// It has 2.0.0's bug, and nothing gives that away.
+    /// The tool resets another card than the one named, as xpu-smi 2.0.0 does, and its release does not give that away.
     ResetsWrongCard,
     /// nvidia-smi resets only the first GPU that it is given.
     SkipsPeers,
 }
 
+/// The host's last job, which is still running while it has no exit code.
 #[derive(Serialize, Deserialize)]
-pub struct Started {
+pub struct StartedJob {
     name: String,
     pub command_line: Vec<String>,
     code: Option<i32>,
@@ -68,7 +72,7 @@ pub struct Started {
     install: Option<Install>,
 }
 
-impl Started {
+impl StartedJob {
     pub fn report(&self) -> Job {
         let state = if self.code.is_some() { JobState::Ended } else { JobState::Running };
         Job { name: self.name.clone(), state, exit: Exit::new(self.code, self.output.as_bytes()) }
@@ -76,10 +80,10 @@ impl Started {
 }
 
 /// An exit code, and what was printed.
-pub type Said = (i32, String);
+pub type ToolOutput = (i32, String);
 
 /// The word after `flag`.
-pub fn value<'a>(arguments: &[&'a str], flag: &str) -> Option<&'a str> {
+pub fn flag_value<'a>(arguments: &[&'a str], flag: &str) -> Option<&'a str> {
     arguments.iter().copied().skip_while(|word| *word != flag).nth(1)
 }
 
@@ -124,13 +128,14 @@ impl Machine {
             return Err(Errno::EBUSY);
         }
         let output = "[====>     ] 40 %\r".into();
-        self.tools.job = Some(Started { name: name.into(), command_line, code: None, output, install });
+        self.tools.job = Some(StartedJob { name: name.into(), command_line, code: None, output, install });
         if !self.tools.hangs {
             self.finish_job();
         }
         Ok(())
     }
 
+    /// Ends the running job. Only now does its command run and take effect.
     pub fn finish_job(&mut self) {
         self.tools.hangs = false;
         let Some(mut job) = self.tools.job.take_if(|job| job.code.is_none()) else { return };
@@ -139,7 +144,17 @@ impl Machine {
             Some((code, output)) => Some(Exit::new(Some(code), output.as_bytes())),
             None => words.split_first().and_then(|(program, arguments)| self.run(program, arguments).ok()),
         };
-        (job.code, job.output) = exit.map_or((Some(127), String::new()), |exit| (exit.code, exit.output));
+        match exit {
+            Some(exit) => {
+                job.code = exit.code;
+                job.output = exit.output;
+            }
+            // The code that a shell gives for a program that it cannot find.
+            None => {
+                job.code = Some(127);
+                job.output = String::new();
+            }
+        }
         self.tools.job = Some(job);
     }
 }

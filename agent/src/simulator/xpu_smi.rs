@@ -1,4 +1,5 @@
-//! Stands in for both programs called xpu-smi, with their flags, their exit codes and their lies.
+//! Stands in for both programs called xpu-smi (the old 1.x and the new 2.x), with their flags, their exit codes
+//! and their lies.
 
 use defib_common::PciAddress;
 use serde_json::json;
@@ -6,11 +7,13 @@ use serde_json::json;
 use super::{
     firmware::Image,
     machine::{Depth, GPU_DRIVER, Machine, Symptom},
-    tools::{Quirk, Said, value},
+    tools::{Quirk, ToolOutput, flag_value},
 };
 
+/// The firmware types that `updatefw -t` takes in 1.x.
 const OLD_TYPES: [&str; 9] =
     ["GFX", "GFX_DATA", "GFX_CODE_DATA", "GFX_PSCBIN", "AMC", "FAN_TABLE", "VR_CONFIG", "OPROM_CODE", "OPROM_DATA"];
+/// The firmware types that `updatefw -t` takes in 2.x, each with the part that it flashes.
 const NEW_TYPES: [(&str, &str); 6] = [
     ("GFX", "GFX"),
     ("GFX_DATA", "GFX_DATA"),
@@ -20,13 +23,20 @@ const NEW_TYPES: [(&str, &str); 6] = [
     ("OP_DATA", "OPROM_DATA"),
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+enum FlashMode {
+    Normal,
+    /// The firmware type FDO.
+    DescriptorOverride,
+}
+
 impl Machine {
-    fn release(&self) -> &str {
+    fn xpu_smi_release(&self) -> &str {
         self.tools.xpu_smi.as_deref().unwrap_or_default()
     }
 
-    /// Those that Level Zero enumerates.
-    fn gpus(&self) -> Vec<PciAddress> {
+    /// The GPUs that Level Zero enumerates.
+    fn level_zero_gpus(&self) -> Vec<PciAddress> {
         let is_seen = |address: &PciAddress| {
             let function = &self.functions[address];
             function.driver.as_deref() == Some(GPU_DRIVER) && function.physical.is_none() && self.is_reachable(*address)
@@ -34,27 +44,35 @@ impl Machine {
         self.listed().filter(is_seen).collect()
     }
 
-    /// A missing or empty `-d` means every card.
-    fn chosen(&self, arguments: &[&str]) -> Result<Vec<PciAddress>, Said> {
-        let Some(named) = value(arguments, "-d").filter(|named| !named.is_empty()) else { return Ok(self.gpus()) };
+    /// The GPUs that `-d` selects, by index or by address. A missing or empty `-d` means every card.
+    fn selected_gpus(&self, arguments: &[&str]) -> Result<Vec<PciAddress>, ToolOutput> {
+        let Some(named) = flag_value(arguments, "-d").filter(|named| !named.is_empty()) else {
+            return Ok(self.level_zero_gpus());
+        };
         let is_named =
             |(index, address): &(usize, PciAddress)| [index.to_string(), address.to_string()].contains(&named.into());
-        let found = self.gpus().into_iter().enumerate().find(is_named).map(|(_, address)| vec![address]);
-        found.ok_or_else(|| match self.release().starts_with("1.") {
-            true => (4, "Error: device not found".into()),
-            false => (1, format!("Error: Device handle not found for device ID '{named}'.")),
+        let found = self.level_zero_gpus().into_iter().enumerate().find(is_named).map(|(_, address)| vec![address]);
+        found.ok_or_else(|| {
+            if self.xpu_smi_release().starts_with("1.") {
+                (4, "Error: device not found".into())
+            } else {
+                (1, format!("Error: Device handle not found for device ID '{named}'."))
+            }
         })
     }
 
-    fn agrees(&self, arguments: &[&str]) -> bool {
+    fn is_confirmed(&self, arguments: &[&str]) -> bool {
         arguments.contains(&"-y") && !self.has_quirk(Quirk::IgnoresYes)
     }
 
-    pub fn xpu_smi(&mut self, arguments: &[&str]) -> Said {
+    pub fn xpu_smi(&mut self, arguments: &[&str]) -> ToolOutput {
         // Starting Level Zero opens every card.
-        self.gpus().into_iter().for_each(|gpu| self.wake(gpu));
-        let (is_old, release) = (self.release().starts_with("1."), self.release());
-        match arguments.first().copied() {
+        for gpu in self.level_zero_gpus() {
+            self.wake(gpu);
+        }
+        let release = self.xpu_smi_release();
+        let is_old = release.starts_with("1.");
+        let result = match arguments.first().copied() {
             Some("-v") => {
                 Ok((0, format!("CLI:\n    Version: {release}.20260601\n\nService:\n    Version: {release}.20260601\n")))
             }
@@ -63,55 +81,62 @@ impl Machine {
             Some("updatefw") => self.new_updatefw(arguments),
             Some("amc") if !is_old => self.amc(arguments),
             _ => Err((2, "The following argument was not expected".into())),
-        }
-        .unwrap_or_else(|failure| failure)
+        };
+        result.unwrap_or_else(|failure| failure)
     }
 
-    fn discovery(&self, arguments: &[&str]) -> Result<Said, Said> {
+    fn discovery(&self, arguments: &[&str]) -> Result<ToolOutput, ToolOutput> {
         let describe = |address: &PciAddress| {
             let gpu = &self.functions[address];
             let mut card = json!({ "pci_bdf_address": address, "serial_number": gpu.serial.map(|serial| format!("LQ{serial:X}")) });
             for part in ["GFX", "GFX_DATA", "GFX_PSCBIN", "AMC", "OPROM_CODE", "OPROM_DATA"] {
-                let version = if gpu.shows(Symptom::Survivability) { "" } else { gpu.chip.version(part) };
+                let version = if gpu.has_symptom(Symptom::Survivability) { "" } else { gpu.chip.version(part) };
                 card[format!("{}_firmware_version", part.to_lowercase())] = json!(version);
             }
             card
         };
-        let cards: Vec<_> = self.chosen(arguments)?.iter().map(describe).collect();
+        let cards: Vec<_> = self.selected_gpus(arguments)?.iter().map(describe).collect();
         let answer = if arguments.contains(&"-d") { json!(cards.first()) } else { json!({ "device_list": cards }) };
         Ok((0, format!("{answer:#}\n")))
     }
 
-    /// Returns whether every card took it.
-    fn flash_gpus(&mut self, gpus: &[PciAddress], part: &str, image: &Image, by_override: bool) -> bool {
-        let mut is_taken = true;
-        for &address in gpus.iter().filter(|_| self.tools.quirk != Some(Quirk::Pretends)).collect::<Vec<_>>() {
+    /// Returns whether every card accepted the image. A card without an AMC skips an AMC image, and is no failure.
+    fn flash_gpus(&mut self, gpus: &[PciAddress], part: &str, image: &Image, mode: FlashMode) -> bool {
+        if self.has_quirk(Quirk::Pretends) {
+            return true;
+        }
+        let by_override = mode == FlashMode::DescriptorOverride;
+        let mut is_accepted = true;
+        for &address in gpus {
             self.update(address, |gpu| {
-                let needs_override = gpu.chip.offers_override && gpu.shows(Symptom::Survivability);
+                let needs_override = gpu.chip.offers_override && gpu.has_symptom(Symptom::Survivability);
                 if part != "AMC" || !gpu.chip.lacks_amc {
-                    is_taken &= by_override == needs_override && gpu.chip.flash(part, image);
+                    is_accepted &= by_override == needs_override && gpu.chip.flash(part, image);
                 }
             });
         }
-        is_taken
+        is_accepted
     }
 
-    fn old_updatefw(&mut self, arguments: &[&str]) -> Result<Said, Said> {
+    fn old_updatefw(&mut self, arguments: &[&str]) -> Result<ToolOutput, ToolOutput> {
         let part =
-            value(arguments, "-t").filter(|part| OLD_TYPES.contains(part)).ok_or((2, "Error: bad type".into()))?;
+            flag_value(arguments, "-t").filter(|part| OLD_TYPES.contains(part)).ok_or((2, "Error: bad type".into()))?;
         if arguments.contains(&"--force") && !matches!(part, "GFX" | "GFX_PSCBIN") {
             return Err((2, "Error: --force is for GFX and GFX_PSCBIN".into()));
         }
         if part == "AMC" && arguments.contains(&"-d") {
             return Err((24, "Error: AMC firmware cannot be updated on a single device".into()));
         }
-        let gpus = self.chosen(arguments)?;
-        let image = value(arguments, "-f").and_then(Image::read).ok_or((29, "Error: invalid firmware image".into()))?;
+        let gpus = self.selected_gpus(arguments)?;
+        let image =
+            flag_value(arguments, "-f").and_then(Image::read).ok_or((29, "Error: invalid firmware image".into()))?;
         let is_json = arguments.contains(&"-j") || self.has_quirk(Quirk::AnswersInJson);
-        if !is_json && !self.agrees(arguments) {
+        if !is_json && !self.is_confirmed(arguments) {
             return Ok((0, "Do you want to continue? (y/n) update aborted".into()));
         }
-        Ok(match (self.flash_gpus(&gpus, part.trim_end_matches("_CODE_DATA"), &image, false), is_json) {
+        let is_accepted = self.flash_gpus(&gpus, part.trim_end_matches("_CODE_DATA"), &image, FlashMode::Normal);
+        // In JSON, a failure exits with 0 too.
+        Ok(match (is_accepted, is_json) {
             (true, true) => (0, r#"{"result": "OK"}"#.into()),
             (false, true) => (0, r#"{"errno": 41, "result": "FAILED"}"#.into()),
             (true, false) => (0, "[==========] 100 %\r\nFirmware update successful.".into()),
@@ -119,57 +144,67 @@ impl Machine {
         })
     }
 
-    fn new_updatefw(&mut self, arguments: &[&str]) -> Result<Said, Said> {
+    fn new_updatefw(&mut self, arguments: &[&str]) -> Result<ToolOutput, ToolOutput> {
         if let Some(flag) = arguments.iter().find(|word| ["--recovery", "-u", "-p"].contains(word)) {
             return Err((1, format!("Error: Unknown option {flag}")));
         }
-        let asked = value(arguments, "-t").unwrap_or_default().to_uppercase();
+        let asked = flag_value(arguments, "-t").unwrap_or_default().to_uppercase();
         let (_, part) =
             NEW_TYPES.iter().find(|(name, _)| *name == asked).ok_or((1, "Error: Invalid firmware type".into()))?;
-        let mut gpus = self.chosen(arguments)?;
-        let image = value(arguments, "-f").and_then(Image::read).ok_or((1, "Error: Invalid firmware image".into()))?;
-        gpus.retain(|_| *part != "AMC" || !self.has_quirk(Quirk::MissesAmc));
-        Ok(match self.flash_gpus(&gpus, part, &image, asked == "FDO") {
-            true => (
-                0,
-                "\x1b[2KFirmware progress for device 0: ### 100%\nFirmware update operation completed successfully."
-                    .into(),
-            ),
-            false => (1, "Error: Failed to update firmware for device 0.".into()),
-        })
+        let mut gpus = self.selected_gpus(arguments)?;
+        let image =
+            flag_value(arguments, "-f").and_then(Image::read).ok_or((1, "Error: Invalid firmware image".into()))?;
+        if *part == "AMC" && self.has_quirk(Quirk::MissesAmc) {
+            gpus.clear();
+        }
+        let mode = if asked == "FDO" { FlashMode::DescriptorOverride } else { FlashMode::Normal };
+        if !self.flash_gpus(&gpus, part, &image, mode) {
+            return Ok((1, "Error: Failed to update firmware for device 0.".into()));
+        }
+        let output =
+            "\x1b[2KFirmware progress for device 0: ### 100%\nFirmware update operation completed successfully.";
+        Ok((0, output.into()))
     }
 
-    fn amc(&mut self, arguments: &[&str]) -> Result<Said, Said> {
-        let is_first_release = self.release() == "2.0.0";
+    /// The `amc` subcommand, which has a card's management controller power-cycle the GPU.
+    fn amc(&mut self, arguments: &[&str]) -> Result<ToolOutput, ToolOutput> {
+        let is_first_release = self.xpu_smi_release() == "2.0.0";
         if arguments.contains(&"--gpuReset") {
             return Err((1, "Error: Unknown option --gpuReset".into()));
         }
         if !arguments.contains(&"--gpureset") || self.has_quirk(Quirk::DropsOperation) {
+            // The help of 2.0.0 spells the flag in a way that the tool itself rejects.
             let flag = if is_first_release { "--gpuReset" } else { "--gpureset" };
             return Ok((0, format!("Usage: xpu-smi amc {flag} -d [deviceId or BDF]")));
         }
-        let with_amc: Vec<_> = self.gpus().into_iter().filter(|gpu| !self.functions[gpu].chip.lacks_amc).collect();
-        // The bug: it reads the digits that a BDF begins with, and takes them for the number of an AMC.
-        let digits = value(arguments, "-d").and_then(|named| named.split(':').next()?.parse::<usize>().ok());
-        let mistaken = digits.filter(|_| is_first_release || self.has_quirk(Quirk::ResetsWrongCard));
-        let mut gpus = mistaken
-            .map_or_else(|| self.chosen(arguments), |index| Ok(with_amc.get(index).copied().into_iter().collect()))?;
+        let with_amc: Vec<_> =
+            self.level_zero_gpus().into_iter().filter(|gpu| !self.functions[gpu].chip.lacks_amc).collect();
+        // The bug of 2.0.0: xpu-smi reads the digits that a BDF begins with, and takes them for the number of an AMC.
+        let digits = flag_value(arguments, "-d").and_then(|named| named.split(':').next()?.parse::<usize>().ok());
+        let has_bug = is_first_release || self.has_quirk(Quirk::ResetsWrongCard);
+        let mistaken_index = if has_bug { digits } else { None };
+        let mut gpus = match mistaken_index {
+            Some(index) => with_amc.get(index).copied().into_iter().collect(),
+            None => self.selected_gpus(arguments)?,
+        };
         gpus.retain(|gpu| with_amc.contains(gpu));
         if gpus.is_empty() {
             return Err((1, "No AMC devices found or enumeration failed.".into()));
         }
-        if !self.agrees(arguments) {
+        if !self.is_confirmed(arguments) {
             return Ok((0, "Do you want to continue? (yes/no): Operation cancelled!".into()));
         }
-        for &gpu in gpus.iter().filter(|_| self.tools.quirk != Some(Quirk::Pretends)).collect::<Vec<_>>() {
-            let bridge = self.functions[&gpu].parent.unwrap_or(gpu);
-            if mistaken.is_none() {
-                self.remove(gpu);
+        if !self.has_quirk(Quirk::Pretends) {
+            for &gpu in &gpus {
+                let bridge = self.functions[&gpu].parent.unwrap_or(gpu);
+                if mistaken_index.is_none() {
+                    self.remove(gpu);
+                }
+                self.apply_remedy(gpu, Depth::Power);
+                self.rescan(bridge);
             }
-            self.treat(gpu, Depth::Power);
-            self.rescan(bridge);
         }
-        let place = mistaken.map_or(format!("{} device(s)", gpus.len()), |index| format!("device {index}"));
+        let place = mistaken_index.map_or(format!("{} device(s)", gpus.len()), |index| format!("device {index}"));
         Ok((0, format!("GPU reset successfully completed on {place} via AMC")))
     }
 }
@@ -181,8 +216,9 @@ mod tests {
     const GPU: &str = "0000:07:00.0";
 
     /// Returns what was said, and the cards that were flashed or reset.
-    fn run(release: &str, image: &str, line: &str) -> (Said, Vec<String>) {
-        let (mut machine, file) = (eight_gpus(), tempfile::NamedTempFile::new().unwrap());
+    fn run(release: &str, image: &str, line: &str) -> (ToolOutput, Vec<String>) {
+        let mut machine = eight_gpus();
+        let file = tempfile::NamedTempFile::new().unwrap();
         machine.tools.xpu_smi = Some(release.into());
         machine.update("0b:00.0".parse().unwrap(), |gpu| gpu.chip.lacks_amc = true);
         std::fs::write(&file, image).unwrap();
@@ -192,7 +228,7 @@ mod tests {
             let gpu = &machine.functions[gpu];
             gpu.resets > 0 || ["GFX", "AMC"].iter().any(|part| gpu.chip.staged_version(part).is_some())
         };
-        (said, machine.gpus().iter().filter(is_changed).map(ToString::to_string).collect())
+        (said, machine.level_zero_gpus().iter().filter(is_changed).map(ToString::to_string).collect())
     }
 
     #[test]
