@@ -1,7 +1,10 @@
-//! The time of day that holds, approvals, grants and deadlines go by.
+//! The time of day by which holds, approvals, grants and deadlines are judged.
 //!
-//! In a cluster it is the API server's, so that agents, reconcilers and commands agree whatever their own clocks say.
-//! Anywhere, a step of the clock counts only once it has lasted, so that a brief one ends no hold and no soak.
+//! In a cluster this is the API server's time, so that agents, reconcilers and commands agree whatever their own
+//! clocks say.
+//!
+//! A step (a sudden jump) of either clock counts only once it has lasted a minute, so that a brief one ends no hold
+//! and no soak.
 
 use std::{
     cell::RefCell,
@@ -11,7 +14,8 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-/// An API server gives its time in whole seconds, and its answer takes a moment to arrive.
+/// How far apart two times may be and still agree. An API server gives its time in whole seconds, and its answer
+/// takes a moment to arrive.
 const TOLERANCE: SignedDuration = SignedDuration::from_secs(3);
 /// How long a step must last before it is believed.
 const STEP_DELAY: Duration = Duration::from_secs(60);
@@ -31,7 +35,8 @@ pub fn now() -> Timestamp {
     })
 }
 
-/// Whether the system's clock has stepped, and it is too soon to say which time is right. Never so in a cluster.
+/// Whether the system's clock has stepped, and it is too soon to say which time is right. Always false once
+/// an API server has given its time.
 pub fn is_in_doubt() -> bool {
     let clock = clock();
     clock.server.is_none() && clock.system.as_ref().is_some_and(|system| system.stepped_at.is_some())
@@ -62,7 +67,7 @@ impl Clock {
         let system = self.system.get_or_insert(StepFilter::new(system_time, instant));
         system.observe(system_time, instant);
         let believed = self.server.as_ref().unwrap_or(system).time_at(instant);
-        // The system's clock is the finer of the two, and the one that the host's other logs go by.
+        // Prefer the system's clock when it is nearly right: it is finer, and the host's other logs go by it.
         if agree(system_time, believed) { system_time } else { believed }
     }
 
@@ -75,6 +80,7 @@ impl Clock {
 struct StepFilter {
     reading: Timestamp,
     read_at: Instant,
+    /// When the wall clock began to disagree with the count, if it still does.
     stepped_at: Option<Instant>,
 }
 
@@ -90,14 +96,17 @@ impl StepFilter {
     fn observe(&mut self, reading: Timestamp, instant: Instant) {
         if agree(reading, self.time_at(instant)) {
             self.stepped_at = None;
-        } else if instant.saturating_duration_since(*self.stepped_at.get_or_insert(instant)) >= STEP_DELAY {
+            return;
+        }
+        let stepped_at = *self.stepped_at.get_or_insert(instant);
+        if instant.saturating_duration_since(stepped_at) >= STEP_DELAY {
             *self = Self::new(reading, instant);
         }
     }
 }
 
-fn agree(one: Timestamp, other: Timestamp) -> bool {
-    one.duration_since(other).abs() <= TOLERANCE
+fn agree(first: Timestamp, second: Timestamp) -> bool {
+    first.duration_since(second).abs() <= TOLERANCE
 }
 
 #[cfg(test)]
@@ -113,7 +122,8 @@ mod tests {
     #[test]
     fn a_step_counts_only_once_it_has_lasted_a_minute() {
         for step in [TWO_YEARS, -600] {
-            let (mut clock, start) = (Clock::default(), Instant::now());
+            let mut clock = Clock::default();
+            let start = Instant::now();
             let mut read = |at: i64, error: i64| clock.read(time(at + error), start + Duration::from_secs(at as u64));
             assert_eq!([read(0, 0), read(10, step), read(12, step), read(13, 0)], [0, 10, 12, 13].map(time));
             assert_eq!([read(80, step), read(139, step)], [80, 139].map(time));
@@ -123,7 +133,8 @@ mod tests {
 
     #[test]
     fn the_api_servers_time_outranks_the_systems_from_its_first_answer() {
-        let (mut clock, start) = (Clock::default(), Instant::now());
+        let mut clock = Clock::default();
+        let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         assert_eq!(clock.read(time(600), at(0)), time(600));
         clock.observe_server(time(1), at(1));

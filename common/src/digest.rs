@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use sha2::{Digest, Sha256};
 
-/// Written as `sha256:` and 64 hex digits, in lower case. It is read in either.
+/// A digest, written as `sha256:` and 64 hex digits. It is printed in lower case, and read in upper or lower case.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Debug, SerializeDisplay, DeserializeFromStr)]
 pub struct Sha256Digest(String);
 
@@ -15,6 +15,7 @@ impl Sha256Digest {
         Self::from_hash(&Sha256::digest(content))
     }
 
+    /// Wraps a hash that has already been computed.
     pub fn from_hash(hash: &[u8]) -> Self {
         Self(hash.iter().map(|byte| format!("{byte:02x}")).collect())
     }
@@ -32,8 +33,11 @@ impl FromStr for Sha256Digest {
     type Err = BadDigest;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_whole = |hex: &&str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
-        text.strip_prefix("sha256:").filter(is_whole).map(|hex| Self(hex.to_ascii_lowercase())).ok_or(BadDigest)
+        let hex = text.strip_prefix("sha256:").ok_or(BadDigest)?;
+        if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(BadDigest);
+        }
+        Ok(Self(hex.to_ascii_lowercase()))
     }
 }
 

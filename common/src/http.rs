@@ -13,21 +13,22 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, sync::Semaphore};
 
-/// Anyone who can connect must not be able to use up the program's descriptors.
+/// Anyone who can connect must not be able to use up the program's file descriptors.
 const MAX_CONNECTIONS: usize = 32;
-const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
 
+/// A program whose metrics and health are served.
 pub trait Observable: Send + Sync + 'static {
     fn metrics(&self) -> Result<String, std::fmt::Error>;
-    /// What keeps the program from its job.
+    /// What keeps the program from doing its job. `/healthz` answers 503 unless this is empty.
     fn problems(&self) -> Vec<String>;
 }
 
 pub async fn serve(listener: TcpListener, program: Arc<dyn Observable>) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(200)).await;
             continue;
@@ -40,24 +41,32 @@ pub async fn serve(listener: TcpListener, program: Arc<dyn Observable>) {
             .keep_alive(false)
             .max_buf_size(16 * 1024)
             .serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move { (tokio::time::timeout(CONNECTION_LIMIT, connection).await, place).0 });
+        tokio::spawn(async move {
+            let result = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(permit);
+            result
+        });
     }
 }
 
 fn respond(program: &dyn Observable, path: &str) -> Response<Full<Bytes>> {
-    let (status, kind, body) = match path {
+    let (status, content_type, body) = match path {
         "/metrics" => match program.metrics() {
             Ok(text) => (StatusCode::OK, OPEN_METRICS, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, PLAIN, format!("{error}\n")),
         },
-        "/healthz" => match program.problems() {
-            none if none.is_empty() => (StatusCode::OK, PLAIN, "ok\n".into()),
-            some => (StatusCode::SERVICE_UNAVAILABLE, PLAIN, some.join("\n") + "\n"),
-        },
+        "/healthz" => {
+            let problems = program.problems();
+            if problems.is_empty() {
+                (StatusCode::OK, PLAIN, "ok\n".into())
+            } else {
+                (StatusCode::SERVICE_UNAVAILABLE, PLAIN, problems.join("\n") + "\n")
+            }
+        }
         _ => (StatusCode::NOT_FOUND, PLAIN, "try /metrics or /healthz\n".into()),
     };
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

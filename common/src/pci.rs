@@ -5,7 +5,8 @@ use std::{borrow::Cow, fmt, str::FromStr};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-/// A PCI function's address. It is written as the kernel writes it, and read in either case, with or without a domain.
+/// A PCI function's address. It is written as the kernel writes it, and read in upper or lower case, with or
+/// without a domain.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct PciAddress {
     // Intel VMD numbers its domains from 0x10000.
@@ -35,10 +36,10 @@ impl PciAddress {
 #[error("{0:?} is not a PCI address; write it as 0000:03:00.0 or 03:00.0")]
 pub struct BadPciAddress(String);
 
-/// `from_str_radix` alone would accept a sign.
+/// Parses a hex number that has an allowed count of digits. `from_str_radix` alone would accept a sign.
 fn hex(text: &str, digits: std::ops::RangeInclusive<usize>) -> Option<u32> {
     let well_formed = digits.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    u32::from_str_radix(text, 16).ok().filter(|_| well_formed)
+    if well_formed { u32::from_str_radix(text, 16).ok() } else { None }
 }
 
 impl FromStr for PciAddress {
@@ -63,11 +64,11 @@ impl FromStr for PciAddress {
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Every sysfs path holds one, and padded numbers are slow to format.
+        // The digits are written by hand: every sysfs path holds an address, and padded numbers are slow to format.
         let digit = |number: u32| char::from_digit(number & 0xf, 16).unwrap_or('0');
-        let places = (self.domain.max(0xffff).ilog2() / 4 + 1) as usize;
-        let mut text = String::with_capacity(places + 8);
-        text.extend((0..places).rev().map(|place| digit(self.domain >> (4 * place))));
+        let domain_digits = (self.domain.max(0xffff).ilog2() / 4 + 1) as usize;
+        let mut text = String::with_capacity(domain_digits + 8);
+        text.extend((0..domain_digits).rev().map(|place| digit(self.domain >> (4 * place))));
         let [bus, device, function] = [self.bus, self.device, self.function].map(u32::from);
         text.extend([':', digit(bus >> 4), digit(bus), ':', digit(device >> 4), digit(device), '.', digit(function)]);
         f.pad(&text)

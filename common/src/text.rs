@@ -1,4 +1,4 @@
-//! Makes outside text (process names, comments, hook output) safe to show.
+//! Helpers for text: making outside text (process names, comments, hook output) safe to show, and making ids.
 
 use std::fmt::Display;
 
@@ -16,13 +16,14 @@ pub fn random_name(prefix: &str, bits: u64) -> String {
     format!("{prefix}-{letters}")
 }
 
-/// UTF-8, or whatever a byte order mark says: PowerShell's `>` writes UTF-16. Absent if it is neither.
+/// Decodes UTF-8, or the encoding that a byte order mark names: PowerShell's `>` writes UTF-16. Returns `None` if the
+/// bytes are malformed.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!is_malformed).then(|| text.into_owned())
+    if is_malformed { None } else { Some(text.into_owned()) }
 }
 
-/// One line of at most `limit` characters, with nothing in it that a terminal would obey.
+/// The text as one line, cut after `limit` characters, with nothing in it that a terminal would obey.
 pub fn printable(text: &str, limit: usize) -> String {
     let mut line = String::new();
     for (count, character) in text.trim().chars().enumerate() {
@@ -39,7 +40,8 @@ pub fn printable(text: &str, limit: usize) -> String {
     line
 }
 
-/// The same JSON, with nothing in it that a terminal would obey. JSON itself escapes only what is below a space.
+/// Equivalent JSON, with nothing in it that a terminal would obey. JSON itself escapes only the control characters
+/// below a space.
 pub fn printable_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
@@ -52,7 +54,7 @@ pub fn printable_json(json: &str) -> String {
     escaped
 }
 
-/// Control characters, and those that reorder the text around them.
+/// Whether this is a control character, or a bidirectional one that reorders the text around it.
 fn steers_terminal(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -31,7 +31,7 @@ use crate::{
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_FILES: usize = 1000;
-/// More than this from one file helps nobody.
+/// The most problems that are reported for one file, since more help nobody.
 const MAX_PROBLEMS: usize = 20;
 const SIGNATURES: &str = "FaultSignatures";
 const KINDS: [&str; 10] = [
@@ -70,7 +70,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// A problem in a file whose name the finder does not know.
+/// A problem that has yet to be given its file's name. A `line` of 0 or an empty `field` means that there is none.
 struct UnplacedProblem {
     line: u64,
     field: String,
@@ -93,7 +93,7 @@ pub struct Documents {
     pub problems: Vec<Problem>,
     /// Files with no content at all, as a save that failed leaves them. What they held is missing.
     pub empty_files: Vec<Problem>,
-    /// What an API server would accept too, and is probably a mistake.
+    /// Probable mistakes that an API server would accept too.
     pub warnings: Vec<Problem>,
     /// Where each kind and name was defined.
     origins: BTreeMap<(String, String), String>,
@@ -114,16 +114,7 @@ impl Documents {
                 self.problems.push(Problem::with_file(folder, message));
             }
             Ok(files) => {
-                let inner = fs::read_dir(folder)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-                let unread = inner
-                    .map(|entry| entry.path())
-                    .filter(|inner| resource_files(inner).is_ok_and(|files| !files.is_empty()));
-                self.warnings
-                    .extend(unread.map(|inner| Problem::with_file(&inner, "is not read; move its files up a level")));
+                self.warn_of_subfolders(folder);
                 for file in files {
                     // Opening a pipe would wait for ever.
                     if fs::metadata(&file).is_ok_and(|metadata| !metadata.is_file()) {
@@ -137,6 +128,18 @@ impl Documents {
         }
     }
 
+    /// Warns of each subfolder that holds resource files, since they are not read.
+    fn warn_of_subfolders(&mut self, folder: &Path) {
+        let Ok(entries) = fs::read_dir(folder) else { return };
+        for entry in entries.flatten() {
+            let is_hidden = entry.file_name().to_string_lossy().starts_with('.');
+            let path = entry.path();
+            if !is_hidden && resource_files(&path).is_ok_and(|files| !files.is_empty()) {
+                self.warnings.push(Problem::with_file(&path, "is not read; move its files up a level"));
+            }
+        }
+    }
+
     pub fn read_file(&mut self, file: &Path) {
         match fs::File::open(file) {
             Ok(reader) => self.read(file, reader),
@@ -144,6 +147,7 @@ impl Documents {
         }
     }
 
+    /// Reads the resources in `reader`. `file` only names it in messages.
     pub fn read(&mut self, file: &Path, reader: impl Read) {
         let text = match read_text(file, reader) {
             Ok(text) => text,
@@ -174,6 +178,7 @@ impl Documents {
         self.origins.get(&(kind.into(), name.into())).map_or("", String::as_str)
     }
 
+    /// Checks and stores one document, or each item of a `List`. Returns the problems that it found.
     fn add(&mut self, file: &Path, document: &Located) -> Vec<UnplacedProblem> {
         let problem = |field: &str, message: String| {
             vec![UnplacedProblem { line: document.get(field).unwrap_or(document).line, field: field.into(), message }]
@@ -195,31 +200,24 @@ impl Documents {
         if KINDS.contains(&kind) && document.text("apiVersion") != Some(API_VERSION) {
             return problem("apiVersion", format!("must be {API_VERSION}"));
         }
-        let approvals = document
-            .get("spec")
-            .and_then(|spec| if kind == "RecoveryApproval" { Some(spec) } else { spec.get("approvals") });
-        self.warnings.extend(approvals.into_iter().flat_map(Located::blank_fields).map(|(field, line)| Problem {
-            line: Some(line),
-            field: Some(field.into()),
-            ..Problem::with_file(file, "is blank, so it does not limit the approval; fill it in or remove it")
-        }));
+        self.warn_of_blank_approval_fields(file, kind, document);
         let added = match kind {
-            "GPURecoveryPlan" => typed(document).map(|plan| keep(&mut self.plans, plan)),
-            "RecoveryApproval" => typed(document).map(|approval| keep(&mut self.approvals, approval)),
-            "RecoveryRequest" => typed(document).map(|request| keep(&mut self.requests, request)),
-            "GPUFirmwareUpdate" => typed(document).map(|update| keep(&mut self.updates, update)),
-            "DriverUpgrade" => typed(document).map(|upgrade| keep(&mut self.upgrades, upgrade)),
-            "BFB" => typed(document).map(|bfb| keep(&mut self.bfbs, bfb)),
-            "DPUFlavor" => typed(document).map(|flavor| keep(&mut self.flavors, flavor)),
-            "DPUSet" => typed(document).map(|set| keep(&mut self.dpu_sets, set)),
-            "DPUCluster" => typed(document).map(|cluster| keep(&mut self.dpu_clusters, cluster)),
+            "GPURecoveryPlan" => parse_resource(document).map(|plan| store(&mut self.plans, plan)),
+            "RecoveryApproval" => parse_resource(document).map(|approval| store(&mut self.approvals, approval)),
+            "RecoveryRequest" => parse_resource(document).map(|request| store(&mut self.requests, request)),
+            "GPUFirmwareUpdate" => parse_resource(document).map(|update| store(&mut self.updates, update)),
+            "DriverUpgrade" => parse_resource(document).map(|upgrade| store(&mut self.upgrades, upgrade)),
+            "BFB" => parse_resource(document).map(|bfb| store(&mut self.bfbs, bfb)),
+            "DPUFlavor" => parse_resource(document).map(|flavor| store(&mut self.flavors, flavor)),
+            "DPUSet" => parse_resource(document).map(|set| store(&mut self.dpu_sets, set)),
+            "DPUCluster" => parse_resource(document).map(|cluster| store(&mut self.dpu_clusters, cluster)),
             "DPU" => {
                 return problem(
                     "kind",
                     "a DPU is made by the reconciler; write a DPUSet, with a dpuSelector for one card".into(),
                 );
             }
-            SIGNATURES => typed(document).map(|signatures: FaultSignatures| {
+            SIGNATURES => parse_resource(document).map(|signatures: FaultSignatures| {
                 let name = signatures.name_any();
                 self.site_rules.extend(SiteRule::locate(signatures.spec.rules, file, document));
                 name
@@ -236,6 +234,20 @@ impl Documents {
         match self.origins.insert((kind.into(), name.clone()), format!("{}:{}", file.display(), document.line)) {
             Some(other) => problem("metadata", format!("a {kind} named {name} is also at {other}; rename one")),
             None => Vec::new(),
+        }
+    }
+
+    /// A blank field is dropped, which can leave an approval wider than its author meant.
+    fn warn_of_blank_approval_fields(&mut self, file: &Path, kind: &str, document: &Located) {
+        let Some(spec) = document.get("spec") else { return };
+        let approvals = if kind == "RecoveryApproval" { Some(spec) } else { spec.get("approvals") };
+        let Some(approvals) = approvals else { return };
+        for (field, line) in approvals.blank_fields() {
+            self.warnings.push(Problem {
+                line: Some(line),
+                field: Some(field.into()),
+                ..Problem::with_file(file, "is blank, so it does not limit the approval; fill it in or remove it")
+            });
         }
     }
 }
@@ -263,16 +275,18 @@ fn read_text(file: &Path, reader: impl Read) -> Result<String, Problem> {
     Ok(text.replace("\n\u{feff}", "\n"))
 }
 
-/// Any resources at all, unjudged, each with its line. A `List` gives its items.
+/// Reads resources of any kind without checking them, each with its line. A `List` gives its items.
 pub fn read_foreign(file: &Path, reader: impl Read) -> Result<Vec<(u64, Value)>, Problem> {
     let documents = yaml::parse(&read_text(file, reader)?).map_err(|problem| problem.in_file(file))?;
-    let resources =
-        documents.iter().flat_map(|document| match (&document.node, document.get("items").map(|items| &items.node)) {
-            (Node::Null, _) => &[],
-            (_, Some(Node::List(items))) => &items[..],
-            _ => std::slice::from_ref(document),
-        });
-    Ok(resources.map(|resource| (resource.line, resource.to_json())).collect())
+    let mut resources: Vec<&Located> = Vec::new();
+    for document in &documents {
+        if let Some(Located { node: Node::List(items), .. }) = document.get("items") {
+            resources.extend(items);
+        } else if !matches!(document.node, Node::Null) {
+            resources.push(document);
+        }
+    }
+    Ok(resources.into_iter().map(|resource| (resource.line, resource.to_json())).collect())
 }
 
 fn resource_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -288,13 +302,15 @@ fn resource_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn keep<K: ResourceExt>(list: &mut Vec<K>, resource: K) -> String {
+/// Adds the resource to the list, and returns its name.
+fn store<K: ResourceExt>(list: &mut Vec<K>, resource: K) -> String {
     let name = resource.name_any();
     list.push(resource);
     name
 }
 
-fn typed<K: CustomResourceExt + DeserializeOwned>(document: &Located) -> Result<K, Vec<UnplacedProblem>> {
+/// Checks a document as an API server would, and turns it into a `K` with its defaults applied.
+fn parse_resource<K: CustomResourceExt + DeserializeOwned>(document: &Located) -> Result<K, Vec<UnplacedProblem>> {
     let schema = schema_of::<K>();
     let mut checker = Checker::default();
     let mut value = checker.check(&schema, document);
@@ -347,14 +363,16 @@ fn schema_of<K: CustomResourceExt>() -> Value {
         schema["properties"][field] = anything.clone();
     }
     if ["GPURecoveryPlan", "DPUFlavor"].contains(&&*K::api_resource().kind) {
-        // Every field of these is optional.
+        // Every field of these kinds is optional, so the spec may be left out.
         schema["properties"]["spec"]["default"] = json!({});
     }
     schema
 }
 
-/// An API server would add random letters to `generateName`. Here the name must be the same at each reload, or what was
-/// revoked or carried out would come back as new. Approvals and requests cannot change, so their content tells them apart.
+/// Names a document that has only a `generateName`.
+///
+/// An API server would add random letters. Here the name must be the same at each reload, or what was revoked or
+/// carried out would come back as new. Approvals and requests cannot change, so their content tells them apart.
 fn generate_name(document: &mut Value, checker: &mut Checker) {
     let metadata = &document["metadata"];
     if !metadata.is_object() || metadata.get("name").is_some() {
@@ -375,6 +393,7 @@ fn generate_name(document: &mut Value, checker: &mut Checker) {
     document["metadata"]["name"] = format!("{prefix}{}", fingerprint(&json!(content).to_string(), 4)).into();
 }
 
+/// Each approval in a plan, with its path in the document.
 fn plan_approvals(document: &Value) -> impl Iterator<Item = (String, &Value)> {
     let approvals = document["spec"]["approvals"].as_array().into_iter().flatten();
     approvals.enumerate().map(|(index, approval)| (format!("spec.approvals[{index}]"), approval))

@@ -216,7 +216,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
-    fn a_damaged_file_gives_a_plan_or_a_printable_complaint(at in 0..PLAN.len(), cut in 0..6usize, noise: [u8; 2]) {
+    fn a_damaged_file_gives_a_plan_or_a_printable_error(at in 0..PLAN.len(), cut in 0..6usize, noise: [u8; 2]) {
         let mut bytes = PLAN.as_bytes().to_vec();
         bytes.splice(at..(at + cut).min(PLAN.len()), noise);
         let documents = read(&bytes);

@@ -15,8 +15,9 @@ use super::UnplacedProblem;
 const MAX_DEPTH: usize = 32;
 const MAX_DOCUMENTS: usize = 1000;
 
+/// A YAML node with its line number.
 pub struct Located {
-    /// For a field's value, the line of its key.
+    /// The node's line, from 1. For a field's value, it is the line of the key.
     pub line: u64,
     pub node: Node,
 }
@@ -34,12 +35,13 @@ impl Located {
         fields.iter().find(|(name, _)| name == field).map(|(_, value)| value)
     }
 
+    /// The value of `field`, if it is a string.
     pub fn text(&self, field: &str) -> Option<&str> {
         let Node::Scalar(value) = &self.get(field)?.node else { return None };
         value.as_str()
     }
 
-    /// The names and lines of the fields below this that have no value, as an unset template variable leaves them.
+    /// The names and lines of the fields below this node that have no value, as an unset template variable leaves them.
     pub fn blank_fields(&self) -> Vec<(&str, u64)> {
         match &self.node {
             Node::List(items) => items.iter().flat_map(Self::blank_fields).collect(),
@@ -66,6 +68,7 @@ impl Located {
         }
     }
 
+    /// Converts a JSON value, and puts all of its nodes on `line`.
     pub fn from_json(value: &Value, line: u64) -> Self {
         let node = match value {
             Value::Null => Node::Null,
@@ -85,6 +88,7 @@ impl From<Spanned<Node>> for Located {
     }
 }
 
+/// Parses every document in `text`.
 pub fn parse(text: &str) -> Result<Vec<Located>, UnplacedProblem> {
     let options = serde_saphyr::options! {
         // One anchor may serve every item of a list. The limit on what aliases expand to is what stops an explosion.
@@ -96,17 +100,20 @@ pub fn parse(text: &str) -> Result<Vec<Located>, UnplacedProblem> {
         with_snippet: false,
     };
     let documents: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        // What comes along when YAML is copied from a web page is hard to see, and the parser blames something else.
-        let message = match text.lines().position(|line| line.contains('\u{a0}')) {
-            _ if text.lines().any(|line| line.starts_with("```")) => {
-                "has a Markdown fence; remove the ``` lines".into()
-            }
-            Some(index) => format!("has a non-breaking space on line {}; type a plain one in its place", index + 1),
-            None => explain(&error),
-        };
+        let message = paste_mistake(text).unwrap_or_else(|| explain(&error));
         UnplacedProblem { line: error.location().map_or(0, |location| location.line()), field: String::new(), message }
     })?;
     Ok(documents.into_iter().map(Located::from).collect())
+}
+
+/// Looks for what comes along when YAML is copied from a web page. Such debris is hard to see, and the parser blames
+/// something else.
+fn paste_mistake(text: &str) -> Option<String> {
+    if text.lines().any(|line| line.starts_with("```")) {
+        return Some("has a Markdown fence; remove the ``` lines".into());
+    }
+    let index = text.lines().position(|line| line.contains('\u{a0}'))?;
+    Some(format!("has a non-breaking space on line {}; type a plain one in its place", index + 1))
 }
 
 fn explain(error: &Error) -> String {

@@ -18,11 +18,13 @@ use crate::Sha256Digest;
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct BfbSpec {
+    /// The HTTP or HTTPS URL of the bundle. It must end in `.bfb`, and hold no login.
     #[schemars(length(max = 2048), pattern(r"^https?://[^/@]+/.*\.bfb$"), extend("example" = "https://example.com/bf-bundle.bfb"))]
     pub url: String,
-    /// What messages call it.
+    /// The name by which messages refer to the bundle. Unset, it is this object's name with `.bfb` added.
     #[schemars(length(max = 255), pattern(r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\.bfb$"), extend("example" = "bf-bundle.bfb"))]
     pub file_name: Option<String>,
+    /// The bundle's expected digest, as `sha256:HEX`. Unset, every node must get the bytes that the first node got.
     pub checksum: Option<Sha256Digest>,
 }
 
@@ -30,10 +32,12 @@ pub struct BfbSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BfbStatus {
-    /// `Initializing` until a node needs it, then `Downloading`, `Ready` or `Error`; or `Deleting`.
+    /// `Initializing` until a node needs the bundle, then `Downloading`, `Ready` or `Error`; or `Deleting`.
     pub phase: String,
+    /// Explains the bundle's phase, such as why a download failed.
     pub message: String,
-    /// What the first node found. Every node installs these bytes.
+    /// The SHA-256 digest of the bundle as the first node fetched it. Every node installs these bytes.
     pub checksum: Option<Sha256Digest>,
+    /// The condition `InUse` is true while a DPUSet or a DPU uses this object, whose deletion then waits.
     pub conditions: Vec<Condition>,
 }

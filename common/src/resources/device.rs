@@ -7,15 +7,19 @@ use serde_with::skip_serializing_none;
 use super::{Cause, Health, RecoveryType, StateReason};
 use crate::{PciAddress, PciId, Sha256Digest};
 
-/// Versions as the vendor's tool prints them, by `FirmwareType`.
+/// Firmware versions as the vendor's tool prints them, by `FirmwareType`.
 pub type Versions = std::collections::BTreeMap<String, String>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceIds {
+    /// The PCI vendor id, such as `0x8086`.
     pub vendor_id: PciId,
+    /// The PCI device id, such as `0xe20b`.
     pub device_id: PciId,
+    /// The PCI subsystem vendor id.
     pub sub_vendor_id: PciId,
+    /// The PCI subsystem device id.
     pub sub_device_id: PciId,
 }
 
@@ -23,36 +27,46 @@ pub struct DeviceIds {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Device {
-    /// Set by the `defib` command, when it lists a cluster's devices.
+    /// The device's node. Only the `defib` command fills it in, when it lists a cluster's devices.
     pub node_name: Option<String>,
+    /// The device's PCI address.
     pub address: PciAddress,
     #[serde(flatten)]
     pub ids: DeviceIds,
+    /// The device's model, for people.
     pub model: String,
+    /// The card's serial number, if known.
     pub serial: Option<String>,
+    /// The kernel driver that is bound to the device. Absent if there is none.
     pub driver: Option<String>,
+    /// The paths of the device's files under /dev.
     #[serde(default)]
     pub device_nodes: Vec<String>,
+    /// The name of the PCI slot that holds the card, if the kernel knows one.
     pub slot: Option<String>,
-    /// The link between the card and its port.
+    /// The PCIe link between the card and its port. Absent if it cannot be read.
     pub link: Option<Link>,
+    /// The device's counts of SR-IOV virtual functions. Absent if it has no SR-IOV.
     pub sriov: Option<Sriov>,
-    /// Those of its VFs that are in the PCI tree.
+    /// The PCI addresses of the device's virtual functions that are in the PCI tree.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub virtual_functions: Vec<PciAddress>,
-    /// The bridges above the device, from the root down.
+    /// The PCI addresses of the bridges above the device, from the root down.
     #[serde(default)]
     pub upstream: Vec<PciAddress>,
-    /// The card's other functions, such as audio.
+    /// The PCI addresses of the card's other functions, such as audio.
     #[serde(default)]
     pub companions: Vec<PciAddress>,
-    /// As last read.
+    /// The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
     #[serde(default, skip_serializing_if = "Versions::is_empty")]
     pub firmware: Versions,
-    /// Why it could not be read.
+    /// Why the card's firmware versions could not be read. Absent if nothing is wrong.
     pub firmware_message: Option<String>,
+    /// The GPURecoveryPlan that applies to the device. Absent if none matches.
     pub plan: Option<String>,
+    /// `healthy`, `degraded`, `faulty`, or `unknown` if the device cannot be read.
     pub health: Health,
+    /// Explains the device's health, if there is anything to say.
     pub health_message: Option<String>,
 }
 
@@ -60,15 +74,20 @@ pub struct Device {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Link {
+    /// The link's current speed, such as `16.0 GT/s`. Absent if the kernel does not know it.
     pub speed: Option<String>,
+    /// The link's current width, in lanes.
     pub width: u8,
+    /// The most lanes that the card supports, if known.
     pub max_width: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sriov {
+    /// The number of virtual functions that are enabled.
     #[serde(rename = "numVFs")]
     pub enabled: u16,
+    /// The most virtual functions that the device supports.
     #[serde(rename = "totalVFs")]
     pub total: u16,
 }
@@ -78,16 +97,20 @@ pub struct Sriov {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RepairOption {
+    /// The type of repair or rollout work that this option describes.
     pub r#type: RecoveryType,
-    /// What would be done, and where.
+    /// What would be done, and where. Absent if the option is refused.
     pub method: Option<String>,
+    /// The PCI addresses of the devices that the work would take down.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub affected_devices: Vec<PciAddress>,
+    /// The SHA-256 digest that identifies the firmware or the rollout's content. Absent if the work has none.
     pub firmware_digest: Option<Sha256Digest>,
-    /// The image that the firmware came from, with its digest.
+    /// The image that the firmware came from, as `NAME@DIGEST`. Absent if it came from no image.
     pub firmware_image: Option<String>,
+    /// Why this type cannot be used. Absent if it can.
     pub refusal: Option<String>,
-    /// `NoFirmware` or `Preparing`, for a refusal that may lift by itself.
+    /// `NoFirmware` or `Preparing`, for a refusal that may lift by itself. Absent otherwise.
     pub refusal_reason: Option<StateReason>,
 }
 
@@ -108,7 +131,7 @@ impl RepairOption {
         Self {
             method: None,
             refusal: Some(cause.message),
-            refusal_reason: Some(cause.reason).filter(|&reason| reason != StateReason::Refused),
+            refusal_reason: if cause.reason == StateReason::Refused { None } else { Some(cause.reason) },
             ..Self::possible(kind, String::new(), Vec::new())
         }
     }
@@ -117,11 +140,14 @@ impl RepairOption {
 /// A process that has an affected device open or mapped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Holder {
+    /// The process's id.
     pub pid: i32,
+    /// The process's name.
     pub command: String,
+    /// The device file that the process holds.
     #[serde(rename = "deviceNode")]
     pub node: String,
-    /// The pod, container or systemd unit that the process runs in.
+    /// The pod, container or systemd unit that the process runs in, if known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<String>,
 }

@@ -10,7 +10,7 @@ use super::{Condition, NAME_PATTERN};
 const ONLY_STATIC: &str = "defib creates no control plane. Create the TenantControlPlane with Kamaji, copy its Secret \
     NAME-admin-kubeconfig to defib's namespace, and set type: static and kubeconfig: NAME-admin-kubeconfig";
 
-/// An existing cluster that installed cards join.
+/// An existing Kubernetes cluster that BlueField cards join once they are installed.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "DPUCluster", plural = "dpuclusters", category = "defib")]
@@ -23,37 +23,41 @@ const ONLY_STATIC: &str = "defib creates no control plane. Create the TenantCont
 #[x_kube(validation = ("self.type != 'kamaji'", ONLY_STATIC))]
 #[x_kube(validation = ("self.type == 'kamaji' || has(self.kubeconfig)", "set kubeconfig to the name of a Secret with the key admin.conf"))]
 pub struct DpuClusterSpec {
+    /// Must be `static`, for a cluster that already exists. `kamaji` is refused, since defib creates no control plane.
     #[schemars(length(max = 16), extend("enum" = ["static", "kamaji"]))]
     pub r#type: String,
-    /// A Secret in defib's namespace, with the key `admin.conf`.
+    /// The name of a Secret in defib's namespace that holds the cluster's kubeconfig under the key `admin.conf`.
+    /// Required; list the Secret in the chart's `reconciler.secrets` too.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub kubeconfig: Option<String>,
-    /// No more cards than this are installed to join it.
-    #[serde(default = "thousand")]
+    /// The most cards that are installed to join this cluster. Defaults to 1000.
+    #[serde(default = "default_max_nodes")]
     #[schemars(range(min = 1, max = 1000))]
     pub max_nodes: u32,
-    /// Accepted so that NVIDIA's clusters apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for NVIDIA's DOCA Platform Framework apply.
     #[schemars(length(max = 64))]
     pub version: Option<String>,
-    /// Accepted so that NVIDIA's clusters apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for NVIDIA's DOCA Platform Framework apply.
     #[serde(default)]
-    #[schemars(schema_with = "anything")]
+    #[schemars(schema_with = "any_object")]
     pub cluster_endpoint: Option<serde_json::Value>,
 }
 
-fn thousand() -> u32 {
+fn default_max_nodes() -> u32 {
     1000
 }
 
-fn anything(_: &mut SchemaGenerator) -> Schema {
+fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true })
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct DpuClusterStatus {
-    /// `Ready`, `NotReady` while it cannot be reached, or `Failed` while its kubeconfig cannot be used.
+    /// `Ready`, `NotReady` while the cluster cannot be reached, or `Failed` while its kubeconfig cannot be used.
     pub phase: String,
+    /// The address at which cards join the cluster, or why they cannot.
     pub message: String,
+    /// The condition `InUse` is true while a DPUSet or a DPU uses this object, whose deletion then waits.
     pub conditions: Vec<Condition>,
 }

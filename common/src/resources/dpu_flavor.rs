@@ -14,7 +14,8 @@ use super::Condition;
 pub const MAX_BF_CFG_BYTES: usize = 131_072;
 const ONE_LINE: &str = r"^[^\x00\r\n]+$";
 
-/// The settings that an install gives a BlueField. They become its bf.cfg, and all text arrives as it is written.
+/// The settings that an install gives a BlueField card.
+/// They become the card's bf.cfg, and all text reaches the card exactly as it is written.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "DPUFlavor", plural = "dpuflavors", category = "defib")]
@@ -29,28 +30,38 @@ const ONE_LINE: &str = r"^[^\x00\r\n]+$";
     "each of systemReservedResources must be in dpuResources, and no larger there"
 ))]
 pub struct FlavorSpec {
-    /// The installer's variables, as NAME=VALUE with no shell quotes. ubuntu_PASSWORD is that user's password hash.
+    /// The installer's variables, as `NAME=VALUE` with no shell quotes.
+    /// `ubuntu_PASSWORD` is the password hash of the user ubuntu; without it, that password is locked.
     #[schemars(length(max = 256), inner(length(max = 4096), pattern(r"^[A-Za-z_][A-Za-z0-9_]*=[^\x00]*$")))]
     #[serde(default)]
     pub bfcfg_parameters: Vec<String>,
+    /// Settings for the card's boot loader.
     #[serde(default)]
     pub grub: Grub,
+    /// Settings for the card's running kernel.
     #[serde(default)]
     pub sysctl: Sysctl,
+    /// Settings for the card's NIC firmware, as at most one entry. Unset, none are changed.
     #[schemars(length(max = 1))]
     #[serde(default)]
     pub nvconfig: Vec<NvConfig>,
+    /// Settings for Open vSwitch on the card.
     #[serde(default)]
     pub ovs: Ovs,
+    /// Files to write on the card at its first boot.
     #[schemars(length(max = 256))]
     #[serde(default)]
     pub config_files: Vec<ConfigFile>,
+    /// Settings for containerd on the card.
     #[serde(default)]
     pub containerd_config: ContainerdConfig,
-    /// For whatever places services on the card. It changes nothing there.
+    /// The card's resources, as quantities by name, for tools that place services on it. defib validates them and never
+    /// sends them to the card.
     #[serde(default)]
     #[schemars(schema_with = "quantities")]
     pub dpu_resources: Option<BTreeMap<String, IntOrString>>,
+    /// The part of `dpuResources` that is reserved for the card's system, as quantities by name. defib validates them
+    /// and never sends them to the card.
     #[serde(default)]
     #[schemars(schema_with = "quantities")]
     pub system_reserved_resources: Option<BTreeMap<String, IntOrString>>,
@@ -66,6 +77,7 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Grub {
+    /// The parameters for `GRUB_CMDLINE_LINUX` on the card. Unset, the BFB's own are kept.
     #[schemars(length(max = 256), inner(length(max = 1024), pattern(ONE_LINE)))]
     pub kernel_parameters: Vec<String>,
 }
@@ -73,6 +85,7 @@ pub struct Grub {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sysctl {
+    /// Lines for a sysctl.d file on the card, each as `NAME=VALUE`.
     #[schemars(length(max = 256), inner(length(max = 1024), pattern(ONE_LINE)))]
     pub parameters: Vec<String>,
 }
@@ -81,12 +94,13 @@ pub struct Sysctl {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NvConfig {
+    /// The devices on the card to configure. Only `*` is accepted, and unset means the same: all of them.
     #[schemars(pattern(r"^\*$"), extend("example" = "*"))]
     pub device: Option<String>,
-    /// For mlxconfig, as NAME=VALUE.
+    /// Settings for mlxconfig, as `NAME=VALUE`. `PF_TOTAL_SF` also creates that many scalable functions.
     #[schemars(length(max = 256), inner(length(max = 256), pattern(r"^[A-Za-z][^=\s\x00]*=[^\x00\r\n]*$")))]
     pub parameters: Vec<String>,
-    /// Power-cycle the host after the install, in place of a warm reboot.
+    /// When true, the host is power-cycled after the install, in place of a warm reboot. Defaults to false.
     pub host_power_cycle_required: bool,
 }
 
@@ -94,7 +108,7 @@ pub struct NvConfig {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Ovs {
-    /// Run once by bash on the card, stopping at the first error.
+    /// A script that bash runs once as root on the card, stopping at the first error. Unset, none is run.
     #[schemars(length(max = 131_072))]
     pub raw_config_script: Option<String>,
 }
@@ -102,13 +116,17 @@ pub struct Ovs {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigFile {
+    /// The file's absolute path on the card.
     #[schemars(length(max = 4096), pattern(r"^/[^\x00\r\n]+$"), extend("example" = "/etc/mellanox/mlnx-bf.conf"))]
     pub path: String,
+    /// The text to write to the file. Defaults to empty.
     #[serde(default)]
     #[schemars(length(max = 131_072))]
     pub raw: String,
+    /// The file's mode, in octal. Defaults to `0644`.
     #[schemars(pattern("^0?[0-7]{3,4}$"), extend("example" = "0644"))]
     pub permissions: Option<String>,
+    /// `override` replaces the file's content, and `append` adds to it. Defaults to `override`.
     #[serde(default)]
     pub operation: FileOperation,
 }
@@ -125,7 +143,7 @@ pub enum FileOperation {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ContainerdConfig {
-    /// A mirror for nvcr.io. Its certificate is verified.
+    /// A registry mirror for nvcr.io, whose certificate is verified. Unset, no mirror is set up.
     #[schemars(length(max = 2048), pattern("^[!-~]+$"), extend("example" = "https://mirror.example.com"))]
     pub registry_endpoint: Option<String>,
 }
@@ -133,28 +151,29 @@ pub struct ContainerdConfig {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FlavorStatus {
+    /// The condition `InUse` is true while a DPUSet or a DPU uses this object, whose deletion then waits.
     pub conditions: Vec<Condition>,
 }
 
 impl FlavorSpec {
-    /// Of what reaches the card. It is stored, so it leaves out defaults: a later release's new field must not change it.
+    /// A fingerprint of the settings that reach the card. It is stored, so it leaves out defaults: a field that a
+    /// later release adds must not change it.
     pub fn fingerprint(&self) -> String {
-        fn essence(value: serde_json::Value) -> Option<serde_json::Value> {
+        fn without_defaults(value: serde_json::Value) -> Option<serde_json::Value> {
             use serde_json::Value::*;
             match value {
                 Null | Bool(false) => None,
-                Array(items) => {
-                    Some(items).filter(|items| !items.is_empty()).map(|items| items.into_iter().map(essence).collect())
-                }
+                Array(items) if items.is_empty() => None,
+                Array(items) => Some(items.into_iter().map(without_defaults).collect()),
                 Object(fields) => {
                     let kept: BTreeMap<_, _> =
-                        fields.into_iter().filter_map(|(name, value)| Some((name, essence(value)?))).collect();
-                    (!kept.is_empty()).then(|| serde_json::json!(kept))
+                        fields.into_iter().filter_map(|(name, value)| Some((name, without_defaults(value)?))).collect();
+                    if kept.is_empty() { None } else { Some(serde_json::json!(kept)) }
                 }
                 other => Some(other),
             }
         }
         let settings = Self { dpu_resources: None, system_reserved_resources: None, ..self.clone() };
-        crate::text::fingerprint(&essence(serde_json::json!(settings)).unwrap_or_default().to_string(), 8)
+        crate::text::fingerprint(&without_defaults(serde_json::json!(settings)).unwrap_or_default().to_string(), 8)
     }
 }

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{PciAddress, Sha256Digest, text::listed};
 
-/// An event's name. Any id of Intel's form is well formed too, so that its plans apply; it just names no event.
+/// An event's id. An id in the form of Intel's operator is well formed too, so that plans written for that operator
+/// apply; such an id just names no event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct EventId(String);
 
@@ -64,7 +65,9 @@ impl JsonSchema for EventId {
 /// A reason for programs, with its explanation for people.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cause {
+    /// The cause as one PascalCase word, for programs.
     pub reason: StateReason,
+    /// The cause in a sentence, for people.
     pub message: String,
 }
 
@@ -74,51 +77,76 @@ impl StateReason {
     }
 }
 
+/// One fault or piece of ordered work, from its detection to the release of the node.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RecoveryEvent {
+    /// The event's id, by which an approval or a dismissal names it.
     pub id: EventId,
+    /// The node that the event is on.
     pub node_name: String,
-    /// Absent when the event concerns the whole node.
+    /// The device's PCI address. Absent when the event concerns the whole node.
     #[serde(rename = "gpuBDF")]
     pub device: Option<PciAddress>,
+    /// The serial number of the card that the event was raised for, if known.
     pub serial: Option<String>,
+    /// The GPURecoveryPlan that applies to the event. Absent if none does.
     pub plan: Option<String>,
-    /// The `GPUFirmwareUpdate`, `DriverUpgrade` or `DPUSet` that ordered it.
+    /// The name of the GPUFirmwareUpdate, DriverUpgrade or DPUSet that ordered the event. Absent if none did.
     pub rollout: Option<String>,
-    /// A `DPUSet`'s, for the `node-effect` hook.
+    /// The DPUSet's `customAction`, for the `node-effect` hook. Absent for other events.
     pub custom_action: Option<String>,
+    /// Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or `firmware-update`.
     pub reason: EventReason,
+    /// The type of repair that was suggested for the event, and the type in use.
     pub recovery_type: TypeChoice,
+    /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
+    /// open; then `succeeded` or `cancelled`.
     pub state: EventState,
+    /// Why the event is in its state, as one PascalCase word for programs.
     pub state_reason: StateReason,
+    /// Why the event is in its state, for people.
     pub state_message: String,
+    /// The step of the repair that is running, such as `reset` or `verify`. Absent while no repair runs.
     pub step: Option<Step>,
+    /// The event's latest attempts, oldest first.
     #[serde(default)]
     pub attempts: Vec<Attempt>,
+    /// Up to 24 different messages that bear on the event.
     #[serde(default)]
     pub evidence: Vec<Evidence>,
+    /// For each type of repair, what it would do or why it is refused.
     #[serde(default)]
     pub options: Vec<RepairOption>,
+    /// The processes that keep the repair waiting because they hold an affected device.
     #[serde(default)]
     pub holders: Vec<Holder>,
-    /// The card was reset and has not been proven since. It is not handed back, whatever the plan says of quarantine.
+    /// True if hardware was written to and has not been verified since.
+    /// The node is then not released, whatever the plan says of quarantine.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unproven: bool,
-    /// Set when selector approvals do not cover this event: only an approval that names it does.
+    /// Why only an approval that names this event covers it. Absent if a selector may cover it too.
     pub needs_event_approval: Option<Cause>,
-    /// Set while the agent would not start a repair, approved or not.
+    /// Why the agent would not start a repair now, even an approved one. Absent if it would.
     pub not_ready: Option<Cause>,
+    /// The approval that covers the event, or under which its last attempt was made. Absent if there is none.
     pub approval_id: Option<String>,
+    /// Who gave the event's approval, if the approval says.
     pub approved_by: Option<String>,
+    /// Up to 20 pods that the drain is waiting for, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods_blocking_drain: Vec<String>,
+    /// Up to 20 ResourceClaims that must be released before the reset, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims_blocking_reset: Vec<String>,
+    /// When the event was raised.
     pub detected_at: Timestamp,
+    /// When the drain for the event began. Absent before then.
     pub drain_started_at: Option<Timestamp>,
+    /// When the event succeeded or was cancelled. Absent while it is open.
     pub finished_at: Option<Timestamp>,
+    /// When the event last changed.
     pub last_updated: Timestamp,
 }
 
@@ -126,11 +154,12 @@ pub struct RecoveryEvent {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TypeChoice {
-    /// The type in use or up next, after overrides and escalation. Absent when no repair applies.
+    /// The type of repair in use or up next, after overrides and escalation. Absent when no repair applies.
     pub r#type: Option<RecoveryType>,
-    /// What the plan or the agent chose for this fault.
+    /// The type of repair that the plan or the agent chose for the fault. Absent when no repair applies.
     pub suggested_type: Option<RecoveryType>,
-    /// The reset that would have come first, if it is refused and the plan's next step is suggested in its place.
+    /// The reset that would have come first, if it is refused and a step of the plan's escalation is suggested in its
+    /// place. Absent otherwise.
     pub refused_type: Option<RecoveryType>,
 }
 
@@ -138,27 +167,38 @@ pub struct TypeChoice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Attempt {
-    /// Counts from 1, and is never reused within an event.
+    /// The attempt's number. It counts from 1, and is never reused within an event.
     pub number: u32,
+    /// The type of repair or rollout work that was attempted.
     pub r#type: RecoveryType,
+    /// The PCI addresses of the devices that the attempt takes down.
     pub affected_devices: Vec<PciAddress>,
+    /// The SHA-256 digest that identifies the firmware or the rollout's content. Absent if the work has none.
     pub firmware_digest: Option<Sha256Digest>,
+    /// The approval's name, `PLAN/ID` for one in a plan, or the id of the rollout that stands in for it.
     pub approval_id: String,
+    /// Who gave the attempt's approval, if the approval says.
     pub approved_by: Option<String>,
+    /// When the agent began the attempt.
     pub started_at: Timestamp,
+    /// When the attempt ended. Absent while it runs.
     pub finished_at: Option<Timestamp>,
+    /// True once the attempt has ended, if it wrote to hardware.
     #[serde(default, skip_serializing_if = "is_false")]
     pub touched_hardware: bool,
-    /// Absent while the attempt runs.
+    /// `succeeded`, `failed`, or `withdrawn` before any hardware write. Absent while the attempt runs.
     pub result: Option<AttemptResult>,
+    /// Why the attempt ended, as one PascalCase word for programs. Absent while it runs.
     pub reason: Option<StateReason>,
+    /// Why the attempt ended, for people. Absent while it runs, or if it was cut to keep the status small.
     pub message: Option<String>,
-    /// The next step of the plan's escalation, when this attempt failed and there is one.
+    /// The next step of the plan's escalation. Absent unless the attempt failed and there is such a step.
     pub escalates_to: Option<RecoveryType>,
 }
 
 impl AttemptResult {
-    /// For people. An attempt that failed in its drain says nothing of the card, and must not read as if it did.
+    /// The result in words, for people. An attempt that failed in its drain says nothing of the card, and must not
+    /// read as if it did.
     pub fn describe(self, reason: Option<StateReason>) -> String {
         match reason {
             Some(StateReason::DrainTimeout) => "not tried (the drain timed out)".into(),
@@ -169,7 +209,7 @@ impl AttemptResult {
 }
 
 impl Attempt {
-    /// Whether it has run its course, and so spent its approval.
+    /// Whether the attempt has succeeded or failed, and so spent its approval.
     pub fn is_concluded(&self) -> bool {
         self.result.is_some_and(|result| result != AttemptResult::Withdrawn)
     }
@@ -178,20 +218,24 @@ impl Attempt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
-    /// When the agent first saw it.
+    /// When the agent first saw the message.
     pub time: Timestamp,
-    /// `kmsg`, `uevent`, `probe`, `taint`, `request` or `agent`.
+    /// Where the message came from: `kmsg`, `uevent`, `probe`, `taint`, `request` or `agent`.
     pub source: String,
+    /// The text of the message.
     pub message: String,
+    /// How many times the message was seen.
     pub count: u32,
 }
 
 impl RecoveryEvent {
-    /// The rollout whose work it is. Once its card has a fault, an event is a repair, whatever ordered it.
+    /// The name of the rollout whose work this event is. Once its card has a fault, an event is a repair, whatever
+    /// ordered it.
     pub fn ordered_by(&self) -> Option<&str> {
-        self.rollout.as_deref().filter(|_| RolloutKind::behind(self.reason).is_some())
+        if RolloutKind::behind(self.reason).is_some() { self.rollout.as_deref() } else { None }
     }
 
+    /// The id, such as `driver:NAME`, of the rollout whose work this event is.
     pub fn rollout_id(&self) -> Option<String> {
         Some(RolloutKind::behind(self.reason)?.id(self.rollout.as_ref()?))
     }
@@ -212,9 +256,14 @@ impl RecoveryEvent {
 
     /// The number of the running attempt, or else of the next one.
     pub fn attempt_number(&self) -> u32 {
-        self.attempts.last().map_or(1, |last| last.number.saturating_add(u32::from(last.result.is_some())))
+        match self.attempts.last() {
+            None => 1,
+            Some(running) if running.result.is_none() => running.number,
+            Some(ended) => ended.number.saturating_add(1),
+        }
     }
 
+    /// The step of the plan's escalation that is up next, after a failed attempt.
     pub fn pending_escalation(&self) -> Option<RecoveryType> {
         self.last_concluded_attempt()?.escalates_to
     }
@@ -226,17 +275,19 @@ impl RecoveryEvent {
 
     /// Why `kind` cannot start, if it cannot.
     pub fn objection_to(&self, kind: RecoveryType) -> Option<Cause> {
-        let stated = self.options.iter().find(|option| option.r#type == kind).and_then(|option| option.refusal_reason);
-        Some(stated.unwrap_or(StateReason::Refused).because(self.option(kind).err()?))
+        let refusal = self.option(kind).err()?;
+        let option = self.options.iter().find(|option| option.r#type == kind);
+        let reason = option.and_then(|option| option.refusal_reason).unwrap_or(StateReason::Refused);
+        Some(reason.because(refusal))
     }
 
     /// The option for `kind`, or a refusal that names the alternatives.
     pub fn option(&self, kind: RecoveryType) -> Result<&RepairOption, String> {
-        // Two types from a newer release would look alike here.
+        // `Unknown` matches no option, since two types from a newer release would look alike.
         let option = self.options.iter().find(|option| option.r#type == kind && kind != RecoveryType::Unknown);
-        let why = match option.map(|option| (option, &option.refusal)) {
-            Some((option, None)) => return Ok(option),
-            Some((_, Some(refusal))) => refusal,
+        let why = match option {
+            Some(RepairOption { refusal: Some(refusal), .. }) => refusal,
+            Some(option) => return Ok(option),
             None => "this version of defib cannot do it",
         };
         if !kind.is_reset() {
@@ -248,6 +299,7 @@ impl RecoveryEvent {
             .filter(|option| option.refusal.is_none() && option.r#type.is_reset())
             .map(|option| option.r#type);
         let mut possible: Vec<_> = possible.rev().collect();
+        // The suggested type goes first.
         possible.sort_by_key(|&other| Some(other) != self.recovery_type.suggested_type);
         let remedy = match possible[..] {
             [] if self.option(RecoveryType::Reboot).is_ok() => {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{PciAddress, Sha256Digest};
 
-/// The gate's instructions for one node.
+/// The reconciler's instructions to one node's agent, and in the status the agent's report. Only defib writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "NodeRecovery", category = "defib", status = "NodeStatus")]
 #[kube(plural = "noderecoveries")]
@@ -27,11 +27,13 @@ use crate::{PciAddress, Sha256Digest};
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeSpec {
-    /// The UID of the object that this was written for. The agent ignores any other, such as one from a backup.
+    /// The UID of the NodeRecovery that this spec was written for.
+    /// The agent ignores a spec with another UID, such as one restored from a backup.
     pub uid: String,
-    /// The plans that select this node. For each device, the first that matches wins.
+    /// The settings of each plan that selects this node. For each device, the first that matches wins.
     #[schemars(length(max = 1000))]
     pub policies: Vec<NamedPolicy>,
+    /// The RecoveryRequests that the node's agent is to carry out.
     pub orders: Vec<Order>,
     /// The firmware updates that select this node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -41,26 +43,32 @@ pub struct NodeSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub assignments: Vec<Assignment>,
-    /// What a DRA driver says of the node's devices.
+    /// The health taints that Intel's DRA driver has put on the node's devices.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub health_taints: Vec<HealthTaint>,
-    /// One for each open event.
+    /// The reconciler's decision on each open event of the node.
     pub decisions: Vec<Decision>,
     /// The last attempts that the reconciler allowed. An approval's audit trail takes no others from this node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allowed_attempts: Vec<AllowedAttempt>,
 }
 
-/// An attempt that the gate granted, or whose drain it gave up.
+/// An attempt that the reconciler granted, or whose drain it gave up.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AllowedAttempt {
+    /// The event that the attempt belongs to.
     pub event_id: EventId,
+    /// The attempt's number within its event, from 1.
     pub attempt: u32,
+    /// The approval's name, `PLAN/ID` for one in a plan, or the id of the rollout that stands in for it.
     pub approval_id: String,
+    /// The type of repair or rollout work that was allowed.
     pub r#type: RecoveryType,
+    /// The SHA-256 digest that identifies the firmware or the rollout's content. Absent if the work has none.
     pub firmware_digest: Option<Sha256Digest>,
+    /// When the reconciler allowed the attempt.
     pub time: Timestamp,
 }
 
@@ -68,32 +76,45 @@ pub struct AllowedAttempt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HealthTaint {
+    /// The PCI address of the tainted device.
     pub device: PciAddress,
+    /// The taint's key.
     pub key: String,
+    /// When the taint was added, if the ResourceSlice says.
     pub added_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NamedPolicy {
+    /// The name of the GPURecoveryPlan.
     pub plan: String,
+    /// The settings of the plan that the agent needs.
     pub policy: Policy,
 }
 
+/// What the agent is to do about one event, and why.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
+    /// The event that the decision is about.
     pub event_id: EventId,
+    /// `wait` for an approval, `block` an approved repair, `drain` the node, `abandon` a failed drain, `grant` the
+    /// repair, or `stop` it unless hardware has been written to.
     pub verdict: Verdict,
     #[serde(flatten)]
     pub cause: Cause,
-    /// Absent until an approval covers the event.
+    /// Exactly what was approved. Absent until an approval covers the event.
     pub work: Option<Work>,
+    /// When the drain for the event began. Absent before then.
     pub drain_started_at: Option<Timestamp>,
-    /// A grant cannot be claimed after this. A live gate renews it; one that is away could not withdraw it.
+    /// The time after which the agent may not claim the grant; absent unless the verdict is `grant`.
+    /// A running reconciler renews it, so a grant lapses when no reconciler is there to withdraw it.
     pub claim_by: Option<Timestamp>,
+    /// Up to 20 pods that the drain is waiting for, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods_blocking_drain: Vec<String>,
+    /// Up to 20 ResourceClaims that must be released before the reset, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims_blocking_reset: Vec<String>,
 }
@@ -112,7 +133,7 @@ impl Decision {
         }
     }
 
-    /// Whether the node is being drained or repaired under it.
+    /// Whether the node is being drained or repaired under this decision.
     pub fn is_active(&self) -> bool {
         matches!(self.verdict, Verdict::Drain | Verdict::Grant | Verdict::Stop)
     }
@@ -123,19 +144,26 @@ impl Decision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Work {
-    /// The UID of this object, so that a copy restored from a backup grants nothing.
+    /// The UID of the NodeRecovery, so that a copy restored from a backup grants nothing.
     pub uid: String,
+    /// The id of the host's boot that the work was approved for.
     pub boot_id: String,
+    /// The number of the approved attempt within its event, from 1.
     pub attempt: u32,
+    /// The type of repair or rollout work that was approved.
     pub r#type: RecoveryType,
+    /// The PCI addresses of the devices that the work may take down.
     pub affected_devices: Vec<PciAddress>,
+    /// The SHA-256 digest that identifies the firmware or the rollout's content. Absent if the work has none.
     pub firmware_digest: Option<Sha256Digest>,
-    /// The plan whose drain it was.
+    /// The GPURecoveryPlan whose settings the drain follows. Absent if the event has no plan.
     pub plan: Option<String>,
+    /// The approval's name, `PLAN/ID` for one in a plan, or the id of the rollout that stands in for it.
     pub approval_id: String,
-    /// Whether the approval names the event, or only selects it.
+    /// True if the approval names the event, and false if it only selects it.
     #[serde(default)]
     pub by_name: bool,
+    /// Who gave the approval, if the approval says.
     pub approved_by: Option<String>,
 }
 
@@ -143,28 +171,34 @@ pub struct Work {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeStatus {
-    /// The UID of the object that this was written for. The gate ignores any other, such as one from a backup.
+    /// The UID of the NodeRecovery that this status was written for.
+    /// The reconciler ignores a status with another UID, such as one restored from a backup.
     pub uid: Option<String>,
+    /// The kernel's id for the host's current boot.
     pub boot_id: String,
+    /// The devices that the agent manages on this node.
     pub devices: Vec<Device>,
-    /// All open events and the last 20 finished ones, oldest first.
+    /// All of the node's open events and the last 20 finished ones, oldest first.
     pub events: Vec<RecoveryEvent>,
-    /// The event whose repair has the node's hardware. It may outlast the event, if that was dismissed by force.
+    /// The event whose repair is using the node's hardware; absent if none is.
+    /// The repair may outlast its event, if the event was dismissed by force.
     pub repairing: Option<EventId>,
-    /// One for each order in `spec` that has been dealt with.
+    /// The result of each order in `spec.orders` that the agent has dealt with.
     pub order_results: Vec<OrderResult>,
-    /// One for each update in `spec`.
+    /// The agent's report on each firmware update in `spec.updates`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub updates: Vec<UpdateReport>,
-    /// One for each assignment in `spec`.
+    /// The agent's report on each driver upgrade or DPU set in `spec.assignments`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assignments: Vec<AssignmentReport>,
+    /// The agent's sources of faults, and whether each is working.
     pub detectors: Vec<Detector>,
     /// Kernel messages that no signature knows, and that are new or suddenly frequent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_messages: Vec<UnknownMessage>,
-    /// For `kubectl get`.
+    /// The values for the columns of `kubectl get`.
     pub summary: Option<Summary>,
+    /// The condition `Ready` says whether all of the agent's detectors work.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -173,13 +207,19 @@ pub struct NodeStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
+    /// The version of the node's agent.
     pub agent_version: String,
+    /// Whether the agent manages a simulated host, and not the node's own hardware.
     pub simulated: bool,
+    /// Whether the agent only reports faults, and repairs nothing.
     pub dry_run: bool,
+    /// The number of devices that the agent manages.
     pub devices: u32,
+    /// The number of devices whose health is `faulty`.
     pub faulty: u32,
-    /// The event under repair, or else the oldest open one.
+    /// The event under repair, or else the oldest open one. Absent if there is neither.
     pub event: Option<EventBrief>,
+    /// The `stateMessage` of the event under repair, or else of the oldest open one.
     pub message: Option<String>,
 }
 
@@ -201,15 +241,16 @@ impl NodeStatus {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Detector {
-    /// `kmsg`, `uevent` or `sysfs`.
+    /// The detector's source: `kmsg`, `uevent` or `sysfs`.
     pub name: String,
-    /// Why it is not working.
+    /// Why the detector is not working. Absent while it works.
     pub error: Option<String>,
-    /// How often the kernel dropped messages before they were read.
+    /// How many times the kernel dropped messages before the detector read them.
     pub overruns: u64,
 }
 
 impl Detector {
+    /// A sentence that names the detector and says why it is not working, if it is not.
     pub fn error(&self) -> Option<String> {
         Some(format!("the {} detector is not working: {}", self.name, self.error.as_ref()?))
     }
@@ -218,10 +259,14 @@ impl Detector {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UnknownMessage {
+    /// The kernel message, with placeholders for the parts that vary.
     pub template: String,
+    /// One real message that fits the template.
     pub example: String,
+    /// The PCI address of the device that the message is listed under.
     pub device: PciAddress,
-    /// `new` or `frequent`.
+    /// Why the message is reported: it is `new`, or suddenly `frequent`.
     pub reason: String,
+    /// When the agent found the message to be new or frequent.
     pub noticed_at: Timestamp,
 }

@@ -27,25 +27,28 @@ use crate::PciId;
 pub struct PlanSpec {
     #[serde(flatten)]
     pub policy: Policy,
-    /// Labels that a node must have.
+    /// Labels that a node must have for the plan to apply to it. Unset, the plan applies to every node.
     pub node_selector: Labels,
+    /// Approvals that cover this plan's devices only. RecoveryApproval objects apply as well.
     #[schemars(length(max = 64))]
     pub approvals: Vec<PlanApproval>,
-    /// Keep new work off a faulty device until it is repaired or dismissed.
+    /// Whether to keep new work off a faulty device until it is repaired or dismissed. Defaults to true.
     pub quarantine: bool,
-    /// Nodes under repair at once: a number, or a percentage of the matched nodes.
+    /// The most nodes under repair at once: a number, or a percentage of the plan's nodes, rounded down to at least 1.
+    /// Defaults to 1.
     #[schemars(schema_with = "node_count")]
     pub max_unavailable: IntOrString,
     /// While more nodes than this have open faults, no more are quarantined and persistent approvals cover nothing.
+    /// A number, or a percentage of the plan's nodes that counts as at least 2; defaults to 10%.
     #[schemars(schema_with = "node_count")]
     pub max_faulty: IntOrString,
-    /// Start nothing new.
+    /// When true, no new repair starts under this plan. Defaults to false.
     pub suspend: bool,
-    /// Accepted so that Intel's plans apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub xpu_smi: Option<ToolImage>,
-    /// Accepted so that Intel's plans apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub skip_image_verification: Option<bool>,
-    /// Accepted so that Intel's plans apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub tolerations: Option<Vec<Toleration>>,
 }
 
@@ -67,13 +70,15 @@ impl Default for PlanSpec {
 }
 
 impl PlanSpec {
-    /// Set if the plan has fields that exist only so that Intel's plans apply.
+    /// A warning, if the plan sets fields that exist only so that manifests for Intel's operator apply.
     pub fn note_on_job_fields(&self) -> Option<&'static str> {
-        (self.xpu_smi.is_some() || self.skip_image_verification.is_some() || self.tolerations.is_some())
-            .then_some("xpuSmi, skipImageVerification and tolerations have no effect: defib runs no Job pods")
+        let has_job_fields =
+            self.xpu_smi.is_some() || self.skip_image_verification.is_some() || self.tolerations.is_some();
+        has_job_fields.then_some("xpuSmi, skipImageVerification and tolerations have no effect: defib runs no Job pods")
     }
 }
 
+/// The schema of a number of nodes, or a percentage of them.
 pub(super) fn node_count(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "x-kubernetes-int-or-string": true,
@@ -89,32 +94,45 @@ pub(super) fn node_count(_: &mut SchemaGenerator) -> Schema {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Policy {
-    /// Without it, only Intel, NVIDIA and AMD accelerators match.
+    /// The PCI vendor id to match, in quotes, such as "0x8086". Unset, only Intel, NVIDIA and AMD accelerators match.
     pub vendor_id: Option<PciId>,
+    /// The PCI device id to match, in quotes, such as "0xe20b". Unset, any matches.
     pub device_id: Option<PciId>,
+    /// The PCI subsystem vendor id to match, in quotes. Unset, any matches.
     pub sub_vendor_id: Option<PciId>,
+    /// The PCI subsystem device id to match, in quotes. Unset, any matches.
     pub sub_device_id: Option<PciId>,
-    /// Unset, the agent picks what this platform can do for the fault.
+    /// The reset to try first. Unset, the agent picks one that suits the fault and that the platform can do.
     #[schemars(schema_with = "reset_type")]
     pub default_reset_type: Option<RecoveryType>,
-    /// Types to try, in order, when verification fails. Each needs an approval that covers it.
+    /// The types of repair to try, in order, when the first reset is refused or an attempt does not cure the card.
+    /// Each needs an approval that covers it; unset, nothing further is tried.
     #[schemars(schema_with = "type_list")]
     pub escalation: Vec<RecoveryType>,
+    /// How workloads are moved off the node before a repair.
     pub drain: Drain,
+    /// What to stop for a repair that holds the devices but is not drained, such as GPU monitors.
     pub pause: Pause,
     /// What becomes of processes that still hold an affected device after the drain.
+    /// `wait`, the default, waits for them; `terminate` sends SIGTERM, and SIGKILL 10 seconds later.
     #[schemars(extend("enum" = HolderPolicy::KNOWN))]
     pub holders: HolderPolicy,
+    /// The firmware that a `reflash` writes. Unset, no card is reflashed.
     pub firmware: Option<Firmware>,
-    /// For `powercycle`: a secret with the `address`, `username` and `password` of the host's BMC.
+    /// The name of a secret with the `address`, `username` and `password` of the host's BMC.
+    /// Unset, `powercycle` is refused.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub bmc_credentials_secret: Option<String>,
+    /// The time limits of a repair, and of a driver's own recovery.
     pub timeouts: Timeouts,
-    /// Repairs of one card, failed or not, that selector approvals may cover within the window.
+    /// How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
+    /// Further repairs need an approval that names the event; defaults to 3.
     #[schemars(range(max = 1000))]
     pub max_retries: u32,
+    /// Seconds for which a card's repair counts against `maxRetries`. Defaults to 604800, which is 7 days.
     #[schemars(range(min = 1, max = 31_622_400))]
     pub retry_window_seconds: u32,
+    /// How often cards are checked, and the limits from which a card is reported as degraded.
     pub health: HealthChecks,
 }
 
@@ -141,17 +159,20 @@ impl Default for Policy {
 }
 
 impl Policy {
-    /// The steps that may follow a failed `kind`.
+    /// The steps that may follow a failed `kind`: all of them, if `kind` is not itself a step.
     pub fn escalation_after(&self, kind: RecoveryType) -> &[RecoveryType] {
-        &self.escalation[self.escalation.iter().rposition(|&step| step == kind).map_or(0, |position| position + 1)..]
+        match self.escalation.iter().rposition(|&step| step == kind) {
+            Some(position) => &self.escalation[position + 1..],
+            None => &self.escalation,
+        }
     }
 
     pub fn matches(&self, ids: &DeviceIds, is_accelerator: bool) -> bool {
-        let agrees = |wanted: Option<PciId>, found| wanted.is_none_or(|wanted| wanted == found);
+        let id_matches = |wanted: Option<PciId>, found| wanted.is_none_or(|wanted| wanted == found);
         self.vendor_id.map_or(is_accelerator, |vendor| vendor == ids.vendor_id)
-            && agrees(self.device_id, ids.device_id)
-            && agrees(self.sub_vendor_id, ids.sub_vendor_id)
-            && agrees(self.sub_device_id, ids.sub_device_id)
+            && id_matches(self.device_id, ids.device_id)
+            && id_matches(self.sub_vendor_id, ids.sub_vendor_id)
+            && id_matches(self.sub_device_id, ids.sub_device_id)
     }
 }
 
@@ -159,13 +180,20 @@ impl Policy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Drain {
+    /// Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
+    /// A `reboot` or `powercycle` drains the whole node whatever this says.
     pub enable: bool,
-    /// Bounds the drain, and then the wait for processes that hold the card.
+    /// Seconds that the drain may take before the attempt fails; defaults to 300.
+    /// Processes that still hold the card are then waited for as long again.
     #[schemars(range(min = 1, max = 2_592_000))]
     pub timeout_seconds: u32,
+    /// Namespaces whose pods the drain does not evict.
     #[schemars(length(max = 64), inner(length(max = 63), pattern(NAME_PATTERN)))]
     pub namespaces_to_skip: Vec<String>,
+    /// Pods that may finish before the drain evicts anything. Unset, eviction starts at once.
     pub wait_for_completion: Option<WaitForCompletion>,
+    /// Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
+    /// may use an affected `device`.
     #[schemars(extend("enum" = DrainScope::KNOWN))]
     pub scope: DrainScope,
 }
@@ -183,7 +211,7 @@ impl Default for Drain {
 }
 
 impl Drain {
-    /// The longest that it may take.
+    /// The longest that the drain may take, with its wait for pods to finish.
     pub fn total_seconds(&self) -> u32 {
         let completion = self.wait_for_completion.as_ref().and_then(|wait| wait.timeout_seconds);
         self.timeout_seconds.saturating_add(completion.unwrap_or(0))
@@ -194,37 +222,44 @@ impl Drain {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WaitForCompletion {
+    /// A label selector for the pods that may finish before anything is evicted, such as `workload=training`.
     #[schemars(length(min = 1, max = 1024))]
     pub pod_selector: String,
+    /// Seconds to wait for the pods to finish, on top of the drain's timeout.
+    /// Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
     #[schemars(range(min = 1, max = 2_592_000))]
     pub timeout_seconds: Option<u32>,
 }
 
-/// Service or socket units. None can start with `-` or hold a wildcard, so systemctl reads each as one unit's name.
+/// The schema of a list of service or socket units. None can start with `-` or hold a wildcard, so systemctl reads
+/// each as one unit's name.
 fn unit_list(_: &mut SchemaGenerator) -> Schema {
     let pattern = r"^[a-zA-Z0-9_][a-zA-Z0-9_:@-]*((\.[a-zA-Z0-9_:@-]+)*\.(service|socket))?$";
     let unit = json_schema!({ "type": "string", "maxLength": 255, "pattern": pattern, "example": "xpum.service" });
     json_schema!({ "type": "array", "maxItems": 64, "items": unit })
 }
 
-/// What holds devices but is not drained.
+/// What holds devices but is not drained, and so is stopped for a repair.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Pause {
-    /// Node labels to set once the evictions are done, and to restore after the repair. A DRA driver's is set last.
+    /// Node labels to set once the evictions are done, so that the DaemonSets they rule out leave the node.
+    /// A DRA driver's label is set last, and all are restored after the repair.
     pub node_labels: Labels,
-    /// systemd units to stop for the repair. Those that were running are started again.
+    /// The systemd units to stop for the repair. Those that were running are started again afterwards.
     #[schemars(schema_with = "unit_list")]
     pub services: Vec<String>,
-    /// Pods to restart after the repair.
+    /// The node's pods to restart after the repair, such as a device plugin.
     #[schemars(length(max = 64))]
     pub restart_pods: Vec<PodSet>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PodSet {
+    /// The namespace of the pods.
     #[schemars(length(max = 63), pattern(NAME_PATTERN))]
     pub namespace: String,
+    /// A label selector for the pods, such as `app=device-plugin`.
     #[schemars(length(min = 1, max = 1024))]
     pub selector: String,
 }
@@ -233,19 +268,20 @@ pub struct PodSet {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Timeouts {
-    /// The deadline of each step of a reset, and of the `pause`, `validate` and `resume` hooks.
+    /// Seconds allowed for each step of a reset, and for the `pause`, `validate` and `resume` hooks. Defaults to 300.
     #[schemars(range(min = 1, max = 86_400))]
     pub reset_seconds: u32,
-    /// When a flash of one file is reported overdue. It is never killed.
+    /// Seconds after which the flash of one file is reported overdue; it is never killed. Defaults to 600.
     #[schemars(range(min = 1, max = 86_400))]
     pub reflash_seconds: u32,
-    /// How long the host may take to go down, once it has been told to.
+    /// Seconds that the host may take to go down, once it has been told to restart. Defaults to 1800.
     #[schemars(range(min = 1, max = 86_400))]
     pub reboot_seconds: u32,
-    /// How long a fault must stay gone before a repair has succeeded.
+    /// Seconds that a fault must stay gone before a repair has succeeded. Defaults to 5.
     #[schemars(range(max = 86_400))]
     pub settle_seconds: u32,
-    /// How long a driver's own recovery may take before it counts as a fault. Unset, it depends on the driver.
+    /// Seconds that a driver's own recovery may take before it counts as a fault.
+    /// Unset, it is 600 for amdgpu and 75 for other drivers.
     #[schemars(range(min = 1, max = 86_400))]
     pub recovery_seconds: Option<u32>,
 }
@@ -266,20 +302,26 @@ impl Default for Timeouts {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct HealthChecks {
-    /// From this many degrees Celsius a card is degraded. Unset, it is the sensor's own critical temperature.
+    /// The core temperature, in degrees Celsius, from which a card is degraded.
+    /// Unset, it is the sensor's own critical temperature.
     #[schemars(range(min = 1, max = 130))]
     pub core_temperature_threshold: Option<u32>,
+    /// The memory temperature, in degrees Celsius, from which a card is degraded.
+    /// Unset, it is the sensor's own critical temperature.
     #[schemars(range(min = 1, max = 130))]
     pub memory_temperature_threshold: Option<u32>,
-    /// How often a card that is awake is checked for the faults that the kernel does not announce.
+    /// Seconds between the checks of an awake card for faults that the kernel does not announce. Defaults to 5.
     #[schemars(range(min = 1, max = 3600))]
     pub check_interval_seconds: u32,
-    /// From this many corrected PCIe errors, or corrected RAS errors, a card is degraded.
+    /// The number of corrected PCIe errors, or corrected RAS errors, in an hour from which a card is degraded.
+    /// Defaults to 100.
     #[schemars(range(min = 1, max = 1_000_000_000))]
     pub corrected_errors_per_hour: u32,
-    /// From this many hangs that its driver has cured by itself, a card is degraded.
+    /// The number of hangs in an hour, each cured by the driver itself, from which a card is degraded. Defaults to 10.
     #[schemars(range(min = 1, max = 1_000_000_000))]
     pub engine_resets_per_hour: u32,
+    /// A file from `defib learn` that lists the kernel messages of healthy hosts, so that they are not reported as new.
+    /// Unset, each agent goes by what it has seen itself.
     pub baseline: Option<BaselineSource>,
 }
 
@@ -300,8 +342,11 @@ impl Default for HealthChecks {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ToolImage {
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub image: Option<String>,
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub pull_policy: Option<String>,
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     #[serde(rename = "insecureSkipTLSVerify")]
     pub insecure_skip_tls_verify: Option<bool>,
 }

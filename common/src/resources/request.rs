@@ -30,36 +30,46 @@ use crate::PciAddress;
 #[x_kube(validation = ("self.action == 'repair' || !has(self.recoveryType)", "only repair takes a recoveryType"))]
 #[x_kube(validation = ("self.action == 'hold' || !has(self.releasedBy)", "only a hold can be released"))]
 pub struct RequestSpec {
+    /// `repair` raises an event, which still needs an approval; `dismiss` closes one; `replaced` verifies a new card;
+    /// `hold` stops new work; and `inject` gives a simulated card a fault.
     #[schemars(extend("enum" = RequestAction::KNOWN))]
     pub action: RequestAction,
-    /// A hold without it applies to every node.
+    /// The node that the request is for. Required with `device`; a hold without it applies to every node.
     #[schemars(length(min = 1, max = 253))]
     pub node_name: Option<String>,
+    /// The device's PCI address. Required for `repair`, `replaced` and `inject`, and refused for other actions.
     pub device: Option<PciAddress>,
+    /// The event to close. Required for `dismiss`, and refused for other actions.
     pub event_id: Option<EventId>,
+    /// The type of repair that a `repair` request asks for. Unset, the plan or the agent chooses.
     #[serde(default)]
     #[schemars(schema_with = "any_type")]
     pub recovery_type: Option<RecoveryType>,
-    /// For `inject`, which only a simulated host obeys: a fault as `defib inject --help` lists them.
+    /// The fault that `inject` gives a simulated card, as `defib inject --help` lists them.
+    /// A real host does not obey it.
     #[schemars(length(min = 1, max = 63))]
     pub fault: Option<String>,
-    /// When a hold ends, or when another request lapses if it has not been carried out.
+    /// The RFC 3339 time at which a hold ends, or another request lapses if it has not been carried out.
+    /// Unset, the request does not expire.
     #[schemars(pattern(TIME_PATTERN), extend("example" = "2030-01-31T18:00:00Z"))]
     pub expires_at: Option<Timestamp>,
-    /// Dismiss an event even though its repair is stuck in the kernel, or its agent is silent.
+    /// When true, `dismiss` closes the event even if its repair is stuck in the kernel, or its agent is silent.
+    /// Defaults to false.
     #[serde(default)]
     pub force: bool,
+    /// Free text for people, such as the reason for the request.
     #[schemars(length(max = 1024))]
     pub comment: Option<String>,
+    /// Who made the request. In a cluster it must be the caller's user name, or unset.
     #[schemars(length(max = 512))]
     pub requested_by: Option<String>,
-    /// Who ended this hold early. Setting it ends the hold, which stays on record.
+    /// Who ended a hold early. Setting it ends the hold, which stays on record.
     #[schemars(length(max = 512))]
     pub released_by: Option<String>,
 }
 
 impl RequestSpec {
-    /// Who asked and why, to follow a verb: ` by NAME (COMMENT)`. It is safe to show.
+    /// Who asked and why, to follow a verb: ` by NAME (COMMENT)`. The text is safe to print.
     pub fn attribution(&self) -> String {
         let by = self.requested_by.as_ref().map(|who| format!(" by {who}")).unwrap_or_default();
         let why = self.comment.as_ref().map(|comment| format!(" ({comment})")).unwrap_or_default();
@@ -83,7 +93,8 @@ impl RequestSpec {
         }
     }
 
-    /// A hold also answers to the node's name with or without its domain: holding too much is the safe mistake.
+    /// Whether the request is for this node. A hold also matches the node's name with or without its domain, since
+    /// holding too much is the safe mistake.
     pub fn is_for(&self, node_name: &str) -> bool {
         let is_short_for =
             |short: &str, long: &str| long.split_once('.').is_some_and(|(host, _)| host.eq_ignore_ascii_case(short));
@@ -109,19 +120,22 @@ impl RequestSpec {
 pub struct RequestStatus {
     /// `pending`, then `done` or `failed`. A hold is `active`, then `expired` or `released`.
     pub state: String,
+    /// What became of the request, or what it is waiting for.
     pub message: String,
+    /// The event that the request raised or concerns, if any.
     pub event_id: Option<EventId>,
+    /// `Accepted` says whether the request has taken effect.
+    /// Except for a hold, `Delivered` says whether it has reached the node's NodeRecovery.
     pub conditions: Vec<Condition>,
 }
 
 impl RecoveryRequest {
-    /// With the UID in its name, a request that is deleted and applied again is a new one.
+    /// The request as an order for an agent. With the UID in the order's name, a request
+    /// that is deleted and applied again is a new one.
     pub fn order(&self) -> Order {
-        let part = |text: &Option<String>| text.clone().unwrap_or_default();
-        Order {
-            name: format!("{}#{}", part(&self.metadata.name), part(&self.metadata.uid)),
-            request: self.spec.clone(),
-        }
+        let name = self.metadata.name.as_deref().unwrap_or_default();
+        let uid = self.metadata.uid.as_deref().unwrap_or_default();
+        Order { name: format!("{name}#{uid}"), request: self.spec.clone() }
     }
 
     pub fn is_answered(&self) -> bool {
@@ -129,10 +143,12 @@ impl RecoveryRequest {
     }
 }
 
-/// A request, with a name that no other request has had.
+/// A request as it is passed to an agent, with a name that no other request has had.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
+    /// The RecoveryRequest's name and UID, as `NAME#UID`.
     pub name: String,
+    /// A copy of the RecoveryRequest's spec.
     pub request: RequestSpec,
 }
 
@@ -141,8 +157,12 @@ pub struct Order {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OrderResult {
+    /// The name of the order in `spec.orders`.
     pub name: String,
+    /// True if the agent carried the order out, and false if it refused.
     pub done: bool,
+    /// What the agent did, or why it refused.
     pub message: String,
+    /// The event that the order raised or concerns, if any.
     pub event_id: Option<EventId>,
 }

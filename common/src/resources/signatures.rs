@@ -10,24 +10,31 @@ use super::NAME_PATTERN;
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "FaultSignatures", plural = "faultsignatures")]
 pub struct SignaturesSpec {
+    /// The rules. Those with a pattern are tried in order, before the built-in signatures.
     #[schemars(length(max = 256))]
     pub rules: Vec<SignatureRule>,
 }
 
-/// With a pattern it adds a signature. Without one it overrides the built-in signature of its name.
+/// A rule with a pattern adds a signature. A rule without one overrides the built-in signature of the same name.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SignatureRule {
+    /// The name of the new signature, or without a pattern, of the built-in signature to override.
     #[schemars(length(max = 63), pattern(NAME_PATTERN), extend("example" = "nvidia-xid-31"))]
     pub name: String,
+    /// What a matching message leads to: `none`, `watch` to keep it as evidence, or an event that calls for `reset`,
+    /// `reflash`, `reboot` or `replace`.
     pub action: RuleAction,
+    /// The driver that logs the message. Required with a pattern, and refused without one.
     #[schemars(length(max = 63), pattern("^[a-zA-Z0-9_-]+$"), extend("example" = "amdgpu"))]
     pub driver: Option<String>,
+    /// A regular expression for the message. Unset, the rule overrides a built-in signature.
     #[schemars(length(min = 1, max = 512))]
     pub pattern: Option<String>,
+    /// One line that says what the message means. Unset, an overridden signature keeps its own.
     #[schemars(length(min = 1, max = 200))]
     pub explanation: Option<String>,
-    /// Lines that this rule must be the first to match.
+    /// Log lines that this rule must be the first to match, or the rule is refused.
     #[serde(default)]
     #[schemars(length(max = 16), inner(length(min = 1, max = 2048)))]
     pub examples: Vec<String>,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{PciId, Sha256Digest, text::fingerprint};
 
-/// The fields that say what is flashed where. With any of them changed it is another rollout, which starts afresh.
+/// The fields that say what is flashed where. A change to any of them begins a new rollout.
 pub const FROZEN_FIELDS: [&str; 7] =
     ["updateMethod", "nodeSelector", "pciVendorID", "pciDeviceID", "content", "activation", "amcCredentialsSecret"];
 pub const FROZEN_ADVICE: &str = "cannot be changed while the update runs; delete the update, and create another";
@@ -30,82 +30,95 @@ pub const FROZEN_ADVICE: &str = "cannot be changed while the update runs; delete
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = ("self.updateMethod == 'canary' || !self.holdAfterCanary", "holdAfterCanary needs updateMethod: canary"))]
 pub struct UpdateSpec {
-    /// `canary` updates one node, and watches it back in service, before any other.
-    #[serde(default = "canary")]
+    /// `canary`, the default, updates one node and watches it back in service before any other.
+    /// `direct` has no such trial.
+    #[serde(default = "default_method")]
     #[schemars(extend("enum" = UpdateMethod::KNOWN))]
     pub update_method: UpdateMethod,
-    /// Wait after the canary until this is set to false.
+    /// When true, the update waits after the canary's soak until this field is set to false. Defaults to false.
     #[serde(default)]
     pub hold_after_canary: bool,
-    /// How long the canary must be back in service without a fault.
-    #[serde(default = "ten_minutes")]
+    /// Seconds that the canary node must be back in service without a fault. Defaults to 600.
+    #[serde(default = "default_soak_seconds")]
     #[schemars(range(max = 2_592_000))]
     pub soak_seconds: u32,
+    /// Labels that a node must have to be updated. Unset, every node is selected.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 64))]
     pub node_selector: Labels,
-    #[serde(rename = "pciVendorID", default = "intel")]
+    /// The PCI vendor id of the cards to update, in quotes. Defaults to Intel's, "0x8086".
+    #[serde(rename = "pciVendorID", default = "default_vendor_id")]
     pub vendor_id: PciId,
+    /// The PCI device id of the cards to update, in quotes, such as "0xe20b".
     #[serde(rename = "pciDeviceID")]
     pub device_id: PciId,
+    /// The firmware files, and where they are fetched from.
     pub content: UpdateContent,
-    #[serde(default = "reset")]
+    /// What makes the cards run the new firmware: a `reset` of each card, which is the default; one `reboot` of the
+    /// node; or `none`, which leaves the firmware staged.
+    #[serde(default = "default_activation")]
     #[schemars(extend("enum" = Activation::KNOWN))]
     pub activation: Activation,
-    /// Nodes being updated at once: a number, or a percentage of the nodes that have such a card.
-    #[serde(default = "one")]
+    /// The most nodes being updated at once: a number, or a percentage of the nodes that have a matching card.
+    /// Defaults to 1.
+    #[serde(default = "default_max_unavailable")]
     #[schemars(schema_with = "node_count")]
     pub max_unavailable: IntOrString,
-    /// With more failed nodes than this, no other begins. A failed canary always stops it.
+    /// The update stops when more nodes than this have failed; defaults to 0. A failed canary always stops it.
     #[serde(default)]
     #[schemars(range(max = 1_000_000))]
     pub max_failures: u32,
-    /// A node that takes longer has failed. Unset, it is the drain's timeout and two hours.
+    /// Seconds that a node's turn may last before the node has failed. Unset, it is the drain's timeout plus two hours.
     #[schemars(range(min = 1, max = 31_622_400))]
     pub node_timeout_seconds: Option<u32>,
+    /// How workloads are moved off each node before its cards are flashed.
     #[serde(default)]
     pub drain: Drain,
-    /// Start nothing new. The status still shows each card's current and target versions.
+    /// When true, nothing new starts; defaults to false.
+    /// The status still shows each card's current and target versions.
     #[serde(default)]
     pub suspend: bool,
-    /// Raise it to try the failed and skipped nodes again.
+    /// A counter, from 0. Raise it to try the failed and the skipped nodes again.
     #[serde(default)]
     #[schemars(range(max = 1_000_000))]
     pub retry: u32,
-    /// For `content.containerImage`.
+    /// The name of a secret with the credentials for the firmware image's registry.
+    /// The chart's `agent.secrets` must list it.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub image_pull_secret: Option<String>,
-    /// For `content.containerImage`.
+    /// When true, the certificate of the firmware image's registry is not verified, and plain HTTP is allowed.
+    /// Defaults to false.
     #[serde(rename = "insecureSkipTLSVerify", default)]
     pub insecure_skip_tls_verify: bool,
-    /// A secret with `username` and `password`. If it has an `address` too, AMC firmware goes there by Redfish.
+    /// The name of a secret with the `username` and `password` for flashing `AMC` files.
+    /// If the secret has an `address` too, AMC firmware is sent there by Redfish.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub amc_credentials_secret: Option<String>,
-    /// Accepted so that Intel's updates apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub updater_image: Option<String>,
-    /// Accepted so that Intel's updates apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub update_taint: Option<String>,
-    /// Accepted so that Intel's updates apply. It has no effect.
+    /// Has no effect. It is accepted so that manifests for Intel's operator apply.
     pub tolerations: Option<Vec<Toleration>>,
 }
 
-fn canary() -> UpdateMethod {
+fn default_method() -> UpdateMethod {
     UpdateMethod::Canary
 }
 
-fn ten_minutes() -> u32 {
+fn default_soak_seconds() -> u32 {
     600
 }
 
-fn intel() -> PciId {
-    PciId(0x8086)
+fn default_vendor_id() -> PciId {
+    PciId(0x8086) // Intel
 }
 
-fn reset() -> Activation {
+fn default_activation() -> Activation {
     Activation::Reset
 }
 
-fn one() -> IntOrString {
+fn default_max_unavailable() -> IntOrString {
     IntOrString::Int(1)
 }
 
@@ -117,10 +130,12 @@ fn one() -> IntOrString {
 #[x_kube(validation = ("self.files.all(a, self.files.exists_one(b, a.filename == b.filename || a.type == b.type))", "a filename or a type is listed twice"))]
 #[x_kube(validation = ("size(self.files) < 2 || !has(self.source) || !has(self.source.urlSource) || self.source.urlSource.url.endsWith('/')", "with several files, the url must be their folder, and end in /"))]
 pub struct UpdateContent {
+    /// The name of an image with the firmware files in /fwupdate. Set exactly one of `containerImage` and `source`.
     #[schemars(length(min = 1, max = 1024))]
     pub container_image: Option<String>,
+    /// The registry, folder or URL that has the firmware files. Set exactly one of `containerImage` and `source`.
     pub source: Option<FirmwareSource>,
-    /// They are flashed in this order.
+    /// The firmware files, in the order in which they are flashed.
     #[schemars(length(max = 16))]
     pub files: Vec<UpdateFile>,
 }
@@ -130,25 +145,31 @@ pub struct UpdateContent {
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = ("!has(self.version) || !(self.type in ['FAN_TABLE', 'VR_CONFIG'])", "no version can be read for this type; remove version"))]
 pub struct UpdateFile {
+    /// The part of the card's firmware that the file holds.
     #[schemars(length(max = 32), extend("enum" = FirmwareType::KNOWN))]
     pub r#type: FirmwareType,
+    /// The file's name in its source, without a folder.
     #[schemars(length(max = 255), pattern(FILE_PATTERN), extend("example" = "gfx.bin"))]
     pub filename: String,
+    /// The file's expected digest, as `sha256:HEX`. Unset, every node must get the bytes that the first node got.
     pub checksum: Option<Sha256Digest>,
-    /// What the card will report, as `defib firmware` shows it. Unset, it is learnt from the first card.
+    /// The version that the card will report, as `defib firmware` shows it.
+    /// Unset, it is read from the file, or else learnt from the first card.
     #[schemars(length(min = 1, max = 64), extend("example" = "1.10"))]
     pub version: Option<String>,
+    /// When true, a card with a newer version, or one of another form, is flashed too. By default it is skipped.
     #[serde(default)]
     pub allow_downgrade: bool,
 }
 
 impl UpdateSpec {
-    /// Changes when one of `FROZEN_FIELDS` does. It is stored, so it must stay the same from release to release.
+    /// A fingerprint of the `FROZEN_FIELDS`. It is stored, so it must stay the same from release to release.
     pub fn revision(&self) -> String {
         let spec = serde_json::json!(self);
         fingerprint(&serde_json::json!(FROZEN_FIELDS.map(|field| &spec[field])).to_string(), 6)
     }
 
+    /// Where the files come from, with `containerImage`, `imagePullSecret` and `insecureSkipTLSVerify` folded in.
     pub fn source(&self) -> FirmwareSource {
         let image = |name: &String| ContainerSource {
             name: name.clone(),

@@ -1,7 +1,7 @@
-//! The fixed words of the resources.
+//! The enums of the resources.
 //!
-//! In a field that a program writes, each is a plain string to the schema and has an `Unknown` variant to the reader:
-//! one word from a newer release must not make a whole object invalid. Fields that people write list their values.
+//! Each enum is a plain string in the schema, and has an `Unknown` variant for any other value: one value from a newer
+//! release must not make a whole object invalid. A field that people write lists the allowed values in its own schema.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ vocabulary! {
         Reflash,
         Reboot,
         Powercycle,
-        /// Only a rollout orders these three.
+        // Only a rollout orders the types from here on.
         FirmwareUpdate,
         DriverUpgrade,
         DpuInstall,
@@ -50,10 +50,12 @@ impl RecoveryType {
 
     /// The types that a person can ask for.
     pub fn repairs() -> Vec<Self> {
-        Self::KNOWN.iter().copied().filter(|&kind| kind < Self::FirmwareUpdate).collect()
+        let is_rollout_work =
+            |kind: Self| matches!(kind, Self::FirmwareUpdate | Self::DriverUpgrade | Self::DpuInstall);
+        Self::KNOWN.iter().copied().filter(|&kind| !is_rollout_work(kind)).collect()
     }
 
-    /// The types that an approval can select. A firmware update never waits for one.
+    /// The types that an approval can select. A firmware update never waits for an approval.
     pub fn selectable() -> Vec<Self> {
         Self::KNOWN.iter().copied().filter(|&kind| kind != Self::FirmwareUpdate).collect()
     }
@@ -67,6 +69,7 @@ impl RecoveryType {
     }
 }
 
+/// The schema of a type that a person can ask for.
 pub(super) fn any_type(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "type": "string", "enum": RecoveryType::repairs() })
 }
@@ -138,7 +141,17 @@ vocabulary! {
 
 impl EventReason {
     pub fn is_fault(self) -> bool {
-        self > Self::Requested
+        match self {
+            Self::FirmwareUpdate | Self::DriverUpgrade | Self::DpuInstall | Self::Requested => false,
+            Self::PciError
+            | Self::DeviceError
+            | Self::MemoryError
+            | Self::GpuWedged
+            | Self::GpuLost
+            | Self::SurvivabilityMode
+            | Self::JournalDamaged
+            | Self::Unknown => true,
+        }
     }
 }
 
@@ -224,7 +237,7 @@ vocabulary! {
     AttemptResult, "kebab-case" {
         Succeeded,
         Failed,
-        /// Stopped before any hardware write. It does not spend its approval.
+        /// The attempt stopped before any hardware write, and does not spend its approval.
         Withdrawn,
     }
 }
@@ -240,9 +253,9 @@ vocabulary! {
 vocabulary! {
     /// What the gate tells the agent to do about one event.
     Verdict, "kebab-case" {
-        /// No approval covers it.
+        /// No approval covers the event.
         Wait,
-        /// It is approved, but may not start.
+        /// The repair is approved, but may not start yet.
         Block,
         Drain,
         /// The drain failed, and the attempt with it.
@@ -280,7 +293,7 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// A part of a card's firmware. `Nic` is the whole of a network card's.
+    /// A part of a card's firmware. `Nic` is the whole of a network card's firmware.
     FirmwareType, "SCREAMING_SNAKE_CASE" {
         Gfx,
         GfxData,
@@ -323,7 +336,7 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// The words are those of Intel's operator, but for the first two.
+    /// Where a rollout stands. The names are those of Intel's operator, except `Pending` and `Suspended`.
     UpdateState, "snake_case" {
         Pending,
         Suspended,
@@ -331,7 +344,7 @@ vocabulary! {
         Updating,
         CanaryDone,
         Completed,
-        /// It has failed, and the nodes that had begun are finishing.
+        /// The rollout has failed, and the nodes that had begun are finishing.
         ErrorCleanup,
         Error,
     }
@@ -362,7 +375,7 @@ vocabulary! {
         /// Also fetch the files, so that the gate learns their digests.
         Fetch,
         Flash,
-        /// What befalls a card from now on is no longer the update's doing.
+        /// The update has completed, so a card's later faults are not blamed on it.
         Over,
     }
 }
@@ -372,7 +385,7 @@ vocabulary! {
         Reading,
         Pending,
         Updating,
-        /// Flashed, and not yet running it.
+        /// The card was flashed, and does not run the new firmware yet.
         Staged,
         Updated,
         UpToDate,
@@ -386,7 +399,7 @@ vocabulary! {
     AssignmentStage, "kebab-case" {
         /// Say where the node stands.
         Report,
-        /// Also raise the event, so that it can be approved.
+        /// Also raise the event, so that the work can be approved.
         Ask,
         /// It is the node's turn.
         Act,
@@ -396,16 +409,16 @@ vocabulary! {
 vocabulary! {
     DriverPodState, "kebab-case" {
         Starting,
-        /// It has asked for a drain before it loads its driver.
+        /// The pod has asked for a drain before it loads its driver.
         AwaitingSafeLoad,
         Ready,
-        /// It has restarted too often.
+        /// A container of the pod has restarted too often.
         Failing,
     }
 }
 
 vocabulary! {
-    /// The words are those of NVIDIA's operator.
+    /// How far a card's install has come. The names are those of NVIDIA's operator.
     DpuPhase, "PascalCase" {
         Initializing,
         Pending,

@@ -15,15 +15,18 @@ const CLOCK_PATTERN: &str = "^([01][0-9]|2[0-3]):[0-5][0-9]$";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Window {
-    /// The days on which the window opens. Empty means every day.
+    /// The days on which the window opens, as `Mon` to `Sun`. Unset or empty, it opens every day.
     #[serde(default)]
     #[schemars(length(max = 7), extend("items" = { "type": "string", "enum": DAYS }))]
     pub days: Vec<String>,
+    /// The time of day at which the window opens, as `HH:MM` in `timeZone`.
     #[schemars(pattern(CLOCK_PATTERN), extend("example" = "22:00"))]
     pub start: String,
+    /// The time of day at which the window closes, as `HH:MM` in `timeZone`.
+    /// If it is at or before `start`, it is on the next day.
     #[schemars(pattern(CLOCK_PATTERN), extend("example" = "06:00"))]
     pub end: String,
-    /// An IANA name, such as `Europe/Berlin`.
+    /// The window's time zone, as an IANA name such as `Europe/Berlin`. Defaults to `UTC`.
     #[serde(default = "utc")]
     #[schemars(length(min = 1, max = 64), pattern("^[A-Z][A-Za-z0-9/_+-]*$"), extend("example" = "Europe/Berlin"))]
     pub time_zone: String,
@@ -36,11 +39,9 @@ fn utc() -> String {
 impl Window {
     /// A window that cannot be understood is never open.
     pub fn is_open(&self, now: Timestamp) -> bool {
-        let (Ok(zone), Ok(start), Ok(end)) =
-            (TimeZone::get(&self.time_zone), self.start.parse::<civil::Time>(), self.end.parse::<civil::Time>())
-        else {
-            return false;
-        };
+        let Ok(zone) = TimeZone::get(&self.time_zone) else { return false };
+        let Ok(start) = self.start.parse::<civil::Time>() else { return false };
+        let Ok(end) = self.end.parse::<civil::Time>() else { return false };
         let local = zone.to_datetime(now);
         let opens_on = |day: civil::Weekday| {
             self.days.is_empty() || self.days.iter().any(|name| name == DAYS[day.to_monday_zero_offset() as usize])
