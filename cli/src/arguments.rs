@@ -6,10 +6,9 @@ use clap::{
     ArgGroup, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use defib_agent::simulator::Injection;
 use defib_common::{
     PciAddress,
-    resources::{BadEventId, EventId, RecoveryType},
+    resources::{BadEventId, EventId, Injection, RecoveryType},
 };
 
 /// Finds failed GPUs, resets them once approved, and proves that they work.

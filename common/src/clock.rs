@@ -37,7 +37,7 @@ pub fn now() -> Timestamp {
 
 /// Whether the system's clock has stepped, and it is too soon to say which time is right. Always false once
 /// an API server has given its time.
-pub fn is_in_doubt() -> bool {
+pub fn has_unconfirmed_step() -> bool {
     let clock = clock();
     clock.server.is_none() && clock.system.as_ref().is_some_and(|system| system.stepped_at.is_some())
 }

@@ -46,7 +46,7 @@ impl<T: Task> Repair<'_, T> {
                 _ if self.acknowledgement.is_abandoned => WaitResult::Never("its event was dismissed".into()),
                 None => WaitResult::NotYet("the gate has not been heard from".into()),
                 Some(None) => WaitResult::Never("its rollout was deleted, or no longer selects this node".into()),
-                Some(Some(assignment)) if assignment.is_in_doubt() => {
+                Some(Some(assignment)) if assignment.has_missing_reference() => {
                     WaitResult::NotYet("its set names something that is missing".into())
                 }
                 Some(Some(assignment)) if assignment.run != wait.run => {

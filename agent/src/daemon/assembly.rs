@@ -99,7 +99,7 @@ impl Assembly<'_> {
             ready => ready,
         };
 
-        let kept = |platform| Simulator::kept_in(&options.state_dir.join("simulated-host.json"), platform);
+        let kept = |platform| Simulator::load_or_create(&options.state_dir.join("simulated-host.json"), platform);
         let simulator = injected.map(|injected| injected.simulator.clone()).or_else(|| options.simulate.map(kept));
         let host: Arc<dyn Host> = match &simulator {
             Some(simulator) => Arc::new(simulator.clone()),

@@ -54,7 +54,7 @@ impl TrackedEvent {
         }
         event
             .wanted_type()
-            .and_then(|kind| event.objection_to(kind))
+            .and_then(|kind| event.refusal_of(kind))
             .map_or((EventState::WaitingApproval, decision.cause.clone()), blocked)
     }
 }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{PciAddress, PciId};
+use defib_common::{PciAddress, PciId, bf_cfg::FIRST_BOOT_DONE};
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,7 @@ use super::{
     machine::{Function, Machine, Slot},
     tools::{ToolOutput, flag_value},
 };
-use crate::host::rshim::{self, FIRST_BOOT_DONE, Install, Port};
+use crate::host::rshim::{self, Install, Port};
 
 /// The host's network bridge, to which the first VF of each card is attached.
 pub const BRIDGE: &str = "br-dpu";

@@ -27,7 +27,7 @@ impl Machine {
     }
 
     /// Lets every unbind that hangs return.
-    pub fn unstick(&mut self) {
+    pub fn release_hung_unbinds(&mut self) {
         let faults = self.functions.values_mut().filter_map(|function| function.fault.as_mut());
         for fault in faults {
             if fault.symptom == Symptom::Stuck {

@@ -1,6 +1,6 @@
 //! What `defib inject` can do to a simulated card.
 
-use defib_common::PciAddress;
+use defib_common::{PciAddress, resources::Injection};
 
 use super::{
     amdgpu::{self, Recovery},
@@ -8,96 +8,19 @@ use super::{
     nvidia,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Injection {
-    /// The driver declares the GPU wedged; flr, sbr or slot cures it
-    Wedged,
-    /// Wedged, and even rebind cures it
-    WedgedSoft,
-    /// Wedged, and only slot cures it
-    WedgedHard,
-    /// Wedged, and nothing cures it
-    Dead,
-    /// Wedged, and unbinding its driver never returns
-    Stuck,
-    /// Wedged, and a reset brings its link back at half width
-    BadLanes,
-    /// Config space reads all ones, and the kernel says nothing
-    AllOnes,
-    /// The card drops out of the PCI tree
-    Vanished,
-    /// A fatal PCIe error that the kernel cannot recover from
-    AerFatal,
-    /// The firmware is corrupt, and xe enters survivability mode
-    Survivability,
-    /// An engine hangs and the driver recovers by itself
-    Hang,
-    /// A process writes a wedge message to /dev/kmsg, which must raise nothing
-    Forged,
-    /// A process opens the GPU
-    Held,
-    /// The service xpumd opens the GPU, and reopens it whenever it is started
-    HeldByService,
-    /// Every process closes the GPU
-    Released,
-    /// A technician puts a new card in the slot
-    Swapped,
-    /// The host's next flash or AMC reset does not end, until flash-ends
-    FlashHangs,
-    /// That flash ends
-    FlashEnds,
-    /// Someone power-cycles the whole host
-    Rebooted,
-    /// The link has 150 errors, which it corrects
-    Noisy,
-    /// The link falls to half its width
-    Narrow,
-    /// The core passes its critical temperature
-    Hot,
-    /// The driver says something that no signature knows
-    Puzzling,
-    /// AMD: the RAS counters show an uncorrected error
-    RasError,
-    /// NVIDIA: Xid 119, then Xid 154 asks for a reset; flr or sbr cures it
-    XidReset,
-    /// NVIDIA: Xid 79, then Xid 154 asks for a reboot on every GPU
-    XidFallenOff,
-    /// NVIDIA: RmInitAdapter fails, so nvidia-smi does not find the GPU; flr or sbr cures it
-    InitFails,
-    /// NVIDIA: a fatal SXid, on an NVSwitch
-    SxidFatal,
-    /// AMD: a ring hangs, and amdgpu's own reset succeeds
-    AmdgpuRecovers,
-    /// AMD: that reset fails; flr, which has amdgpu reset the hive again, cures it
-    AmdgpuResetFails,
-    /// AMD: that reset never ends; only a reboot cures it
-    AmdgpuResetHangs,
-    /// The next version of the card's driver is loaded, as by a driver's pod
-    DriverReplaced,
-    /// The same, and it takes none of its devices
-    DriverBroken,
-    /// BlueField: every install fails, until install-works
-    InstallFails,
-    /// BlueField: installs work again
-    InstallWorks,
-    /// BlueField: the card comes up in flash-recovery mode
-    FlashRecovery,
-}
-
-impl Injection {
-    /// The driver that the device must have for this injection, or `None` if any device will do.
-    fn driver(self) -> Option<&'static str> {
-        use Injection::*;
-        match self {
-            Wedged | WedgedSoft | WedgedHard | Dead | Stuck | BadLanes | Survivability | Hang | Forged
-            | HeldByService => Some(GPU_DRIVER),
-            XidReset | XidFallenOff | InitFails => Some(nvidia::DRIVER),
-            SxidFatal => Some(nvidia::SWITCH_DRIVER),
-            AmdgpuRecovers | AmdgpuResetFails | AmdgpuResetHangs | RasError => Some(amdgpu::DRIVER),
-            AllOnes | Vanished | AerFatal | Held | Released | Swapped | FlashHangs | FlashEnds | Rebooted | Noisy
-            | Narrow | Hot | Puzzling | DriverReplaced | DriverBroken => None,
-            InstallFails | InstallWorks | FlashRecovery => Some("mlx5_core"),
+/// The driver that the device must have for the injection, or `None` if any device will do.
+fn required_driver(injection: Injection) -> Option<&'static str> {
+    use Injection::*;
+    match injection {
+        Wedged | WedgedSoft | WedgedHard | Dead | Stuck | BadLanes | Survivability | Hang | Forged | HeldByService => {
+            Some(GPU_DRIVER)
         }
+        XidReset | XidFallenOff | InitFails => Some(nvidia::DRIVER),
+        SxidFatal => Some(nvidia::SWITCH_DRIVER),
+        AmdgpuRecovers | AmdgpuResetFails | AmdgpuResetHangs | RasError => Some(amdgpu::DRIVER),
+        AllOnes | Vanished | AerFatal | Held | Released | Swapped | FlashHangs | FlashEnds | Rebooted | Noisy
+        | Narrow | Hot | Puzzling | DriverReplaced | DriverBroken => None,
+        InstallFails | InstallWorks | FlashRecovery => Some("mlx5_core"),
     }
 }
 
@@ -121,7 +44,7 @@ impl Machine {
             [port, ..] if is_known => (port, &address, port),
             _ => return Err(format!("{address} is not a simulated GPU; `defib devices` lists them")),
         };
-        if let Some(driver) = injection.driver().filter(|&driver| Some(driver) != native_driver) {
+        if let Some(driver) = required_driver(injection).filter(|&driver| Some(driver) != native_driver) {
             return Err(format!(
                 "that is a fault of {driver}, which does not drive {address}; see the agent's --simulate"
             ));

@@ -30,11 +30,12 @@ use std::{
 };
 
 use defib_common::PciAddress;
+pub use defib_common::resources::Injection;
 use nix::errno::Errno;
 
 #[cfg(test)]
 pub use self::machine::InjectedFailure;
-pub use self::{bluefield::InstallFailure, faults::Injection, machine::Machine, servers::Platform};
+pub use self::{bluefield::InstallFailure, machine::Machine, servers::Platform};
 use self::{machine::AfterBusReset, ring::Ring};
 use crate::{
     host::{
@@ -78,7 +79,7 @@ impl Simulator {
     }
 
     /// The machine that is kept in `file`, or a new one.
-    pub(crate) fn kept_in(file: &Path, platform: Platform) -> Self {
+    pub(crate) fn load_or_create(file: &Path, platform: Platform) -> Self {
         let kept = std::fs::read(file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let simulator = Self::from_machine(kept.unwrap_or_else(|| platform.build()), Some(file.to_owned()));
         simulator.change(|machine| {

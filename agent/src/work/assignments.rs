@@ -37,9 +37,9 @@ impl Assignments {
     /// A dismissal holds until its rollout changes, or is retried.
     pub fn forget_old_dismissals(&mut self, assignments: &[Assignment]) {
         self.declined.retain(|old| {
-            assignments
-                .iter()
-                .any(|new| new.id == old.id && new.retry == old.retry && (new.run == old.run || new.is_in_doubt()))
+            assignments.iter().any(|new| {
+                new.id == old.id && new.retry == old.retry && (new.run == old.run || new.has_missing_reference())
+            })
         });
     }
 

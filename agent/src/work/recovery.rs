@@ -125,6 +125,6 @@ mod tests {
         let test = with_fault(Injection::Survivability);
         let event = &test.only_open_event().event;
         assert_eq!(event.recovery_type.suggested_type, Some(RecoveryType::Reflash));
-        assert_eq!(event.objection_to(RecoveryType::Reflash).unwrap().reason, StateReason::NoFirmware);
+        assert_eq!(event.refusal_of(RecoveryType::Reflash).unwrap().reason, StateReason::NoFirmware);
     }
 }

@@ -48,7 +48,7 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
     context.progress(&receipt.message)?;
     let mut verdict = Ok(());
     for event in concerned(&receipt, &snapshot) {
-        let objection = asked.or(event.recovery_type.r#type).and_then(|kind| event.objection_to(kind));
+        let objection = asked.or(event.recovery_type.r#type).and_then(|kind| event.refusal_of(kind));
         // Firmware that is still being fetched, or a BMC that has yet to answer, is no refusal.
         if let Some(refusal) = objection.filter(|cause| cause.reason != StateReason::Preparing) {
             verdict = Err(Failure::Failed(format!(

@@ -18,10 +18,10 @@ pub fn run(context: &Context, paths: &[PathBuf], wants_values: bool) -> Result {
     let mut sources = Vec::new();
     for path in paths {
         let read = match path == Path::new("-") {
-            true => document::read_foreign(Path::new("standard input"), std::io::stdin()),
+            true => document::read_unchecked(Path::new("standard input"), std::io::stdin()),
             false => std::fs::File::open(path)
                 .map_err(|error| Problem::with_file(path, format!("cannot be read: {error}")))
-                .and_then(|file| document::read_foreign(path, file)),
+                .and_then(|file| document::read_unchecked(path, file)),
         };
         let found = read.map_err(|problem| Failure::BadInput(problem.to_string()))?;
         sources.extend(found.into_iter().map(|(line, resource)| (format!("{}:{line}", path.display()), resource)));

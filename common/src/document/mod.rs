@@ -102,7 +102,7 @@ pub struct Documents {
 
 impl Documents {
     /// Reads `FaultSignatures` and passes over all else, for an agent whose other resources are in a cluster.
-    pub fn of_signatures_alone() -> Self {
+    pub fn signatures_only() -> Self {
         Self { skips_other_kinds: true, ..Self::default() }
     }
 
@@ -276,7 +276,7 @@ fn read_text(file: &Path, reader: impl Read) -> Result<String, Problem> {
 }
 
 /// Reads resources of any kind without checking them, each with its line. A `List` gives its items.
-pub fn read_foreign(file: &Path, reader: impl Read) -> Result<Vec<(u64, Value)>, Problem> {
+pub fn read_unchecked(file: &Path, reader: impl Read) -> Result<Vec<(u64, Value)>, Problem> {
     let documents = yaml::parse(&read_text(file, reader)?).map_err(|problem| problem.in_file(file))?;
     let mut resources: Vec<&Located> = Vec::new();
     for document in &documents {

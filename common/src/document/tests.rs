@@ -43,7 +43,7 @@ fn a_plan_gets_its_defaults_at_every_level() {
 fn an_agent_in_a_cluster_reads_signatures_alone_and_still_notices_their_kind_misspelt() {
     let rules = resource("FaultSignatures", "{rules: [{name: a, action: none}]}");
     let misspelt = rules.replace("Signatures", "Signature");
-    let mut documents = Documents::of_signatures_alone();
+    let mut documents = Documents::signatures_only();
     documents.read(Path::new("all.yaml"), format!("{PLAN}---\nother: 1\n---\n{rules}---\n{misspelt}").as_bytes());
     assert_eq!((documents.plans.len(), documents.site_rules.len(), documents.problems.len()), (0, 1, 1));
     assert!(documents.problems[0].message.ends_with("use FaultSignatures"));

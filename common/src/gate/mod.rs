@@ -288,7 +288,7 @@ impl Gate<'_> {
         work: &Work,
         occupant: Option<&EventId>,
     ) -> Option<Cause> {
-        let Ok(option) = event.option(work.r#type) else { return event.objection_to(work.r#type) };
+        let Ok(option) = event.option(work.r#type) else { return event.refusal_of(work.r#type) };
         // Flashing first would leave unproven firmware for whichever boot comes next.
         let leads_to_reboot = self.update_of(event).is_some_and(|order| order.activation == Activation::Reboot)
             || self.assignment_of(event).is_some_and(|own| own.dpus.is_some() && own.drain.enable);

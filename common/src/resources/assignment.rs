@@ -40,7 +40,7 @@ pub struct Assignment {
 
 impl Assignment {
     /// Whether the DPU set's BFB, flavor or cluster is missing just now. A change of `run` then means nothing.
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn has_missing_reference(&self) -> bool {
         self.dpus.as_ref().is_some_and(|task| task.wanted.is_none())
     }
 
@@ -127,7 +127,7 @@ impl DriverTask {
     }
 
     /// The driver's pod, if it is up to date and ready.
-    pub fn good_pod(&self) -> Option<&DriverPod> {
+    pub fn ready_current_pod(&self) -> Option<&DriverPod> {
         self.pod.as_ref().filter(|pod| pod.revision == self.revision && pod.state == DriverPodState::Ready)
     }
 }

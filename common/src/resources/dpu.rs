@@ -88,16 +88,16 @@ impl Installed {
 }
 
 /// The address with dashes and without its function: `0000-03-00`.
-pub fn dashed(address: PciAddress) -> String {
+pub fn dashed_address(address: PciAddress) -> String {
     address.device().replace(':', "-")
 }
 
 /// The name of a card's DPU object, of its host name and of its Node. A host name has at most 63 characters.
 pub fn dpu_name(node: &str, address: PciAddress) -> String {
-    let name = format!("{}-{}", node.to_lowercase(), dashed(address));
+    let name = format!("{}-{}", node.to_lowercase(), dashed_address(address));
     if name.len() <= 63 {
         return name;
     }
     let prefix: String = name.chars().take(36).collect();
-    format!("{}-{}-{}", prefix.trim_end_matches(['.', '-']), fingerprint(node, 4), dashed(address))
+    format!("{}-{}-{}", prefix.trim_end_matches(['.', '-']), fingerprint(node, 4), dashed_address(address))
 }

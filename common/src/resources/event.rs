@@ -232,12 +232,12 @@ impl RecoveryEvent {
     /// The name of the rollout whose work this event is. Once its card has a fault, an event is a repair, whatever
     /// ordered it.
     pub fn ordered_by(&self) -> Option<&str> {
-        if RolloutKind::behind(self.reason).is_some() { self.rollout.as_deref() } else { None }
+        if RolloutKind::for_reason(self.reason).is_some() { self.rollout.as_deref() } else { None }
     }
 
     /// The id, such as `driver:NAME`, of the rollout whose work this event is.
     pub fn rollout_id(&self) -> Option<String> {
-        Some(RolloutKind::behind(self.reason)?.id(self.rollout.as_ref()?))
+        Some(RolloutKind::for_reason(self.reason)?.id(self.rollout.as_ref()?))
     }
 
     /// The attempt that failed with no escalation to follow, if that is where the event stands.
@@ -274,7 +274,7 @@ impl RecoveryEvent {
     }
 
     /// Why `kind` cannot start, if it cannot.
-    pub fn objection_to(&self, kind: RecoveryType) -> Option<Cause> {
+    pub fn refusal_of(&self, kind: RecoveryType) -> Option<Cause> {
         let refusal = self.option(kind).err()?;
         let option = self.options.iter().find(|option| option.r#type == kind);
         let reason = option.and_then(|option| option.refusal_reason).unwrap_or(StateReason::Refused);

@@ -20,7 +20,7 @@ pub enum RolloutKind {
 impl RolloutKind {
     pub const ALL: [Self; 3] = [Self::GPUFirmwareUpdate, Self::DriverUpgrade, Self::DPUSet];
 
-    pub fn behind(reason: EventReason) -> Option<Self> {
+    pub fn for_reason(reason: EventReason) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.reason() == reason)
     }
 

@@ -424,7 +424,7 @@ impl Chaos {
             CARDS.into_iter().for_each(|card| self.fleet.inject(node, card, Injection::Released));
             self.fleet.simulator(node).change(|machine| {
                 machine.finish_job();
-                machine.unstick();
+                machine.release_hung_unbinds();
             });
         }
     }

@@ -104,7 +104,7 @@ impl Link for ClusterLink {
         _: &NodeStatus,
         _: Timestamp,
     ) -> Result<Vec<Problem>, Vec<Problem>> {
-        let mut documents = Documents::of_signatures_alone();
+        let mut documents = Documents::signatures_only();
         // In a cluster the folder is optional.
         if folder.exists() {
             documents.read_folder(folder);

@@ -102,7 +102,7 @@ impl LocalGate {
     fn closure(&self) -> Option<Cause> {
         let why = match self.lost_file() {
             Some(file) => format!("nothing starts while {file}"),
-            None if clock::is_in_doubt() => "the clock has stepped, and nothing starts for a minute".into(),
+            None if clock::has_unconfirmed_step() => "the clock has stepped, and nothing starts for a minute".into(),
             None => return None,
         };
         Some(StateReason::OnHold.because(why))

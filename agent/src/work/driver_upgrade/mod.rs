@@ -109,7 +109,7 @@ impl DriverCheck {
     fn of(node: &NodeState, detector: &FaultDetector, tracked: &TrackedEvent) -> Option<Self> {
         let (assignment, state) = (node.spec.assignment_for(&tracked.event)?, tracked.node_work.as_ref()?);
         let before = state.before.clone()?;
-        let task = assignment.driver.clone().filter(|task| task.good_pod().is_some())?;
+        let task = assignment.driver.clone().filter(|task| task.ready_current_pod().is_some())?;
         let is_quiet =
             node.repair.is_none() && !before.devices.iter().any(|(device, _)| has_own_fault(node, device.address()));
         // A check looks at no service, so it cannot make up for one that did not start again.

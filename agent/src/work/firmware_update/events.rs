@@ -165,7 +165,7 @@ fn verdict(node: &NodeState, address: PciAddress, card: &CardProgress) -> Option
     }
     let event = own?;
     if event.state.is_open() && event.ordered_by().is_some() {
-        let objection = event.wanted_type().and_then(|r#type| event.objection_to(r#type));
+        let objection = event.wanted_type().and_then(|r#type| event.refusal_of(r#type));
         let refusal = objection.filter(|cause| cause.reason == StateReason::Refused);
         if let Some(cause) = refusal.or(event.needs_event_approval.clone()) {
             return Some((

@@ -9,7 +9,7 @@ use defib_common::{
         rollout::Member,
     },
     resources::{
-        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Labels, UpdateState, dashed,
+        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Labels, UpdateState, dashed_address,
     },
     text::printable,
 };
@@ -62,7 +62,7 @@ impl Cards {
             for card in &report.dpus {
                 let spec = DpuSpec {
                     node_name: member.name.clone(),
-                    pci_address: dashed(card.record.address),
+                    pci_address: dashed_address(card.record.address),
                     bfb: template.bfb.name.clone(),
                     dpu_flavor: template.dpu_flavor.clone(),
                     node_effect: template.node_effect.clone(),
