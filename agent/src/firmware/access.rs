@@ -1,4 +1,5 @@
-//! Reads a card's firmware: through its vendor's tool, and through the BMC where that has the AMCs.
+//! Reads a card's firmware versions through its vendor's tool. If the host's BMC manages the cards' management
+//! controllers (AMCs), their version comes from the BMC.
 
 use std::cmp::Ordering;
 
@@ -12,6 +13,7 @@ use crate::{
     vendor::tool::{Readout, Release, Tool},
 };
 
+/// What the agent needs to log in to this node's BMC.
 #[derive(Clone)]
 pub struct Access {
     pub secrets: Secrets,
@@ -19,20 +21,20 @@ pub struct Access {
     pub is_simulated: bool,
 }
 
-/// All that could be learnt of one card.
+/// All that could be read of one card's firmware.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Reading {
     pub release: Option<Release>,
     #[serde(flatten)]
     pub readout: Readout,
-    /// Why the rest could not.
+    /// Why the tool or the BMC could not be read.
     #[serde(rename = "complaint")]
     pub error: Option<String>,
 }
 
 impl Reading {
-    /// The version by which a flash of `part` shows.
+    /// The running version that a flash of `part` changes.
     pub fn version(&self, part: FirmwareType) -> Option<&String> {
         self.readout.running.get(<&str>::from(part.witness()?))
     }
@@ -55,7 +57,8 @@ impl Access {
         secret.login().and_then(|_| Bmc::is_named_in(&secret, &self.node_name))
     }
 
-    /// A BMC does not say which AMC is on which card, so the oldest speaks for all.
+    /// The AMC version that the BMC reports. A BMC does not say which AMC is on which card, so the oldest version
+    /// stands for every card.
     fn amc_version(&self, host: &dyn Host, secret: &str) -> Result<Option<String>, String> {
         if !self.names_bmc(secret)? {
             return Ok(None);
@@ -64,7 +67,7 @@ impl Access {
         Ok(versions.min_by(|a, b| version::compare(a, b).unwrap_or(Ordering::Equal)))
     }
 
-    /// The cards must be of one vendor. Each is read only as the iterator comes to it.
+    /// Reads cards of one vendor. Each card is read only when the iterator reaches it.
     pub fn read<'a>(
         &self,
         host: &'a dyn Host,
@@ -72,17 +75,20 @@ impl Access {
         cards: &'a [PciAddress],
         amc_secret: Option<&str>,
     ) -> impl Iterator<Item = Reading> + use<'a> {
-        let (release, amc) =
-            (tool.identify(host), amc_secret.map_or(Ok(None), |secret| self.amc_version(host, secret)));
+        let release = tool.identify(host);
+        let amc = amc_secret.map_or(Ok(None), |secret| self.amc_version(host, secret));
         cards.iter().map(move |&address| {
             let readout = release.clone().and_then(|_| tool.read(host, address));
             let error = amc.clone().err().or(readout.clone().err());
             let mut readout = readout.unwrap_or_default();
             match &amc {
-                Ok(found) => {
-                    readout.running.extend(found.clone().map(|version| (FirmwareType::Amc.to_string(), version)))
+                Ok(Some(version)) => {
+                    readout.running.insert(FirmwareType::Amc.to_string(), version.clone());
                 }
-                Err(_) => _ = readout.running.remove(<&str>::from(FirmwareType::Amc)),
+                Ok(None) => {}
+                Err(_) => {
+                    readout.running.remove(<&str>::from(FirmwareType::Amc));
+                }
             }
             Reading { release: release.clone().ok(), readout, error }
         })

@@ -14,7 +14,8 @@ use super::{Part, Reading, version};
 #[serde(rename_all = "camelCase", default)]
 pub struct CardFirmware {
     pub reading: Reading,
-    /// The last file that defib gave each part. It tells what a file of unstated version is, and that the card has it.
+    /// The last file that defib flashed to each part. For a file of unstated version, this record tells its version and
+    /// that the card has it.
     flashed: Vec<Flashed>,
     /// The parts that an attempt wrote to and then gave up. What they would load at a reset is unknown.
     #[serde(rename = "torn")]
@@ -26,7 +27,7 @@ pub struct CardFirmware {
 struct Flashed {
     kind: FirmwareType,
     digest: Sha256Digest,
-    /// Until it runs, the version from before the flash.
+    /// The part's version. Until the new firmware runs, this is the version from before the flash.
     version: Option<String>,
     phase: Phase,
 }
@@ -35,17 +36,19 @@ struct Flashed {
 #[serde(rename_all = "kebab-case")]
 enum Phase {
     Staged,
-    /// The card has been restarted since, and the next reading tells whether it took.
+    /// The card has been restarted since the flash, and the next reading tells whether it loaded the firmware.
     Restarted,
     Running,
 }
 
+/// Whether a card needs a given firmware file.
 #[derive(Clone, Debug, PartialEq)]
 pub enum VersionStatus {
     Current,
-    /// It is on the card, which has yet to load it.
+    /// The file is on the card, which has yet to load it.
     Staged,
     Due,
+    /// The file must not be flashed, for this reason.
     Barred(String),
 }
 
@@ -61,19 +64,22 @@ impl CardFirmware {
         self.flashed.push(Flashed { kind: part.kind, digest: part.digest.clone(), version, phase: Phase::Staged });
     }
 
-    /// For a part of which nothing is certain any more.
+    /// Forgets what was flashed to a part whose contents are no longer certain.
     pub fn forget(&mut self, kind: FirmwareType) {
         self.flashed.retain(|flashed| flashed.kind != kind);
     }
 
     pub fn note_restart(&mut self) {
         self.partly_flashed.clear();
-        self.flashed
-            .iter_mut()
-            .filter(|flashed| flashed.phase == Phase::Staged)
-            .for_each(|flashed| flashed.phase = Phase::Restarted);
+        for flashed in &mut self.flashed {
+            if flashed.phase == Phase::Staged {
+                flashed.phase = Phase::Restarted;
+            }
+        }
     }
 
+    /// Stores a reading. A flash that it shows to be running is marked so. One that it shows to have failed, or to have
+    /// been replaced since, is forgotten.
     pub fn take_reading(&mut self, reading: Reading) {
         self.flashed.retain_mut(|flashed| {
             let found = reading.version(flashed.kind);
@@ -85,13 +91,14 @@ impl CardFirmware {
                 Phase::Restarted => return found.is_none(),
                 Phase::Staged => return true,
             }
-            (flashed.phase, flashed.version) = (Phase::Running, found.cloned());
+            flashed.phase = Phase::Running;
+            flashed.version = found.cloned();
             true
         });
         self.reading = reading;
     }
 
-    /// The version that this card runs since it was given the file.
+    /// The version that this card runs as a result of being flashed with the file.
     pub fn version_of(&self, digest: &Sha256Digest) -> Option<&String> {
         self.flashed
             .iter()
@@ -101,27 +108,31 @@ impl CardFirmware {
     }
 
     pub fn version_status(&self, file: &UpdateFile) -> VersionStatus {
-        let (kind, target) = (file.r#type, file.version.as_deref());
-        let last = self.flashed.iter().find(|flashed| flashed.kind == kind);
-        let is_waiting = last.is_some_and(|flashed| flashed.phase != Phase::Running);
-        let has_file = last.is_some_and(|flashed| Some(&flashed.digest) == file.checksum.as_ref());
+        let kind = file.r#type;
+        let target = file.version.as_deref();
+        let last_flash = self.flashed.iter().find(|flashed| flashed.kind == kind);
+        let awaits_activation = last_flash.is_some_and(|flashed| flashed.phase != Phase::Running);
+        let has_file = last_flash.is_some_and(|flashed| Some(&flashed.digest) == file.checksum.as_ref());
         let is_target =
             |found: Option<&String>| found.zip(target).is_some_and(|(found, target)| version::is_same(found, target));
-        let (current, staged) = (self.reading.version(kind), self.reading.staged(kind));
+        let current = self.reading.version(kind);
+        let staged = self.reading.staged(kind);
         if current.is_none() && kind.witness().is_some() {
             return VersionStatus::Barred(
                 self.reading.error.clone().unwrap_or(format!("it reports no {kind} version")),
             );
         }
         let is_whole = !self.partly_flashed.contains(&kind);
-        if is_whole && ((has_file && is_waiting) || is_target(staged)) {
+        if is_whole && ((has_file && awaits_activation) || is_target(staged)) {
             return VersionStatus::Staged;
         }
         // Another file that waits on the card would replace this version at the next reset.
-        if is_whole && ((has_file && target.is_none()) || (is_target(current) && !is_waiting && staged.is_none())) {
+        if is_whole
+            && ((has_file && target.is_none()) || (is_target(current) && !awaits_activation && staged.is_none()))
+        {
             return VersionStatus::Current;
         }
-        match current.zip(target).and_then(|(current, target)| version::descent(current, target)) {
+        match current.zip(target).and_then(|(current, target)| version::downgrade_reason(current, target)) {
             Some(why) if !file.allow_downgrade => {
                 VersionStatus::Barred(format!("{kind} {why}; to flash it all the same, set allowDowngrade"))
             }

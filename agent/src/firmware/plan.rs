@@ -12,15 +12,16 @@ use crate::pci::{Baseline, DeviceInfo};
 #[serde(rename_all = "camelCase")]
 pub struct FlashPlan {
     pub parts: Vec<Part>,
-    /// The card as it was judged to need them.
+    /// The reading of the card from which the parts were chosen.
     pub before: Reading,
-    /// A `reflash`: the version may stay as it was.
+    /// True for a `reflash`, after which the version may stay as it was.
     pub is_rescue: bool,
     pub amc_secret: Option<String>,
     /// The other cards whose firmware this attempt's reboot loads.
     pub others: Vec<Subject>,
 }
 
+/// One firmware file, and the part of the card that it is for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Part {
@@ -30,13 +31,14 @@ pub struct Part {
     pub path: PathBuf,
     pub version: Option<String>,
     pub allows_downgrade: bool,
-    /// If not, it is on the card already, and is only checked.
+    /// False if the file is on the card already, and is only checked.
     pub is_due: bool,
     pub by_redfish: bool,
-    /// The other cards that its flash reaches.
+    /// The other cards that a flash of this part also writes to.
     pub shared_with: Vec<PciAddress>,
 }
 
+/// Another card whose firmware the attempt's reboot loads, with what is needed to verify that card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Subject {
@@ -73,21 +75,24 @@ impl FlashPlan {
         let kind = part.kind;
         let Some(found) = after.version(kind) else {
             let why = after.error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            let needs_none = kind.witness().is_none() || (self.is_rescue && part.version.is_none());
-            return if needs_none {
+            let may_lack_version = kind.witness().is_none() || (self.is_rescue && part.version.is_none());
+            return if may_lack_version {
                 Ok(format!("{kind} shows no version"))
             } else {
                 Err(format!("the card reports no {kind} version{why}"))
             };
         };
-        match (&part.version, before.version(kind).filter(|_| !self.is_rescue)) {
+        let earlier = if self.is_rescue { None } else { before.version(kind) };
+        match (&part.version, earlier) {
             (Some(target), _) if !part.is_version(found) => Err(format!("{kind} is {found}, and should be {target}")),
             (None, Some(earlier)) if version::is_same(found, earlier) => Err(format!(
                 "{kind} is still {found}, so nothing shows that {} was flashed; if that is its version, say so in `version`",
                 part.name
             )),
-            (None, Some(earlier)) if !part.allows_downgrade => version::descent(earlier, found)
-                .map_or(Ok(format!("{kind} is {found}")), |why| Err(format!("{} was a downgrade: {why}", part.name))),
+            (None, Some(earlier)) if !part.allows_downgrade => match version::downgrade_reason(earlier, found) {
+                Some(why) => Err(format!("{} was a downgrade: {why}", part.name)),
+                None => Ok(format!("{kind} is {found}")),
+            },
             _ => Ok(format!("{kind} is {found}")),
         }
     }

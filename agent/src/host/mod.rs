@@ -42,13 +42,13 @@ pub trait Host: Send + Sync {
     fn link_name(&self, path: &str) -> io::Result<String>;
     fn list(&self, path: &str) -> io::Result<Vec<Entry>>;
     fn exists(&self, path: &str) -> bool;
-    /// Reads an aligned word of config space. It wakes the function and the bridges above it.
+    /// Reads an aligned 32-bit word of config space. The read wakes the function and the bridges above it.
     fn read_config(&self, address: PciAddress, offset: u16) -> io::Result<u32>;
     /// The `misc` file of an rshim device. During an install, a read would take lines out of its log.
     fn read_rshim(&self, device: &str) -> io::Result<String>;
     /// Opens a DRM node, asks for the driver's version and closes it again.
     fn query_drm(&self, node: &DeviceNode) -> io::Result<()>;
-    /// May block for ever.
+    /// Opens a device node. The call may block for ever.
     fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode>;
     /// The processes that have one of the nodes open or mapped.
     fn holders(&self, nodes: &[DeviceNode]) -> io::Result<Vec<Process>>;
@@ -64,7 +64,7 @@ pub trait Host: Send + Sync {
     /// The last job of this boot.
     fn job(&self) -> io::Result<Option<Job>>;
 
-    /// May block for ever.
+    /// Writes one control file. The call may block for ever.
     fn write(&self, grant: &Grant, control: Control<'_>, value: &str) -> io::Result<()>;
     fn write_config(&self, grant: &Grant, address: PciAddress, offset: u16, value: u16) -> io::Result<()>;
     /// Sends SIGTERM, or SIGKILL if `force`. A process that has gone is no error.
@@ -80,7 +80,7 @@ pub trait Host: Send + Sync {
         arguments: &[String],
     ) -> io::Result<()>;
 
-    /// The same, for the install of a BlueField.
+    /// Like `start_job`, for the install of a BlueField.
     fn start_install(&self, grant: &Grant, name: &str, install: &rshim::Install) -> io::Result<()>;
 
     /// A clock that never jumps.
@@ -116,16 +116,17 @@ pub type OpenNode = Box<dyn Send>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobKind {
-    /// A shutdown of the host waits for it, since half an image can kill the card.
+    /// A shutdown of the host waits for this job, since half an image can kill the card.
     Flash,
-    /// A shutdown does not: a reboot is what cures a reset that hangs.
+    /// A shutdown does not wait for this job, since a reboot is what cures a reset that hangs.
     Reset,
 }
 
+/// A program that `Host::start_job` or `Host::start_install` has started.
 pub struct Job {
     pub name: String,
     pub state: JobState,
-    /// Until it has ended, this has only its output so far.
+    /// Until the job has ended, this holds only its output so far.
     pub exit: Exit,
 }
 
@@ -133,10 +134,11 @@ pub struct Job {
 pub enum JobState {
     Running,
     Ended,
-    /// It is gone, and how it ended was not recorded.
+    /// The job is gone, and how it ended was not recorded.
     Lost,
 }
 
+/// One name in a folder.
 pub struct Entry {
     pub name: String,
     /// False for a link to a folder.
@@ -145,7 +147,7 @@ pub struct Entry {
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct DeviceNode {
-    /// Such as `/dev/dri/renderD128`.
+    /// The node's path, such as `/dev/dri/renderD128`.
     pub path: String,
     pub major: u32,
     pub minor: u32,
@@ -154,7 +156,7 @@ pub struct DeviceNode {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Process {
     pub holder: Holder,
-    /// Tells this process from a later one with the same id.
+    /// The process's start time, which tells it from a later process with the same id.
     pub started: u64,
 }
 
@@ -170,7 +172,7 @@ pub trait Source<T>: Send {
 
 pub enum Reading<T> {
     Message(T),
-    /// The kernel dropped messages.
+    /// The kernel dropped messages before they were read.
     Overrun,
     Empty,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::DeviceInfo;
 use crate::host::DeviceNode;
 
-/// The device as it was when last well.
+/// The device as it was when it was last healthy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Baseline {
@@ -13,23 +13,24 @@ pub struct Baseline {
     pub nodes: Vec<DeviceNode>,
     /// False only for a device that has had neither a driver nor a fault.
     pub needs_driver: bool,
-    /// In bytes.
+    /// The size of the device's largest memory BAR, in bytes.
     pub largest_bar: Option<u64>,
 }
 
 impl Baseline {
-    /// Takes in a look at the device while it is well. What that look could not see stays as it was.
+    /// Updates the baseline from a survey of the healthy device. A value that the survey could not read is kept.
     pub fn follow(&mut self, device: &DeviceInfo) {
         self.link_width = device.link.as_ref().map(|link| link.width).or(self.link_width);
         self.needs_driver |= device.function.driver.is_some();
-        // Nodes go a moment before their driver does.
+        // Device nodes disappear a moment before the driver is unbound, so an empty list is not recorded.
         if device.function.driver.is_some() && !device.nodes.is_empty() {
             self.nodes = device.nodes.clone();
             self.largest_bar = device.largest_bar;
         }
     }
 
-    /// Only a driver can show that a fault is gone.
+    /// The baseline that a repair must reach. After a fault it requires a driver, since only a driver can show that the
+    /// fault is gone.
     pub fn after(&self, had_fault: bool) -> Self {
         Self { needs_driver: self.needs_driver || had_fault, ..self.clone() }
     }

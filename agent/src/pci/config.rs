@@ -6,12 +6,14 @@ use defib_common::PciAddress;
 
 use crate::host::{Host, attribute};
 
+/// The offset of a bridge's Bridge Control register.
 pub const BRIDGE_CONTROL: u16 = 0x3e;
+/// The Secondary Bus Reset bit of the Bridge Control register.
 pub const BUS_RESET: u16 = 0x40;
 /// IORESOURCE_MEM.
 const MEMORY: u64 = 0x200;
 
-/// The start, end and flags of each BAR, as the kernel has assigned them. This wakes nothing.
+/// The start, end and flags of each BAR, as the kernel has assigned them. Reading them wakes nothing.
 fn bars(host: &dyn Host, address: PciAddress) -> io::Result<Vec<[u64; 3]>> {
     let numbers = |line: &str| {
         let numbers = line.split(' ').filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
@@ -20,7 +22,8 @@ fn bars(host: &dyn Host, address: PciAddress) -> io::Result<Vec<[u64; 3]>> {
     Ok(host.read(&attribute(address, "resource"))?.lines().take(6).map(numbers).collect())
 }
 
-/// In bytes. On a GPU it is the window on its memory, which the driver enlarges if the bridges above have room.
+/// The size in bytes of the largest memory BAR. On a GPU that is the window on its memory, which the driver enlarges if
+/// the bridges above have room.
 pub fn largest_bar(host: &dyn Host, address: PciAddress) -> Option<u64> {
     let assigned = bars(host, address).ok()?.into_iter().filter(|&[start, _, flags]| start != 0 && flags & MEMORY != 0);
     assigned.filter_map(|[start, end, _]| end.checked_sub(start)?.checked_add(1)).max()
@@ -28,7 +31,7 @@ pub fn largest_bar(host: &dyn Host, address: PciAddress) -> Option<u64> {
 
 /// Whether a physical function is on the bus. The `vendor` file is cached, and looks normal on a dead card.
 pub fn answers(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
-    // 0001 is how a root port says "not ready yet".
+    // A vendor id of 0001 is how a root port says "not ready yet".
     Ok(!matches!(host.read_config(address, 0)? as u16, 0xffff | 0x0001))
 }
 
@@ -37,18 +40,19 @@ pub fn answers(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
 pub fn is_configured(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
     /// IORESOURCE_PCI_FIXED and IORESOURCE_PCI_EA_BEI: the address does not come from the register.
     const NOT_IN_REGISTER: u64 = 0x30;
-    const WIDE: u32 = 0x4;
+    const IS_64_BIT: u32 = 0x4;
 
     for (index, [start, _, flags]) in (0..).zip(bars(host, address)?) {
         if start != 0 && flags & (MEMORY | NOT_IN_REGISTER) == MEMORY {
             let low = host.read_config(address, 0x10 + 4 * index)?;
-            let high = if low & WIDE == 0 { 0 } else { host.read_config(address, 0x14 + 4 * index)? };
+            let high = if low & IS_64_BIT == 0 { 0 } else { host.read_config(address, 0x14 + 4 * index)? };
             return Ok(low & !0xf != 0 || high != 0);
         }
     }
     Ok(true)
 }
 
+/// Whether Memory Space Enable is set in the function's Command register.
 pub fn decodes_memory(host: &dyn Host, address: PciAddress) -> io::Result<bool> {
     Ok(host.read_config(address, 0x04)? & 0x2 != 0)
 }
@@ -65,7 +69,7 @@ pub fn has_power_controller(host: &dyn Host, port: PciAddress) -> io::Result<boo
     const POWER_CONTROLLER_AND_HOT_PLUG: u32 = 1 << 1 | 1 << 6;
 
     let mut offset = host.read_config(port, 0x34)? as u16 & 0xfc;
-    // The space has room for 48 capabilities; a longer list is a loop.
+    // Config space has room for 48 capabilities, so a longer list is a loop.
     for _ in 0..48 {
         if offset < 0x40 {
             break;
@@ -87,14 +91,22 @@ pub fn serial(host: &dyn Host, address: PciAddress) -> Option<String> {
     const SERIAL_NUMBER: u16 = 0x0003;
 
     let mut offset = 0x100;
+    // The walk is bounded, since the list of extended capabilities may be a loop.
     for _ in 0..480 {
         let header = host.read_config(address, offset).ok().filter(|&header| header != u32::MAX)?;
         if header as u16 == SERIAL_NUMBER {
-            let half = |at| host.read_config(address, offset + at).ok().map(u64::from);
-            let number = Some(half(8)? << 32 | half(4)?).filter(|&number| number != 0 && number != u64::MAX)?;
+            let high = host.read_config(address, offset + 8).ok()?;
+            let low = host.read_config(address, offset + 4).ok()?;
+            let number = u64::from(high) << 32 | u64::from(low);
+            if number == 0 || number == u64::MAX {
+                return None;
+            }
             return Some(number.to_be_bytes().map(|byte| format!("{byte:02x}")).join("-"));
         }
-        offset = Some((header >> 20) as u16 & 0xffc).filter(|&next| next >= 0x100)?;
+        offset = (header >> 20) as u16 & 0xffc;
+        if offset < 0x100 {
+            return None;
+        }
     }
     None
 }

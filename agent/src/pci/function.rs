@@ -22,14 +22,15 @@ pub struct Function {
     pub ids: DeviceIds,
     pub class: u32,
     pub driver: Option<String>,
-    /// For a virtual function, the physical one.
+    /// For a virtual function, the address of its physical function.
     pub physical: Option<PciAddress>,
     /// For a bridge, the bus below it.
     pub secondary_bus: Option<String>,
 }
 
 impl Function {
-    /// A function whose ids cannot be read stays in the tree without them, where it counts as a bystander.
+    /// A function whose ids cannot be read stays in the tree without them. It then belongs to no card, so no reset may
+    /// take it down.
     pub(super) fn read(host: &dyn Host, folder: &Path) -> Option<Self> {
         let address_of = |path: &Path| path.file_name()?.to_str()?.parse().ok();
         let address: PciAddress = address_of(folder)?;
@@ -57,7 +58,7 @@ impl Function {
         host.exists(&attribute(address, "vendor")).then_some(function)
     }
 
-    /// Without its parent, which only the tree can tell.
+    /// Reads one function. Its `parent` is left out, since only the tree can tell that.
     pub fn at(host: &dyn Host, address: PciAddress) -> Option<Self> {
         Self::read(host, Path::new(&address.to_string()))
     }
@@ -84,38 +85,42 @@ impl Function {
         vendor::of(&self.ids).is_some_and(|vendor| vendor.is_fabric_switch(self))
     }
 
-    /// The switches between GPUs count too, since their faults stop the GPUs' work.
+    /// Whether this is a GPU or other accelerator of a known vendor. The switches between GPUs count too, since their
+    /// faults stop the GPUs' work.
     pub fn is_accelerator(&self) -> bool {
-        let computes = matches!(self.base_class(), 0x03 | 0x12) && vendor::of(&self.ids).is_some();
-        self.physical.is_none() && (computes || self.is_fabric_switch())
+        let is_gpu_or_accelerator = matches!(self.base_class(), 0x03 | 0x12) && vendor::of(&self.ids).is_some();
+        self.physical.is_none() && (is_gpu_or_accelerator || self.is_fabric_switch())
     }
 
-    /// Whether it is looked after with no plan for it.
+    /// Whether the agent manages this function even if no plan covers it.
     pub fn is_always_managed(&self) -> bool {
         self.is_accelerator() || self.is_in_flash_recovery()
     }
 
-    /// An NVIDIA network card whose firmware does not boot shows one of these ids in place of its own.
+    /// An NVIDIA network card whose firmware does not boot shows one of `RECOVERY_IDS` in place of its own device id.
     pub fn is_in_flash_recovery(&self) -> bool {
         const MELLANOX: u16 = 0x15b3;
         const RECOVERY_IDS: [u16; 9] = [0x0211, 0x0214, 0x0215, 0x021a, 0x021b, 0x021c, 0x021d, 0x0220, 0x0221];
         self.ids.vendor_id.0 == MELLANOX && RECOVERY_IDS.contains(&self.ids.device_id.0)
     }
 
-    /// A plan that names only a vendor does not take in that vendor's chipset, network cards and disks with its GPUs.
+    /// Whether a plan's policy applies to this function. A plan that names only a GPU vendor covers that vendor's GPUs,
+    /// and not its chipset, network cards and disks.
     pub fn is_covered_by(&self, policy: &Policy) -> bool {
-        let is_plausible = self.is_accelerator() || (vendor::of(&self.ids).is_none() && self.base_class() != 0x01);
+        let is_covered_by_vendor_id =
+            self.is_accelerator() || (vendor::of(&self.ids).is_none() && self.base_class() != 0x01);
         !self.is_bridge()
             && self.physical.is_none()
             && policy.matches(&self.ids, self.is_accelerator())
-            && (is_plausible || policy.device_id.is_some())
+            && (is_covered_by_vendor_id || policy.device_id.is_some())
     }
 
-    /// Includes the variant drivers, such as `mlx5_vfio_pci`.
+    /// Whether a VFIO driver has the function. That includes the variant drivers, such as `mlx5_vfio_pci`.
     pub fn is_passed_through(&self) -> bool {
         self.driver.as_ref().is_some_and(|driver| driver.contains("vfio"))
     }
 
+    /// The health to report while the function has no fault, with the reason if it is unknown.
     pub fn health_without_a_fault(&self) -> (Health, Option<String>) {
         match &self.driver {
             Some(driver) if self.is_passed_through() => {

@@ -11,8 +11,8 @@ use super::DeviceInfo;
 #[serde(rename_all = "camelCase")]
 pub enum Method {
     Rebind,
-    /// The device's `reset` file, with its `reset_method` narrowed to this one. Left alone, the kernel would quietly
-    /// use whichever method works.
+    /// The device's `reset` file, with its `reset_method` file narrowed to `method`. Left alone, the kernel would
+    /// quietly use whichever method works.
     Function {
         method: String,
     },
@@ -28,21 +28,25 @@ pub enum Method {
     Subordinate {
         port: PciAddress,
     },
-    /// Remove the card, reset its bus and find it again. It is for a card whose config space cannot be saved, and,
-    /// `by_hand`, for a kernel that has no `reset_subordinate`.
+    /// Remove the card, reset its bus and rescan. This serves a card whose config space cannot be saved. With
+    /// `by_hand`, the agent sets the port's Secondary Bus Reset bit itself, for a kernel that has no
+    /// `reset_subordinate`.
     Reenumerate {
         port: PciAddress,
         by_hand: bool,
     },
+    /// Switch the hot-plug slot's power off and on.
     Slot {
         name: String,
         port: PciAddress,
     },
+    /// Have the card's management controller (AMC) reset it.
     Amc {
         port: PciAddress,
     },
     /// No reset, after a flash that something else is to activate.
     Keep,
+    /// Reboot the host, or power-cycle it through its BMC.
     Restart {
         by_bmc: bool,
     },
@@ -66,11 +70,12 @@ impl Method {
         }
     }
 
+    /// Whether the vendor's program or driver makes the reset, and not the kernel's PCI core.
     pub fn is_vendors_own(&self) -> bool {
         matches!(self, Self::Tool { .. } | Self::Driver { .. })
     }
 
-    /// The type of reset that it is a way to.
+    /// The type of reset that this method carries out.
     pub fn reset_type(&self) -> Option<RecoveryType> {
         match self {
             Self::Rebind => Some(RecoveryType::Rebind),

@@ -10,10 +10,11 @@ use crate::{
     vendor,
 };
 
-/// The deepest known is an I2C adapter's: `i2c_designware.N/i2c-N/i2c-dev/i2c-N`.
+/// How many folders below a function are searched. The deepest known node is an I2C adapter's:
+/// `i2c_designware.N/i2c-N/i2c-dev/i2c-N`.
 const MAX_DEPTH: usize = 6;
 
-/// DRM, MEI, I2C, sound and VFIO nodes, and whatever else sysfs has under the function.
+/// The function's DRM, MEI, I2C, sound and VFIO nodes, and any other that sysfs or its vendor knows of.
 pub fn device_nodes(host: &dyn Host, function: &Function) -> io::Result<Vec<DeviceNode>> {
     let mut nodes = Vec::new();
     collect(host, &format!("{DEVICES}/{}", function.address), MAX_DEPTH, &mut nodes)?;
@@ -25,7 +26,9 @@ pub fn device_nodes(host: &dyn Host, function: &Function) -> io::Result<Vec<Devi
             nodes.extend(node_of(host, &format!("/sys/class/vfio/{name}")));
         }
     }
-    nodes.extend(vendor::of(&function.ids).map(|vendor| vendor.extra_nodes(host, function)).unwrap_or_default());
+    if let Some(vendor) = vendor::of(&function.ids) {
+        nodes.extend(vendor.extra_nodes(host, function));
+    }
     nodes.sort_by(|a, b| a.path.cmp(&b.path));
     nodes.dedup();
     Ok(nodes)
@@ -37,8 +40,9 @@ fn collect(host: &dyn Host, folder: &str, depth: usize, nodes: &mut Vec<DeviceNo
         entries => entries?,
     };
     for entry in entries {
-        let is_barren = matches!(entry.name.as_str(), "power" | "msi_irqs") || entry.name.parse::<PciAddress>().is_ok();
-        if entry.is_folder && depth > 0 && !is_barren {
+        let is_skipped =
+            matches!(entry.name.as_str(), "power" | "msi_irqs") || entry.name.parse::<PciAddress>().is_ok();
+        if entry.is_folder && depth > 0 && !is_skipped {
             collect(host, &format!("{folder}/{}", entry.name), depth - 1, nodes)?;
         } else if entry.name == "dev" {
             nodes.extend(node_of(host, folder));
@@ -47,6 +51,7 @@ fn collect(host: &dyn Host, folder: &str, depth: usize, nodes: &mut Vec<DeviceNo
     Ok(())
 }
 
+/// The device node that a sysfs folder's `uevent` file describes.
 pub fn node_of(host: &dyn Host, folder: &str) -> Option<DeviceNode> {
     let uevent = host.read(&format!("{folder}/uevent")).ok()?;
     let value = |key| uevent.lines().find_map(|line| line.strip_prefix(key));

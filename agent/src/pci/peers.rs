@@ -8,6 +8,7 @@ use crate::{
     vendor::{self, Peers},
 };
 
+/// Adds the peers' cards to `scope`. Fails unless the reset is the vendor's own and every peer can go through it.
 pub fn widen(host: &dyn Host, tree: &Tree, scope: Scope, peers: Peers, waking: Waking) -> Result<Scope, String> {
     let Peers { fabric, gpus, objection } = peers;
     if !scope.method.is_vendors_own() {
@@ -15,21 +16,21 @@ pub fn widen(host: &dyn Host, tree: &Tree, scope: Scope, peers: Peers, waking: W
     }
     let mut affected: BTreeSet<_> = scope.affected.into_iter().collect();
     for peer in gpus.iter().filter_map(|&address| tree.get(address)) {
-        let (address, card) = (peer.address, Card::of(tree, peer));
-        let objection =
-            |problem: &str| Err(format!("its {fabric} peer {address} would go down with it, and {problem}"));
+        let address = peer.address;
+        let card = Card::of(tree, peer);
+        let refuse = |problem: &str| Err(format!("its {fabric} peer {address} would go down with it, and {problem}"));
         if tree.functions().any(|function| card.has(function) && function.is_passed_through()) {
-            return objection("is passed through to a guest");
+            return refuse("is passed through to a guest");
         }
         if peer.driver.is_none() {
-            return objection("has no driver to reset it through");
+            return refuse("has no driver to reset it through");
         }
         if let Some(obstacle) = vendor::of(&peer.ids).and_then(|vendor| vendor.reset_obstacle(host, peer)) {
             return Err(obstacle);
         }
         let may_read = waking == Waking::Allowed || Function::is_awake(host, address);
         if may_read && !config::answers(host, address).unwrap_or(true) {
-            return objection("does not answer on the bus, so it would not come back");
+            return refuse("does not answer on the bus, so it would not come back");
         }
         affected.extend(tree.functions_of(&card));
     }

@@ -15,11 +15,12 @@ use crate::{
     vendor,
 };
 
+/// How a reset would be made, and what it would take down.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Scope {
     pub method: Method,
-    /// Endpoints, VFs among them. Bridges hold no one's work.
+    /// The endpoints that go down, VFs among them. Bridges are left out, since no workload runs on them.
     pub affected: Vec<PciAddress>,
     /// The affected GPUs that go down over a fabric, not through the PCI tree.
     #[serde(default)]
@@ -32,7 +33,7 @@ impl Scope {
     }
 }
 
-/// Whether a sleeping device or port may be woken to find out.
+/// Whether a sleeping device or port may be woken to read its config space.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Waking {
     Allowed,
@@ -43,7 +44,7 @@ pub enum Waking {
 #[derive(Clone, Copy)]
 pub struct Conditions<'a> {
     pub waking: Waking,
-    /// The units that will be stopped for the reset.
+    /// The systemd units that will be stopped for the reset.
     pub paused: &'a [String],
     pub allow_virtual_slots: bool,
     /// The vendor's program is installed, but does not find the GPU.
@@ -65,6 +66,7 @@ pub fn options(host: &dyn Host, tree: &Tree, device: &DeviceInfo, waking: Waking
     [RecoveryType::Rebind, RecoveryType::Flr, RecoveryType::Sbr, RecoveryType::Slot].map(option).into()
 }
 
+/// The scope of a reset of this `kind`, with any peers on a fabric, or the reason why the reset is refused.
 pub fn scope(
     host: &dyn Host,
     tree: &Tree,
@@ -86,6 +88,7 @@ pub fn scope(
     }
 }
 
+/// The scope as far as the PCI tree shows it, without peers on a fabric.
 fn within_tree(
     host: &dyn Host,
     tree: &Tree,
@@ -98,7 +101,7 @@ fn within_tree(
     let may_read = conditions.waking == Waking::Allowed || Function::is_awake(host, address);
     let answers = present.is_some() && (!may_read || config::answers(host, address).unwrap_or(true));
     let is_intact = answers && (!may_read || config::is_configured(host, address).unwrap_or(true));
-    let site = Site { host, tree, device, conditions, answers, is_intact };
+    let target = ResetTarget { host, tree, device, conditions, answers, is_intact };
     match kind {
         RecoveryType::Rebind | RecoveryType::Flr | RecoveryType::Amc if !answers => {
             Err("the device does not answer on the bus".into())
@@ -107,31 +110,34 @@ fn within_tree(
             Err("an earlier reset wiped the device's config space, which only sbr or slot sets up again".into())
         }
         RecoveryType::Rebind if device.last_driver.is_none() => Err("the device has had no driver".into()),
-        RecoveryType::Rebind => Ok(site.function_alone(Method::Rebind)),
-        RecoveryType::Flr => site.function_level(),
-        RecoveryType::Sbr => site.secondary_bus(),
-        RecoveryType::Slot => site.slot(),
+        RecoveryType::Rebind => Ok(target.function_alone(Method::Rebind)),
+        RecoveryType::Flr => target.function_level(),
+        RecoveryType::Sbr => target.secondary_bus(),
+        RecoveryType::Slot => target.slot(),
         RecoveryType::Amc
             if present.is_some_and(|function| function.driver.is_none() || function.is_passed_through()) =>
         {
             Err("the AMC is reached through the card's own driver, which is not bound".into())
         }
-        RecoveryType::Amc => site.whole_card().map(|(port, affected)| Scope::new(Method::Amc { port }, affected)),
+        RecoveryType::Amc => target.whole_card().map(|(port, affected)| Scope::new(Method::Amc { port }, affected)),
         _ => Err("this version of defib cannot do it".into()),
     }
 }
 
-struct Site<'a> {
+/// The device to be reset, with what is known of its surroundings.
+struct ResetTarget<'a> {
     host: &'a dyn Host,
     tree: &'a Tree,
     device: &'a DeviceInfo,
     conditions: Conditions<'a>,
+    /// Whether the device is in the tree and answers on the bus. A device that may not be woken is assumed to answer.
     answers: bool,
-    /// Whether its config space is worth saving across a reset.
+    /// Whether the device's config space is worth saving across a reset.
     is_intact: bool,
 }
 
-impl Site<'_> {
+impl ResetTarget<'_> {
+    /// A scope of the device and its VFs.
     fn function_alone(&self, method: Method) -> Scope {
         let vfs = self.tree.virtual_functions(self.device.address()).map(|vf| vf.address);
         Scope::new(method, [self.device.address()].into_iter().chain(vfs).collect())
@@ -144,8 +150,10 @@ impl Site<'_> {
 
     fn function_level(&self) -> Result<Scope, String> {
         let function = self.tree.get(self.device.address());
-        let own = function.and_then(|function| vendor::of(&function.ids)?.own_reset(self.host, function));
-        if let Some(method) = own.filter(|_| !self.conditions.without_vendor_tool) {
+        let vendor_reset = function.and_then(|function| vendor::of(&function.ids)?.own_reset(self.host, function));
+        if let Some(method) = vendor_reset
+            && !self.conditions.without_vendor_tool
+        {
             return Ok(self.function_alone(method));
         }
         let mut methods = self.reset_methods().unwrap_or_default().into_iter();
@@ -153,7 +161,7 @@ impl Site<'_> {
         Ok(self.function_alone(Method::Function { method: method.ok_or("its reset_method file offers no FLR")? }))
     }
 
-    /// The port above the card, and what is below it.
+    /// The port above the card and the endpoints below that port. Fails if one of them is not the card's.
     fn whole_card(&self) -> Result<(PciAddress, Vec<PciAddress>), String> {
         let card = &self.device.card;
         let &port = card.ports.first().ok_or("the device is on a root bus, so there is no port above it to reset")?;
@@ -162,9 +170,11 @@ impl Site<'_> {
     }
 
     fn secondary_bus(&self) -> Result<Scope, String> {
-        let (card, (port, affected)) = (&self.device.card, self.whole_card()?);
-        if card.endpoints.iter().any(|own| vendor::of(&own.ids).is_some_and(|maker| maker.forbids_bus_reset(&own.ids)))
-        {
+        let (port, affected) = self.whole_card()?;
+        let forbids_bus_reset = |endpoint: &Function| {
+            vendor::of(&endpoint.ids).is_some_and(|vendor| vendor.forbids_bus_reset(&endpoint.ids))
+        };
+        if self.device.card.endpoints.iter().any(forbids_bus_reset) {
             return Err("the kernel forbids a bus reset of this model".into());
         }
         let method = if !self.host.exists(&attribute(port, "reset_subordinate")) {
@@ -177,6 +187,7 @@ impl Site<'_> {
         Ok(Scope::new(method, affected))
     }
 
+    /// How to reset the bus on a kernel that gives ports no `reset_subordinate` file.
     fn without_reset_subordinate(&self, port: PciAddress) -> Result<Method, String> {
         let address = self.device.address();
         let parent = self.device.function.parent;
@@ -202,7 +213,9 @@ impl Site<'_> {
         let card = &self.device.card;
         // A slot on the card's own switch would not power the card, so the search starts at its edge.
         let occupants = [card.edge].into_iter().chain(card.ports.iter().copied());
-        let mut slots = occupants.zip(&card.ports).filter_map(|(at, &port)| Some((self.tree.slot_of(at)?, at, port)));
+        let mut slots = occupants
+            .zip(&card.ports)
+            .filter_map(|(occupant, &port)| Some((self.tree.slot_of(occupant)?, occupant, port)));
         let (Slot { name, .. }, occupant, port) = slots.next().ok_or("the card is not in a hot-plug slot")?;
         self.check_port(port, occupant)?;
         let affected = self.card_below(port, || format!("slot {name} also powers"))?;
@@ -232,23 +245,26 @@ impl Site<'_> {
         Ok(Scope::new(Method::Slot { name: name.clone(), port }, affected))
     }
 
-    /// The port may be remembered from before the card left, and buses may have been renumbered since.
+    /// Fails unless `port` still leads to the bus of `occupant`. The port may be remembered from before the card left,
+    /// and buses may have been renumbered since.
     fn check_port(&self, port: PciAddress, occupant: PciAddress) -> Result<(), String> {
         let bus = self.tree.get(port).and_then(|bridge| bridge.secondary_bus.as_ref());
         if bus == Some(&occupant.bus()) { Ok(()) } else { Err(format!("the card's port {port} is gone too")) }
     }
 
-    /// The card's endpoints, provided that there are no others below `port`.
-    fn card_below(&self, port: PciAddress, objection: impl Fn() -> String) -> Result<Vec<PciAddress>, String> {
+    /// The card's endpoints, provided that there are no others below `port`. `refusal_prefix` begins the error that
+    /// names the others.
+    fn card_below(&self, port: PciAddress, refusal_prefix: impl Fn() -> String) -> Result<Vec<PciAddress>, String> {
         let card = &self.device.card;
         let endpoints = self.tree.below(port).filter(|function| !function.is_bridge());
-        let (own, bystanders): (Vec<_>, Vec<_>) = endpoints.partition(|function| card.has(function));
-        let named = bystanders.iter().filter(|other| other.physical.is_none());
+        let (card_functions, bystanders): (Vec<_>, Vec<_>) = endpoints.partition(|function| card.has(function));
+        let physical_bystanders = bystanders.iter().filter(|other| other.physical.is_none());
         if !bystanders.is_empty() {
-            let names = listed(named.map(|other| format!("{} ({})", other.address, other.kind())));
-            return Err(format!("{} {names}", objection()));
+            let names = listed(physical_bystanders.map(|other| format!("{} ({})", other.address, other.kind())));
+            return Err(format!("{} {names}", refusal_prefix()));
         }
-        let affected: BTreeSet<_> = own.into_iter().chain(&card.endpoints).map(|function| function.address).collect();
+        let affected: BTreeSet<_> =
+            card_functions.into_iter().chain(&card.endpoints).map(|function| function.address).collect();
         Ok(affected.into_iter().collect())
     }
 }

@@ -19,7 +19,7 @@ pub struct DeviceInfo {
     pub function: Function,
     pub card: Card,
     pub present: bool,
-    /// The driver that it had most recently, which a repair must bring back.
+    /// The driver that the device had most recently, which a repair must bring back.
     pub last_driver: Option<String>,
     pub serial: Option<String>,
     /// Whether config space has been read since the device appeared.
@@ -28,12 +28,13 @@ pub struct DeviceInfo {
     pub nodes: Vec<DeviceNode>,
     pub sriov: Option<Sriov>,
     pub slot: Option<String>,
-    /// Names the group of GPUs that it is linked with, which only a bound driver can tell.
+    /// Names the group of GPUs that the device is linked with, which only a bound driver can tell.
     pub fabric: Option<String>,
     pub largest_bar: Option<u64>,
 }
 
 impl DeviceInfo {
+    /// Reads the device. `earlier` is the last survey at this address, and is ignored if it was of another model.
     pub fn survey(host: &dyn Host, tree: &Tree, function: &Function, earlier: Option<&Self>) -> Self {
         let address = function.address;
         let earlier = earlier.filter(|earlier| earlier.function.ids == function.ids);
@@ -47,9 +48,13 @@ impl DeviceInfo {
             identified: earlier.is_some_and(|earlier| earlier.identified && earlier.present),
             link: earlier.and_then(|earlier| earlier.link.clone()),
             nodes: device_nodes(host, function).unwrap_or_default(),
-            // Counted, not read: sriov_numvfs takes the device's lock, which a hung driver holds for ever.
+            // The enabled VFs are counted in the tree: reading sriov_numvfs takes the device's lock, which a hung
+            // driver holds for ever.
             sriov: total_vfs.map(|total| Sriov { enabled: tree.virtual_functions(address).count() as u16, total }),
-            slot: [card.edge].iter().chain(&card.ports).find_map(|&at| Some(tree.slot_of(at)?.name.clone())),
+            slot: [card.edge]
+                .iter()
+                .chain(&card.ports)
+                .find_map(|&occupant| Some(tree.slot_of(occupant)?.name.clone())),
             fabric: vendor::of(&function.ids)
                 .and_then(|vendor| vendor.fabric_of(host, function))
                 .or_else(|| earlier?.fabric.clone()),
@@ -64,7 +69,7 @@ impl DeviceInfo {
         info
     }
 
-    /// Endpoints and VFs.
+    /// The number of the card's endpoints and the device's enabled VFs.
     pub fn function_count(&self) -> usize {
         self.card.endpoints.len() + self.sriov.map_or(0, |sriov| sriov.enabled.into())
     }
@@ -73,21 +78,24 @@ impl DeviceInfo {
         self.function.address
     }
 
+    /// The device as the node's status shows it.
     pub fn describe(&self, plan: Option<String>, health: Health, health_message: Option<String>) -> Device {
-        let others = self.card.endpoints.iter().map(|endpoint| endpoint.address).filter(|&at| at != self.address());
+        let endpoints = self.card.endpoints.iter().map(|endpoint| endpoint.address);
+        let companions = endpoints.filter(|&address| address != self.address()).collect();
+        let nodes: &[DeviceNode] = if self.present { &self.nodes } else { &[] };
         Device {
             node_name: None,
             address: self.address(),
             ids: self.function.ids,
             model: self.function.model(),
             serial: self.serial.clone(),
-            driver: self.function.driver.clone().filter(|_| self.present),
-            device_nodes: self.nodes.iter().filter(|_| self.present).map(|node| node.path.clone()).collect(),
+            driver: if self.present { self.function.driver.clone() } else { None },
+            device_nodes: nodes.iter().map(|node| node.path.clone()).collect(),
             slot: self.slot.clone(),
-            link: self.link.clone().filter(|_| self.present),
+            link: if self.present { self.link.clone() } else { None },
             sriov: self.sriov,
             upstream: self.card.bridges().rev().collect(),
-            companions: others.collect(),
+            companions,
             virtual_functions: Vec::new(),
             firmware: Default::default(),
             firmware_message: None,
@@ -98,7 +106,8 @@ impl DeviceInfo {
     }
 }
 
-/// Read it at the card's edge: a GPU behind its own switch reports an internal link. This wakes the function.
+/// The PCIe link of a function. Pass the card's edge, since a GPU behind its own switch reports an internal link.
+/// Reading the link wakes the function.
 pub fn link(host: &dyn Host, address: PciAddress) -> Option<Link> {
     let file = |name| host.read(&attribute(address, name)).ok();
     // A function that reads all ones claims 63 lanes, and an integrated one none.

@@ -16,11 +16,12 @@ pub struct Tree {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slot {
     pub name: String,
-    /// Of the device in the slot, not of the port: `dddd:bb:dd`, or `dddd:bb`.
+    /// The address of the device in the slot, not of the port: `dddd:bb:dd`, or `dddd:bb`.
     address: String,
 }
 
 impl Slot {
+    /// The path of one of a slot's sysfs files.
     pub fn file(name: &str, file: &str) -> String {
         format!("{SLOTS}/{name}/{file}")
     }
@@ -31,10 +32,11 @@ impl Tree {
         Ok(Self::of(host, &host.pci_devices()?))
     }
 
-    /// Only a port and what is below it.
+    /// Reads only a port and what is below it.
     pub fn read_from(host: &dyn Host, port: PciAddress) -> io::Result<Self> {
-        let (mut folders, name) = (host.pci_devices()?, port.to_string());
-        folders.retain(|folder| folder.iter().any(|part| part == name.as_str()));
+        let mut folders = host.pci_devices()?;
+        let port_name = port.to_string();
+        folders.retain(|folder| folder.iter().any(|part| part == port_name.as_str()));
         Ok(Self::of(host, &folders))
     }
 

@@ -3,7 +3,7 @@
 use super::Function;
 use crate::host::Host;
 
-/// Red Hat's, which QEMU uses, and VMware's.
+/// The PCI vendor ids of Red Hat, which QEMU uses, and of VMware.
 const EMULATED_VENDORS: [u16; 2] = [0x1b36, 0x15ad];
 /// X86_FEATURE_HYPERVISOR, as the processor's modalias lists it. /proc/cpuinfo is slow on a large host.
 const HYPERVISOR_FEATURE: &str = "009F";

@@ -19,15 +19,15 @@ use super::{
     limits::{Limits, size},
 };
 
-const WHOLE_PREFIX: &str = "sha256-";
+const COMPLETE_PREFIX: &str = "sha256-";
 const PARTIAL_PREFIX: &str = "partial-";
 
-/// A file in the cache. It is not evicted while this or a clone of it lives.
+/// A file in the cache. The file is not evicted while this value or a clone of it lives.
 #[derive(Clone, Debug)]
 pub struct Cached {
     pub name: String,
     pub digest: Sha256Digest,
-    /// Absolute.
+    /// The file's absolute path.
     pub path: PathBuf,
     _lease: Arc<()>,
 }
@@ -40,11 +40,11 @@ impl Cached {
 
 pub struct Cache {
     folder: PathBuf,
-    ledger: Mutex<Ledger>,
+    usage: Mutex<Usage>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Usage {
     leases: BTreeMap<PathBuf, Weak<()>>,
     /// The room promised to partial files.
     claimed_bytes: u64,
@@ -52,7 +52,7 @@ struct Ledger {
 
 impl Cache {
     pub fn open(folder: PathBuf) -> Self {
-        let cache = Self { folder: std::path::absolute(&folder).unwrap_or(folder), ledger: Mutex::default() };
+        let cache = Self { folder: std::path::absolute(&folder).unwrap_or(folder), usage: Mutex::default() };
         for leftover in cache.entries(PARTIAL_PREFIX) {
             let _ = fs::remove_file(leftover.path());
         }
@@ -63,11 +63,11 @@ impl Cache {
     pub fn find(&self, name: &str, digest: &Sha256Digest, job: &Job) -> Option<Cached> {
         let cached = self.lease(name, digest);
         let total = fs::metadata(&cached.path).ok()?.len();
-        let watch = |done| {
+        let on_progress = |done| {
             job.report("checking", name, done, Some(total));
             job.check_cancel()
         };
-        verify_watched(&cached.path, digest, watch).ok()?;
+        verify_with_progress(&cached.path, digest, on_progress).ok()?;
         let _ = File::open(&cached.path).and_then(|file| file.set_modified(SystemTime::now()));
         Some(cached)
     }
@@ -80,6 +80,7 @@ impl Cache {
         create().map_err(|error| self.unwritable(&error))
     }
 
+    /// Moves a finished partial file into the cache under its digest, and syncs it.
     pub fn admit(&self, file: NamedTempFile, name: &str, digest: &Sha256Digest) -> Result<Cached, String> {
         // The lease comes first, or another fetch could evict the file as it appears.
         let cached = self.lease(name, digest);
@@ -95,25 +96,27 @@ impl Cache {
 
     /// Whether eviction could make room for `bytes`. It evicts nothing, since a server may announce what it never sends.
     pub fn check_room(&self, bytes: u64, limits: &Limits) -> Result<(), String> {
-        self.victims(&self.ledger(), bytes, limits).map(drop)
+        self.files_to_evict(&self.usage(), bytes, limits).map(drop)
     }
 
+    /// Reserves room for `bytes` of a partial file, and evicts files to make that room.
     pub fn claim(&self, bytes: u64, limits: &Limits) -> Result<(), String> {
-        let mut ledger = self.ledger();
-        for victim in self.victims(&ledger, bytes, limits)? {
-            match fs::remove_file(victim) {
+        let mut usage = self.usage();
+        for path in self.files_to_evict(&usage, bytes, limits)? {
+            match fs::remove_file(path) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(self.unwritable(&error)),
                 _ => {}
             }
         }
-        ledger.claimed_bytes += bytes;
+        usage.claimed_bytes += bytes;
         Ok(())
     }
 
     pub fn release(&self, bytes: u64) {
-        self.ledger().claimed_bytes -= bytes;
+        self.usage().claimed_bytes -= bytes;
     }
 
+    /// The message for a failed write to the cache, with its remedy.
     pub fn unwritable(&self, error: &io::Error) -> String {
         let is_full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
         let remedy = if is_full { "free some space on its disk" } else { "make it a folder that the agent can write" };
@@ -121,30 +124,33 @@ impl Cache {
     }
 
     /// The files that must go before `bytes` more are written, least recently used first.
-    fn victims(&self, ledger: &Ledger, bytes: u64, limits: &Limits) -> Result<Vec<PathBuf>, String> {
+    fn files_to_evict(&self, usage: &Usage, bytes: u64, limits: &Limits) -> Result<Vec<PathBuf>, String> {
         let describe = |entry: fs::DirEntry| {
             let file = entry.metadata().ok()?;
             Some((file.modified().ok()?, file.len(), entry.path()))
         };
-        let mut files: Vec<_> = self.entries(WHOLE_PREFIX).filter_map(describe).collect();
-        let used = files.iter().map(|(_, length, _)| length).sum::<u64>() + ledger.claimed_bytes;
+        let mut files: Vec<_> = self.entries(COMPLETE_PREFIX).filter_map(describe).collect();
+        let used = files.iter().map(|(_, length, _)| length).sum::<u64>() + usage.claimed_bytes;
         let disk = rustix::fs::statvfs(&self.folder).map_err(|error| self.unwritable(&error.into()))?;
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
         let over_limit = used.saturating_add(bytes).saturating_sub(limits.cache_bytes);
         let over_disk = limits.spare_bytes.saturating_add(bytes).saturating_sub(free);
 
-        files.retain(|(_, _, path)| ledger.leases.get(path).is_none_or(|lease| lease.strong_count() == 0));
+        files.retain(|(_, _, path)| usage.leases.get(path).is_none_or(|lease| lease.strong_count() == 0));
         files.sort();
-        let (mut victims, mut freed) = (Vec::new(), 0);
+        let mut evicted = Vec::new();
+        let mut freed = 0;
         for (_, length, path) in files {
             if freed < over_limit.max(over_disk) {
                 freed += length;
-                victims.push(path);
+                evicted.push(path);
             }
         }
         let folder = self.folder.display();
         if freed < over_disk {
-            let (free, spare, short) = (size(free), size(limits.spare_bytes), size(over_disk - freed));
+            let free = size(free);
+            let spare = size(limits.spare_bytes);
+            let short = size(over_disk - freed);
             return Err(format!(
                 "the disk of {folder} is full: {free} is free and {spare} must stay so; free at least {short} there"
             ));
@@ -155,15 +161,16 @@ impl Cache {
                 "the cache {folder} is full: it may hold {limit}, and what it has is in use; fetch fewer files at once"
             ));
         }
-        Ok(victims)
+        Ok(evicted)
     }
 
+    /// A handle that keeps the file with this digest from being evicted, whether or not it exists yet.
     fn lease(&self, name: &str, digest: &Sha256Digest) -> Cached {
-        let path = self.folder.join(format!("{WHOLE_PREFIX}{}", digest.hex()));
-        let mut ledger = self.ledger();
-        ledger.leases.retain(|_, lease| lease.strong_count() > 0);
-        let lease = ledger.leases.get(&path).and_then(Weak::upgrade).unwrap_or_default();
-        ledger.leases.insert(path.clone(), Arc::downgrade(&lease));
+        let path = self.folder.join(format!("{COMPLETE_PREFIX}{}", digest.hex()));
+        let mut usage = self.usage();
+        usage.leases.retain(|_, lease| lease.strong_count() > 0);
+        let lease = usage.leases.get(&path).and_then(Weak::upgrade).unwrap_or_default();
+        usage.leases.insert(path.clone(), Arc::downgrade(&lease));
         Cached { name: name.into(), digest: digest.clone(), path, _lease: lease }
     }
 
@@ -172,32 +179,37 @@ impl Cache {
         entries.filter(move |entry| entry.file_name().to_string_lossy().starts_with(prefix))
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// Hashes a cached file again, and removes it if it has changed.
 pub fn verify(path: &Path, digest: &Sha256Digest) -> Result<(), String> {
-    verify_watched(path, digest, |_| Ok(()))
+    verify_with_progress(path, digest, |_| Ok(()))
 }
 
-fn verify_watched(path: &Path, digest: &Sha256Digest, watch: impl Fn(u64) -> Result<(), String>) -> Result<(), String> {
+fn verify_with_progress(
+    path: &Path,
+    digest: &Sha256Digest,
+    on_progress: impl Fn(u64) -> Result<(), String>,
+) -> Result<(), String> {
     let shown = path.display();
     let unreadable = |error| format!("the cached file {shown} cannot be read: {error}; fetch it again");
-    let (mut hasher, mut done) = (Hasher::new(), 0);
+    let mut hasher = Hasher::new();
+    let mut done = 0;
     each_chunk(File::open(path).map_err(unreadable)?, unreadable, |chunk| {
         hasher.update(chunk);
         done += chunk.len() as u64;
-        watch(done)
+        on_progress(done)
     })?;
     let found = hasher.digest();
     if found == *digest {
         return Ok(());
     }
-    let fate = match fs::remove_file(path) {
+    let removal = match fs::remove_file(path) {
         Ok(()) => "it has been removed".into(),
         Err(error) => format!("it cannot be removed: {error}"),
     };
-    Err(format!("the cached file {shown} has changed: expected {digest}, found {found}; {fate}; check its disk"))
+    Err(format!("the cached file {shown} has changed: expected {digest}, found {found}; {removal}; check its disk"))
 }

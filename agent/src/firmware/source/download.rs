@@ -10,14 +10,14 @@ use reqwest::{
 };
 
 use super::{
-    exchange::{Answer, Failure, shown},
+    exchange::{Answer, Failure, redacted},
     job::Job,
     limits::{MIB, size},
 };
 
 const MAX_REDIRECTS: usize = 10;
 
-/// Where a body goes. It enforces the limit on size.
+/// Where a response's body goes. The sink enforces the limit on size.
 pub trait Sink {
     fn length(&self) -> u64;
     fn set_total(&mut self, total: u64) -> Result<(), String>;
@@ -29,12 +29,14 @@ pub struct Request<'a> {
     pub client: &'a Client,
     pub url: Url,
     pub accept: &'a str,
-    /// Sent to the scheme, host and port of `url` alone.
+    /// The Authorization header, which is sent only to the scheme, host and port of `url`.
     pub authorization: Option<HeaderValue>,
-    /// Set for a blob. The caller checks its digest, so it may be resumed unconditionally, and come over any scheme.
+    /// The size of a registry's blob. The caller checks a blob's digest, so it may be resumed unconditionally, and come
+    /// over any scheme.
     pub blob_bytes: Option<u64>,
 }
 
+/// The state of one download, kept across its tries.
 struct Transfer<'a> {
     request: &'a Request<'a>,
     job: &'a Job<'a>,
@@ -52,20 +54,29 @@ impl<'a> Request<'a> {
         Self { client, url, accept: "*/*", authorization: None, blob_bytes: None }
     }
 
-    /// Returns the answer's headers. No `Failure::Passing` comes out of it.
+    /// Downloads into `sink`, and returns the response's headers. It retries by itself, and so never returns
+    /// `Failure::Transient`.
     pub fn download(&self, sink: &mut dyn Sink, job: &Job) -> Result<HeaderMap, Failure> {
-        let (total, window_start) = (self.blob_bytes, Instant::now());
-        let mut transfer =
-            Transfer { request: self, job, version: None, total, has_resumed: false, window_start, window_bytes: 0 };
-        let (mut failures, mut furthest) = (0, sink.length());
+        let mut transfer = Transfer {
+            request: self,
+            job,
+            version: None,
+            total: self.blob_bytes,
+            has_resumed: false,
+            window_start: Instant::now(),
+            window_bytes: 0,
+        };
+        let mut failures = 0;
+        let mut furthest_length = sink.length();
         loop {
             let cause = match transfer.attempt(sink) {
-                Err(Failure::Passing(cause)) => cause,
+                Err(Failure::Transient(cause)) => cause,
                 outcome => return outcome,
             };
             // A try that began again from nothing must get well past the last, or it could repeat itself for ever.
-            if sink.length() > furthest && (transfer.has_resumed || sink.length() >= furthest + MIB) {
-                (failures, furthest) = (0, sink.length());
+            if sink.length() > furthest_length && (transfer.has_resumed || sink.length() >= furthest_length + MIB) {
+                failures = 0;
+                furthest_length = sink.length();
             }
             failures += 1;
             if failures >= job.limits.attempts {
@@ -92,14 +103,15 @@ impl Transfer<'_> {
         let cause = match self.receive(&answer, sink) {
             Ok(()) if self.total.is_none_or(|total| sink.length() == total) => return Ok(answer.headers),
             Ok(()) => "the body ended early".into(),
-            Err(Failure::Passing(cause)) => cause,
+            Err(Failure::Transient(cause)) => cause,
             Err(failure) => return Err(failure),
         };
         let total = self.total.map(|total| format!(" of {total}")).unwrap_or_default();
-        Err(Failure::Passing(format!("the download was cut short after {}{total} bytes: {cause}", sink.length())))
+        Err(Failure::Transient(format!("the download was cut short after {}{total} bytes: {cause}", sink.length())))
     }
 
-    /// Some servers honour Range and ignore If-Range, so the version is compared here too.
+    /// Whether the answer continues the same file from `offset`. Some servers honour Range and ignore If-Range, so the
+    /// version is compared here too.
     fn is_continued_by(&self, answer: &Answer, offset: u64) -> bool {
         let range = answer.header("content-range").and_then(|range| {
             let (span, total) = range.strip_prefix("bytes ")?.split_once('/')?;
@@ -118,8 +130,12 @@ impl Transfer<'_> {
         self.has_resumed = false;
         self.total = self.request.blob_bytes.or_else(|| answer.header("content-length")?.parse().ok());
         // With no length, nothing would show that a resumed body has reached the end.
-        self.version = version(answer).filter(|_| self.request.blob_bytes.is_none() && self.total.is_some());
-        Ok(self.total.map_or(Ok(()), |total| sink.set_total(total))?)
+        let is_resumable_by_version = self.request.blob_bytes.is_none() && self.total.is_some();
+        self.version = if is_resumable_by_version { version(answer) } else { None };
+        if let Some(total) = self.total {
+            sink.set_total(total)?;
+        }
+        Ok(())
     }
 
     fn receive(&mut self, answer: &Answer, sink: &mut dyn Sink) -> Result<(), Failure> {
@@ -133,26 +149,29 @@ impl Transfer<'_> {
         Ok(())
     }
 
+    /// Counts bytes that have arrived, and fails if the download is too slow.
     fn keep_pace(&mut self, bytes: u64) -> Result<(), String> {
         let limits = self.job.limits;
         self.window_bytes += bytes;
         if self.window_bytes >= limits.pace_bytes {
-            (self.window_start, self.window_bytes) = (Instant::now(), 0);
+            self.window_start = Instant::now();
+            self.window_bytes = 0;
         } else if self.window_start.elapsed() > limits.pace_window {
-            let (least, window) = (size(limits.pace_bytes), limits.pace_window);
+            let least = size(limits.pace_bytes);
+            let window = limits.pace_window;
             return Err(format!("the download is too slow: under {least} in {window:?}; use a nearer server"));
         }
         Ok(())
     }
 
-    /// An answer that is a success, or that refuses the range.
+    /// Requests the body from `offset` on, and follows redirects. The answer is a success, or a refusal of the range.
     fn ask(&self, offset: u64) -> Result<Answer, Failure> {
-        let Request { client, url: first, accept, authorization, blob_bytes } = self.request;
-        let mut url = first.clone();
+        let Request { client, url: original_url, accept, authorization, blob_bytes } = self.request;
+        let mut url = original_url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let is_home = url.origin() == first.origin();
+            let is_same_origin = url.origin() == original_url.origin();
             let mut request = client.get(url.clone()).header(ACCEPT, *accept).header(ACCEPT_ENCODING, "identity");
-            if let Some(authorization) = authorization.as_ref().filter(|_| is_home) {
+            if is_same_origin && let Some(authorization) = authorization {
                 request = request.header(AUTHORIZATION, authorization);
             }
             if offset > 0 {
@@ -162,12 +181,12 @@ impl Transfer<'_> {
                 }
             }
             let answer = Answer::to(request, self.job)?;
-            let location = answer.header("location").filter(|_| answer.status.is_redirection());
-            let Some(location) = location else { return judge(answer, is_home) };
+            let location = if answer.status.is_redirection() { answer.header("location") } else { None };
+            let Some(location) = location else { return check_status(answer, is_same_origin) };
             let next = url.join(location).ok().filter(|next| matches!(next.scheme(), "http" | "https"));
             let next = next.ok_or_else(|| "the server redirects to no HTTP address; correct the server".to_owned())?;
             if url.scheme() == "https" && next.scheme() == "http" && blob_bytes.is_none() {
-                return Err(format!("the server redirects to {}, which has no TLS; use https", shown(&next)).into());
+                return Err(format!("the server redirects to {}, which has no TLS; use https", redacted(&next)).into());
             }
             url = next;
         }
@@ -175,20 +194,24 @@ impl Transfer<'_> {
     }
 }
 
-fn judge(answer: Answer, is_home: bool) -> Result<Answer, Failure> {
+fn check_status(answer: Answer, is_same_origin: bool) -> Result<Answer, Failure> {
     let status = answer.status;
     match status.as_u16() {
         200 | 206 | 416 => Ok(answer),
-        408 | 429 | 500..=599 => Err(Failure::Passing(format!("the server answered {status}"))),
+        408 | 429 | 500..=599 => Err(Failure::Transient(format!("the server answered {status}"))),
         _ => {
-            let challenges = answer.headers.get_all(WWW_AUTHENTICATE).iter().filter(|_| is_home);
-            let challenges = challenges.filter_map(|value| value.to_str().ok()).map(Into::into).collect();
+            let challenges = if is_same_origin {
+                let values = answer.headers.get_all(WWW_AUTHENTICATE).iter();
+                values.filter_map(|value| value.to_str().ok()).map(Into::into).collect()
+            } else {
+                Vec::new()
+            };
             Err(Failure::Refused { status, challenges })
         }
     }
 }
 
-/// What If-Range may be given. A weak ETag may not, and rules out the date too.
+/// The ETag or date to send in If-Range. A weak ETag may not be sent there, and rules out the date too.
 fn version(answer: &Answer) -> Option<String> {
     answer.header("etag").or(answer.header("last-modified")).filter(|tag| !tag.starts_with("W/")).map(Into::into)
 }

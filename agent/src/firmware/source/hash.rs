@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use defib_common::Sha256Digest;
 use ring::digest::{Context, SHA256};
 
-/// Few system calls, and still within a core's own cache.
+/// Large enough to need few system calls, and small enough for a core's own cache.
 pub const CHUNK_BYTES: usize = 128 << 10;
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! One fetch: the files that it wants, and its line to whoever waits for it.
+//! One fetch: the files that it wants, its progress reports and its cancellation.
 
 use std::{
     cell::RefCell,
@@ -19,8 +19,8 @@ use crate::secrets::Secrets;
 
 /// How long a wait may go without looking for a cancellation.
 pub const TICK: Duration = Duration::from_millis(50);
-/// Each report becomes a write to the API server.
-const REPORT_GAP: Duration = Duration::from_secs(1);
+/// The least time between progress reports, since each becomes a write to the API server.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_LISTED: usize = 12;
 
 pub struct Job<'a> {
@@ -47,6 +47,7 @@ impl<'a> Job<'a> {
         if self.cancel.load(Ordering::Relaxed) { Err("the fetch was cancelled".into()) } else { Ok(()) }
     }
 
+    /// Sleeps, and fails early if the fetch is cancelled.
     pub fn pause(&self, length: Duration) -> Result<(), String> {
         let started = Instant::now();
         while let Some(left) = length.checked_sub(started.elapsed()) {
@@ -58,7 +59,7 @@ impl<'a> Job<'a> {
 
     pub fn report(&self, verb: &str, subject: &str, done: u64, total: Option<u64>) {
         let mut last = self.last_report.borrow_mut();
-        if last.as_ref().is_some_and(|(when, _)| when.elapsed() < REPORT_GAP) {
+        if last.as_ref().is_some_and(|(when, _)| when.elapsed() < REPORT_INTERVAL) {
             return;
         }
         let text = match total.filter(|total| *total >= done.max(1)) {
@@ -72,6 +73,7 @@ impl<'a> Job<'a> {
     }
 }
 
+/// A file that the fetch must get, with its checksum if the request states one.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {
     pub name: &'a str,
@@ -80,18 +82,19 @@ pub struct Wanted<'a> {
 
 impl<'a> Wanted<'a> {
     pub fn new(name: &'a str, checksum: Option<&'a Sha256Digest>) -> Result<Self, String> {
-        if !is_bare(name) {
+        if !is_bare_name(name) {
             return Err(format!("{name:?} is not a bare file name; give the name without a folder"));
         }
         Ok(Self { name, checksum })
     }
 
-    /// Whether a stated checksum says that these are the right bytes, whatever they look like.
-    pub fn is_vouched_for(&self, found: &Sha256Digest) -> bool {
+    /// Whether a checksum is stated and equals `found`. The bytes are then the right ones, whatever they look like.
+    pub fn has_checksum(&self, found: &Sha256Digest) -> bool {
         self.checksum == Some(found)
     }
 
-    pub fn accept(&self, found: &Sha256Digest) -> Result<(), String> {
+    /// Fails if a checksum is stated and differs from `found`.
+    pub fn check_digest(&self, found: &Sha256Digest) -> Result<(), String> {
         match self.checksum {
             Some(expected) if expected != found => Err(format!(
                 "{} has the wrong checksum: expected {expected}, found {found}; correct the checksum or the file",
@@ -102,16 +105,16 @@ impl<'a> Wanted<'a> {
     }
 
     pub fn missing_from(&self, place: &str, present: &[String]) -> String {
-        absent(self.name, place, present)
+        not_found_message(self.name, place, present)
     }
 }
 
-pub fn is_bare(name: &str) -> bool {
+pub fn is_bare_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(['/', '\0'])
 }
 
 /// Says that `place` lacks `name`, and what it has instead.
-pub fn absent(name: &str, place: &str, present: &[String]) -> String {
+pub fn not_found_message(name: &str, place: &str, present: &[String]) -> String {
     let mut shown = listed(present.iter().take(MAX_LISTED).map(|name| printable(name, 40)));
     match present.len() {
         0 => shown.push_str("nothing"),

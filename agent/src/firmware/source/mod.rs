@@ -31,7 +31,7 @@ pub use self::{
 };
 use crate::secrets::Secrets;
 
-/// Clones share one cache, and may fetch at the same time.
+/// Fetches firmware files into the cache. Clones of a store share one cache, and may fetch at the same time.
 #[derive(Clone)]
 pub struct Store {
     cache: Arc<Cache>,
@@ -51,7 +51,7 @@ pub struct FetchRequest {
 pub struct Fetched {
     /// The image's name as written, with its digest. Absent if the name has none and no registry was asked.
     pub image: Option<String>,
-    /// In the request's order.
+    /// The files, in the request's order.
     pub files: Vec<Cached>,
 }
 
@@ -83,7 +83,7 @@ impl Store {
         Self { limits, ..self }
     }
 
-    /// Blocks, so it must not run on tokio. `progress` is called at most once a second.
+    /// Fetches the files. This blocks, so it must not run on tokio. `progress` is called at most once a second.
     pub fn fetch(
         &self,
         request: &FetchRequest,
@@ -91,16 +91,24 @@ impl Store {
         cancel: &AtomicBool,
     ) -> Result<Fetched, String> {
         let job = Job::new(&self.cache, &self.secrets, &self.limits, progress, cancel);
-        self.gather(request, &job).map_err(|error| printable(&job.check_cancel().err().unwrap_or(error), 1000))
+        self.gather(request, &job).map_err(|error| {
+            // A cancellation is reported in place of whatever error it caused.
+            let error = job.check_cancel().err().unwrap_or(error);
+            printable(&error, 1000)
+        })
     }
 
+    /// Takes from the cache each file whose checksum is stated and found there, and the rest from the source.
     fn gather(&self, request: &FetchRequest, job: &Job) -> Result<Fetched, String> {
         job.check_cancel()?;
-        let (mut hits, mut wanted) = (Vec::new(), Vec::new());
+        let mut hits = Vec::new();
+        let mut wanted = Vec::new();
         for (name, checksum) in &request.files {
             let file = Wanted::new(name, checksum.as_ref())?;
             let hit = checksum.as_ref().and_then(|checksum| job.cache.find(name, checksum, job));
-            wanted.extend(hit.is_none().then_some(file));
+            if hit.is_none() {
+                wanted.push(file);
+            }
             hits.push(hit);
         }
         let FirmwareSource { container_source, volume_source, url_source } = &request.source;
@@ -109,8 +117,8 @@ impl Store {
             (None, Some(_), None) | (None, None, Some(_)) if wanted.is_empty() => (None, Vec::new()),
             (None, Some(volume), None) => (None, volume::fetch(&self.firmware_root, volume, &wanted, job)?),
             (None, None, Some(address)) => {
-                let has_several = request.files.windows(2).any(|pair| pair[0].0 != pair[1].0);
-                (None, url::fetch(address, has_several, &wanted, job)?)
+                let has_several_files = request.files.windows(2).any(|pair| pair[0].0 != pair[1].0);
+                (None, url::fetch(address, has_several_files, &wanted, job)?)
             }
             _ => return Err("set exactly one of containerSource, volumeSource and urlSource".into()),
         };

@@ -17,7 +17,8 @@ use super::{
     limits::{MIB, size},
 };
 
-/// Each claim lists the cache. A step is also how far one fetch can overdraw the disk's spare room unseen by another.
+/// How far ahead room is claimed, since each claim lists the cache's folder. A step is also how far one fetch can
+/// overdraw the disk's spare room unseen by another.
 const CLAIM_STEP: u64 = 8 * MIB;
 
 pub struct Partial<'a> {
@@ -31,6 +32,7 @@ pub struct Partial<'a> {
     claim: Claim<'a>,
 }
 
+/// Room that is reserved in the cache until this is dropped.
 struct Claim<'a> {
     cache: &'a Cache,
     bytes: u64,
@@ -45,7 +47,8 @@ impl Drop for Claim<'_> {
 impl<'a> Partial<'a> {
     /// `verb` and `subject` are for reports and errors.
     pub fn new(job: &'a Job<'a>, verb: &'static str, subject: &str) -> Result<Self, String> {
-        let (file, claim) = (job.cache.create_partial()?, Claim { cache: job.cache, bytes: 0 });
+        let file = job.cache.create_partial()?;
+        let claim = Claim { cache: job.cache, bytes: 0 };
         Ok(Self { job, verb, subject: subject.into(), file, hasher: Hasher::new(), length: 0, total: None, claim })
     }
 
@@ -69,22 +72,23 @@ impl<'a> Partial<'a> {
         self.file.reopen()
     }
 
+    /// Checks that the file is the wanted one, and moves it into the cache.
     pub fn commit(self, wanted: &Wanted) -> Result<Cached, String> {
         if self.length == 0 {
             return Err(format!("{} is empty; publish the whole file", wanted.name));
         }
         let digest = self.digest();
-        if !wanted.is_vouched_for(&digest)
-            && let Some(what) = self.stand_in()
+        if !wanted.has_checksum(&digest)
+            && let Some(what) = self.placeholder_kind()
         {
             return Err(format!("{} is {what}; publish the file itself", wanted.name));
         }
-        wanted.accept(&digest)?;
+        wanted.check_digest(&digest)?;
         self.job.cache.admit(self.file, wanted.name, &digest)
     }
 
-    /// What the file is, if it is one of those that a download or a checkout leaves in the real one's place.
-    fn stand_in(&self) -> Option<&'static str> {
+    /// What the file is, if it is a placeholder that a download or a Git checkout leaves in place of the real one.
+    fn placeholder_kind(&self) -> Option<&'static str> {
         let mut head = [0; 256];
         let length = self.file.as_file().read_at(&mut head, 0).ok()?;
         let head = String::from_utf8_lossy(&head[..length]).to_lowercase();
@@ -101,7 +105,8 @@ impl<'a> Partial<'a> {
     fn check_size(&self, bytes: u64) -> Result<(), String> {
         let limit = self.job.limits.file_bytes;
         if bytes > limit {
-            let (subject, limit) = (&self.subject, size(limit));
+            let subject = &self.subject;
+            let limit = size(limit);
             return Err(format!("{subject} is larger than the limit of {limit}; check that it is the right file"));
         }
         Ok(())
@@ -142,8 +147,10 @@ impl Sink for Partial<'_> {
     }
 
     fn clear(&mut self) -> Result<(), String> {
-        (self.hasher, self.length, self.total) = (Hasher::new(), 0, None);
-        // Claimed afresh, so that the disk is looked at again.
+        self.hasher = Hasher::new();
+        self.length = 0;
+        self.total = None;
+        // The room is claimed afresh, so that the disk's free space is checked again.
         self.claim = Claim { cache: self.job.cache, bytes: 0 };
         self.file.as_file().set_len(0).map_err(|error| self.job.cache.unwritable(&error))
     }

@@ -10,19 +10,20 @@ use reqwest::{
 use super::{
     cache::Cached,
     download::Request,
-    exchange::{self, Failure, shown},
+    exchange::{self, Failure, redacted},
     job::{Job, Wanted},
     partial::Partial,
 };
 
-pub fn fetch(source: &UrlSource, has_several: bool, wanted: &[Wanted], job: &Job) -> Result<Vec<Cached>, String> {
+/// `has_several_files` is true if the whole request, with what the cache has served, names more than one file.
+pub fn fetch(source: &UrlSource, has_several_files: bool, wanted: &[Wanted], job: &Job) -> Result<Vec<Cached>, String> {
     let base = Url::parse(&source.url).map_err(|error| format!("urlSource.url is not valid: {error}; correct it"))?;
     if !matches!(base.scheme(), "http" | "https") || !base.username().is_empty() || base.password().is_some() {
         return Err("urlSource.url must start with http:// or https:// and hold no login; correct it".into());
     }
     let is_folder = base.path().ends_with('/');
-    if has_several && !is_folder {
-        return Err(format!("{} is one file, and several are needed; give their folder, ending in /", shown(&base)));
+    if has_several_files && !is_folder {
+        return Err(format!("{} is one file, and several are needed; give their folder, ending in /", redacted(&base)));
     }
     let client = exchange::client(job, None, false)?;
     let fetch_one = |file: &Wanted| {
@@ -30,7 +31,7 @@ pub fn fetch(source: &UrlSource, has_several: bool, wanted: &[Wanted], job: &Job
         if is_folder && let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push(file.name);
         }
-        download(&client, &url, file, job).map_err(|error| format!("{}: {error}", shown(&url)))
+        download(&client, &url, file, job).map_err(|error| format!("{}: {error}", redacted(&url)))
     };
     wanted.iter().map(fetch_one).collect()
 }
@@ -38,11 +39,15 @@ pub fn fetch(source: &UrlSource, has_several: bool, wanted: &[Wanted], job: &Job
 fn download(client: &Client, url: &Url, file: &Wanted, job: &Job) -> Result<Cached, String> {
     let mut partial = Partial::new(job, "downloading", file.name)?;
     match Request::new(client, url.clone()).download(&mut partial, job) {
-        Ok(headers) => match not_the_file(&headers).filter(|_| !file.is_vouched_for(&partial.digest())) {
-            Some(what) => Err(format!("the server sent {what} for {}; correct the URL or the server", file.name)),
-            None => partial.commit(file),
-        },
-        Err(Failure::Passing(cause) | Failure::Final(cause)) => Err(cause),
+        Ok(headers) => {
+            if let Some(what) = wrong_content(&headers)
+                && !file.has_checksum(&partial.digest())
+            {
+                return Err(format!("the server sent {what} for {}; correct the URL or the server", file.name));
+            }
+            partial.commit(file)
+        }
+        Err(Failure::Transient(cause) | Failure::Permanent(cause)) => Err(cause),
         Err(Failure::Refused { status, .. }) => {
             let remedy = match status {
                 StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "use an open URL, or a signed one that is current",
@@ -54,7 +59,7 @@ fn download(client: &Client, url: &Url, file: &Wanted, job: &Job) -> Result<Cach
 }
 
 /// What the headers show the body to be, if that is not the file itself.
-fn not_the_file(headers: &HeaderMap) -> Option<String> {
+fn wrong_content(headers: &HeaderMap) -> Option<String> {
     let values = |name| {
         let lists =
             headers.get_all(name).into_iter().map(|list| String::from_utf8_lossy(list.as_bytes()).to_lowercase());

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::{
     cache::Cached,
-    job::{Job, Wanted, absent, is_bare},
+    job::{Job, Wanted, is_bare_name, not_found_message},
     partial::Partial,
 };
 
@@ -20,7 +20,7 @@ pub fn fetch(root: &Path, source: &VolumeSource, wanted: &[Wanted], job: &Job) -
     let root = root.canonicalize().map_err(|error| {
         format!("the firmware root {} cannot be read: {error}; create it, or set --firmware-root", root.display())
     })?;
-    if !is_bare(&source.name) {
+    if !is_bare_name(&source.name) {
         return Err(format!("volumeSource.name {:?} is a path; name a folder in {}", source.name, root.display()));
     }
     let folder = root.join(&source.name);
@@ -29,7 +29,7 @@ pub fn fetch(root: &Path, source: &VolumeSource, wanted: &[Wanted], job: &Job) -
         Ok(real) if real.is_dir() => wanted.iter().map(|file| copy(&root, &folder, file, job)).collect(),
         Ok(_) => Err(format!("{} is not a folder; name the folder that the files are in", folder.display())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            Err(absent(&source.name, &root.display().to_string(), &names(&root)))
+            Err(not_found_message(&source.name, &root.display().to_string(), &visible_names(&root)))
         }
         Err(error) => Err(unreadable(&folder, &error)),
     }
@@ -41,30 +41,32 @@ fn copy(root: &Path, folder: &Path, wanted: &Wanted, job: &Job) -> Result<Cached
     // O_PATH opens no device and waits on no FIFO. What it finds is judged through /proc, and then opened through it,
     // so a link that is swapped in between changes nothing.
     let handle = match rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
-        Err(rustix::io::Errno::NOENT) => return Err(wanted.missing_from(&folder.display().to_string(), &names(folder))),
+        Err(rustix::io::Errno::NOENT) => {
+            return Err(wanted.missing_from(&folder.display().to_string(), &visible_names(folder)));
+        }
         handle => File::from(handle.map_err(|error| unreadable(error.into()))?),
     };
-    let pinned = format!("/proc/self/fd/{}", handle.as_raw_fd());
-    if !fs::read_link(&pinned).map_err(unreadable)?.starts_with(root) {
+    let proc_path = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    if !fs::read_link(&proc_path).map_err(unreadable)?.starts_with(root) {
         return Err(leads_outside(&path, root));
     }
     let before = handle.metadata().map_err(unreadable)?;
     if !before.is_file() {
         return Err(format!("{} is not a regular file; put the firmware itself there", path.display()));
     }
-    let file = File::open(&pinned).map_err(unreadable)?;
-    let located = |error: String| format!("{}: {error}", folder.display());
+    let file = File::open(&proc_path).map_err(unreadable)?;
+    let with_folder = |error: String| format!("{}: {error}", folder.display());
     let mut partial = Partial::new(job, "copying", wanted.name)?;
     let filled = partial.fill(&file, before.len());
     let stamp = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
     if stamp(&handle.metadata().map_err(unreadable)?) != stamp(&before) {
         return Err(format!("{} changed while it was copied; let its writer finish first", path.display()));
     }
-    filled.and_then(|()| partial.commit(wanted)).map_err(located)
+    filled.and_then(|()| partial.commit(wanted)).map_err(with_folder)
 }
 
-/// Without the hidden ones, such as the kubelet's `..data`, and without links to nothing.
-fn names(folder: &Path) -> Vec<String> {
+/// The sorted names in a folder, without hidden ones such as the kubelet's `..data`, and without links to nothing.
+fn visible_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().exists());
     let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
     let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();

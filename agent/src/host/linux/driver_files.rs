@@ -8,8 +8,8 @@ use std::{
 };
 
 pub const FOLDER: &str = "/proc/driver/";
-/// A free lock is had in microseconds, and every caller can do without the answer.
-const LIMIT: Duration = Duration::from_millis(250);
+/// A free lock is taken in microseconds, and every caller can do without the answer.
+const READ_LIMIT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct DriverFiles {
@@ -19,22 +19,25 @@ pub struct DriverFiles {
 
 impl DriverFiles {
     pub fn read(&self, path: &str) -> io::Result<Vec<u8>> {
-        let late = || io::Error::new(io::ErrorKind::TimedOut, format!("the driver does not answer for {path}"));
+        let timed_out = || io::Error::new(io::ErrorKind::TimedOut, format!("the driver does not answer for {path}"));
         let lock = || self.stuck.lock().unwrap_or_else(PoisonError::into_inner);
         if lock().contains(path) {
-            return Err(late());
+            return Err(timed_out());
         }
-        let ((sender, answer), stuck, name) = (mpsc::channel(), self.stuck.clone(), path.to_owned());
+        let (sender, answer) = mpsc::channel();
+        let stuck = self.stuck.clone();
+        let name = path.to_owned();
         std::thread::Builder::new().name("driver-file".into()).spawn(move || {
             drop(sender.send(fs::read(&name)));
             stuck.lock().unwrap_or_else(PoisonError::into_inner).remove(&name);
         })?;
-        answer.recv_timeout(LIMIT).unwrap_or_else(|_| {
-            // Looked at again under the lock, or a read that ends just now would stay marked for good.
+        answer.recv_timeout(READ_LIMIT).unwrap_or_else(|_| {
+            // The channel is checked again under the lock, or a read that ends just now would stay marked as stuck for
+            // good.
             let mut stuck = lock();
             answer.try_recv().unwrap_or_else(|_| {
                 stuck.insert(path.to_owned());
-                Err(late())
+                Err(timed_out())
             })
         })
     }

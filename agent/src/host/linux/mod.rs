@@ -104,17 +104,17 @@ impl Host for Linux {
 
     fn check_tool(&self, program: &str, file: Option<&Path>) -> io::Result<()> {
         let tool = self.tool_roots.locate(program)?;
-        file.map_or(Ok(()), |file| tool.check_sight(file))
+        file.map_or(Ok(()), |file| tool.check_can_see(file))
     }
 
     fn ask_tool(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
-        let mut words = self.tool_roots.locate(program)?.command_line().into_iter();
-        let mut command = Command::new(words.next().unwrap_or_default());
-        crate::process::run(command.args(words).args(arguments), &[], limit, &AtomicBool::new(false))
+        let mut command_line = self.tool_roots.locate(program)?.command_line().into_iter();
+        let mut command = Command::new(command_line.next().unwrap_or_default());
+        crate::process::run(command.args(command_line).args(arguments), &[], limit, &AtomicBool::new(false))
     }
 
     fn job(&self) -> io::Result<Option<Job>> {
-        job::look()
+        job::current()
     }
 
     fn write(&self, _: &Grant, control: Control<'_>, value: &str) -> io::Result<()> {

@@ -9,12 +9,12 @@ use std::{
 
 use crate::host::DeviceNode;
 
-/// `roots` are the folders whose `dev` may have it.
+/// Opens the node under the first of `roots` whose `dev` has it with the right device number.
 pub fn open(node: &DeviceNode, roots: &[PathBuf]) -> io::Result<File> {
-    let is_it = |path: &PathBuf| {
+    let is_the_node = |path: &PathBuf| {
         let number = rustix::fs::makedev(node.major, node.minor);
         fs::metadata(path).is_ok_and(|file| file.file_type().is_char_device() && file.rdev() == number)
     };
-    let path = roots.iter().map(|root| root.join(node.path.trim_start_matches('/'))).find(is_it);
+    let path = roots.iter().map(|root| root.join(node.path.trim_start_matches('/'))).find(is_the_node);
     File::options().read(true).write(true).open(path.ok_or(io::ErrorKind::NotFound)?)
 }

@@ -13,7 +13,7 @@ pub fn owner_of(pid: i32) -> Option<String> {
 }
 
 fn owner(cgroups: &str, mut logs: impl Iterator<Item = String>) -> Option<String> {
-    let is_id = |word: &&str| word.len() == ID_LENGTH && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_id = |part: &&str| part.len() == ID_LENGTH && part.bytes().all(|byte| byte.is_ascii_hexdigit());
     let Some(id) = cgroups.split(['/', '-', ':', '.', '\n']).rfind(is_id) else {
         let unit = cgroups.split(['/', '\n']).rfind(|name| name.ends_with(".service") || name.ends_with(".scope"));
         return unit.map(|unit| format!("unit {unit}"));

@@ -15,7 +15,8 @@ use rustix::{
 
 use crate::host::{DeviceNode, Process};
 
-/// Fails if some process cannot be examined: "cannot tell" must not pass for "nobody".
+/// The processes that have one of the nodes open or mapped. Fails if some process cannot be examined: "cannot tell"
+/// must not pass for "nobody".
 pub fn holders(nodes: &[DeviceNode]) -> io::Result<Vec<Process>> {
     let mut found = Vec::new();
     if nodes.is_empty() {
@@ -52,7 +53,7 @@ fn holder(pid: i32, nodes: &[DeviceNode]) -> io::Result<Option<Process>> {
     }
     for file in files {
         if let Some(node) = node_behind(&file, nodes)? {
-            let (command, started) = identity(pid)?;
+            let (command, started) = command_and_start_time(pid)?;
             let owner = super::owners::owner_of(pid).map(|owner| printable(&owner, 400));
             return Ok(Some(Process { holder: Holder { pid, command, node: node.path.clone(), owner }, started }));
         }
@@ -68,18 +69,20 @@ fn open_files(process: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(links)
 }
 
-/// Passes over private mappings of ordinary files: there are hundreds to a process, and the search must be quick,
-/// since its answer starts to age as soon as it is given.
+/// The `map_files` link for a line of `maps`. Private mappings of ordinary files are passed over: there are hundreds to
+/// a process, and the search must be quick, since its answer starts to age as soon as it is given.
 fn mapping_link(line: &str) -> Option<String> {
     let mut columns = line.split_whitespace();
-    let ((start, end), permissions) = (columns.next()?.split_once('-')?, columns.next()?);
+    let (start, end) = columns.next()?.split_once('-')?;
+    let permissions = columns.next()?;
     // maps pads its addresses with zeros, and map_files does not.
     let unpadded = |address| u64::from_str_radix(address, 16).ok();
     let link = format!("map_files/{:x}-{:x}", unpadded(start)?, unpadded(end)?);
     (permissions.ends_with('s') || columns.nth(3)?.starts_with("/dev/")).then_some(link)
 }
 
-/// Compares device numbers, since a container may know the node by any name.
+/// The node that a link in /proc leads to, if it is one of `nodes`. Device numbers are compared, since a container may
+/// know the node by any name.
 fn node_behind<'a>(link: &Path, nodes: &'a [DeviceNode]) -> io::Result<Option<&'a DeviceNode>> {
     // Without DONT_SYNC, a file on a dead NFS server would hang the search.
     match rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE) {
@@ -99,7 +102,7 @@ fn node_behind<'a>(link: &Path, nodes: &'a [DeviceNode]) -> io::Result<Option<&'
     }
 }
 
-fn identity(pid: i32) -> io::Result<(String, u64)> {
+fn command_and_start_time(pid: i32) -> io::Result<(String, u64)> {
     match procfs::process::Process::new(pid).and_then(|process| process.stat()) {
         Ok(stat) => Ok((printable(&stat.comm, 64), stat.starttime)),
         Err(procfs::ProcError::NotFound(_)) => Err(io::ErrorKind::NotFound.into()),
@@ -110,9 +113,10 @@ fn identity(pid: i32) -> io::Result<(String, u64)> {
 pub fn terminate(process: &Process, force: bool) -> io::Result<()> {
     let signal = || {
         let pid = Pid::from_raw(process.holder.pid).ok_or(io::ErrorKind::NotFound)?;
-        // The handle is taken before the start time is compared, so the signal cannot reach an heir to the id.
+        // The handle is taken before the start time is compared, so the signal cannot reach a later process with the
+        // same id.
         let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
-        if identity(process.holder.pid)?.1 == process.started {
+        if command_and_start_time(process.holder.pid)?.1 == process.started {
             rustix::process::pidfd_send_signal(handle, if force { Signal::KILL } else { Signal::TERM })?;
         }
         Ok(())

@@ -16,7 +16,8 @@ use super::tools::ToolRoots;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
-/// For `systemd-run`. Stopping the scope must send no SIGTERM: blocking that is not enough, since a tool may unblock it.
+/// The properties of a flash's scope, for `systemd-run`. Stopping the scope must send no SIGTERM: blocking that is not
+/// enough, since a tool may unblock it.
 pub const SCOPE_PROPERTIES: [&str; 2] = ["--property=TimeoutStopSec=infinity", "--property=KillSignal=SIGCONT"];
 
 /// Asks the host's systemd, from a pod, to move a process into a new scope. Returns whether it has agreed.
@@ -46,11 +47,11 @@ pub fn inhibit_command(roots: &ToolRoots, job: &str) -> Vec<String> {
     .concat()
 }
 
-/// Held until it is dropped.
+/// A shutdown inhibitor, which is held until this value is dropped.
 pub struct Inhibitor(Child);
 
 impl Inhibitor {
-    /// Returns once it is held, or has failed. A flash is not refused for want of logind.
+    /// Returns once the inhibitor is held, or with `None` if it cannot be. A flash is not refused for want of logind.
     pub fn take(command_line: &[String]) -> Option<Self> {
         let (program, arguments) = command_line.split_first()?;
         let mut command = Command::new(program);
@@ -65,7 +66,7 @@ impl Inhibitor {
 
 impl Drop for Inhibitor {
     fn drop(&mut self) {
-        // Waiting closes its input first.
+        // `wait` closes the child's input first, which ends `cat` and so the inhibitor.
         drop(self.0.wait());
     }
 }

@@ -18,11 +18,11 @@ use nix::{
 use crate::host::{Reading, Source, Uevent, Wake};
 
 /// A thread that calls `wake` whenever a descriptor gets new data, until this is dropped.
-struct Bell {
+struct Notifier {
     stop: std::sync::Arc<EventFd>,
 }
 
-impl Bell {
+impl Notifier {
     const DATA: u64 = 0;
     const STOP: u64 = 1;
 
@@ -48,22 +48,22 @@ impl Bell {
     }
 }
 
-impl Drop for Bell {
+impl Drop for Notifier {
     fn drop(&mut self) {
-        // It can fail only by overflow, which means that it is already set.
+        // The write can fail only by overflow, which means that the eventfd is already set.
         let _ = self.stop.write(1);
     }
 }
 
 pub struct KernelLog {
     file: File,
-    _bell: Option<Bell>,
+    _notifier: Option<Notifier>,
 }
 
 impl KernelLog {
     pub fn open(wake: Option<Wake>) -> io::Result<Self> {
         let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/kmsg")?;
-        Ok(Self { _bell: wake.map(|wake| Bell::attach(&file, wake)).transpose()?, file })
+        Ok(Self { _notifier: wake.map(|wake| Notifier::attach(&file, wake)).transpose()?, file })
     }
 }
 
@@ -88,14 +88,14 @@ impl Source<Vec<u8>> for KernelLog {
 
 pub struct Uevents {
     socket: udev::MonitorSocket,
-    _bell: Option<Bell>,
+    _notifier: Option<Notifier>,
 }
 
 impl Uevents {
     pub fn open(wake: Option<Wake>) -> io::Result<Self> {
         // Straight from the kernel: udevd's copies come later, and never reach a container.
         let socket = udev::MonitorBuilder::new_kernel()?.match_subsystem("pci")?.match_subsystem("drm")?.listen()?;
-        Ok(Self { _bell: wake.map(|wake| Bell::attach(&socket, wake)).transpose()?, socket })
+        Ok(Self { _notifier: wake.map(|wake| Notifier::attach(&socket, wake)).transpose()?, socket })
     }
 }
 

@@ -7,21 +7,23 @@ use std::{
 };
 
 const HOST_NETWORK: &str = "/proc/1/ns/net";
-const FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Where the GPU Operator's driver container shows its root, on the host.
 const OPERATOR_DRIVER_ROOT: &str = "run/nvidia/driver";
 /// Where GKE installs NVIDIA's driver, with `bin` and `lib64`.
 const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
-/// Those that speak to the host's systemd. A tool image may have its own, which would ignore every command.
+/// The programs that speak to the host's systemd. A tool image may have its own copies, which would ignore every
+/// command.
 const SYSTEMD_PROGRAMS: [&str; 3] = ["systemctl", "busctl", "systemd-inhibit"];
 
 /// The `--tool-root` folders, with the host's last.
 pub struct ToolRoots(pub Vec<PathBuf>);
 
+/// Where a program was found.
 pub struct Located {
     root: Option<PathBuf>,
-    /// As it is seen from inside the root.
+    /// The program's path as it is seen from inside the root.
     path: PathBuf,
 }
 
@@ -34,23 +36,26 @@ impl ToolRoots {
         self.0.last().map_or(Path::new("/"), PathBuf::as_path).join(OPERATOR_DRIVER_ROOT)
     }
 
-    /// A container's /dev may lack a node that the host has, and a driver's container makes its nodes in its own.
+    /// The roots whose `dev` may have a device node. A container's /dev may lack a node that the host has, and a
+    /// driver's container makes its nodes in its own.
     pub fn with_device_nodes(&self) -> Vec<PathBuf> {
         [&["/".into(), "/proc/1/root".into(), self.operator_driver_root()], &self.0[..]].concat()
     }
 
     pub fn locate(&self, program: &str) -> io::Result<Located> {
-        let own = std::env::var_os("PATH").unwrap_or_default();
-        let mut folders: Vec<_> = std::env::split_paths(&own).chain(std::env::split_paths(FOLDERS)).collect();
+        let agent_path = std::env::var_os("PATH").unwrap_or_default();
+        let mut folders: Vec<_> =
+            std::env::split_paths(&agent_path).chain(std::env::split_paths(STANDARD_PATH)).collect();
         let mut roots = self.0.clone();
         if SYSTEMD_PROGRAMS.contains(&program) {
             roots.reverse();
         } else if program == "nvidia-smi" {
-            // Before the host's own, which would not match the module that the container has loaded.
+            // The driver container's nvidia-smi comes before the host's, which would not match the module that the
+            // container has loaded.
             roots.insert(roots.len().saturating_sub(1), self.operator_driver_root());
             folders.push(Path::new(GKE_DRIVER).join("bin"));
         }
-        let look = |root: Option<PathBuf>| {
+        let find_under = |root: Option<PathBuf>| {
             let mut paths = folders.iter().filter(|folder| folder.is_absolute()).map(|folder| folder.join(program));
             // A link's target may make sense only from inside the root.
             let path =
@@ -59,36 +64,38 @@ impl ToolRoots {
         };
         let missing =
             || io::Error::new(io::ErrorKind::NotFound, format!("{program} is not on PATH or under a --tool-root"));
-        roots.into_iter().map(Some).chain([None]).find_map(look).ok_or_else(missing)
+        roots.into_iter().map(Some).chain([None]).find_map(find_under).ok_or_else(missing)
     }
 }
 
 impl Located {
-    /// The words that run it.
+    /// The command line that runs the program.
     pub fn command_line(&self) -> Vec<String> {
-        let mut words = Vec::new();
+        let mut command_line = Vec::new();
         // A pod has a network of its own, and the interfaces that matter are the host's.
         if self.path.ends_with("ip") && fs::read_link(HOST_NETWORK).ok() != fs::read_link("/proc/self/ns/net").ok() {
-            words.extend(["nsenter".into(), format!("--net={HOST_NETWORK}")]);
+            command_line.extend(["nsenter".into(), format!("--net={HOST_NETWORK}")]);
         }
         if self.path.starts_with(GKE_DRIVER) {
-            words.extend(["env".into(), format!("LD_LIBRARY_PATH={GKE_DRIVER}/lib64")]);
+            command_line.extend(["env".into(), format!("LD_LIBRARY_PATH={GKE_DRIVER}/lib64")]);
         }
         if let Some(root) = &self.root {
-            words.extend(["chroot".into(), root.to_string_lossy().into_owned()]);
+            command_line.extend(["chroot".into(), root.to_string_lossy().into_owned()]);
         }
-        words.push(self.path.to_string_lossy().into_owned());
-        words
+        command_line.push(self.path.to_string_lossy().into_owned());
+        command_line
     }
 
-    /// Another file of the same name would be flashed unverified.
-    pub fn check_sight(&self, file: &Path) -> io::Result<()> {
+    /// Fails unless the program finds this very file at its path, since another file of the same name would be flashed
+    /// unverified.
+    pub fn check_can_see(&self, file: &Path) -> io::Result<()> {
         let Some(root) = &self.root else { return Ok(()) };
         let identity = |path: &Path| fs::metadata(path).map(|file| (file.dev(), file.ino()));
         if identity(&under(root, file)).ok() == Some(identity(file)?) {
             return Ok(());
         }
-        let (tool, folder) = (self.path.display(), file.parent().unwrap_or(file));
+        let tool = self.path.display();
+        let folder = file.parent().unwrap_or(file);
         let place = under(root, folder);
         Err(io::Error::other(format!(
             "{tool} cannot see {}; mount that folder at {}",
@@ -108,7 +115,9 @@ mod tests {
         let roots = ["empty", "image", "host"].map(|name| folder.path().join(name));
         for root in &roots[1..] {
             fs::create_dir_all(root.join("usr/bin")).unwrap();
-            ["xpu-smi", "systemctl"].iter().for_each(|name| fs::write(root.join("usr/bin").join(name), "").unwrap());
+            for name in ["xpu-smi", "systemctl"] {
+                fs::write(root.join("usr/bin").join(name), "").unwrap();
+            }
         }
         let root_of = |program| ToolRoots(roots.to_vec()).locate(program).map(|found| found.root).ok();
         assert_eq!(root_of("xpu-smi"), Some(Some(roots[1].clone())));
@@ -119,7 +128,7 @@ mod tests {
         fs::write(&image, "verified").unwrap();
         fs::create_dir_all(under(&roots[1], folder.path())).unwrap();
         fs::write(under(&roots[1], &image), "another").unwrap();
-        assert!(tool.check_sight(&image).unwrap_err().to_string().contains("mount that folder at"));
+        assert!(tool.check_can_see(&image).unwrap_err().to_string().contains("mount that folder at"));
     }
 
     #[test]

@@ -33,9 +33,9 @@ pub enum Kind {
 }
 
 pub struct Entry<'a> {
-    /// Its place in the layer.
+    /// The entry's position in the layer.
     pub index: usize,
-    /// From the image's root.
+    /// The entry's path from the image's root.
     pub path: PathBuf,
     pub kind: Kind,
     pub size: u64,
@@ -49,19 +49,22 @@ pub fn walk(
     mut visit: impl FnMut(Entry) -> Result<(), String>,
 ) -> Result<(), String> {
     let unreadable = |error: io::Error| format!("{subject} cannot be unpacked: {error}; build the image again");
-    let watched = Watched { file: layer.reopen().map_err(unreadable)?, done: 0, total: layer.length(), subject, job };
-    let inner = decompress::open(BufReader::with_capacity(CHUNK_BYTES, watched)).map_err(unreadable)?;
+    let progress_reader =
+        ProgressReader { file: layer.reopen().map_err(unreadable)?, done: 0, total: layer.length(), subject, job };
+    let inner = decompress::open(BufReader::with_capacity(CHUNK_BYTES, progress_reader)).map_err(unreadable)?;
     let headers_end = Cell::new(MAX_HEADER_BYTES);
-    let bounded = Bounded { inner, position: 0, limit: job.limits.unpacked_bytes, headers_end: &headers_end };
+    let bounded = BoundedReader { inner, position: 0, limit: job.limits.unpacked_bytes, headers_end: &headers_end };
     let mut archive = tar::Archive::new(bounded);
     for (index, entry) in archive.entries().map_err(unreadable)?.enumerate() {
         let mut entry = entry.map_err(unreadable)?;
-        let (entry_type, size) = (entry.header().entry_type(), entry.size());
-        let stored = if entry_type.is_gnu_sparse() { entry.header().entry_size().map_err(unreadable)? } else { size };
-        headers_end.set(entry.raw_file_position().saturating_add(stored).saturating_add(MAX_HEADER_BYTES));
-        let written = entry.path().map_err(unreadable)?;
-        let path = from_root(&written).ok_or_else(|| {
-            let entry = printable(&written.to_string_lossy(), 200);
+        let entry_type = entry.header().entry_type();
+        let size = entry.size();
+        let stored_size =
+            if entry_type.is_gnu_sparse() { entry.header().entry_size().map_err(unreadable)? } else { size };
+        headers_end.set(entry.raw_file_position().saturating_add(stored_size).saturating_add(MAX_HEADER_BYTES));
+        let stored_path = entry.path().map_err(unreadable)?;
+        let path = from_root(&stored_path).ok_or_else(|| {
+            let entry = printable(&stored_path.to_string_lossy(), 200);
             format!("{subject} has an entry with .. in its path, {entry}; build the image again without it")
         })?;
         let target = || entry.link_name().map(|target| target.unwrap_or_default().into_owned()).map_err(unreadable);
@@ -77,14 +80,22 @@ pub fn walk(
     Ok(())
 }
 
-/// Without `/` and `.`. Absent if it has `..`.
+/// The path without its `/` and `.` components, or `None` if it has `..`.
 pub fn from_root(path: &Path) -> Option<PathBuf> {
-    let parts = path.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir));
-    parts.map(|part| (part != Component::ParentDir).then_some(part)).collect()
+    let mut relative = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::RootDir | Component::CurDir => {}
+            Component::ParentDir => return None,
+            Component::Prefix(_) | Component::Normal(_) => relative.push(part),
+        }
+    }
+    Some(relative)
 }
 
-/// It is beneath the decoder, which can read for long without giving a byte.
-struct Watched<'a> {
+/// Reports progress and checks for a cancellation. It sits beneath the decoder, which can read for long without giving
+/// a byte.
+struct ProgressReader<'a> {
     file: File,
     done: u64,
     total: u64,
@@ -92,7 +103,7 @@ struct Watched<'a> {
     job: &'a Job<'a>,
 }
 
-impl Read for Watched<'_> {
+impl Read for ProgressReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.job.check_cancel().map_err(io::Error::other)?;
         self.job.report("unpacking", self.subject, self.done, Some(self.total));
@@ -100,7 +111,8 @@ impl Read for Watched<'_> {
     }
 }
 
-struct Bounded<'a> {
+/// Limits how much a layer may unpack to, and how long an entry's headers may be.
+struct BoundedReader<'a> {
     inner: Box<dyn Read + 'a>,
     position: u64,
     limit: u64,
@@ -108,7 +120,7 @@ struct Bounded<'a> {
     headers_end: &'a Cell<u64>,
 }
 
-impl Read for Bounded<'_> {
+impl Read for BoundedReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         self.position += count as u64;

@@ -38,7 +38,8 @@ fn choose(text: &str, image: &Reference) -> Result<Login, String> {
     // serde's own message may quote a value.
     let config: DockerConfig = serde_json::from_str(text)
         .map_err(|error| format!("is not JSON with \"auths\" (line {}); create it again", error.line()))?;
-    let (registry, repository) = (canonical(&image.registry), format!("{}/", &image.repository));
+    let registry = canonical(&image.registry);
+    let repository = format!("{}/", &image.repository);
     let entries = config.auths.iter().map(|(key, entry)| (split(key), entry));
     let matching = entries.filter(|((host, path), _)| *host == registry && repository.starts_with(path));
     let Some((_, entry)) = matching.max_by_key(|((_, path), _)| path.len()) else {
@@ -48,7 +49,7 @@ fn choose(text: &str, image: &Reference) -> Result<Login, String> {
     entry.login().ok_or_else(|| format!("has no usable login for {registry}; set auth to USER:PASSWORD in base64"))
 }
 
-/// The host, and the path with a closing slash if there is one.
+/// Splits a key of `auths` into its host and its path. A path that is not empty ends in a slash.
 fn split(key: &str) -> (String, String) {
     let address = key.split_once("://").map_or(key, |(_, rest)| rest);
     let address = address.rsplit('@').next().and_then(|rest| rest.split('?').next()).unwrap_or_default();
@@ -59,6 +60,7 @@ fn split(key: &str) -> (String, String) {
     (canonical(host), segments.map(|segment| format!("{segment}/")).collect())
 }
 
+/// The host in lower case, with Docker Hub's aliases as `docker.io`.
 fn canonical(host: &str) -> String {
     match host.to_ascii_lowercase().as_str() {
         "index.docker.io" | "registry-1.docker.io" | "registry.hub.docker.com" => "docker.io".into(),

@@ -18,9 +18,11 @@ struct Extraction<'a> {
     job: &'a Job<'a>,
     wanted: &'a [Wanted<'a>],
     overlay: Overlay,
-    /// With their subjects. They are kept since a link in a layer beneath may point to a file in one of them.
+    /// The downloaded layers by number, each with its name for messages. They are kept since a link in a lower layer
+    /// may point to a file in one of them.
     layers: BTreeMap<usize, (String, Partial<'a>)>,
-    /// Copied on the first pass, in case they are the ones that count. It saves unpacking a layer twice.
+    /// Files that were copied on the first pass over a layer, in case they turn out to be the wanted ones. That saves
+    /// unpacking the layer twice.
     staged: BTreeMap<Place, Partial<'a>>,
 }
 
@@ -41,7 +43,7 @@ pub fn extract<'a>(
             return Err(format!("{subject} is of type {}; use tar, with gzip or zstd or plain", layer.media_type));
         }
         let blob = registry.blob(layer, &subject)?;
-        extraction.add(number, subject, blob)?;
+        extraction.add_layer(number, subject, blob)?;
     }
     extraction.finish()
 }
@@ -51,22 +53,26 @@ impl<'a> Extraction<'a> {
         self.wanted.iter().map(|file| self.overlay.look_up(file.name)).collect()
     }
 
-    fn add(&mut self, number: usize, subject: String, blob: Partial<'a>) -> Result<(), String> {
-        let open = self.wanted.iter().filter(|file| self.overlay.look_up(file.name) == Ok(Lookup::Undecided));
-        let mut open: BTreeMap<_, _> = open.map(|file| (Path::new(FOLDER).join(file.name), file.name)).collect();
-        let (mut layer, mut has_files) = (Overlay::default(), false);
+    fn add_layer(&mut self, number: usize, subject: String, blob: Partial<'a>) -> Result<(), String> {
+        let undecided = self.wanted.iter().filter(|file| self.overlay.look_up(file.name) == Ok(Lookup::Undecided));
+        let mut undecided: BTreeMap<_, _> =
+            undecided.map(|file| (Path::new(FOLDER).join(file.name), file.name)).collect();
+        let mut layer = Overlay::default();
+        let mut has_files = false;
         archive::walk(&blob, &subject, self.job, |entry| {
             let place = Place { layer: number, entry: entry.index };
             layer.record(&entry.path, &entry.kind, place)?;
             if matches!(entry.kind, Kind::File) && entry.path.starts_with(FOLDER) {
                 has_files = true;
-                if let Some(name) = open.remove(&entry.path) {
+                if let Some(name) = undecided.remove(&entry.path) {
                     self.staged.insert(place, copy(entry, name, self.job)?);
                 }
             }
             Ok(())
         })?;
-        self.layers.extend(has_files.then_some((number, (subject, blob))));
+        if has_files {
+            self.layers.insert(number, (subject, blob));
+        }
         self.overlay.add_beneath(layer)
     }
 
@@ -81,7 +87,7 @@ impl<'a> Extraction<'a> {
         let mut files = Vec::new();
         for (file, place) in self.wanted.iter().zip(places) {
             let cached = match done.get(&place) {
-                Some(twin) => file.accept(&twin.digest).map(|()| twin.named(file.name))?,
+                Some(same_file) => file.check_digest(&same_file.digest).map(|()| same_file.named(file.name))?,
                 None => self.content(place, file.name)?.commit(file)?,
             };
             done.insert(place, cached.clone());
@@ -90,9 +96,12 @@ impl<'a> Extraction<'a> {
         Ok(files)
     }
 
+    /// The file at `place`: the copy from the first pass, or else one from a second pass over its layer.
     fn content(&mut self, place: Place, name: &str) -> Result<Partial<'a>, String> {
         let mut found = self.staged.remove(&place);
-        if let (None, Some((subject, blob))) = (&found, self.layers.get(&place.layer)) {
+        if found.is_none()
+            && let Some((subject, blob)) = self.layers.get(&place.layer)
+        {
             archive::walk(blob, subject, self.job, |entry| {
                 if entry.index == place.entry {
                     found = Some(copy(entry, name, self.job)?);

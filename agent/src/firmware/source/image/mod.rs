@@ -16,7 +16,7 @@ use super::{
     job::{Job, Wanted},
 };
 
-/// Returns the name with its digest, and the files.
+/// Returns the image's name with its digest, and the files. If no file is wanted, the registry is not asked.
 pub fn fetch(source: &ContainerSource, wanted: &[Wanted], job: &Job) -> Result<(Option<String>, Vec<Cached>), String> {
     let name = &source.name;
     let reference = parse(name)?;
@@ -40,18 +40,19 @@ pub fn fetch(source: &ContainerSource, wanted: &[Wanted], job: &Job) -> Result<(
 fn parse(name: &str) -> Result<Reference, String> {
     name.parse().map_err(|cause| {
         // A name that is really a URL may hold a login or a query.
-        let is_plain = !name.contains('?') && name.split('@').skip(1).all(|rest| rest.starts_with("sha"));
-        let name = if is_plain { name } else { "containerSource.name" };
+        let is_safe_to_show = !name.contains('?') && name.split('@').skip(1).all(|rest| rest.starts_with("sha"));
+        let name = if is_safe_to_show { name } else { "containerSource.name" };
         format!("{name} is not an image name: {cause}; write REGISTRY/REPOSITORY:TAG, in lower case and with no scheme")
     })
 }
 
+/// Fetches the artifact's last layer whose title is the file's name.
 fn titled_layer(registry: &Registry, manifest: &Manifest, file: &Wanted, job: &Job) -> Result<Cached, String> {
     let Some(layer) = manifest.layers.iter().rfind(|layer| layer.title() == Some(file.name)) else {
         let titles: Vec<_> = manifest.layers.iter().filter_map(|layer| layer.title().map(Into::into)).collect();
         return Err(file.missing_from("the artifact", &titles));
     };
-    file.accept(&layer.digest)?;
+    file.check_digest(&layer.digest)?;
     match job.cache.find(file.name, &layer.digest, job) {
         Some(cached) => Ok(cached),
         None => registry.blob(layer, file.name)?.commit(file),

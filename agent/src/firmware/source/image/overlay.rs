@@ -1,4 +1,5 @@
-//! What /fwupdate holds, worked out from the top layer down so that the layers beneath need not be fetched. It is pure.
+//! What an image's /fwupdate holds, worked out from the top layer down so that the lower layers need not be fetched.
+//! This module does no I/O.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,10 +11,10 @@ use super::archive::{Kind, from_root};
 pub const FOLDER: &str = "fwupdate";
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
-/// These two bound the memory that an image can take.
+/// This limit and the next bound the memory that an image can take.
 const MAX_ENTRIES: usize = 4096;
 const MAX_PATH_BYTES: usize = 1024;
-/// Linux's own limit.
+/// How many symbolic links one lookup may follow, as in Linux.
 const MAX_LINKS: usize = 40;
 
 /// Where a file's content is.
@@ -28,15 +29,16 @@ enum Node {
     File(Place),
     Folder,
     Symlink(PathBuf),
-    /// Why. It matters only to someone who wants that file.
+    /// Why the entry cannot be used. That is an error only if the file is wanted.
     Unusable(&'static str),
 }
 
 #[derive(PartialEq)]
 pub enum Lookup {
     Found(Place),
-    /// No layer beneath can have it.
+    /// The file is not there, and no lower layer can have it.
     Absent,
+    /// A lower layer may have the file.
     Undecided,
 }
 
@@ -44,9 +46,9 @@ pub enum Lookup {
 #[derive(Default)]
 pub struct Overlay {
     nodes: BTreeMap<PathBuf, Node>,
-    /// Gone from the layers beneath, with all that is in them.
+    /// Paths that a whiteout removes from the lower layers, with all that is in them.
     removed: BTreeSet<PathBuf>,
-    /// What is in these is gone from the layers beneath.
+    /// Paths whose contents in the lower layers are hidden, by an opaque whiteout or by an entry that is no folder.
     emptied: BTreeSet<PathBuf>,
 }
 
@@ -99,6 +101,7 @@ impl Overlay {
         }
     }
 
+    /// Merges in the next lower layer.
     pub fn add_beneath(&mut self, layer: Self) -> Result<(), String> {
         for (path, node) in layer.nodes {
             if !self.hides(&path) {
@@ -110,46 +113,55 @@ impl Overlay {
         self.check_size()
     }
 
+    /// Finds `name` in /fwupdate, following links.
     pub fn look_up(&self, name: &str) -> Result<Lookup, String> {
         let error = |what: &str| format!("/{FOLDER}/{name} {what}; put the file itself in /{FOLDER}");
         let outside = || error("is a link that points outside /fwupdate");
-        let (mut here, mut links) = (PathBuf::new(), 0);
-        let mut ahead = vec![Component::Normal(name.as_ref()), Component::Normal(FOLDER.as_ref())];
-        while let Some(step) = ahead.pop() {
+        let mut current = PathBuf::new();
+        let mut links_followed = 0;
+        let mut remaining = vec![Component::Normal(name.as_ref()), Component::Normal(FOLDER.as_ref())];
+        while let Some(step) = remaining.pop() {
             match step {
-                Component::RootDir => here.clear(),
-                Component::ParentDir => _ = here.pop(),
+                Component::RootDir => current.clear(),
+                Component::ParentDir => _ = current.pop(),
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::Normal(part) => {
-                    here.push(part);
-                    match self.nodes.get(&here) {
-                        _ if !here.starts_with(FOLDER) => return Err(outside()),
-                        None if self.hides(&here) => return Ok(Lookup::Absent),
+                    current.push(part);
+                    match self.nodes.get(&current) {
+                        _ if !current.starts_with(FOLDER) => return Err(outside()),
+                        None if self.hides(&current) => return Ok(Lookup::Absent),
                         None => return Ok(Lookup::Undecided),
                         Some(Node::Folder) => {}
-                        Some(Node::File(place)) if ahead.is_empty() => return Ok(Lookup::Found(*place)),
+                        Some(Node::File(place)) if remaining.is_empty() => return Ok(Lookup::Found(*place)),
                         Some(Node::File(_)) => return Ok(Lookup::Absent),
                         Some(Node::Unusable(why)) => return Err(error(why)),
-                        Some(Node::Symlink(_)) if links == MAX_LINKS => return Err(error("is a loop of links")),
+                        Some(Node::Symlink(_)) if links_followed == MAX_LINKS => {
+                            return Err(error("is a loop of links"));
+                        }
                         Some(Node::Symlink(target)) => {
-                            links += 1;
-                            here.pop();
-                            ahead.extend(target.components().rev());
+                            links_followed += 1;
+                            current.pop();
+                            remaining.extend(target.components().rev());
                         }
                     }
                 }
             }
         }
-        Err(if here.starts_with(FOLDER) { error("is a folder") } else { outside() })
+        Err(if current.starts_with(FOLDER) { error("is a folder") } else { outside() })
     }
 
     /// The names directly in /fwupdate, with a slash after each folder.
     pub fn names(&self) -> Vec<String> {
-        let describe = |(path, node): (&PathBuf, &Node)| {
-            let name = path.file_name().filter(|_| path.parent() == Some(Path::new(FOLDER)))?.to_string_lossy();
-            Some(if matches!(node, Node::Folder) { format!("{name}/") } else { name.into_owned() })
-        };
-        self.nodes.iter().filter_map(describe).collect()
+        let mut names = Vec::new();
+        for (path, node) in &self.nodes {
+            if path.parent() == Some(Path::new(FOLDER))
+                && let Some(name) = path.file_name()
+            {
+                let name = name.to_string_lossy();
+                names.push(if matches!(node, Node::Folder) { format!("{name}/") } else { name.into_owned() });
+            }
+        }
+        names
     }
 
     fn hides(&self, path: &Path) -> bool {

@@ -15,16 +15,16 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// Where its registry answers.
+    /// The host, with any port, at which the image's registry answers.
     pub fn address(&self) -> &str {
         if self.registry == HUB { "index.docker.io" } else { &self.registry }
     }
 }
 
-/// Whether it begins with a letter, a digit or `_`, and has besides those only the marks.
-fn is_word(text: &str, marks: &str) -> bool {
+/// Whether `text` begins with a letter, a digit or `_`, and has besides those only characters from `punctuation`.
+fn is_identifier(text: &str, punctuation: &str) -> bool {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '_';
-    text.starts_with(is_plain) && text.chars().all(|character| is_plain(character) || marks.contains(character))
+    text.starts_with(is_plain) && text.chars().all(|character| is_plain(character) || punctuation.contains(character))
 }
 
 impl FromStr for Reference {
@@ -37,18 +37,18 @@ impl FromStr for Reference {
         let (registry, path) = name.split_once('/').filter(is_host).unwrap_or((HUB, name));
         let (repository, tag) = path.split_once(':').unwrap_or((path, "latest"));
         let (host, port) = registry.split_once(':').unwrap_or((registry, "443"));
-        if !is_word(host, ".-") || port.parse::<u16>().is_err() {
+        if !is_identifier(host, ".-") || port.parse::<u16>().is_err() {
             return Err("its registry is not a host or host:port".into());
         }
-        if !repository.split('/').all(|part| is_word(part, ".-")) || repository != repository.to_lowercase() {
+        if !repository.split('/').all(|part| is_identifier(part, ".-")) || repository != repository.to_lowercase() {
             return Err("its repository is not well formed".into());
         }
-        if !is_word(tag, ".-") || tag.len() > 128 {
+        if !is_identifier(tag, ".-") || tag.len() > 128 {
             return Err("its tag is not well formed".into());
         }
         let registry = if registry == "index.docker.io" { HUB } else { registry };
-        let shelf = if registry == HUB && !repository.contains('/') { "library/" } else { "" };
-        Ok(Self { registry: registry.into(), repository: format!("{shelf}{repository}"), tag: tag.into(), digest })
+        let namespace = if registry == HUB && !repository.contains('/') { "library/" } else { "" };
+        Ok(Self { registry: registry.into(), repository: format!("{namespace}{repository}"), tag: tag.into(), digest })
     }
 }
 

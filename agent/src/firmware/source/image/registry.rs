@@ -16,7 +16,7 @@ use super::{credentials, manifest::Descriptor, reference::Reference};
 use crate::{
     firmware::source::{
         download::{Request, Sink},
-        exchange::{self, Answer, Failure, shown},
+        exchange::{self, Answer, Failure, redacted},
         job::Job,
         limits::{MIB, size},
         partial::Partial,
@@ -32,16 +32,16 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, applicati
 pub struct Registry<'a> {
     job: &'a Job<'a>,
     client: Client,
-    /// Ends in `/v2/`.
+    /// The registry's API root, which ends in `/v2/`.
     base: Url,
     repository: String,
-    /// With the name of its secret.
+    /// The name of the pull secret, and the login from it.
     login: Option<(String, Login)>,
     authorization: RefCell<Option<HeaderValue>>,
 }
 
 #[derive(Deserialize)]
-struct Grant {
+struct TokenResponse {
     token: Option<String>,
     access_token: Option<String>,
 }
@@ -59,17 +59,20 @@ impl<'a> Registry<'a> {
                 .map_err(|error| format!("its registry's address is not valid: {error}; correct the name"))
         };
         let probe = |url: &Url| Answer::to(client.get(url.clone()), job).ok().map(|answer| answer.status.as_u16());
-        let (secure, plain) = (address("https")?, address("http")?);
-        let is_plain =
-            source.insecure_skip_tls_verify && probe(&secure).is_none() && matches!(probe(&plain), Some(200 | 401));
-        let base = if is_plain { plain } else { secure };
+        let https_url = address("https")?;
+        let http_url = address("http")?;
+        let uses_http = source.insecure_skip_tls_verify
+            && probe(&https_url).is_none()
+            && matches!(probe(&http_url), Some(200 | 401));
+        let base = if uses_http { http_url } else { https_url };
         Ok(Self { job, client, base, repository: image.repository.clone(), login, authorization: RefCell::new(None) })
     }
 
-    /// By its digest if there is one, else by the tag.
+    /// Downloads a manifest by its digest if there is one, else by the tag. Returns its digest and its bytes.
     pub fn manifest(&self, tag: &str, digest: Option<&Sha256Digest>) -> Result<(Sha256Digest, Vec<u8>), String> {
         let (kind, name) = digest.map_or(("tag", tag.into()), |digest| ("manifest", digest.to_string()));
-        let (what, mut document) = (format!("{kind} {name}"), Document::default());
+        let what = format!("{kind} {name}");
+        let mut document = Document::default();
         let request = Request { accept: MANIFEST_TYPES, ..self.request(&format!("manifests/{name}"))? };
         let headers = self.get(request, &what, &mut document)?;
         let claimed = headers.get("docker-content-digest").and_then(|value| value.to_str().ok()?.parse().ok());
@@ -94,17 +97,18 @@ impl<'a> Registry<'a> {
     }
 
     fn get(&self, mut request: Request, what: &str, sink: &mut dyn Sink) -> Result<HeaderMap, String> {
-        let mut logged_in_at = None;
+        let mut length_at_login = None;
         loop {
             request.authorization = self.authorization.borrow().clone();
             match request.download(sink, self.job) {
                 Ok(headers) => return Ok(headers),
-                // A token may expire during a long download, so each gain earns another login.
+                // A token may expire during a long download, so another login is allowed whenever the download has
+                // advanced since the last.
                 Err(Failure::Refused { status: StatusCode::UNAUTHORIZED, challenges })
-                    if !challenges.is_empty() && logged_in_at < Some(sink.length()) =>
+                    if !challenges.is_empty() && length_at_login < Some(sink.length()) =>
                 {
-                    logged_in_at = Some(sink.length());
-                    self.authorization.replace(Some(self.answer(&challenges.join(", "))?));
+                    length_at_login = Some(sink.length());
+                    self.authorization.replace(Some(self.log_in(&challenges.join(", "))?));
                 }
                 Err(Failure::Refused { status: StatusCode::NOT_FOUND, .. }) => {
                     let repository = &self.repository;
@@ -115,17 +119,18 @@ impl<'a> Registry<'a> {
         }
     }
 
-    fn answer(&self, header: &str) -> Result<HeaderValue, String> {
+    /// The Authorization header that answers the challenges in a WWW-Authenticate header.
+    fn log_in(&self, header: &str) -> Result<HeaderValue, String> {
         let challenges = http_auth::parse_challenges(header).unwrap_or_default();
         let offered = |scheme: &str| challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case(scheme));
         match (offered("bearer"), offered("basic")) {
             (Some(challenge), _) => self.token(challenge),
-            (None, Some(_)) => self.basic().ok_or_else(|| self.denied(StatusCode::UNAUTHORIZED)),
+            (None, Some(_)) => self.basic_authorization().ok_or_else(|| self.denied(StatusCode::UNAUTHORIZED)),
             (None, None) => Err("the registry offers neither a Basic nor a Bearer login; enable one".into()),
         }
     }
 
-    fn basic(&self) -> Option<HeaderValue> {
+    fn basic_authorization(&self) -> Option<HeaderValue> {
         let (_, Login { username, password }) = self.login.as_ref()?;
         sensitive(&format!("Basic {}", STANDARD.encode(format!("{username}:{password}"))))
     }
@@ -136,7 +141,7 @@ impl<'a> Registry<'a> {
         };
         let realm = parameter("realm").and_then(|realm| Url::parse(&realm).ok());
         let mut realm = realm.ok_or("the registry names no token service; correct its realm")?;
-        let service = format!("the token service {}", shown(&realm));
+        let service = format!("the token service {}", redacted(&realm));
         if realm.scheme() != "https" && realm.scheme() != self.base.scheme() {
             return Err(format!("{service} has no TLS, and the registry has; give its realm an https address"));
         }
@@ -145,17 +150,18 @@ impl<'a> Registry<'a> {
             .extend_pairs(parameter("service").map(|service| ("service", service)))
             .append_pair("scope", &format!("repository:{}:pull", self.repository));
         let mut document = Document::default();
-        let request = Request { authorization: self.basic(), ..Request::new(&self.client, realm) };
+        let request = Request { authorization: self.basic_authorization(), ..Request::new(&self.client, realm) };
         request.download(&mut document, self.job).map_err(|failure| format!("{service}: {}", self.explain(failure)))?;
-        let grant = serde_json::from_slice::<Grant>(&document.0).ok();
-        let token = grant.and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token));
+        let response = serde_json::from_slice::<TokenResponse>(&document.0).ok();
+        let token =
+            response.and_then(|response| response.token.filter(|token| !token.is_empty()).or(response.access_token));
         let header = token.and_then(|token| sensitive(&format!("Bearer {token}")));
         header.ok_or_else(|| format!("{service} gave no token; check the registry's realm"))
     }
 
     fn explain(&self, failure: Failure) -> String {
         match failure {
-            Failure::Passing(cause) | Failure::Final(cause) => cause,
+            Failure::Transient(cause) | Failure::Permanent(cause) => cause,
             Failure::Refused { status: status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), .. } => {
                 self.denied(status)
             }
