@@ -9,6 +9,8 @@ mod nodes;
 mod peers;
 mod scope;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod virtual_machine;
 
