@@ -57,6 +57,7 @@ lint-rust: build-tools
 	@cargo clippy --version >/dev/null 2>&1 || { echo "set-up: installing clippy"; rustup component add clippy; }
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
 
 manifests: test-tools
 	cargo build $(CHECKED)

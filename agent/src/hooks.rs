@@ -34,7 +34,7 @@ pub fn ask(hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration, ca
     let input = format!("{}\n", serde_json::json!(event));
     let answer = match process::run(&mut command, input.as_bytes(), limit, cancel) {
         Ok(exit) if exit.code == Some(0) => Answer::Done,
-        Ok(exit) if exit.code == Some(EX_TEMPFAIL) => match exit.last_words.as_str() {
+        Ok(exit) if exit.code == Some(EX_TEMPFAIL) => match exit.last_line.as_str() {
             "" => Answer::Later(format!("the {hook} hook is not done yet")),
             words => Answer::Later(format!("the {hook} hook says: {words}")),
         },

@@ -45,8 +45,4 @@ pub mod threads;
 mod vendor;
 pub mod work;
 
-use defib_common::decompress;
-use defib_signatures as fault;
-use defib_signatures::unknown;
-
 pub use self::{link::standalone::Ledger, state::State};

@@ -29,7 +29,7 @@ pub struct Exit {
     /// Absent if a signal ended it.
     pub code: Option<i32>,
     /// The last line that it printed, on either stream.
-    pub last_words: String,
+    pub last_line: String,
     /// The end of all that it printed.
     pub output: String,
 }
@@ -38,8 +38,8 @@ impl Exit {
     pub fn new(code: Option<i32>, output: &[u8]) -> Self {
         let output = String::from_utf8_lossy(output).into_owned();
         // A progress bar ends its lines with a carriage return.
-        let last_words = printable(output.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default(), 300);
-        Self { code, last_words, output }
+        let last_line = printable(output.trim_end().rsplit(['\n', '\r']).next().unwrap_or_default(), 300);
+        Self { code, last_line, output }
     }
 }
 
@@ -49,7 +49,7 @@ impl std::fmt::Display for Exit {
             Some(code) => write!(f, "exited with {code}")?,
             None => f.write_str("was ended by a signal")?,
         }
-        if self.last_words.is_empty() { Ok(()) } else { write!(f, ": {}", self.last_words) }
+        if self.last_line.is_empty() { Ok(()) } else { write!(f, ": {}", self.last_line) }
     }
 }
 
@@ -81,7 +81,7 @@ pub fn run(command: &mut Command, input: &[u8], limit: Duration, cancel: &Atomic
         }
         if started.elapsed() >= limit {
             end_group(child);
-            let said = Some(Exit::new(None, &output).last_words)
+            let said = Some(Exit::new(None, &output).last_line)
                 .filter(|words| !words.is_empty())
                 .map(|words| format!(": {words}"));
             let message = format!("was still running at its deadline{}", said.unwrap_or_default());
@@ -129,7 +129,7 @@ mod tests {
     #[test]
     fn the_code_and_the_last_line_come_back_however_much_goes_in_or_out() {
         let exit = shell("yes | head -c 1000000; wc -c >&2; exit 75", &[0; 1 << 20], Duration::from_secs(60));
-        assert_eq!(exit.map(|exit| (exit.code, exit.last_words)).unwrap(), (Some(75), "1048576".into()));
+        assert_eq!(exit.map(|exit| (exit.code, exit.last_line)).unwrap(), (Some(75), "1048576".into()));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::{
     state::Handle,
     vendor::{
         GpuStates, VerifyError,
-        tool::{Burn, path_argument, tool_for},
+        tool::{FlashRequest, path_argument, tool_for},
     },
 };
 
@@ -56,7 +56,7 @@ impl Repair<'_> {
         let prepare = || {
             let (tool, file) = (tool_for(&self.work.device.function.ids)?, path_argument(&part.path)?);
             let secret = plan.amc_secret.as_ref().filter(|_| part.kind == FirmwareType::Amc);
-            let burn = Burn {
+            let burn = FlashRequest {
                 address: self.work.device.address(),
                 part: part.kind,
                 file,
@@ -125,7 +125,7 @@ impl Repair<'_> {
 
 /// Short of a reset, all that can be asked is that the card answers, and shows the new version if its tool can.
 fn judge_staged(plan: &FlashPlan, after: &Reading) -> Result<String, String> {
-    for part in plan.due().filter(|part| part.kind.witness().is_some()) {
+    for part in plan.due().filter(|part| part.kind.version_source().is_some()) {
         let (kind, error) = (part.kind, after.error.as_deref().unwrap_or_default());
         let running = after.version(kind).ok_or_else(|| format!("the card reports no {kind} version: {error}"))?;
         if after.readout.shows_staged && !part.is_version(after.staged(kind).unwrap_or(running)) {

@@ -24,7 +24,7 @@ impl Repair<'_> {
         let is_retired = |node: &&DeviceNode| {
             !nodes.contains(node)
                 && !self.host.exists(&format!("/sys/dev/char/{}:{}", node.major, node.minor))
-                && !vendor.is_some_and(|vendor| vendor.has_given_out(self.host, node))
+                && !vendor.is_some_and(|vendor| vendor.owns_node(self.host, node))
         };
         let remembered = self.record.progress.nodes.iter().chain(&self.work.baseline.nodes);
         let retired: Vec<_> = remembered.filter(is_retired).cloned().collect();

@@ -35,7 +35,7 @@ impl<T: Task> Repair<'_, T> {
         for unit in units {
             // Only what was running is started again, so a plan cannot be used to start a unit.
             let state = self.systemctl("is-active", &unit).map_err(&failed)?;
-            match state.last_words.as_str() {
+            match state.last_line.as_str() {
                 "inactive" | "failed" | "unknown" => continue,
                 "active" | "activating" | "deactivating" | "reloading" | "refreshing" => {}
                 _ if state.output.contains("not been booted with systemd") => break,

@@ -29,11 +29,11 @@ impl Repair<'_> {
         let why = match result {
             // The file then says 0 as well.
             Ok(_) if power.is_ok_and(|status| status == "error") => "the driver cannot wake the GPU to reset it".into(),
-            Ok(exit) if exit.code == Some(0) && exit.last_words == "0" => {
+            Ok(exit) if exit.code == Some(0) && exit.last_line == "0" => {
                 self.record.progress.reset_done = true;
                 return Ok(());
             }
-            Ok(exit) if exit.code == Some(0) => format!("the driver's reset failed with error {}", exit.last_words),
+            Ok(exit) if exit.code == Some(0) => format!("the driver's reset failed with error {}", exit.last_line),
             Ok(exit) => format!("cat {file} {exit}"),
             Err(error) => format!("the driver's reset {error}"),
         };

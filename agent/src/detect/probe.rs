@@ -46,5 +46,5 @@ pub fn probe(host: &dyn Host, function: &Function, depth: Depth) -> io::Result<O
         let text = format!("a reset has wiped the config space of {}", function.address);
         return Ok(Some(Fault { reason: EventReason::PciError, remedy: Remedy::Reset, text }));
     }
-    vendor.map_or(Ok(None), |vendor| vendor.interrogate(host, function))
+    vendor.map_or(Ok(None), |vendor| vendor.probe_open(host, function))
 }

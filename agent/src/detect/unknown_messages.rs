@@ -6,6 +6,7 @@ use defib_common::{
     PciAddress, clock,
     resources::{BaselineSource, StateReason, UnknownMessage},
 };
+use defib_signatures::unknown::{Baseline, Table};
 use jiff::Timestamp;
 
 use super::{FaultDetector, Observation, Signal};
@@ -16,7 +17,6 @@ use crate::{
     node_state::NodeState,
     preflight::{Preflight, Wanted},
     setup::Setup,
-    unknown::{Baseline, Table},
 };
 
 /// A chatty driver must not cost a write for each line.

@@ -3,11 +3,11 @@
 use defib_common::resources::{
     Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, Work,
 };
+use defib_signatures::Fault;
 use jiff::Timestamp;
 
 use super::Outcome;
 use crate::{
-    fault::Fault,
     pci::DeviceInfo,
     state::{NodeWorkState, TrackedEvent},
 };

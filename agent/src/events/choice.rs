@@ -1,8 +1,9 @@
 //! Which type to suggest, and which to escalate to.
 
 use defib_common::resources::{Attempt, DeviceIds, Policy, RecoveryType, RepairOption};
+use defib_signatures::Remedy;
 
-use crate::{fault::Remedy, vendor};
+use crate::vendor;
 
 fn is_possible(options: &[RepairOption], kind: RecoveryType) -> bool {
     options.iter().any(|option| option.r#type == kind && option.refusal.is_none())

@@ -1,8 +1,8 @@
 use defib_common::resources::*;
+use defib_signatures::{Fault, Remedy};
 use jiff::SignedDuration;
 
 use super::*;
-use crate::fault::{Fault, Remedy};
 
 const CARD: PciAddress = PciAddress::new(0, 3, 0, 0);
 const OTHER_CARD: PciAddress = PciAddress::new(0, 4, 0, 0);

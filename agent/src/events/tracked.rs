@@ -10,14 +10,11 @@ use defib_common::{
     },
     text::printable,
 };
+use defib_signatures::{Fault, Remedy};
 use jiff::Timestamp;
 
 use super::choice;
-use crate::{
-    fault::{Fault, Remedy},
-    pci::DeviceInfo,
-    state::TrackedEvent,
-};
+use crate::{pci::DeviceInfo, state::TrackedEvent};
 
 /// The first signs of a fault say the most, so those are kept for good and only the last few give way to newer ones.
 const MAX_EVIDENCE: usize = 24;

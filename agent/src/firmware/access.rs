@@ -36,11 +36,11 @@ pub struct Reading {
 impl Reading {
     /// The running version that a flash of `part` changes.
     pub fn version(&self, part: FirmwareType) -> Option<&String> {
-        self.readout.running.get(<&str>::from(part.witness()?))
+        self.readout.running.get(<&str>::from(part.version_source()?))
     }
 
     pub fn staged(&self, part: FirmwareType) -> Option<&String> {
-        self.readout.staged.get(<&str>::from(part.witness()?))
+        self.readout.staged.get(<&str>::from(part.version_source()?))
     }
 }
 

@@ -49,7 +49,7 @@ pub enum VersionStatus {
     Staged,
     Due,
     /// The file must not be flashed, for this reason.
-    Barred(String),
+    Refused(String),
 }
 
 impl CardFirmware {
@@ -86,7 +86,7 @@ impl CardFirmware {
             let has_changed = found.is_some() && found != flashed.version.as_ref();
             match flashed.phase {
                 Phase::Running => return !has_changed,
-                Phase::Restarted if flashed.kind.witness().is_none() => {}
+                Phase::Restarted if flashed.kind.version_source().is_none() => {}
                 _ if has_changed => {}
                 Phase::Restarted => return found.is_none(),
                 Phase::Staged => return true,
@@ -117,8 +117,8 @@ impl CardFirmware {
             |found: Option<&String>| found.zip(target).is_some_and(|(found, target)| version::is_same(found, target));
         let current = self.reading.version(kind);
         let staged = self.reading.staged(kind);
-        if current.is_none() && kind.witness().is_some() {
-            return VersionStatus::Barred(
+        if current.is_none() && kind.version_source().is_some() {
+            return VersionStatus::Refused(
                 self.reading.error.clone().unwrap_or(format!("it reports no {kind} version")),
             );
         }
@@ -134,7 +134,7 @@ impl CardFirmware {
         }
         match current.zip(target).and_then(|(current, target)| version::downgrade_reason(current, target)) {
             Some(why) if !file.allow_downgrade => {
-                VersionStatus::Barred(format!("{kind} {why}; to flash it all the same, set allowDowngrade"))
+                VersionStatus::Refused(format!("{kind} {why}; to flash it all the same, set allowDowngrade"))
             }
             _ => VersionStatus::Due,
         }

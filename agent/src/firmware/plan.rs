@@ -75,7 +75,7 @@ impl FlashPlan {
         let kind = part.kind;
         let Some(found) = after.version(kind) else {
             let why = after.error.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            let may_lack_version = kind.witness().is_none() || (self.is_rescue && part.version.is_none());
+            let may_lack_version = kind.version_source().is_none() || (self.is_rescue && part.version.is_none());
             return if may_lack_version {
                 Ok(format!("{kind} shows no version"))
             } else {

@@ -9,11 +9,9 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{PciAddress, text::printable};
+use defib_common::{PciAddress, bf_cfg::FIRST_BOOT_DONE, text::printable};
 use serde::{Deserialize, Serialize};
 
-/// What the new system writes to the log once its first boot has applied the whole flavor.
-pub const FIRST_BOOT_DONE: &str = "defib: first boot done";
 /// The job's last line of output, if all went well.
 pub const CLEAN_FINISH: &str = "the install finished cleanly";
 /// How often the log is read. The installer leaves its last line there for a few seconds before it resets the card.

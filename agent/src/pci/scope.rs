@@ -150,7 +150,7 @@ impl ResetTarget<'_> {
 
     fn function_level(&self) -> Result<Scope, String> {
         let function = self.tree.get(self.device.address());
-        let vendor_reset = function.and_then(|function| vendor::of(&function.ids)?.own_reset(self.host, function));
+        let vendor_reset = function.and_then(|function| vendor::of(&function.ids)?.vendor_reset(self.host, function));
         if let Some(method) = vendor_reset
             && !self.conditions.without_vendor_tool
         {

@@ -6,11 +6,12 @@ use defib_common::{
     PciAddress,
     resources::{DeviceIds, RecoveryEvent, RecoveryType},
 };
+use defib_signatures::Remedy;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{DriverState, Saved};
-use crate::{fault::Remedy, host::rshim::Findings};
+use crate::host::rshim::Findings;
 
 /// An event, with what the agent keeps about it but does not publish.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

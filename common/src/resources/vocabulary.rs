@@ -310,7 +310,7 @@ vocabulary! {
 
 impl FirmwareType {
     /// The part whose version shows that this one was flashed. No tool reports one for a fan table or a regulator.
-    pub fn witness(self) -> Option<Self> {
+    pub fn version_source(self) -> Option<Self> {
         match self {
             Self::FanTable | Self::VrConfig => None,
             Self::GfxCodeData => Some(Self::Gfx),

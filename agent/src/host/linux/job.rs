@@ -127,8 +127,8 @@ fn await_scope(supervisor: &mut Child) -> io::Result<()> {
     let started = Instant::now();
     loop {
         if supervisor.try_wait()?.is_some() {
-            let last_words = current()?.map(|job| job.exit.last_words).unwrap_or_default();
-            return Err(io::Error::other(format!("systemd-run failed: {last_words}")));
+            let last_line = current()?.map(|job| job.exit.last_line).unwrap_or_default();
+            return Err(io::Error::other(format!("systemd-run failed: {last_line}")));
         }
         if cgroups_of(supervisor.id())? != agent_cgroups {
             return Ok(());

@@ -48,7 +48,7 @@ fn flash_plan(
     order: &UpdateOrder,
 ) -> Result<(FlashPlan, Option<String>), Cause> {
     let is_due = |file: &UpdateFile| match device.firmware.version_status(file) {
-        VersionStatus::Barred(why) => Err(refused(why)),
+        VersionStatus::Refused(why) => Err(refused(why)),
         status => Ok(status == VersionStatus::Due),
     };
     let files = files_of(order);
@@ -57,7 +57,7 @@ fn flash_plan(
         for &address in &part.shared_with {
             let fault = node.events.open_for(address).filter(|tracked| tracked.event.ordered_by().is_none());
             let objection = match node.devices.get(address).map(|other| other.firmware.version_status(file)) {
-                Some(VersionStatus::Barred(why)) => Some(why),
+                Some(VersionStatus::Refused(why)) => Some(why),
                 _ => fault.map(|tracked| format!("it has an open event, {}", tracked.event.id)),
             };
             if let Some(why) = objection {

@@ -51,7 +51,10 @@ impl FirmwareUpdates {
             let (state, message) = self.card_state(node, order, device, &files, &card);
             let change = |file: &UpdateFile| VersionChange {
                 r#type: file.r#type,
-                before: file.r#type.witness().and_then(|part| card.before.as_ref()?.get(<&str>::from(part)).cloned()),
+                before: file
+                    .r#type
+                    .version_source()
+                    .and_then(|part| card.before.as_ref()?.get(<&str>::from(part)).cloned()),
                 current: device.firmware.reading.version(file.r#type).cloned(),
                 target: file.version.clone(),
             };
@@ -82,7 +85,7 @@ impl FirmwareUpdates {
         let statuses: Vec<_> = files.iter().map(|file| device.firmware.version_status(file)).collect();
         let bar = statuses
             .iter()
-            .find_map(|status| if let VersionStatus::Barred(why) = status { Some(why.clone()) } else { None });
+            .find_map(|status| if let VersionStatus::Refused(why) = status { Some(why.clone()) } else { None });
         let unable = || {
             let (tool, reading) = (tool_for(&device.info.function.ids), &device.firmware.reading);
             let by_tool = files.iter().filter(|file| file.r#type != FirmwareType::Amc || order.amc_secret().is_none());

@@ -7,18 +7,15 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use defib_common::text::printable;
+use defib_common::{decompress, text::printable};
 use tar::EntryType;
 
-use crate::{
-    decompress,
-    firmware::source::{
-        download::Sink,
-        hash::CHUNK_BYTES,
-        job::Job,
-        limits::{MIB, size},
-        partial::Partial,
-    },
+use crate::firmware::source::{
+    download::Sink,
+    hash::CHUNK_BYTES,
+    job::Job,
+    limits::{MIB, size},
+    partial::Partial,
 };
 
 /// The tar crate reads long names and extended headers into memory whole.
