@@ -4,11 +4,14 @@
 
 mod approval;
 mod audit;
-pub mod dpus;
-pub mod drivers;
+#[cfg(test)]
+mod comparison;
+#[cfg(test)]
+mod old_rollout;
+#[cfg(test)]
+mod old_turns;
 mod preview;
 pub mod rollout;
-mod turns;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;

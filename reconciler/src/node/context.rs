@@ -108,7 +108,9 @@ impl NodeContext {
         let identity = identity(&recovery, node.as_deref());
         // Without its Node's labels, there is no telling which updates select it.
         let updates = match node {
-            Some(_) => context.updates.all().iter().filter_map(|update| rollout::order(update, &identity)).collect(),
+            Some(_) => {
+                context.updates.all().iter().filter_map(|update| rollout::firmware::order(update, &identity)).collect()
+            }
             None => recovery.spec.updates.clone(),
         };
         let now = clock::now();
@@ -143,7 +145,7 @@ impl NodeContext {
     /// Replaces what the cache had of one update.
     pub fn learn_update(&mut self, name: &str, update: Option<&GPUFirmwareUpdate>) {
         self.updates.retain(|order| order.name != name);
-        self.updates.extend(update.and_then(|update| rollout::order(update, &self.identity)));
+        self.updates.extend(update.and_then(|update| rollout::firmware::order(update, &self.identity)));
         self.updates.sort_by(|a, b| a.name.cmp(&b.name));
     }
 

@@ -15,7 +15,7 @@ pub async fn reconcile(context: &Context, name: &str) -> kube::Result<Option<Dur
         let node = context.nodes.get(&recovery.name_any())?;
         identity(recovery, Some(&node)).has_labels(&update.spec.node_selector).then(|| member(Some(recovery), &node))
     });
-    let status = rollout::advance(&update, &members.collect::<Vec<_>>(), clock::now());
+    let status = rollout::firmware::advance(&update, &members.collect::<Vec<_>>(), clock::now());
     if update.status.as_ref() != Some(&status) {
         super::log_state(
             RolloutKind::GPUFirmwareUpdate,

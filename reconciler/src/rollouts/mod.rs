@@ -9,9 +9,7 @@ use std::sync::Arc;
 use defib_common::{
     gate::{
         self,
-        dpus::{Set, report_of},
-        drivers::Upgrade,
-        rollout::Member,
+        rollout::{Member, dpu::Set, driver::Upgrade, report_of},
     },
     resources::{
         Assignment, BFB, DPUFlavor, DPUSet, DpuRecord, DpuReport, DriverUpgrade, NodeRecovery, RolloutKind, UpdateState,

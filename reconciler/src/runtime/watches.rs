@@ -170,7 +170,7 @@ fn plan_changed(context: &Context, (_, before, now): Change<'_, GPURecoveryPlan>
 fn update_changed(context: &Context, (name, before, now): Change<'_, GPUFirmwareUpdate>) {
     enqueue_nodes(context, context.recoveries.all(), |recovery| {
         let node = identity(recovery, context.nodes.get(&recovery.name_any()).as_deref());
-        let order = |update: Option<&GPUFirmwareUpdate>| rollout::order(update?, &node);
+        let order = |update: Option<&GPUFirmwareUpdate>| rollout::firmware::order(update?, &node);
         order(before) != order(now)
     });
     context.queue.push(Key::Update(name.into()));

@@ -4,12 +4,11 @@ use std::{collections::BTreeMap, path::Path};
 
 use defib_common::{
     document::{Documents, Problem},
-    gate::{
-        dpus::{Membership, Set, report_of},
-        rollout::{
-            Controls,
-            summary::{DpuSummary, Rollout},
-        },
+    gate::rollout::{
+        Controls,
+        dpu::{Membership, Set},
+        report_of,
+        summary::{DpuSummary, Rollout},
     },
     resources::{Assignment, BfbStatus, DPUSet, DpuSetStatus, NodeStatus, RolloutKind},
     text::fingerprint,

@@ -116,9 +116,9 @@ impl LocalGate {
         let mut orders = Vec::new();
         for mut update in self.updates() {
             let member = self.node.has_labels(&update.spec.node_selector).then(|| self.member(status));
-            update.status = Some(rollout::advance(&update, member.as_slice(), now));
+            update.status = Some(rollout::firmware::advance(&update, member.as_slice(), now));
             self.ledger.updates.entry(name_of(&update)).and_modify(|kept| kept.status = update.status.clone());
-            orders.extend(rollout::order(&update, &self.node));
+            orders.extend(rollout::firmware::order(&update, &self.node));
         }
         orders
     }

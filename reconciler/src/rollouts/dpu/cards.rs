@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use defib_common::{
     clock, cluster,
-    gate::{
-        dpus::{Membership, Set, own_event, report_of},
-        rollout::Member,
+    gate::rollout::{
+        Member,
+        dpu::{Membership, Set},
+        event_of, report_of,
     },
     resources::{
         ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Labels, UpdateState, dashed_address,
@@ -58,7 +59,7 @@ impl Cards {
                 self.unheard.insert((set.resource.uid().unwrap_or_default(), member.name.clone()));
                 continue;
             };
-            let event = own_event(member.status, &id);
+            let event = event_of(member.status, &id);
             for card in &report.dpus {
                 let spec = DpuSpec {
                     node_name: member.name.clone(),

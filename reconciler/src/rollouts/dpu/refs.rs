@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt::Debug};
 
 use defib_common::{
     clock, cluster,
-    gate::dpus::report_of,
+    gate::rollout::report_of,
     resources::{BFB, BfbStatus, Condition, Conditions, DpuClusterStatus, FlavorStatus, RolloutKind, StateReason},
     text::printable,
 };

@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    gate::{
-        dpus::{Membership, Set, own_event, report_of},
-        rollout::Member,
+    gate::rollout::{
+        Member,
+        dpu::{Membership, Set},
+        event_of, report_of,
     },
     resources::{
         AssignmentReport, DPUCluster, DpuPhase, DpuReport, DpuSetStatus, EventState, Join, NodeRecovery, RolloutKind,
@@ -152,7 +153,7 @@ impl Pass<'_> {
     ) -> Result<(), String> {
         let tokens = Tokens::of(link, &report.id, &member.name);
         // A node may wait for a person for weeks, and its card may be sent away with the token on it.
-        let waits = own_event(member.status, &report.id)
+        let waits = event_of(member.status, &report.id)
             .is_some_and(|event| matches!(event.state, EventState::Failed | EventState::WaitingApproval));
         if !join.gate_key.is_empty()
             && !waits
@@ -161,7 +162,7 @@ impl Pass<'_> {
             (join.agent_key, join.gate_key) = Default::default();
         }
         let Some(key) = report.join_key.as_ref().filter(|key| **key != join.agent_key) else { return Ok(()) };
-        if own_event(member.status, &report.id).is_none_or(|event| event.running_attempt().is_none()) {
+        if event_of(member.status, &report.id).is_none_or(|event| event.running_attempt().is_none()) {
             join.former_boots =
                 report.dpus.iter().filter_map(|card| Some((card.name.clone(), link.boot_of(&card.name)?))).collect();
         }

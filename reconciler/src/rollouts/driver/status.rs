@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    gate::{
-        dpus::own_event,
-        drivers::{DriverNode, Upgrade},
+    gate::rollout::{
+        driver::{DriverNode, Upgrade},
+        event_of,
     },
     resources::RolloutKind,
 };
@@ -27,7 +27,7 @@ pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Optio
     let at_work = context
         .with_open_events()
         .into_iter()
-        .filter(|recovery| own_event(recovery.status.as_ref(), &upgrade.id()).is_some());
+        .filter(|recovery| event_of(recovery.status.as_ref(), &upgrade.id()).is_some());
     let names: BTreeSet<_> = at_work.map(|recovery| recovery.name_any()).chain(with_pods).collect();
     let found: Vec<_> =
         names.iter().filter_map(|name| Some((context.nodes.get(name)?, context.recoveries.get(name)))).collect();

@@ -1,10 +1,15 @@
 //! Rollouts over made-up fleets, whose agents obey their orders a step at a time.
 
+use jiff::SignedDuration;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Sha256Digest, resources::*};
+use crate::{
+    Sha256Digest,
+    gate::rollout::{Controls, Steering},
+    resources::*,
+};
 
 struct Agent {
     node: Node,

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    Node,
-    rollout::Member,
-    turns::{Candidate, Rollout, own_event, share_rounded_up},
+    Member, event_of,
+    whole_node::{Candidate, NodeRollout, share_rounded_up},
 };
 use crate::{
+    gate::Node,
     resources::{
         Assignment, AssignmentStage, Drain, DrainScope, DriverPod, DriverTask, DriverUpgrade, Eviction, Labels,
         NodeStatus, PodDeletion, RolloutKind, RolloutStatus, WaitForCompletion,
@@ -63,7 +63,7 @@ impl Upgrade<'_> {
     /// Absent for a node that is up to date, so that at rest an upgrade is in no node's spec.
     pub fn assignment(&self, node: &Node, status: Option<&NodeStatus>, pod: Option<DriverPod>) -> Option<Assignment> {
         let (spec, id) = (&self.resource.spec, self.id());
-        let task = self.task(pod).filter(|task| task.is_due() || own_event(status, &id).is_some())?;
+        let task = self.task(pod).filter(|task| task.is_due() || event_of(status, &id).is_some())?;
         let has_turn = self.resource.status.as_ref().is_some_and(|status| status.turns.contains_key(&node.name));
         let stage = match (has_turn, spec.auto_upgrade) {
             _ if spec.suspend || self.exclusion(&node.labels).is_some() => AssignmentStage::Report,
@@ -111,7 +111,7 @@ impl Upgrade<'_> {
                 || member.is_fenced
                 || (member.absence.is_some() && member.status.is_some()),
         });
-        let rollout = Rollout {
+        let rollout = NodeRollout {
             id: self.id(),
             name: self.resource.name_any(),
             run: self.run(),

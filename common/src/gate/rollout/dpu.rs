@@ -3,13 +3,12 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-pub use super::turns::{own_event, report_of};
 use super::{
-    Node,
-    rollout::Member,
-    turns::{Candidate, Rollout, share_rounded_up},
+    Member, event_of, report_of,
+    whole_node::{Candidate, NodeRollout, share_rounded_up},
 };
 use crate::{
+    gate::Node,
     resources::{
         Assignment, AssignmentStage, BFB, DPUFlavor, DPUSet, DpuPhase, DpuRecord, DpuReport, DpuSetStatus,
         DpuStrategyType, DpuTask, DpuTemplateSpec, Drain, Installed, Labels, RolloutKind,
@@ -129,7 +128,7 @@ impl Set<'_> {
             let report = report_of(member.status, &id);
             let cards = report.map_or(&[][..], |report| &report.dpus);
             let is_current = report.is_some_and(|report| report.run == run);
-            if is_current && cards.is_empty() && own_event(member.status, &id).is_none() {
+            if is_current && cards.is_empty() && event_of(member.status, &id).is_none() {
                 continue;
             }
             cards
@@ -157,7 +156,7 @@ impl Set<'_> {
                 candidates.iter().map(|one| one.weight).sum(),
             ),
         };
-        let rollout = Rollout {
+        let rollout = NodeRollout {
             id,
             name: self.resource.name_any(),
             run,

@@ -1,8 +1,12 @@
 //! Turns over made-up fleets, whose nodes move a step at a time in any order.
 
+use jiff::SignedDuration;
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::*;
+use super::{
+    progress::{SILENCE_LIMIT, STALL_LIMIT},
+    *,
+};
 
 const ID: &str = "driver:test";
 
@@ -38,7 +42,7 @@ fn advance(
         weight: host.weight,
         is_unavailable: host.is_cordoned,
     });
-    let rollout = Rollout {
+    let rollout = NodeRollout {
         id: ID.into(),
         name: "test".into(),
         run: "run".into(),
@@ -115,7 +119,7 @@ fn advance_with_event(fields: serde_json::Value, is_down: bool, seconds: i64) ->
     });
     let candidate =
         |member| Candidate { member, is_due: Some(true), exclusion: None, weight: 1, is_unavailable: false };
-    let rollout = Rollout {
+    let rollout = NodeRollout {
         id: ID.into(),
         name: "test".into(),
         run: "run".into(),

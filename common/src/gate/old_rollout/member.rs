@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
-use super::run_of;
+use super::{Member, run_of};
 use crate::resources::{
     Activation, CardResult, CardState, EventState, GPUFirmwareUpdate, NodeStatus, RecoveryEvent, StateReason,
     UpdateReport, UpdateStatus,
@@ -11,18 +11,6 @@ use crate::resources::{
 
 /// A live agent answers an order at once, and its tool reads a card's versions in a few seconds.
 pub(in crate::gate) const ANSWER_LIMIT: SignedDuration = SignedDuration::from_secs(120);
-
-/// A node that an update selects.
-pub struct Member<'a> {
-    pub name: String,
-    pub status: Option<&'a NodeStatus>,
-    /// Why it cannot take part now, such as that it is down.
-    pub absence: Option<String>,
-    /// Whether defib is keeping work off it.
-    pub is_fenced: bool,
-    /// Whether anyone is.
-    pub is_cordoned: bool,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodePhase {

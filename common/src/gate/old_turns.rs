@@ -3,9 +3,8 @@
 //! Where a node stands is read from its events. A turn exists only once the status that gives it is stored.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::rollout::{ANSWER_LIMIT, MAX_REASONS, Member, conditions_of};
+use super::old_rollout::{ANSWER_LIMIT, MAX_REASONS, Member, conditions_of};
 use crate::{
     resources::{
         AssignmentReport, Conditions, EventState, NodeStatus, RecoveryEvent, RolloutStatus, StateReason, UpdateState,
@@ -61,14 +60,6 @@ struct NodeProgress<'a> {
     candidate: &'a Candidate<'a>,
     event: Option<&'a RecoveryEvent>,
     phase: NodePhase,
-}
-
-/// A percentage is rounded up, as NVIDIA's operators do.
-pub fn share_rounded_up(limit: &IntOrString, total: usize) -> usize {
-    match limit {
-        IntOrString::Int(count) => usize::try_from(*count).unwrap_or(0),
-        IntOrString::String(text) => (total * text.trim_end_matches('%').parse().unwrap_or(0)).div_ceil(100).max(1),
-    }
 }
 
 pub fn own_event<'a>(status: Option<&'a NodeStatus>, id: &str) -> Option<&'a RecoveryEvent> {
@@ -283,6 +274,3 @@ impl Rollout<'_> {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,0 +1,172 @@
+//! A rollout whose unit of work is a whole node, with one event for each node.
+
+mod progress;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::{
+    Member,
+    schedule::{NodePhase, NodeProgress, Pacing, Schedule, schedule},
+    status::{conditions_of, list_nodes, stopped_state},
+};
+use crate::{
+    resources::{
+        AssignmentReport, Conditions, EventState, NodeStatus, RecoveryEvent, RolloutStatus, StateReason, UpdateState,
+    },
+    text::printable,
+};
+
+pub struct NodeRollout<'a> {
+    /// The rollout's kind and name, as `RolloutKind::id` gives them.
+    pub id: String,
+    pub name: String,
+    /// A fingerprint of what is being rolled out.
+    pub run: String,
+    pub retry: u32,
+    pub suspend: bool,
+    /// Why no node can begin, whatever its state.
+    pub problem: Option<String>,
+    /// How much may be worked on at once, in the unit of `Candidate::weight`.
+    pub max_parallel: usize,
+    /// How much may be out of service at once, in the same unit.
+    pub max_unavailable: usize,
+    /// A node is given a turn only once a person has approved its event.
+    pub asks_first: bool,
+    pub earlier: &'a RolloutStatus,
+    pub generation: Option<i64>,
+    pub now: Timestamp,
+}
+
+/// A member, with what only the rollout's kind can tell of it.
+pub struct Candidate<'a> {
+    pub member: &'a Member<'a>,
+    /// Whether the node needs the work. Absent while that is not known.
+    pub is_due: Option<bool>,
+    /// Why the node is left out.
+    pub exclusion: Option<String>,
+    /// How much of the budgets the node takes.
+    pub weight: usize,
+    /// The node is out of service already, for whatever reason.
+    pub is_unavailable: bool,
+}
+
+/// A limit as a number. A percentage of `total` is rounded up, as NVIDIA's operators do.
+pub fn share_rounded_up(limit: &IntOrString, total: usize) -> usize {
+    match limit {
+        IntOrString::Int(count) => usize::try_from(*count).unwrap_or(0),
+        IntOrString::String(text) => (total * text.trim_end_matches('%').parse().unwrap_or(0)).div_ceil(100).max(1),
+    }
+}
+
+/// The open event that the rollout with this id has ordered on a node.
+pub fn event_of<'a>(status: Option<&'a NodeStatus>, id: &str) -> Option<&'a RecoveryEvent> {
+    status?.open_events().find(|event| event.rollout_id().is_some_and(|rollout| rollout == id))
+}
+
+/// A node's answer to its assignment from the rollout with this id.
+pub fn report_of<'a>(status: Option<&'a NodeStatus>, id: &str) -> Option<&'a AssignmentReport> {
+    status?.assignments.iter().find(|report| report.id == id)
+}
+
+impl NodeRollout<'_> {
+    /// The rollout's next status.
+    pub fn advance(&self, candidates: &[Candidate<'_>]) -> RolloutStatus {
+        let is_same_run = self.earlier.revision == self.run;
+        let first_seen = if is_same_run { self.earlier.first_seen_at.unwrap_or(self.now) } else { self.now };
+        let mut nodes: Vec<_> = candidates.iter().map(|candidate| self.progress_of(candidate, first_seen)).collect();
+        let pacing = self.pacing();
+        let earlier = Schedule { turns: self.earlier.turns.clone(), ..Schedule::default() };
+        let schedule = schedule(&pacing, earlier, &mut nodes, self.now);
+
+        let events: Vec<_> = candidates.iter().map(|candidate| event_of(candidate.member.status, &self.id)).collect();
+        let (state, message) = self.state(&pacing, &schedule, &nodes, &events);
+        let message = printable(&message, 1200);
+        let conditions = Conditions { earlier: &self.earlier.conditions, generation: self.generation, now: self.now };
+        let lists = list_nodes(&nodes.iter().collect::<Vec<_>>(), &schedule);
+        RolloutStatus {
+            state: Some(state),
+            conditions: conditions_of(&conditions, Some(state), &message, self.suspend),
+            message,
+            revision: self.run.clone(),
+            first_seen_at: Some(first_seen),
+            held: self.waits_for_approvals_alone(&schedule, &nodes, &events),
+            turns: schedule.turns,
+            ..lists
+        }
+    }
+
+    fn pacing(&self) -> Pacing {
+        Pacing {
+            max_parallel: self.max_parallel,
+            max_unavailable: self.max_unavailable,
+            is_suspended: self.suspend,
+            is_blocked: self.problem.is_some(),
+            keeps_turn_until_proven: true,
+            pause_ends_turns: true,
+            ..Pacing::default()
+        }
+    }
+
+    /// `events` has the open event of each of `nodes`.
+    fn waits_for_approvals_alone(
+        &self,
+        schedule: &Schedule,
+        nodes: &[NodeProgress],
+        events: &[Option<&RecoveryEvent>],
+    ) -> bool {
+        let is_next = |node: &NodeProgress| {
+            matches!(node.phase, NodePhase::Due | NodePhase::NotReported)
+                && (self.asks_first || schedule.has_turn(node))
+        };
+        let is_unapproved = |event: &RecoveryEvent| {
+            event.state == EventState::WaitingApproval && event.state_reason != StateReason::AwaitingGate
+        };
+        let mut next = nodes.iter().zip(events).filter(|(node, _)| is_next(node)).peekable();
+        next.peek().is_some() && next.all(|(_, event)| event.is_some_and(is_unapproved))
+    }
+
+    fn state(
+        &self,
+        pacing: &Pacing,
+        schedule: &Schedule,
+        nodes: &[NodeProgress],
+        events: &[Option<&RecoveryEvent>],
+    ) -> (UpdateState, String) {
+        let first = |phase: NodePhase| nodes.iter().find(|node| node.phase == phase);
+        if let Some(node) = schedule.stopping_failure(pacing, nodes) {
+            (stopped_state(nodes), format!("stopped, since a node has failed: {}", node.describe()))
+        } else if let Some(node) = nodes.iter().find(|node| node.is_working) {
+            (UpdateState::Updating, node.describe())
+        } else if let Some(problem) = &self.problem {
+            (UpdateState::Pending, problem.clone())
+        } else if self.suspend {
+            (UpdateState::Suspended, format!("to go ahead, run `defib rollout resume {}`", self.name))
+        } else if let Some(node) = nodes.iter().find(|node| schedule.has_turn(node) && !node.has_failed()) {
+            (UpdateState::Draining, node.describe())
+        } else if let Some(node) = first(NodePhase::Due).or(first(NodePhase::NotReported)) {
+            let is_any_approved = events.iter().flatten().any(|event| event.approval_id.is_some());
+            if is_any_approved || (node.phase == NodePhase::Due && !self.asks_first) {
+                (UpdateState::Pending, "as much is out of service as maxUnavailable allows".into())
+            } else {
+                (UpdateState::Pending, node.describe())
+            }
+        } else {
+            final_state(nodes)
+        }
+    }
+}
+
+/// The state of a rollout in which every node is done or left out.
+fn final_state(nodes: &[NodeProgress]) -> (UpdateState, String) {
+    let (done, left_out): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.phase == NodePhase::Done);
+    match (done.len(), left_out.first()) {
+        (0, None) => (UpdateState::Pending, "it applies to no node".into()),
+        (0, Some(node)) => (UpdateState::Pending, format!("every node is left out; {}", node.describe())),
+        (_, None) => (UpdateState::Completed, "every node is up to date".into()),
+        (_, Some(node)) => (UpdateState::Completed, format!("nodes left out: {}; {}", left_out.len(), node.describe())),
+    }
+}
+
+#[cfg(test)]
+mod tests;
