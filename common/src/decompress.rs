@@ -1,4 +1,5 @@
-//! Undoes gzip and zstd. The first bytes say which it is, since an image layer's media type is often wrong about it.
+//! Decompresses gzip and zstd. The format is told from the first bytes, since an image layer's media type is often
+//! wrong.
 
 use std::io::{self, BufRead, Read};
 
@@ -8,12 +9,15 @@ use ruzstd::decoding::{
     errors::{FrameDecoderError, ReadFrameHeaderError},
 };
 
-/// The decoder keeps a window in memory. Image builders use 8 MiB, and this at their highest levels.
+/// The largest zstd window that the decoder keeps in memory. Image builders use 8 MiB, and 32 MiB at their highest
+/// levels.
 const MAX_ZSTD_WINDOW: u64 = 32 << 20;
 
+/// A reader of the decompressed content. A source that is neither gzip nor zstd is passed through unchanged.
 pub fn open<'a>(mut source: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match source.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(source)),
+        // A zstd stream starts with an ordinary frame or a skippable one.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             let mut frame = FrameDecoder::new();
             frame.set_max_window_size(MAX_ZSTD_WINDOW);
@@ -23,7 +27,8 @@ pub fn open<'a>(mut source: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>>
     })
 }
 
-/// ruzstd's own reader stops after one frame, and a chunked layer has many, with skippable ones among them.
+/// Reads every frame of a zstd stream. ruzstd's own reader stops after one frame, and a chunked layer has many, some of
+/// them skippable.
 struct ZstdFrames<R> {
     source: R,
     frame: FrameDecoder,

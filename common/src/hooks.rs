@@ -12,6 +12,7 @@ use strum::VariantArray;
 
 use crate::document::Problem;
 
+/// A point at which defib runs a program of the site's. The program's file name is the variant's, in kebab case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Hook {
@@ -32,7 +33,8 @@ pub struct Hooks {
 }
 
 impl Hooks {
-    /// A hook that would not run is a problem, never a silent absence: a missing `drain` means "nothing to drain".
+    /// Finds the hooks in `folder`. A hook that would not run is added to `problems` and never silently ignored,
+    /// because a missing `drain` means "nothing to drain".
     pub fn find(folder: &Path, problems: &mut Vec<Problem>) -> Self {
         let mut hooks = Self::default();
         let names: Vec<_> = match fs::read_dir(folder) {
@@ -42,9 +44,9 @@ impl Hooks {
                     .map(|name| folder.with_file_name(name))
                     .into_iter()
                     .find(|other| other.is_dir());
-                problems.extend(
-                    misnamed.map(|other| Problem::with_file(&other, "would never be read; rename it to hooks")),
-                );
+                if let Some(misnamed) = misnamed {
+                    problems.push(Problem::with_file(&misnamed, "would never be read; rename it to hooks"));
+                }
                 return hooks;
             }
             Err(error) => {
@@ -56,12 +58,15 @@ impl Hooks {
             let name = hook.to_string();
             if names.contains(&name) {
                 let path = std::path::absolute(folder.join(&name)).unwrap_or_else(|_| folder.join(&name));
-                problems.extend(check_program(&path).err().map(|message| Problem::with_file(&path, message)));
+                if let Err(message) = check_program(&path) {
+                    problems.push(Problem::with_file(&path, message));
+                }
                 hooks.programs.insert(hook, path);
-            } else if let Some(near) = names.iter().find(|other| is_misnamed(other, &name)) {
-                problems.push(Problem::with_file(&folder.join(near), format!("would never run; rename it to {name}")));
+            } else if let Some(misnamed) = names.iter().find(|other| is_misnamed(other, &name)) {
+                problems
+                    .push(Problem::with_file(&folder.join(misnamed), format!("would never run; rename it to {name}")));
             } else if let Some(nested) =
-                names.iter().map(|inner| folder.join(inner).join(&name)).find(|nested| nested.is_file())
+                names.iter().map(|subfolder| folder.join(subfolder).join(&name)).find(|nested| nested.is_file())
             {
                 problems.push(Problem::with_file(&nested, "would never run; move it up a level"));
             }
@@ -82,12 +87,13 @@ impl Hooks {
     }
 }
 
+/// Whether the file has the hook's name, ignoring case and a script's extension.
 fn is_misnamed(file: &str, hook: &str) -> bool {
     let file = file.to_lowercase();
     file.strip_prefix(hook).is_some_and(|ending| ["", ".sh", ".bash", ".py", ".pl"].contains(&ending))
 }
 
-/// Says why the file cannot be run as a hook, or should not be.
+/// Fails, with the reason, if the file cannot be run as a hook or is not safe to run.
 pub fn check_program(path: &Path) -> Result<(), String> {
     let file = fs::metadata(path).map_err(|error| format!("cannot be read: {error}"))?;
     if !file.is_file() {
@@ -96,8 +102,9 @@ pub fn check_program(path: &Path) -> Result<(), String> {
     if file.mode() & 0o111 == 0 {
         return Err("is not executable; run chmod +x on it".into());
     }
-    let is_foreign = file.uid() != 0 && file.uid() != nix::unistd::geteuid().as_raw();
-    if is_foreign || file.mode() & 0o002 != 0 {
+    let has_other_owner = file.uid() != 0 && file.uid() != nix::unistd::geteuid().as_raw();
+    let is_world_writable = file.mode() & 0o002 != 0;
+    if has_other_owner || is_world_writable {
         return Err(
             "can be changed by another user, who would gain the agent's rights; chown it to root and chmod o-w".into(),
         );

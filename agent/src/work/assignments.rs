@@ -1,4 +1,4 @@
-//! Work on the whole node: one event for each assignment that is due, for as long as it is.
+//! Events for work on the whole node. Each assignment from the gate has one event, for as long as it has work due.
 
 use defib_common::resources::{
     Assignment, AssignmentReport, AssignmentStage, Cause, RepairOption, RolloutKind, StateReason,
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub struct Assignments {
-    /// The assignments whose event was dismissed, with who did that.
+    /// The assignments whose event was dismissed, each with the message that says who dismissed it.
     declined: Vec<AssignmentReport>,
 }
 
@@ -29,8 +29,13 @@ impl Assignments {
 
     pub fn note_dismissal(&mut self, tracked: &TrackedEvent, cause: &Cause) {
         if let (Some(id), Some(work)) = (tracked.event.rollout_id(), &tracked.node_work) {
-            let (run, retry, declined) = (work.run.clone(), work.retry, Some(cause.message.clone()));
-            self.declined.push(AssignmentReport { id, run, retry, declined, ..AssignmentReport::default() });
+            self.declined.push(AssignmentReport {
+                id,
+                run: work.run.clone(),
+                retry: work.retry,
+                declined: Some(cause.message.clone()),
+                ..AssignmentReport::default()
+            });
         }
     }
 
@@ -44,7 +49,7 @@ impl Assignments {
     }
 
     fn dismissal_of(&self, assignment: &Assignment) -> Option<&AssignmentReport> {
-        self.declined.iter().find(|old| old.id == assignment.id)
+        self.declined.iter().find(|dismissal| dismissal.id == assignment.id)
     }
 
     pub fn report(&self, assignment: &Assignment) -> AssignmentReport {
@@ -52,7 +57,7 @@ impl Assignments {
             id: assignment.id.clone(),
             run: assignment.run.clone(),
             retry: assignment.retry,
-            declined: self.dismissal_of(assignment).and_then(|old| old.declined.clone()),
+            declined: self.dismissal_of(assignment).and_then(|dismissal| dismissal.declined.clone()),
             ..AssignmentReport::default()
         }
     }
@@ -66,14 +71,20 @@ impl Assignments {
         for (id, cause) in ended {
             node.events.apply(&id, EventChange::Cancel(cause), now);
         }
-        let missing = node.spec.assignments.iter().filter(|assignment| self.needs_event(node, kinds, assignment));
-        for assignment in missing.cloned().collect::<Vec<_>>() {
+        let without_event: Vec<_> = node
+            .spec
+            .assignments
+            .iter()
+            .filter(|assignment| self.needs_event(node, kinds, assignment))
+            .cloned()
+            .collect();
+        for assignment in without_event {
             raise(node, &assignment, now);
         }
     }
 
     fn needs_event(&self, node: &NodeState, kinds: &[Box<dyn WorkKind>], assignment: &Assignment) -> bool {
-        if !is_called(assignment) || self.dismissal_of(assignment).is_some() || node.is_stopping {
+        if !is_active(assignment) || self.dismissal_of(assignment).is_some() || node.is_stopping {
             return false;
         }
         let is_due = || kinds.iter().any(|kind| kind.is_due(node, assignment));
@@ -85,12 +96,13 @@ impl Assignments {
     }
 }
 
-/// Whether its rollout wants the node to ask for approval, or to act.
-fn is_called(assignment: &Assignment) -> bool {
+/// Whether the assignment's rollout wants the node to ask for approval, or to act.
+fn is_active(assignment: &Assignment) -> bool {
     matches!(assignment.stage, AssignmentStage::Ask | AssignmentStage::Act)
 }
 
-/// A node that was changed and not proven keeps its event, and so its fence, whatever becomes of the rollout.
+/// Why an idle event should end, if it should. A node that was changed and not proven keeps its event, and so its
+/// fence, whatever becomes of the rollout.
 fn reason_to_end(
     node: &NodeState,
     detector: &FaultDetector,
@@ -103,7 +115,7 @@ fn reason_to_end(
     let why = match node.spec.assignment_for(&tracked.event) {
         None => "its rollout has gone, or has nothing to do here",
         Some(assignment) if !kinds.iter().any(|kind| kind.is_due(node, assignment)) => "nothing is left to do",
-        Some(assignment) if !is_called(assignment) && tracked.event.final_failure().is_none() => {
+        Some(assignment) if !is_active(assignment) && tracked.event.final_failure().is_none() => {
             "its rollout is paused, or has stopped"
         }
         Some(_) => return None,
@@ -111,6 +123,7 @@ fn reason_to_end(
     Some(StateReason::Withdrawn.because(why))
 }
 
+/// Raises the assignment's event. The open event of an earlier run or retry is superseded.
 fn raise(node: &mut NodeState, assignment: &Assignment, now: Timestamp) {
     let Some((kind, name)) = RolloutKind::split(&assignment.id) else { return };
     let earlier = node.events.open_under(assignment).map(|earlier| earlier.event.id.clone());
@@ -127,14 +140,15 @@ fn raise(node: &mut NodeState, assignment: &Assignment, now: Timestamp) {
     tracked.requested = Some(kind.work());
     tracked.event.rollout = Some(name.into());
     tracked.event.recovery_type.suggested_type = Some(kind.work());
-    // This option stands for as long as a repair keeps the devices from being read.
+    // The review replaces this option, but not while a running repair keeps the devices from being read.
     let busy = StateReason::Preparing.because("waiting for the node's running repair");
     tracked.event.options = vec![RepairOption::refused(kind.work(), busy)];
     tracked.add_evidence("agent", &format!("ordered by {kind} {name}"), now);
     node.events.add(tracked);
 }
 
-/// Fails unless the event was raised for its assignment as that is now.
+/// Fails unless the event was raised for the current run of its assignment, and this release knows the assignment's
+/// task.
 pub fn require_current(node: &NodeState, tracked: &TrackedEvent) -> Result<(), Cause> {
     let Some(assignment) = node.spec.assignment_for(&tracked.event) else {
         return Err(refused(format!(

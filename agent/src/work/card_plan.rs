@@ -1,4 +1,4 @@
-//! How one card can be reset, flashed, or restarted with its host, with the tools that are at hand.
+//! Plans how one card can be reset, flashed, or restarted with its host, using the tools that the host has.
 
 use std::{collections::BTreeSet, sync::atomic::AtomicBool, time::Duration};
 
@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-/// Logs in with the secret of this name, and sees that the BMC can power-cycle this host.
+/// Logs in to the BMC with the secret of this name, and checks that the BMC can power-cycle this host.
 #[derive(PartialEq)]
 pub struct BmcLogin(pub String);
 
@@ -40,11 +40,13 @@ impl Preflight for BmcLogin {
     }
 }
 
+/// How an attempt on one card would reset it, and what it would flash first.
 pub struct CardPlan {
     scope: Scope,
     flash: Option<FlashPlan>,
+    /// The container image that the firmware came from.
     image: Option<String>,
-    /// Where the method does less than its name says.
+    /// A caveat for the description, if the method does less than its name says.
     note: Option<&'static str>,
 }
 
@@ -53,34 +55,38 @@ impl CardPlan {
         Self { scope, flash: None, image: None, note: None }
     }
 
-    /// Flashes first. That also takes down the other cards that the flash writes to.
+    /// Puts a flash before the reset. The scope grows to include the other cards that the flash writes to.
     pub fn after_flash(self, node: &NodeState, flash: FlashPlan, image: Option<String>) -> Self {
-        let shared = flash.due().flat_map(|part| &part.shared_with).filter_map(|address| node.devices.get(*address));
-        let shared = shared.flat_map(|other| node.devices.tree().functions_of(&other.info.card));
-        let affected: BTreeSet<_> = shared.chain(self.scope.affected).collect();
+        let other_cards =
+            flash.due().flat_map(|part| &part.shared_with).filter_map(|address| node.devices.get(*address));
+        let other_functions = other_cards.flat_map(|other| node.devices.tree().functions_of(&other.info.card));
+        let affected: BTreeSet<_> = other_functions.chain(self.scope.affected).collect();
         let scope = Scope { affected: affected.into_iter().collect(), ..self.scope };
         Self { scope, flash: Some(flash), image, note: self.note }
     }
 
-    /// Flashes nothing, but proves afterwards that the cards of `flash` run its firmware.
+    /// Makes the attempt prove afterwards that the cards of `flash` run its firmware. The caller leaves no part of
+    /// `flash` due, so nothing is flashed.
     pub fn activating(self, flash: FlashPlan) -> Self {
         Self { flash: Some(flash), ..self }
     }
 
     fn describe(&self) -> String {
-        let but = |caveat: Option<&str>| caveat.map(|caveat| format!(" (but {caveat})")).unwrap_or_default();
+        let caveat_suffix = |caveat: Option<&str>| caveat.map(|caveat| format!(" (but {caveat})")).unwrap_or_default();
         let files = listed(self.flash.iter().flat_map(FlashPlan::due).map(|part| &part.name));
-        let method = format!("{}{}", self.scope.method, but(self.note));
+        let method = format!("{}{}", self.scope.method, caveat_suffix(self.note));
         if files.is_empty() {
             return method;
         }
         let warning = self.flash.as_ref().and_then(|plan| plan.before.readout.warning.as_deref());
-        format!("flash {files}{}, then {method}", but(warning))
+        format!("flash {files}{}, then {method}", caveat_suffix(warning))
     }
 
     pub fn into_attempt(self, tracked: &TrackedEvent, device: &DeviceRecord) -> AttemptPlan {
-        let (description, digest) = (self.describe(), self.flash.as_ref().map(FlashPlan::digest));
-        let baseline = device.baseline.after(tracked.remedy.is_some());
+        let description = self.describe();
+        let digest = self.flash.as_ref().map(FlashPlan::digest);
+        let had_fault = tracked.remedy.is_some();
+        let baseline = device.baseline.after(had_fault);
         let target = Target::Card(CardWork { device: device.info.clone(), baseline, flash: self.flash }.into());
         AttemptPlan { scope: self.scope, target, description, digest, image: self.image }
     }
@@ -99,7 +105,8 @@ pub fn ordering_update<'a>(
 
 /// The vendor's tool for the card, and which release of it the host has.
 pub fn tool(device: &DeviceRecord) -> Result<(&'static dyn Tool, Release), Cause> {
-    let (tool, reading) = (tool_for(&device.info.function.ids).map_err(refused)?, &device.firmware.reading);
+    let tool = tool_for(&device.info.function.ids).map_err(refused)?;
+    let reading = &device.firmware.reading;
     match (reading.release.clone(), &reading.error) {
         (Some(release), _) => Ok((tool, release)),
         (None, Some(why)) => Err(refused(why)),
@@ -108,13 +115,14 @@ pub fn tool(device: &DeviceRecord) -> Result<(&'static dyn Tool, Release), Cause
     }
 }
 
+/// Plans a reset of this type, or says why the card cannot have one.
 pub fn reset(node: &NodeState, device: &DeviceRecord, r#type: RecoveryType) -> Result<CardPlan, Cause> {
     let paused = node.policy_or_default(device.info.address()).pause.services;
     let allow_virtual_slots = node.setup.allow_virtual_slots;
     let conditions = Conditions { paused: &paused, allow_virtual_slots, ..Conditions::new(Waking::Allowed) };
     let scope = match pci::scope(&*node.setup.host, node.devices.tree(), &device.info, r#type, conditions) {
         Ok(scope) => scope,
-        // The plan's next step may be a reboot, and this refusal may lift within minutes.
+        // A refusal could send the plan on to a reboot, and the driver may be back within minutes, so wait.
         Err(why) if is_driver_away(node, device) => {
             return Err(StateReason::Preparing.because(format!("{why}; waiting for the driver to come back")));
         }
@@ -127,30 +135,34 @@ pub fn reset(node: &NodeState, device: &DeviceRecord, r#type: RecoveryType) -> R
     Ok(CardPlan::of(scope))
 }
 
-/// Whether the driver, or the tool that came with it, was there and is gone, as while its pod restarts.
+/// Whether the card's driver, or the tool that came with it, was there earlier and is gone now, as happens while the
+/// driver's pod restarts.
 fn is_driver_away(node: &NodeState, device: &DeviceRecord) -> bool {
-    let (host, info) = (&*node.setup.host, &device.info);
-    let has_no_tool = || vendor::of(&info.function.ids).is_some_and(|own| own.state_fingerprint(host).is_none());
+    let host = &*node.setup.host;
+    let info = &device.info;
+    let has_no_tool = || vendor::of(&info.function.ids).is_some_and(|vendor| vendor.state_fingerprint(host).is_none());
     node.devices.gpu_states().contains_key(&info.address())
         && (attempt::require_driver_loaded(host, info).is_err() || has_no_tool())
 }
 
-/// The first possible reset of those that make the card load new firmware, beginning with the plan's own choice.
+/// Plans the first possible reset among those that make the card load new firmware. The plan's default type is tried
+/// first.
 pub fn activation(node: &NodeState, device: &DeviceRecord) -> Result<CardPlan, Cause> {
     let types = tool_for(&device.info.function.ids).map_err(refused)?.activations();
     let planned = node.policy_or_default(device.info.address()).default_reset_type;
     let preferred = planned.iter().filter(|r#type| types.contains(r#type));
-    let mut objections = Vec::new();
-    for &candidate in preferred.chain(types.iter().filter(|r#type| Some(**r#type) != planned)) {
+    let others = types.iter().filter(|r#type| Some(**r#type) != planned);
+    let mut refusals = Vec::new();
+    for &candidate in preferred.chain(others) {
         match reset(node, device, candidate) {
             Ok(plan) => return Ok(plan),
-            Err(why) => objections.push(format!("{candidate}: {}", why.message)),
+            Err(why) => refusals.push(format!("{candidate}: {}", why.message)),
         }
     }
-    Err(refused(format!("no reset could activate the firmware ({})", objections.join("; "))))
+    Err(refused(format!("no reset could activate the firmware ({})", refusals.join("; "))))
 }
 
-/// For `reboot` and `powercycle`.
+/// Plans a restart of the host, for the types `reboot` and `powercycle`.
 pub fn restart(node: &NodeState, tracked: &TrackedEvent, r#type: RecoveryType) -> Result<CardPlan, Cause> {
     if let Some(other) = restarting_event(node).filter(|other| other.id != tracked.event.id) {
         // An update can wait its turn. A card that is faulty is checked again after the boot.
@@ -178,8 +190,9 @@ pub fn require_reboot(setup: &Setup) -> Result<(), Cause> {
     setup.host.check_tool("systemctl", None).map_err(missing)
 }
 
-/// The one event that may restart the host: whichever is doing so, or was approved to, or has lost its card,
-/// or is the oldest to want to. A lost GPU makes its driver ask for a reboot on every other GPU too.
+/// The one event that may restart the host. Of those that want to, this prefers one that is running, then one that is
+/// draining, then one that is approved, then one whose GPU is lost, then the oldest. The lost GPU is preferred because
+/// its driver asks for a reboot on every other GPU too.
 fn restarting_event(node: &NodeState) -> Option<&RecoveryEvent> {
     let has_failed = |event: &RecoveryEvent| event.final_failure().is_some() && event.state == EventState::Failed;
     let wants_restart = |event: &RecoveryEvent| {
@@ -188,6 +201,7 @@ fn restarting_event(node: &NodeState) -> Option<&RecoveryEvent> {
     let open = node.events.open().map(|tracked| &tracked.event);
     open.filter(|event| wants_restart(event) && !has_failed(event)).min_by_key(|event| {
         let is_lost = event.reason == EventReason::GpuLost;
+        // `false` sorts first.
         (event.running_attempt().is_none(), event.drain_started_at.is_none(), event.approval_id.is_none(), !is_lost)
     })
 }

@@ -1,4 +1,5 @@
-//! From the files that a plan or an update names to the parts of a flash: what each is, and which cards it reaches.
+//! Turns the files that a plan or an update names into the parts of a flash: what each file is, and which cards it
+//! would be written to.
 
 use std::sync::atomic::AtomicBool;
 
@@ -20,7 +21,7 @@ use crate::{
     vendor::tool::{Reach, path_argument, tool_for},
 };
 
-/// Fetches firmware files, and has the model's tool look at each.
+/// Fetches firmware files, and has the vendor's tool inspect each file.
 #[derive(PartialEq)]
 pub struct FetchFirmware {
     request: FetchRequest,
@@ -30,7 +31,7 @@ pub struct FetchFirmware {
 
 pub struct FetchedFirmware {
     fetched: Fetched,
-    /// Each file's version, where the file itself tells.
+    /// Each file's version, if the file itself states one.
     versions: Vec<Option<String>>,
 }
 
@@ -44,7 +45,8 @@ impl Preflight for FetchFirmware {
         let fetched = setup.store.fetch(&self.request, progress, cancel)?;
         let mut versions = Vec::new();
         for (file, &r#type) in fetched.files.iter().zip(&self.types) {
-            // A tool that is missing is reported with the card's versions, and a BMC needs none.
+            // Check that the tool can see the file. A missing tool is no error here: that is reported with the card's
+            // versions, and a flash through a BMC needs no tool.
             if setup.host.check_tool(tool.program(), None).is_ok() {
                 setup.host.check_tool(tool.program(), Some(&file.path)).map_err(|error| error.to_string())?;
             }
@@ -74,24 +76,27 @@ impl FirmwareFiles {
     pub fn new(source: &FirmwareSource, files: Vec<UpdateFile>, model: DeviceIds) -> Self {
         let named = files.iter().map(|file| (file.filename.clone(), file.checksum.clone())).collect();
         let request = FetchRequest { source: source.clone(), files: named };
-        Self { fetch: FetchFirmware { request, types: files.iter().map(|file| file.r#type).collect(), model }, files }
+        let types = files.iter().map(|file| file.r#type).collect();
+        Self { fetch: FetchFirmware { request, types, model }, files }
     }
 
-    /// The files with all that is known of them: from their order, then from the files, then from a card that runs one.
-    pub fn known(&self, node: &NodeState) -> Vec<UpdateFile> {
+    /// The files, with checksums and versions filled in where they are known. What the plan or update states comes
+    /// first, then what the fetched file shows, then the version on a card that was flashed with the file.
+    pub fn resolved(&self, node: &NodeState) -> Vec<UpdateFile> {
         let output = node.preflights.output(&self.fetch).ok();
         let mut files = self.files.clone();
         for (index, file) in files.iter_mut().enumerate() {
             let cached = output.and_then(|output| output.fetched.files.get(index));
             file.checksum = file.checksum.take().or(cached.map(|cached| cached.digest.clone()));
-            let learnt =
+            let version_in_file = || output?.versions.get(index)?.clone();
+            let version_on_a_card =
                 || node.devices.iter().find_map(|device| device.firmware.version_of(file.checksum.as_ref()?)).cloned();
-            file.version = file.version.clone().or_else(|| output?.versions.get(index)?.clone()).or_else(learnt);
+            file.version = file.version.clone().or_else(version_in_file).or_else(version_on_a_card);
         }
         files
     }
 
-    /// The files, once they are on the node and are what they are said to be.
+    /// The fetched files. Fails until they are on the node, or if a file's version is not the one that was stated.
     pub fn usable<'a>(&self, node: &'a NodeState) -> Result<&'a Fetched, Cause> {
         let output = node.preflights.output(&self.fetch)?;
         for (file, found) in self.files.iter().zip(&output.versions) {
@@ -114,10 +119,14 @@ impl FirmwareFiles {
         is_due: impl Fn(&UpdateFile) -> Result<bool, Cause>,
     ) -> Result<(Vec<Part>, Option<String>), Cause> {
         let fetched = self.usable(node)?;
-        let has_bmc = amc_secret.map_or(Ok(false), |secret| node.setup.access.names_bmc(secret)).map_err(refused)?;
+        let has_bmc = match amc_secret {
+            Some(secret) => node.setup.access.names_bmc(secret).map_err(refused)?,
+            None => false,
+        };
         let mut parts = Vec::new();
-        for (file, cached) in self.known(node).into_iter().zip(&fetched.files) {
-            let (is_due, by_redfish) = (is_due(&file)?, has_bmc && file.r#type == FirmwareType::Amc);
+        for (file, cached) in self.resolved(node).into_iter().zip(&fetched.files) {
+            let is_due = is_due(&file)?;
+            let by_redfish = has_bmc && file.r#type == FirmwareType::Amc;
             let reach = if by_redfish {
                 Reach::EveryCard
             } else {
@@ -140,27 +149,32 @@ impl FirmwareFiles {
     }
 }
 
-/// The other cards that a flash of `device` writes to.
+/// The other cards that a flash of `device` writes to. Fails if one of them is another model.
 fn other_cards_reached(
     node: &NodeState,
     device: &DeviceRecord,
     reach: Reach,
     part: FirmwareType,
 ) -> Result<Vec<PciAddress>, Cause> {
-    let (own, board) = (&device.info, &device.firmware.reading.readout.board);
+    let target = &device.info;
+    let board = &device.firmware.reading.readout.board;
     let mut reached = Vec::new();
     for other in node.devices.present() {
-        let (address, ids, reading) = (other.info.address(), other.info.function.ids, &other.firmware.reading);
+        let address = other.info.address();
+        let ids = other.info.function.ids;
+        let reading = &other.firmware.reading;
         let is_reached = match reach {
             Reach::Device => false,
-            Reach::Board => own.card.has(&other.info.function) || (board.is_some() && reading.readout.board == *board),
+            Reach::Board => {
+                target.card.has(&other.info.function) || (board.is_some() && reading.readout.board == *board)
+            }
             // A card that was read, and has no such part, is not written to.
             Reach::EveryCard => reading.version(part).is_some() || reading.readout.running.is_empty(),
         };
-        if !is_reached || address == own.address() || ids.vendor_id != own.function.ids.vendor_id {
+        if !is_reached || address == target.address() || ids.vendor_id != target.function.ids.vendor_id {
             continue;
         }
-        if ids.device_id != own.function.ids.device_id {
+        if ids.device_id != target.function.ids.device_id {
             return Err(refused(format!("{part} would also be written to {address}, another model")));
         }
         reached.push(address);

@@ -1,4 +1,4 @@
-//! What a kind of work must tell the agent.
+//! `WorkKind`, the trait that each kind of work implements, and the types that its methods take and return.
 
 use defib_common::{
     PciAddress, Sha256Digest,
@@ -16,13 +16,15 @@ use crate::{
     state::{Record, State, Target, TrackedEvent},
 };
 
-/// Every kind is asked about every event, assignment and attempt, and ignores those that are not its own.
-/// All of this runs on the thread that owns the state, and must not block. What may block is a `Preflight` or a `Task`.
+/// A kind of work. Every kind is asked about every event, assignment and attempt, and ignores those of other kinds.
+/// These methods run on the thread that owns the state, and must not block. Work that may block belongs in a
+/// `Preflight` or a `Task`.
 pub trait WorkKind: Send {
-    /// Adds all that can be tried before the drain.
+    /// Adds to `wanted` everything that can be tried before the drain.
     fn preflights(&self, node: &NodeState, detector: &FaultDetector, wanted: &mut Wanted);
 
-    /// What an attempt of that type would do for the event, or why there can be none. Absent if it is another kind's.
+    /// What an attempt of this type would do for the event, or why no such attempt can be made. Returns `None` if the
+    /// attempt belongs to another kind.
     fn plan(
         &self,
         node: &NodeState,
@@ -36,16 +38,18 @@ pub trait WorkKind: Send {
     /// Adds the kind's part of the node's status. `status.assignments` has an entry for each assignment, in order.
     fn report(&self, _node: &NodeState, _status: &mut NodeStatus) {}
 
-    /// The gate has changed the node's updates or assignments.
+    /// Called when the gate has changed the node's updates or assignments.
     fn on_new_rollouts(&mut self, _node: &mut NodeState, _now: Timestamp) {}
 
     /// Runs on each pass, before the events' options are worked out.
     fn before_review(&mut self, _node: &NodeState) {}
 
-    /// Runs on each pass, after the events' options are worked out. A kind that raises an event for each card does so here.
+    /// Runs on each pass, after the events' options are worked out. A kind that raises an event for each card does so
+    /// here.
     fn after_review(&mut self, _node: &mut NodeState, _now: Timestamp) {}
 
-    /// Whether the assignment has work left on this node. For as long as it has, it has an event.
+    /// Whether the assignment has work left on this node. The assignment keeps its event only while this is true,
+    /// unless the node is unproven.
     fn is_due(&self, _node: &NodeState, _assignment: &Assignment) -> bool {
         false
     }
@@ -55,7 +59,7 @@ pub trait WorkKind: Send {
         false
     }
 
-    /// Why a node that an attempt left unproven has been proven since, if it has.
+    /// For an event whose attempt left the node unproven: the cause to end it with, if the node has been proven since.
     fn recovered(&self, _node: &NodeState, _detector: &FaultDetector, _tracked: &TrackedEvent) -> Option<Cause> {
         None
     }
@@ -63,11 +67,12 @@ pub trait WorkKind: Send {
     /// Adjusts the record of an attempt that is about to begin.
     fn complete_record(&self, _node: &NodeState, _tracked: &TrackedEvent, _record: &mut Record) {}
 
+    /// The bootstrap token that the agent has agreed with the gate for this assignment.
     fn join_token(&self, _assignment: &Assignment) -> Option<&Token> {
         None
     }
 
-    /// An attempt has ended, and its event shows the result.
+    /// Called when an attempt has ended, once its event shows the result.
     fn finished(&mut self, _node: &mut NodeState, _attempt: &FinishedAttempt<'_>, _now: Timestamp) {}
 }
 
@@ -84,14 +89,14 @@ pub struct AttemptPlan {
     pub target: Target,
     /// The method, as `defib` shows it.
     pub description: String,
-    /// Of what would be written, so that an approval covers this content and no other.
+    /// The digest of what would be written, so that an approval covers this content and no other.
     pub digest: Option<Sha256Digest>,
     /// The container image that the firmware came from.
     pub image: Option<String>,
 }
 
 impl AttemptPlan {
-    /// For work on the whole node, which resets nothing.
+    /// The plan for work on the whole node, which resets no device.
     pub fn for_node(
         assignment: &Assignment,
         mut affected: Vec<PciAddress>,

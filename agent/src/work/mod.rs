@@ -1,7 +1,7 @@
-//! The kinds of work that the agent can do. This is the only file that lists them, and none imports another.
+//! The kinds of work that the agent can do. Only this file lists them, and no kind imports another.
 //!
-//! `review` and `assignments` are the same for every kind. `card_plan` and `firmware_files` are shared by those that
-//! work on one card.
+//! `review` and `assignments` serve every kind. `card_plan` and `firmware_files` are shared by the kinds that work on
+//! one card.
 
 mod assignments;
 mod card_plan;
@@ -38,17 +38,18 @@ use crate::{
     state::{Progress, Record, State, Target, TrackedEvent},
 };
 
+/// Every kind of work. The engine calls this, which passes each call on to the kinds.
 pub(crate) struct Kinds {
     kinds: Vec<Box<dyn WorkKind>>,
     assignments: Assignments,
 }
 
-/// The functions that the node's rollouts need the agent to manage.
+/// The PCI functions that the node's rollouts need the agent to manage.
 pub(crate) fn rollout_devices(node: &NodeState) -> Vec<PciAddress> {
     [firmware_update::devices(node), dpu_install::devices(node), driver_upgrade::devices(node)].concat()
 }
 
-/// Carries out an attempt, on its own thread.
+/// Carries out an attempt. This blocks, and so runs on the attempt's own thread.
 pub(crate) fn run_attempt(environment: Environment<'_>, record: Record) -> Outcome {
     match record.target.clone() {
         Target::Card(work) => attempt::run(environment, record, *work),
@@ -82,7 +83,7 @@ impl Kinds {
         }
     }
 
-    /// Raises and withdraws the events that the gate has assigned, and runs the preflights that are then wanted.
+    /// Raises and withdraws the events of the gate's assignments, and runs the preflights that are then wanted.
     pub fn before_review(&mut self, node: &mut NodeState, detector: &FaultDetector, now: Timestamp) {
         if node.spec.has_rollouts {
             self.assignments.sync(node, detector, &self.kinds, now);
@@ -102,7 +103,7 @@ impl Kinds {
         }
     }
 
-    /// What an attempt of that type would do for the event, or why there can be none.
+    /// What an attempt of this type would do for the event, or why no such attempt can be made.
     fn plan(&self, node: &NodeState, tracked: &TrackedEvent, r#type: RecoveryType) -> Result<AttemptPlan, Cause> {
         if tracked.event.device.is_none() {
             assignments::require_current(node, tracked)?;
@@ -111,7 +112,8 @@ impl Kinds {
         plan.unwrap_or_else(|| Err(refused("this version of defib cannot do it")))
     }
 
-    /// The record of the attempt that the gate has granted. Absent if that is no longer exactly what would be done.
+    /// The journal record for the attempt that the gate has granted. Returns `None` if the grant no longer describes
+    /// exactly what the agent would do.
     pub fn record_for(&self, node: &NodeState, id: &EventId, granted: &Work) -> Option<Record> {
         let tracked = node.events.get(id).filter(|tracked| tracked.is_open() && tracked.event.not_ready.is_none())?;
         let event = &tracked.event;
@@ -119,8 +121,9 @@ impl Kinds {
             Some(address) => tracked.is_about(&node.devices.get(address)?.info),
             None => event.wanted_type() == Some(granted.r#type),
         };
-        let is_covered = event.plan == granted.plan && (granted.by_name || event.needs_event_approval.is_none());
-        if !is_same_subject || !is_covered {
+        let is_covered_by_approval =
+            event.plan == granted.plan && (granted.by_name || event.needs_event_approval.is_none());
+        if !is_same_subject || !is_covered_by_approval {
             return None;
         }
         let plan = self.plan(node, tracked, granted.r#type).ok()?;
@@ -151,7 +154,9 @@ impl Kinds {
 
     /// The bootstrap token that the running attempt may use.
     pub fn join_token(&self, node: &NodeState) -> Option<&Token> {
-        let assignment = node.spec.assignment_for(&node.events.get(&node.repair.as_ref()?.event_id)?.event)?;
+        let running = node.repair.as_ref()?;
+        let tracked = node.events.get(&running.event_id)?;
+        let assignment = node.spec.assignment_for(&tracked.event)?;
         self.kinds.iter().find_map(|kind| kind.join_token(assignment))
     }
 
@@ -161,7 +166,7 @@ impl Kinds {
         }
     }
 
-    /// An event was dismissed, so its rollout must not raise it again.
+    /// Remembers that an event was dismissed, so that its assignment does not raise it again.
     pub fn note_dismissal(&mut self, tracked: &TrackedEvent, cause: &Cause) {
         self.assignments.note_dismissal(tracked, cause);
     }

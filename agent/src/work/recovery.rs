@@ -1,4 +1,5 @@
-//! Repairs a faulty card, by a reset, a reflash or a restart of its host. Detection and requests raise its events.
+//! Recovery repairs a faulty card by a reset, a reflash or a restart of its host. Fault detection and `repair` requests
+//! raise its events.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +25,8 @@ use crate::{
 pub struct Recovery;
 
 impl WorkKind for Recovery {
-    /// What the open events' plans call for, whether or not it comes to that: there is time now, and none later.
+    /// Fetches the firmware and tries the BMC login that each open repair's plan names, even if the repair may never
+    /// need them: there is time now, and none after the drain.
     fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
         let repairs = node.events.open().filter(|tracked| tracked.event.ordered_by().is_none());
         for device in repairs.filter_map(|tracked| node.devices.get(tracked.event.device?)) {
@@ -57,6 +59,7 @@ impl WorkKind for Recovery {
     }
 }
 
+/// The firmware with which the card's plan would have it reflashed.
 fn firmware_of_plan(device: &DeviceRecord, policy: &Policy) -> Result<FirmwareFiles, Cause> {
     let ids = device.info.function.ids;
     let tool = tool_for(&ids).map_err(refused)?;
@@ -76,7 +79,7 @@ fn reflash(node: &NodeState, device: &DeviceRecord) -> Result<CardPlan, Cause> {
     }
     let policy = node.policy_or_default(device.info.address());
     let files = firmware_of_plan(device, &policy)?;
-    // Firmware for one model may kill another.
+    // Firmware for one model may kill another, so the plan must cover only one model.
     let covered = node
         .devices
         .iter()

@@ -18,51 +18,61 @@ use crate::{
     state::TrackedEvent,
 };
 
-/// The signals of one fault arrive within milliseconds, and not always the gravest first. An event that is replaced
-/// this young was only a first impression, and is dropped rather than shown as cancelled.
-const FIRST_IMPRESSION: SignedDuration = SignedDuration::from_secs(1);
-/// A vendor's tool keeps a card off the bus for about 50 s while it resets it.
+/// The signals of one fault arrive within milliseconds, and the gravest is not always first. An event that is
+/// superseded within this time is discarded rather than shown as cancelled.
+const SIGNAL_BURST_WINDOW: SignedDuration = SignedDuration::from_secs(1);
+/// How long selectors wait for a card that has left the bus. A vendor's tool keeps a card off the bus for about 50 s
+/// while it resets the card.
 const RETURN_LIMIT: Duration = Duration::from_secs(90);
 
+/// One pass over the node's open events.
 pub struct Review<'a> {
     pub node: &'a mut NodeState,
     pub kinds: &'a Kinds,
     pub detector: &'a FaultDetector,
     pub checks: &'a Checks,
+    /// Why the journal cannot be saved, if it cannot.
     pub journal_error: Option<&'a str>,
     pub now: Timestamp,
 }
 
 impl Review<'_> {
-    /// Works out what each type would do for each event. It reads the host, so it is done only after a change.
+    /// Works out each event's options afresh, then its suggested type and readiness. This reads the host, so call it
+    /// only after a change.
     pub fn refresh_all(&mut self) {
         self.refresh_node_options();
         self.run(Self::refresh_and_suggest);
     }
 
-    /// Goes by the options that the events have.
+    /// Updates each event's suggested type and readiness from the options that the event already has.
     pub fn update_all(&mut self) {
         self.run(Self::suggest);
     }
 
     fn run(&mut self, review_card: fn(&mut Self, PciAddress)) {
-        let has_new = self
+        let has_new_event = self
             .node
             .events
             .open()
             .any(|tracked| tracked.event.device.is_some() && tracked.event.recovery_type.suggested_type.is_none());
         self.for_each_idle_card(review_card);
-        // Which event may restart the host depends on what each wants, and a new one has only now said.
-        if has_new {
+        // Which event may restart the host depends on the type that each wants, and a new event has only just been
+        // given its type.
+        if has_new_event {
             self.for_each_idle_card(Self::refresh_and_suggest);
         }
-        let unsaved = self.journal_error.map(|error| StateReason::JournalUnwritable.because(error));
-        let readiness = |tracked: &TrackedEvent| {
+        self.update_readiness();
+    }
+
+    fn update_readiness(&mut self) {
+        let journal_unwritable = self.journal_error.map(|error| StateReason::JournalUnwritable.because(error));
+        let mut changes = Vec::new();
+        for tracked in self.node.events.open() {
             let needs_event_approval = self.needs_event_approval(tracked);
-            let not_ready = self.not_ready(tracked).or(unsaved.clone());
-            (tracked.event.id.clone(), EventChange::SetReadiness { needs_event_approval, not_ready })
-        };
-        for (id, change) in self.node.events.open().map(readiness).collect::<Vec<_>>() {
+            let not_ready = self.not_ready(tracked).or(journal_unwritable.clone());
+            changes.push((tracked.event.id.clone(), EventChange::SetReadiness { needs_event_approval, not_ready }));
+        }
+        for (id, change) in changes {
             self.node.events.apply(&id, change, self.now);
         }
     }
@@ -82,26 +92,29 @@ impl Review<'_> {
         }
     }
 
+    /// Works out the one option of each event that is about the whole node.
     fn refresh_node_options(&mut self) {
         // The devices of a running attempt cannot be read.
         if self.node.repair.is_some() || !self.node.spec.has_rollouts {
             return;
         }
-        let refresh = |tracked: &TrackedEvent| {
-            let option = self.option(tracked, tracked.requested?);
-            // The plan of its devices says what to pause, and can suspend it.
-            let plan = option.affected_devices.iter().find_map(|&address| self.node.policy_of(address));
-            let plan = plan.map(|named| named.plan.clone());
+        let mut changes = Vec::new();
+        for tracked in self.node.events.open().filter(|tracked| tracked.node_work.is_some()) {
+            let Some(requested) = tracked.requested else { continue };
+            let option = self.option(tracked, requested);
+            // The event takes the plan of its devices, which says what to pause and can suspend the work.
+            let policy = option.affected_devices.iter().find_map(|&address| self.node.policy_of(address));
+            let plan = policy.map(|named| named.plan.clone());
             let custom_action =
                 self.node.spec.assignment_for(&tracked.event).and_then(Assignment::custom_action).cloned();
-            Some((tracked.event.id.clone(), EventChange::SetNodeOption { option, plan, custom_action }))
-        };
-        let assigned = self.node.events.open().filter(|tracked| tracked.node_work.is_some());
-        for (id, change) in assigned.filter_map(refresh).collect::<Vec<_>>() {
+            changes.push((tracked.event.id.clone(), EventChange::SetNodeOption { option, plan, custom_action }));
+        }
+        for (id, change) in changes {
             self.node.events.apply(&id, change, self.now);
         }
     }
 
+    /// Works out what each type of repair would do for the card's open event.
     pub fn refresh_card_options(&mut self, address: PciAddress) {
         let (Some(device), Some(tracked)) = (self.node.devices.get(address), self.node.events.open_for(address)) else {
             return;
@@ -109,9 +122,12 @@ impl Review<'_> {
         if self.node.is_taken_down(address) {
             return;
         }
-        let ordered = tracked.requested.filter(|&r#type| r#type == RecoveryType::FirmwareUpdate);
-        let options =
-            RecoveryType::repairs().into_iter().chain(ordered).map(|r#type| self.option(tracked, r#type)).collect();
+        let ordered_update = tracked.requested.filter(|&r#type| r#type == RecoveryType::FirmwareUpdate);
+        let options = RecoveryType::repairs()
+            .into_iter()
+            .chain(ordered_update)
+            .map(|r#type| self.option(tracked, r#type))
+            .collect();
         let is_off = |slot: &str| self.node.setup.host.read(&Slot::file(slot, "power")).is_ok_and(|power| power == "0");
         let manual_reason = match &device.info.slot {
             Some(slot) if tracked.event.reason == EventReason::GpuLost && !tracked.event.unproven && is_off(slot) => {
@@ -131,17 +147,22 @@ impl Review<'_> {
         self.suggest(address);
     }
 
-    /// An event that comes to need a heavier type is superseded, so that no approval of the lighter one covers it.
+    /// Sets the suggested type of the card's event. An event that comes to need a heavier type is superseded, so that
+    /// no approval of the lighter type covers the heavier.
     fn suggest(&mut self, address: PciAddress) {
-        self.notice_new_card(address);
+        self.handle_swapped_card(address);
         let Some(tracked) = self.node.events.open_for(address) else { return };
-        let (policy, event) = (self.node.policy_or_default(address), &tracked.event);
-        let (suggestion, refused_type) = (tracked.suggestion(&policy), tracked.refused_first_step(&policy));
+        let policy = self.node.policy_or_default(address);
+        let event = &tracked.event;
+        let suggestion = tracked.suggestion(&policy);
+        let refused_type = tracked.refused_first_step(&policy);
+        // `RecoveryType` is ordered from the lightest to the heaviest.
         let covers = |earlier: Option<RecoveryType>| earlier.is_none_or(|earlier| suggestion <= earlier);
         let is_heavier = !covers(event.recovery_type.suggested_type) && !covers(event.wanted_type());
-        let is_first_impression =
-            self.now.duration_since(event.detected_at) < FIRST_IMPRESSION && event.attempts.is_empty();
-        let (id, plan) = (event.id.clone(), self.node.policy_of(address).map(|named| named.plan.clone()));
+        let is_within_burst =
+            self.now.duration_since(event.detected_at) < SIGNAL_BURST_WINDOW && event.attempts.is_empty();
+        let id = event.id.clone();
+        let plan = self.node.policy_of(address).map(|named| named.plan.clone());
 
         let events = &mut self.node.events;
         events.apply(&id, EventChange::SetPlan { plan, refused_type }, self.now);
@@ -150,15 +171,16 @@ impl Review<'_> {
         } else if let Some(successor) =
             events.supersede(&id, suggestion, &format!("it now needs {suggestion}"), self.now)
         {
-            if is_first_impression {
+            if is_within_burst {
                 events.discard(&id);
             }
             events.add_successor(successor);
         }
     }
 
-    /// A new card that works ends the event through its check. One that does not gets an event of its own.
-    fn notice_new_card(&mut self, address: PciAddress) {
+    /// Handles an event whose card has been swapped for another. A new card that works ends the event through its
+    /// check. A new card that does not work gets an event of its own.
+    fn handle_swapped_card(&mut self, address: PciAddress) {
         let (Some(device), Some(tracked)) = (self.node.devices.get(address), self.node.events.open_for(address)) else {
             return;
         };
@@ -180,16 +202,16 @@ impl Review<'_> {
         }
     }
 
-    /// Why only an approval that names the event will do.
+    /// Why the event needs an approval that names it, if an approval by selector is not enough.
     fn needs_event_approval(&self, tracked: &TrackedEvent) -> Option<Cause> {
         let by_name = |message: String| Some(StateReason::NeedsEventApproval.because(message));
-        let is_damaged = self.node.events.damage().is_some();
-        let damage = || by_name("the journal was damaged, so earlier repairs may be forgotten".into());
+        let is_journal_damaged = self.node.events.damage().is_some();
+        let journal_damaged = || by_name("the journal was damaged, so earlier repairs may be forgotten".into());
         if tracked.event.final_failure().is_some() {
             return by_name("the last attempt failed".into());
         }
         let Some(address) = tracked.event.device else {
-            return if is_damaged && tracked.node_work.is_some() { damage() } else { None };
+            return if is_journal_damaged && tracked.node_work.is_some() { journal_damaged() } else { None };
         };
         let is_repair = tracked.event.ordered_by().is_none();
         let partly_flashed = self.node.devices.get(address).and_then(|device| device.firmware.partly_flashed.first());
@@ -198,8 +220,8 @@ impl Review<'_> {
 
         if let Some(why) = self.reason_to_replace(tracked, address) {
             Some(StateReason::NeedsReplacement.because(why))
-        } else if is_damaged {
-            damage()
+        } else if is_journal_damaged {
+            journal_damaged()
         } else if let Some(function) = self.passed_through(tracked, address) {
             by_name(format!("{} is bound to vfio, so a virtual machine may own it", function.address))
         } else if let Some(part) = partly_flashed
@@ -215,6 +237,7 @@ impl Review<'_> {
         }
     }
 
+    /// Why the card should be replaced: its driver says so, or it has had as many repairs as its plan allows.
     fn reason_to_replace(&self, tracked: &TrackedEvent, address: PciAddress) -> Option<String> {
         if tracked.remedy == Some(Remedy::Replace) {
             return Some("its driver says that the card must be replaced, which no reset will change".into());
@@ -235,16 +258,18 @@ impl Review<'_> {
         ))
     }
 
-    /// A function that a virtual machine may own, among those that the event's repair concerns.
+    /// A PCI function that a virtual machine may own, among those that the event's repair would affect.
     fn passed_through(&self, tracked: &TrackedEvent, address: PciAddress) -> Option<&Function> {
-        // A reboot that the fault itself calls for is not held back by what another card is bound to. One that stands
-        // in for a refused reset is, since that card may be the peer that the reset was refused for.
-        let stands_in = tracked.event.recovery_type.refused_type.is_some();
-        let options = tracked.event.options.iter().filter(|option| stands_in || !option.r#type.restarts_host());
+        // A reboot that the fault itself calls for is not held back by what another card is bound to. A reboot that
+        // stands in for a refused reset is held back, since that other card may be the peer that the reset was refused
+        // for.
+        let has_refused_reset = tracked.event.recovery_type.refused_type.is_some();
+        let options = tracked.event.options.iter().filter(|option| has_refused_reset || !option.r#type.restarts_host());
         let affected = options.flat_map(|option| option.affected_devices.iter().copied());
         let tree = self.node.devices.tree();
-        let own = self.node.devices.get(address).map(|device| tree.functions_of(&device.info.card));
-        let mut functions = affected.chain(own.into_iter().flatten()).filter_map(|address| tree.get(address));
+        let card_functions = self.node.devices.get(address).map(|device| tree.functions_of(&device.info.card));
+        let mut functions =
+            affected.chain(card_functions.into_iter().flatten()).filter_map(|address| tree.get(address));
         functions.find(|function| function.is_passed_through())
     }
 

@@ -1,4 +1,5 @@
-//! Validates a BFB: a chain of images, each with a header, a CRC, and a map of the images that are still to come.
+//! Validates a BFB (BlueField boot stream). A BFB is a chain of images. Each image's header has a CRC, and a bitmap of
+//! the ids of the images that follow.
 
 use std::io::{self, Read};
 
@@ -6,17 +7,22 @@ use flate2::CrcReader;
 
 const MAGIC: u32 = 0x1302_6642;
 const HEADER_BYTES: usize = 24;
+/// The id of the image that holds the installer.
 const INITRAMFS: u8 = 63;
 
-/// Succeeds for a whole installer bundle. The CRCs show damage, and nothing of where it came from.
+/// Succeeds if the file is a complete installer bundle. The CRCs reveal damage, but do not prove where the file came
+/// from.
 pub fn validate(mut file: impl Read) -> Result<(), String> {
-    let (mut offset, mut has_installer, mut awaited) = (0u64, false, None::<u64>);
+    let mut offset = 0u64;
+    let mut has_installer = false;
+    // The last header's bitmap of the images that follow it. `None` before the first image.
+    let mut announced_ids: Option<u64> = None;
     loop {
         let problem = |what: &str| format!("at byte {offset}, {what}");
         let unreadable = |error: io::Error| problem(&format!("it cannot be read: {error}"));
         let mut header = Vec::new();
         file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header).map_err(unreadable)?;
-        match awaited {
+        match announced_ids {
             Some(0) if header.is_empty() && has_installer => return Ok(()),
             Some(0) if header.is_empty() => {
                 return Err(problem("it ends with no initramfs, so it is no installer; use a bf-bundle"));
@@ -37,14 +43,20 @@ pub fn validate(mut file: impl Read) -> Result<(), String> {
         let Ok::<[u8; HEADER_BYTES], _>(header) = header.try_into() else {
             return Err(problem("it is cut short before an image's header ends; publish it again"));
         };
-        let number = |start: usize, bytes: usize| {
+        let little_endian = |start: usize, bytes: usize| {
             header[start..start + bytes].iter().rev().fold(0, |sum, byte| sum << 8 | u64::from(*byte))
         };
-        let (id, padded) = (header[7], number(8, 4).next_multiple_of(8));
-        if header[4] & 0xf != 1 || header[4] >> 4 > 2 || header[6] >> 4 != 3 {
+        let major_version = header[4] & 0xf;
+        let minor_version = header[4] >> 4;
+        let header_words = header[6] >> 4;
+        let id = header[7];
+        let padded = little_endian(8, 4).next_multiple_of(8);
+        let expected_crc = little_endian(12, 4);
+        let following_ids = little_endian(16, 8);
+        if major_version != 1 || minor_version > 2 || header_words != 3 {
             return Err(problem("an image has a header of an unknown version"));
         }
-        if awaited.is_some_and(|ids| ids.checked_shr(id.into()).is_none_or(|bit| bit & 1 == 0)) {
+        if announced_ids.is_some_and(|ids| ids.checked_shr(id.into()).is_none_or(|bit| bit & 1 == 0)) {
             return Err(problem(&format!("image {id} is not among those that the one before it announces")));
         }
         let mut payload = CrcReader::new(file.by_ref().take(padded));
@@ -55,20 +67,22 @@ pub fn validate(mut file: impl Read) -> Result<(), String> {
                 "image {id} has {padded} bytes, and the file is cut short at byte {end}; publish it again"
             )));
         }
-        if u64::from(payload.crc().sum()) != number(12, 4) {
+        if u64::from(payload.crc().sum()) != expected_crc {
             return Err(problem(&format!("image {id} fails its CRC; publish it again")));
         }
-        (has_installer, awaited) = (has_installer || id == INITRAMFS, Some(number(16, 8)));
+        has_installer |= id == INITRAMFS;
+        announced_ids = Some(following_ids);
         offset += HEADER_BYTES as u64 + padded;
     }
 }
 
-/// A bundle of these images, by id. It is for tests and rehearsals: no card would boot it.
+/// Builds a bundle from pairs of image id and payload. This is for tests and rehearsals: no card would boot the bundle.
 pub fn assemble(images: &[(u8, &[u8])]) -> Vec<u8> {
     let mut file = Vec::new();
     for (index, (id, payload)) in images.iter().enumerate() {
-        let (mut padded, mut crc) = (payload.to_vec(), flate2::Crc::new());
+        let mut padded = payload.to_vec();
         padded.resize(payload.len().next_multiple_of(8), 0);
+        let mut crc = flate2::Crc::new();
         crc.update(&padded);
         let following = images[index + 1..].iter().fold(0u64, |ids, (id, _)| ids | 1 << (id % 64));
         let words =

@@ -1,18 +1,20 @@
-//! BlueField cards: which they are, and how the host reaches them.
+//! Recognises BlueField cards, and finds the rshim device and the reset tool through which the host reaches them.
 
 use defib_common::{PciAddress, resources::DeviceIds};
 
 use crate::host::{Host, JobState, rshim::Misc};
 
-const VENDOR: u16 = 0x15b3;
-/// The network functions of BlueField-2, 3 and 3 Lx. rshim has no id for a later one.
+const MELLANOX_VENDOR_ID: u16 = 0x15b3;
+/// The device ids of the network functions of BlueField-2, 3 and 3 Lx. rshim has no id for a later model.
 const NETWORK_IDS: [u16; 3] = [0xa2d6, 0xa2dc, 0xa2d9];
-/// NVIDIA's name for the tool, then the open-source one.
+/// The firmware reset tool under NVIDIA's name, then under its open-source name.
 const RESET_TOOLS: [&str; 2] = ["mlxfwreset", "mstfwreset"];
 
-/// A card's first port stands for it.
+/// Whether the function is a BlueField's first port, which stands for the whole card.
 pub fn is_card(address: PciAddress, ids: &DeviceIds) -> bool {
-    ids.vendor_id.0 == VENDOR && NETWORK_IDS.contains(&ids.device_id.0) && address.to_string().ends_with(".0")
+    ids.vendor_id.0 == MELLANOX_VENDOR_ID
+        && NETWORK_IDS.contains(&ids.device_id.0)
+        && address.to_string().ends_with(".0")
 }
 
 pub fn reset_tool(host: &dyn Host) -> Result<&'static str, String> {
@@ -20,7 +22,7 @@ pub fn reset_tool(host: &dyn Host) -> Result<&'static str, String> {
     found.ok_or_else(|| "a warm reboot needs mlxfwreset or mstfwreset on PATH or under a --tool-root".into())
 }
 
-/// The name of the card's rshim device, if an install can go through it. It may block.
+/// The name of the card's rshim device. Fails if an install could not go through that device. This call may block.
 pub fn find_rshim(host: &dyn Host, card: PciAddress) -> Result<String, String> {
     if host.job().is_ok_and(|job| job.is_some_and(|job| job.state == JobState::Running)) {
         return Err("a flash is still running on this host".into());

@@ -1,4 +1,4 @@
-//! Agrees on a bootstrap token with the gate, by an exchange of keys, so that no resource or file ever holds it.
+//! Agrees on a bootstrap token with the gate by an exchange of keys, so that no resource or file ever holds the token.
 
 use defib_common::{
     bootstrap::{KeyShare, Token},
@@ -6,8 +6,13 @@ use defib_common::{
 };
 
 pub enum Handshake {
+    /// The agent has made a key, and waits for the gate's.
     Offered(KeyShare),
-    Agreed { agent_key: String, gate_key: String, token: Token },
+    Agreed {
+        agent_key: String,
+        gate_key: String,
+        token: Token,
+    },
 }
 
 impl Handshake {
@@ -18,7 +23,7 @@ impl Handshake {
         }
     }
 
-    /// The token, if it is the one that `join` speaks of.
+    /// The agreed token, if `join` names the two keys that the token came from.
     pub fn token_for(&self, join: &Join) -> Option<&Token> {
         match self {
             Self::Agreed { agent_key, gate_key, token }
@@ -30,7 +35,8 @@ impl Handshake {
         }
     }
 
-    /// A key is used once, so a second answer to it calls for a new one.
+    /// Moves the exchange on by the gate's answer in `join`. An agent key is used once, so a second, different answer
+    /// to the same key starts a new exchange. Returns `None` if no key can be generated.
     pub fn advance(earlier: Option<Self>, join: Option<&Join>) -> Option<Self> {
         let answer = join.filter(|join| Some(&join.agent_key) == earlier.as_ref().map(Self::agent_key)).cloned();
         let next = match (earlier, answer) {

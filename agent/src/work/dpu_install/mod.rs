@@ -38,12 +38,13 @@ use crate::{
     state::{Record, State, Target, TrackedEvent},
 };
 
-/// The install's job keeps its own deadline, and takes a moment to say that it has missed it.
+/// The install's job enforces its own deadline. The agent waits this much longer, so that the job can report a timeout
+/// itself.
 const JOB_GRACE_SECONDS: u32 = 60;
 
 pub(super) struct DpuInstalls {
     records: Records,
-    /// By assignment.
+    /// The key exchanges for bootstrap tokens, by assignment id.
     handshakes: BTreeMap<String, Handshake>,
 }
 
@@ -65,30 +66,31 @@ impl DpuInstalls {
         self.records.due(node, assignment).iter().map(|card| card.info.address()).collect()
     }
 
-    /// The cards that the event's earlier attempts have installed, less any that has been swapped since.
-    fn pushed(&self, node: &NodeState, tracked: &TrackedEvent) -> BTreeMap<PciAddress, Findings> {
-        let mut done = tracked.node_work.as_ref().map(|work| work.installed.clone()).unwrap_or_default();
-        done.retain(|&address, _| {
+    /// The cards that the event's earlier attempts have installed, except any that has been swapped since.
+    fn already_installed(&self, node: &NodeState, tracked: &TrackedEvent) -> BTreeMap<PciAddress, Findings> {
+        let mut installed = tracked.node_work.as_ref().map(|work| work.installed.clone()).unwrap_or_default();
+        installed.retain(|&address, _| {
             self.records.at(&node.devices, address).is_some_and(|record| record.address == address)
         });
-        done
+        installed
     }
 
-    /// Whether the set's event has yet to push to a card that will then join a cluster.
+    /// Whether the set's event has yet to install a card that will then join a cluster.
     fn needs_token(&self, node: &NodeState, assignment: &Assignment) -> bool {
         if !assignment.dpus.as_ref().is_some_and(joins_cluster) {
             return false;
         }
         let Some(tracked) = node.events.open_under(assignment) else { return false };
-        let done = match &node.repair {
+        let installed = match &node.repair {
             Some(record) if record.event_id == tracked.event.id => record.progress.installed.clone(),
-            _ => self.pushed(node, tracked),
+            _ => self.already_installed(node, tracked),
         };
-        self.due_addresses(node, assignment).iter().any(|card| !done.contains_key(card))
+        self.due_addresses(node, assignment).iter().any(|card| !installed.contains_key(card))
     }
 
-    /// Absent unless the card is installed, and nothing else is going on with it.
-    fn host_network(&self, node: &NodeState, task: &DpuTask, card: &DeviceInfo) -> Option<RestoreHostNetwork> {
+    /// The preflight that sets up the card's host network. Returns `None` unless the card is installed and present, no
+    /// attempt is running, the card has no open event, and this is no dry run.
+    fn network_to_restore(&self, node: &NodeState, task: &DpuTask, card: &DeviceInfo) -> Option<RestoreHostNetwork> {
         if node.repair.is_some()
             || node.events.open_for(card.address()).is_some()
             || node.setup.dry_run
@@ -113,7 +115,8 @@ impl WorkKind for DpuInstalls {
     fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
         for assignment in &node.spec.assignments {
             let Some(task) = &assignment.dpus else { continue };
-            for network in cards_in(node, assignment).filter_map(|card| self.host_network(node, task, &card.info)) {
+            for network in cards_in(node, assignment).filter_map(|card| self.network_to_restore(node, task, &card.info))
+            {
                 wanted.add(network);
             }
             if node.events.open_under(assignment).is_none() {
@@ -172,7 +175,7 @@ impl WorkKind for DpuInstalls {
         if let Target::Dpus(work) = &record.target {
             record.policy.timeouts.reflash_seconds = work.host.timeout_seconds + JOB_GRACE_SECONDS;
             record.policy.bmc_credentials_secret = work.host.bmc_credentials_secret.clone();
-            record.progress.installed = self.pushed(node, tracked);
+            record.progress.installed = self.already_installed(node, tracked);
         }
     }
 
@@ -188,13 +191,15 @@ impl WorkKind for DpuInstalls {
         if !finished.outcome.touched_hardware {
             return;
         }
-        let (mut erased, rest): (Vec<_>, Vec<_>) =
+        let (mut erased, unfinished): (Vec<_>, Vec<_>) =
             work.cards.iter().partition(|card| progress.installed.contains_key(&card.device.address()));
-        // A push that did not finish has erased its card all the same.
+        // An install that did not finish has still erased its card. Cards are installed in order, so that card is the
+        // first of the unfinished ones.
         if progress.pending.is_some() {
-            erased.extend(rest.first());
+            erased.extend(unfinished.first());
         }
-        let installed = (finished.outcome.result == AttemptResult::Succeeded).then(|| work.wanted.clone());
+        let has_succeeded = finished.outcome.result == AttemptResult::Succeeded;
+        let installed = if has_succeeded { Some(work.wanted.clone()) } else { None };
         for card in erased {
             state.erased.insert(card.device.address());
             self.records.set(&node.devices, &card.device, installed.clone());
@@ -211,7 +216,7 @@ mod tests {
 
     use crate::{simulator::Platform, test_node::TestNode};
 
-    /// Its stage is one at which nothing is fetched.
+    /// A DPU set's assignment, at a stage at which nothing is fetched.
     fn set(records: &[DpuRecord]) -> serde_json::Value {
         json!({ "assignments": [{
         "id": "dpu:all", "run": "1", "retry": 0, "stage": "report", "needsApproval": true, "drain": {},
@@ -234,9 +239,10 @@ mod tests {
         test.set_rollouts(set(&[]));
         assert_eq!(due(&test), [true, true]);
         let cards = test.status().assignments.remove(0).dpus;
-        let own = DpuRecord { installed: Some(wanted()), ..cards[0].record.clone() };
-        let foreign = DpuRecord { address: cards[1].record.address, serial: Some("another".into()), ..own.clone() };
-        test.set_rollouts(set(&[own, foreign]));
+        let matching = DpuRecord { installed: Some(wanted()), ..cards[0].record.clone() };
+        let foreign =
+            DpuRecord { address: cards[1].record.address, serial: Some("another".into()), ..matching.clone() };
+        test.set_rollouts(set(&[matching, foreign]));
         assert_eq!(due(&test), [false, true]);
     }
 }

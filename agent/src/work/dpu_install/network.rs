@@ -1,4 +1,4 @@
-//! The host's side of a card's network: its VFs, and the first of them in a bridge. A boot undoes both.
+//! Sets up the host's side of a card's network: enables the VFs, and puts the first VF in a bridge. A boot undoes both.
 
 use std::time::Duration;
 
@@ -6,13 +6,16 @@ use defib_common::{PciAddress, resources::HostNetwork};
 
 use crate::host::{Control, Grant, Host, attribute};
 
+/// How long the `ip` command may run.
 const IP_LIMIT: Duration = Duration::from_secs(30);
+/// The bit of an interface's `flags` that says that the interface is up.
+const IFF_UP: u32 = 1;
 
 fn bridge_file(network: &HostNetwork, name: &str) -> String {
     format!("/sys/class/net/{}/{name}", network.bridge)
 }
 
-/// What can be told before an install.
+/// Checks what can be known before an install: that the bridge exists, and that the host has `ip`.
 pub fn check(host: &dyn Host, network: &HostNetwork) -> Result<(), String> {
     if network.vf_count == 0 {
         Ok(())
@@ -23,21 +26,23 @@ pub fn check(host: &dyn Host, network: &HostNetwork) -> Result<(), String> {
     }
 }
 
-/// It only adds what is missing: a port that has VFs keeps them. Returns the evidence.
+/// Sets up the VFs and the bridge port, and returns the evidence. Only what is missing is added: a port that has VFs
+/// keeps them.
 pub fn set_up(host: &dyn Host, grant: &Grant, ports: &[PciAddress], network: &HostNetwork) -> Result<String, String> {
-    let Some(&first) = ports.first().filter(|_| network.vf_count > 0) else {
-        return Ok("the host's network is left alone".into());
+    let first = match ports.first() {
+        Some(&first) if network.vf_count > 0 => first,
+        _ => return Ok("the host's network is left alone".into()),
     };
     check(host, network)?;
     for &port in ports {
-        let number = |name| host.read(&attribute(port, name)).ok().and_then(|text| text.parse::<u16>().ok());
-        let most = number("sriov_totalvfs").unwrap_or(0);
-        if number("sriov_numvfs").is_some_and(|count| count > 0) || (most == 0 && port != first) {
+        let read_number = |name| host.read(&attribute(port, name)).ok().and_then(|text| text.parse::<u16>().ok());
+        let max_vfs = read_number("sriov_totalvfs").unwrap_or(0);
+        if read_number("sriov_numvfs").is_some_and(|count| count > 0) || (max_vfs == 0 && port != first) {
             continue;
         }
-        if most < network.vf_count {
+        if max_vfs < network.vf_count {
             return Err(format!(
-                "{port} allows {most} VFs, not {}; set SRIOV_EN and NUM_OF_VFS in the flavor's nvconfig",
+                "{port} allows {max_vfs} VFs, not {}; set SRIOV_EN and NUM_OF_VFS in the flavor's nvconfig",
                 network.vf_count
             ));
         }
@@ -45,20 +50,17 @@ pub fn set_up(host: &dyn Host, grant: &Grant, ports: &[PciAddress], network: &Ho
         written.map_err(|error| format!("the VFs of {port} cannot be enabled: {error}"))?;
     }
     let folder = attribute(first, "virtfn0/net");
-    let name = host
-        .list(&folder)
-        .unwrap_or_default()
-        .pop()
-        .ok_or_else(|| format!("the first VF of {first} has no interface"))?
-        .name;
+    let mut interfaces = host.list(&folder).unwrap_or_default();
+    let name = interfaces.pop().ok_or_else(|| format!("the first VF of {first} has no interface"))?.name;
     let mtu = host
         .read(&bridge_file(network, "mtu"))
         .map_err(|error| format!("{} cannot be read: {error}", network.bridge))?;
     let is_in_place = || {
-        let own = |file| host.read(&format!("{folder}/{name}/{file}")).unwrap_or_default();
-        let is_up = u32::from_str_radix(own("flags").trim_start_matches("0x"), 16).is_ok_and(|flags| flags & 1 == 1);
+        let read_interface = |file| host.read(&format!("{folder}/{name}/{file}")).unwrap_or_default();
+        let is_up = u32::from_str_radix(read_interface("flags").trim_start_matches("0x"), 16)
+            .is_ok_and(|flags| flags & IFF_UP != 0);
         is_up
-            && own("mtu") == mtu
+            && read_interface("mtu") == mtu
             && host.link_name(&format!("{folder}/{name}/master")).is_ok_and(|master| master == network.bridge)
     };
     if !is_in_place() {

@@ -1,4 +1,5 @@
-//! What an install would do, and all that would otherwise come to light only with the node drained or a card erased.
+//! Plans a DPU install, and checks for every problem that would otherwise come to light only with the node drained or a
+//! card erased.
 
 use defib_common::{
     PciAddress, bf_cfg,
@@ -73,13 +74,14 @@ impl DpuInstalls {
             return Err(waiting(&format!("waiting for a bootstrap token; see `defib rollout status {set}`")));
         }
         let affected = work.cards.iter().flat_map(|card| node.devices.tree().functions_of(&card.device.card)).collect();
-        let ending =
+        let last_step =
             if work.host.automatic_node_reboot { "restart the host" } else { "wait for the host to be power-cycled" };
-        let description = format!("erase the cards' systems, install {}, then {ending}", work.file_name);
+        let description = format!("erase the cards' systems, install {}, then {last_step}", work.file_name);
         Ok(AttemptPlan::for_node(assignment, affected, Target::Dpus(work.into()), description))
     }
 }
 
+/// Fails if the install could not be finished and proven with this flavor, these cards and this host's tools.
 fn check_host(node: &NodeState, work: &DpuWork, join: Option<(&Join, &Token)>) -> Result<(), String> {
     let host = &*node.setup.host;
     let first = work.cards.first().ok_or("no card is due; check the cards, then dismiss the event")?;
@@ -92,14 +94,17 @@ fn check_host(node: &NodeState, work: &DpuWork, join: Option<(&Join, &Token)>) -
     host.check_tool(tool_for(&first.device.function.ids)?.program(), None)
         .map_err(|error| format!("the firmware could not be proven: {error}"))?;
     network::check(host, &work.host.host_network)?;
-    match (work.host.automatic_node_reboot, work.wants_power_cycle(), &work.host.bmc_credentials_secret) {
-        _ if work.has_custom_action && !node.setup.hooks.has(Hook::NodeEffect) && !node.setup.dry_run => {
-            Err("customAction needs the agent's node-effect hook; add it".into())
-        }
-        (true, true, None) => {
-            Err("the flavor asks for a power cycle; set bmcCredentialsSecret, or automaticNodeReboot: false".into())
-        }
-        (true, false, _) => bluefield::reset_tool(host).map(drop),
-        _ => Ok(()),
+    if work.has_custom_action && !node.setup.hooks.has(Hook::NodeEffect) && !node.setup.dry_run {
+        return Err("customAction needs the agent's node-effect hook; add it".into());
     }
+    if work.host.automatic_node_reboot {
+        if !work.wants_power_cycle() {
+            bluefield::reset_tool(host)?;
+        } else if work.host.bmc_credentials_secret.is_none() {
+            return Err(
+                "the flavor asks for a power cycle; set bmcCredentialsSecret, or automaticNodeReboot: false".into()
+            );
+        }
+    }
+    Ok(())
 }

@@ -48,7 +48,7 @@ impl Preflight for FetchBfb {
     }
 }
 
-/// Sees that each of these cards has an rshim device that an install can go through.
+/// Checks that each of these cards has an rshim device that an install can go through.
 #[derive(PartialEq)]
 pub struct FindRshims(pub Vec<PciAddress>);
 
@@ -61,7 +61,7 @@ impl Preflight for FindRshims {
     }
 }
 
-/// Sets up the host's side of an installed card's network, which no boot keeps.
+/// Sets up the host's side of an installed card's network, which is lost at every boot.
 #[derive(PartialEq)]
 pub struct RestoreHostNetwork {
     pub ports: Vec<PciAddress>,

@@ -1,4 +1,4 @@
-//! What each BlueField has been given, and so which cards are due.
+//! Records what is installed on each BlueField, and so which cards are due for an install.
 
 use defib_common::{
     PciAddress,
@@ -13,7 +13,7 @@ use crate::{
     state::DeviceRecord,
 };
 
-/// Of several sets that select a card, the first by name has it.
+/// The DPU set that the card belongs to. If several sets select a card, the first by name has it.
 pub fn set_of<'a>(node: &'a NodeState, function: &Function) -> Option<&'a Assignment> {
     if !bluefield::is_card(function.address, &function.ids) {
         return None;
@@ -29,12 +29,15 @@ pub fn cards_in<'a>(node: &'a NodeState, assignment: &'a Assignment) -> impl Ite
 pub struct Records(pub Vec<DpuRecord>);
 
 impl Records {
-    /// A record follows its card's serial number to another address.
+    /// Finds the card's record. A record follows its card's serial number to another address, unless a card with that
+    /// serial number is still at the record's address.
     fn index(&self, devices: &Devices, card: &DeviceInfo) -> Option<usize> {
-        let is_taken =
-            |record: &DpuRecord| devices.get(record.address).is_some_and(|there| there.info.serial == record.serial);
+        let is_claimed_in_place =
+            |record: &DpuRecord| devices.get(record.address).is_some_and(|device| device.info.serial == record.serial);
         self.0.iter().position(|record| match record.serial.as_ref().zip(card.serial.as_ref()) {
-            Some((kept, found)) => kept == found && (record.address == card.address() || !is_taken(record)),
+            Some((recorded, found)) => {
+                recorded == found && (record.address == card.address() || !is_claimed_in_place(record))
+            }
             None => record.address == card.address(),
         })
     }
@@ -51,7 +54,7 @@ impl Records {
         self.of(devices, card)?.installed.as_ref()
     }
 
-    /// `installed` is absent for a card that was erased, and has not been proven.
+    /// Replaces the card's record. `installed` is `None` for a card that was erased and has not been proven.
     pub fn set(&mut self, devices: &Devices, card: &DeviceInfo, installed: Option<Installed>) {
         if let Some(index) = self.index(devices, card) {
             self.0.remove(index);
@@ -59,7 +62,8 @@ impl Records {
         self.0.push(DpuRecord { address: card.address(), serial: card.serial.clone(), installed });
     }
 
-    /// Takes the gate's record of each card that has none here. A lost state folder must not cost a card its system.
+    /// Takes the gate's record of each card that has no record here. Otherwise a lost state folder would have installed
+    /// cards erased and installed again.
     pub fn adopt(&mut self, node: &NodeState) {
         let tasks = node.spec.assignments.iter().filter_map(|assignment| assignment.dpus.as_ref());
         let is_unknown = |record: &&DpuRecord| {
@@ -70,11 +74,12 @@ impl Records {
         self.0.extend(adopted);
     }
 
-    /// The set's cards that do not have what it wants.
+    /// The set's cards that do not have what the set wants installed.
     pub fn due<'a>(&self, node: &'a NodeState, assignment: &'a Assignment) -> Vec<&'a DeviceRecord> {
         let Some(wanted) = assignment.dpus.as_ref().and_then(|task| task.wanted.as_ref()) else { return Vec::new() };
-        let is_due =
-            |card: &&DeviceRecord| self.installed_on(&node.devices, &card.info).is_none_or(|had| !had.serves(wanted));
+        let is_due = |card: &&DeviceRecord| {
+            self.installed_on(&node.devices, &card.info).is_none_or(|installed| !installed.serves(wanted))
+        };
         cards_in(node, assignment).filter(is_due).collect()
     }
 }

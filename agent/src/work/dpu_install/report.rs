@@ -1,4 +1,4 @@
-//! Where each of a set's cards stands, for the gate and for people.
+//! Reports the phase of each of a DPU set's cards, for the gate and for people.
 
 use defib_common::{
     resources::{
@@ -22,11 +22,14 @@ impl DpuInstalls {
         let event = node.events.open_under(assignment).map(|tracked| &tracked.event);
         let due = self.due_addresses(node, assignment);
         for card in cards_in(node, assignment) {
-            let (address, record) = (card.info.address(), self.records.of(&node.devices, &card.info));
-            let (is_due, installed) = (due.contains(&address), record.and_then(|record| record.installed.clone()));
-            let network =
-                self.host_network(node, task, &card.info).and_then(|network| node.preflights.output(&network).err());
-            let message = network
+            let address = card.info.address();
+            let record = self.records.of(&node.devices, &card.info);
+            let is_due = due.contains(&address);
+            let installed = record.and_then(|record| record.installed.clone());
+            let network_error = self
+                .network_to_restore(node, task, &card.info)
+                .and_then(|network| node.preflights.output(&network).err());
+            let message = network_error
                 .filter(|cause| cause.reason == StateReason::Refused)
                 .map(|cause| printable(&cause.message, 400));
             let phase = match event {
@@ -46,7 +49,9 @@ impl DpuInstalls {
                 firmware: card.firmware.reading.readout.running.clone(),
             });
         }
-        if let (Some(_), Some(fetch)) = (event, FetchBfb::of(task)) {
+        if event.is_some()
+            && let Some(fetch) = FetchBfb::of(task)
+        {
             match node.preflights.output(&fetch) {
                 Ok(fetched) => report.checksum = fetched.files.first().map(|file| file.digest.clone()),
                 Err(cause) => report.unfetched = Some(cause),

@@ -1,4 +1,5 @@
-//! This node's part in a driver upgrade: what it would take down, and healing a node on which it has failed.
+//! This node's part in a driver upgrade: planning what the upgrade would take down, and proving a node that a good pod
+//! has healed after the upgrade failed.
 
 mod modules;
 mod task;
@@ -43,7 +44,9 @@ impl WorkKind for DriverUpgrades {
 
     fn plan(&self, node: &NodeState, tracked: &TrackedEvent, _: RecoveryType) -> Option<Result<AttemptPlan, Cause>> {
         let assignment = node.spec.assignment_for(&tracked.event)?;
-        let (task, host, tree) = (assignment.driver.as_ref()?, &*node.setup.host, node.devices.tree());
+        let task = assignment.driver.as_ref()?;
+        let host = &*node.setup.host;
+        let tree = node.devices.tree();
         let before = match tracked.node_work.as_ref()?.before.clone() {
             Some(before) => before.carried_over(host, task),
             None => DriverState::gather(host, tree, task, |address| has_own_fault(node, address)),
@@ -84,12 +87,12 @@ impl WorkKind for DriverUpgrades {
     }
 }
 
-/// A device with a fault of its own says nothing of a driver.
+/// Whether the device has an open or dismissed fault. Such a device cannot show whether a driver works.
 fn has_own_fault(node: &NodeState, address: PciAddress) -> bool {
     node.is_faulty(address) || node.devices.get(address).is_some_and(|device| device.dismissed.is_some())
 }
 
-/// Proves a node whose upgrade has failed, now that it has a good pod. It writes nothing.
+/// Proves a node whose upgrade has failed, once the node has a good pod. The check writes nothing to hardware.
 struct DriverCheck {
     work: DriverWork,
     saved: Vec<Saved>,
@@ -97,7 +100,7 @@ struct DriverCheck {
     event: RecoveryEvent,
 }
 
-/// The event changes as it waits, and that is no reason to begin again.
+/// Only the event's id is compared: the event changes as it waits, and that is no reason to begin the check again.
 impl PartialEq for DriverCheck {
     fn eq(&self, other: &Self) -> bool {
         self.work == other.work && self.event.id == other.event.id
@@ -105,14 +108,15 @@ impl PartialEq for DriverCheck {
 }
 
 impl DriverCheck {
-    /// Present once a node that is not proven has a good pod, and none of its devices a fault of its own.
+    /// The check to run, if the node is unproven, has a good pod, and has no device with a fault of its own.
     fn of(node: &NodeState, detector: &FaultDetector, tracked: &TrackedEvent) -> Option<Self> {
-        let (assignment, state) = (node.spec.assignment_for(&tracked.event)?, tracked.node_work.as_ref()?);
+        let assignment = node.spec.assignment_for(&tracked.event)?;
+        let state = tracked.node_work.as_ref()?;
         let before = state.before.clone()?;
         let task = assignment.driver.clone().filter(|task| task.ready_current_pod().is_some())?;
         let is_quiet =
             node.repair.is_none() && !before.devices.iter().any(|(device, _)| has_own_fault(node, device.address()));
-        // A check looks at no service, so it cannot make up for one that did not start again.
+        // The check looks at no service, so it cannot clear an event whose paused services did not start again.
         let is_resumed = !state.has_failed_to_resume
             && tracked.event.final_failure().is_none_or(|failure| failure.reason != Some(StateReason::ResumeFailed));
         if !tracked.event.unproven || !is_resumed || !is_quiet || detector.listener().overruns().is_err() {
@@ -128,14 +132,15 @@ impl DriverCheck {
 }
 
 impl Preflight for DriverCheck {
-    /// The evidence.
+    /// The evidence that the driver works.
     type Output = String;
     const DOING: &str = "looking at the cards";
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<String, String> {
         let host = &*setup.host;
-        let look = || self.work.before.inspect(host, &self.work.task, &self.saved).map_err(VerifyError::into_text);
-        look()?;
+        let inspect_driver =
+            || self.work.before.inspect(host, &self.work.task, &self.saved).map_err(VerifyError::into_text);
+        inspect_driver()?;
         host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
         insist(
             host,
@@ -144,7 +149,7 @@ impl Preflight for DriverCheck {
             &self.event,
             Duration::from_secs(self.timeouts.reset_seconds.into()),
         )?;
-        look()
+        inspect_driver()
     }
 }
 

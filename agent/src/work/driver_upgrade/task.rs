@@ -1,6 +1,7 @@
-//! The steps of a driver upgrade. The gate replaces the pod, the pod replaces the modules, and this proves them.
+//! The steps of a driver upgrade. The gate replaces the pod, the pod replaces the modules, and the agent proves that
+//! the new modules work.
 
-use std::io;
+use std::{collections::BTreeSet, io};
 
 use defib_common::resources::{DriverPodState, StateReason, Step};
 
@@ -22,7 +23,7 @@ impl Task for DriverWork {
                 Saved::gather(repair.host, &repair.record).map_err(Halt::failed(StateReason::DriverFailed))?;
             repair.record.progress.peers =
                 repair.work.before.devices.iter().map(|(device, _)| device.address()).collect();
-            // Not yet as `Reload`, on which the gate acts at once.
+            // The step must not be `Reload` yet, because the gate replaces the pod as soon as it sees that step.
             repair.pass_point_of_no_return(Step::CheckHolders, "about to have the driver's pod replaced")?;
         }
         if !repair.record.progress.reset_done {
@@ -31,51 +32,50 @@ impl Task for DriverWork {
             repair.record.progress.listening = true;
         }
         repair.report(Step::Verify, "putting back the devices' VFs");
-        // What it fails to put back, the verification names.
         repair.await_proof(|repair| repair.work.before.inspect(repair.host, &repair.work.task, &[]))?;
         if !repair.record.rebooted {
+            // The error is dropped because the verification below names whatever was not put back.
             drop(repair.restore_functions());
         }
         repair.verify("the driver")
     }
 
     fn inspect(repair: &Repair<'_, Self>) -> Result<String, VerifyError> {
-        // After a boot, VFs are the business of whatever made them.
+        // After a boot, VFs are not checked: whatever made them must make them again.
         let saved = if repair.record.rebooted { &[][..] } else { &repair.record.progress.saved };
         repair.work.before.inspect(repair.host, &repair.work.task, saved)
     }
 
-    /// The pod's own daemons, such as nvidia-persistenced, end with it.
+    /// The processes that hold the devices, each listed once. The daemons of the driver's pod, such as
+    /// nvidia-persistenced, are left out, since they end with the pod.
     fn holders(repair: &Repair<'_, Self>) -> io::Result<Holders> {
         let mut holders = Holders { certain: repair.host.holders(&repair.present_nodes()?)?, possible: Vec::new() };
-        let gpus: Vec<_> = repair
-            .work
-            .before
-            .devices
-            .iter()
-            .map(|(device, _)| &device.function)
-            .filter(|function| function.is_accelerator())
-            .collect();
+        let functions = repair.work.before.devices.iter().map(|(device, _)| &device.function);
+        let gpus: Vec<_> = functions.filter(|function| function.is_accelerator()).collect();
         if let Some(vendor) = gpus.first().and_then(|gpu| vendor::of(&gpu.ids)) {
-            let hidden = vendor.hidden_holders(repair.host, &gpus.iter().map(|gpu| gpu.address).collect::<Vec<_>>())?;
+            let addresses: Vec<_> = gpus.iter().map(|gpu| gpu.address).collect();
+            let hidden = vendor.hidden_holders(repair.host, &addresses)?;
             holders.certain.extend(hidden.certain);
             holders.possible = hidden.possible;
         }
-        let mut seen = std::collections::BTreeSet::new();
-        let mut counts = |process: &Process| {
+        let mut seen = BTreeSet::new();
+        let mut should_keep = |process: &Process| {
+            // The systemd cgroup driver writes a pod's UID with underscores in place of dashes.
             let cgroups =
                 repair.host.read(&format!("/proc/{}/cgroup", process.holder.pid)).unwrap_or_default().replace('_', "-");
-            !repair.work.task.pod.as_ref().is_some_and(|pod| cgroups.contains(&format!("pod{}", pod.uid)))
-                && seen.insert(process.holder.pid)
+            let is_in_driver_pod =
+                repair.work.task.pod.as_ref().is_some_and(|pod| cgroups.contains(&format!("pod{}", pod.uid)));
+            !is_in_driver_pod && seen.insert(process.holder.pid)
         };
-        holders.certain.retain(&mut counts);
-        holders.possible.retain(counts);
+        holders.certain.retain(&mut should_keep);
+        holders.possible.retain(should_keep);
         Ok(holders)
     }
 }
 
 impl Repair<'_, DriverWork> {
-    /// A pod with no readiness probe is ready long before it has built its modules.
+    /// Waits until the new pod is ready and its modules are loaded. Readiness alone is not enough: a pod with no
+    /// readiness probe is ready long before it has built its modules.
     fn await_new_driver(&mut self) -> Result<(), Halt> {
         let run = self.work.run.clone();
         let wait = Wait {
@@ -88,15 +88,15 @@ impl Repair<'_, DriverWork> {
             let Some((task, pod)) = assignment.driver.as_ref().and_then(|task| Some((task, task.pod.as_ref()?))) else {
                 return WaitResult::NotYet("the new pod is not there".into());
             };
-            let (name, why) = (&pod.name, pod.message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default());
+            let name = &pod.name;
+            let why = pod.message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
             match pod.state {
                 _ if pod.revision != task.revision => WaitResult::NotYet(format!("the old pod {name} has not gone")),
                 DriverPodState::Failing => WaitResult::Never(format!("pod {name} keeps restarting{why}")),
-                DriverPodState::Ready => repair
-                    .work
-                    .before
-                    .judge_modules(repair.host, task)
-                    .map_or_else(WaitResult::NotYet, |_| WaitResult::Done(())),
+                DriverPodState::Ready => match repair.work.before.verify_modules(repair.host, task) {
+                    Ok(_) => WaitResult::Done(()),
+                    Err(missing) => WaitResult::NotYet(missing),
+                },
                 _ => WaitResult::NotYet(format!("pod {name} is not ready{why}")),
             }
         })

@@ -19,12 +19,12 @@ impl FirmwareUpdates {
     pub(super) fn sync_events(&mut self, node: &mut NodeState, now: Timestamp) {
         let live: Vec<_> = node.spec.live_updates().cloned().collect();
         for order in &live {
-            self.suspect_firmware(node, order, now);
-            self.pass_verdicts(node, order);
+            self.require_approval_after_update(node, order, now);
+            self.record_verdicts(node, order);
         }
         // A card that was written to and not proven keeps its event, and so its fence, whatever becomes of the update.
-        let proven = node.events.iter().filter(|tracked| tracked.is_idle() && !tracked.event.unproven);
-        let unwanted: Vec<_> = proven
+        let withdrawable = node.events.iter().filter(|tracked| tracked.is_idle() && !tracked.event.unproven);
+        let unwanted: Vec<_> = withdrawable
             .filter_map(|tracked| Some((tracked.event.id.clone(), self.reason_to_withdraw(node, tracked)?)))
             .collect();
         for (id, why) in unwanted {
@@ -37,8 +37,9 @@ impl FirmwareUpdates {
         }
     }
 
-    /// A reset would put a card that failed after its update back to work on the firmware that may be to blame.
-    fn suspect_firmware(&self, node: &mut NodeState, order: &UpdateOrder, now: Timestamp) {
+    /// Makes the repair of a card that failed after its update wait for an approval by name. A reset would put the card
+    /// back to work on the firmware that may be to blame.
+    fn require_approval_after_update(&self, node: &mut NodeState, order: &UpdateOrder, now: Timestamp) {
         let Some(progress) = self.progress.get(&order.name) else { return };
         for (&address, card) in &progress.cards {
             let is_new_suspect =
@@ -50,8 +51,9 @@ impl FirmwareUpdates {
         }
     }
 
-    /// A failure must outlast its event, which may be repaired or dismissed before the gate learns of it.
-    fn pass_verdicts(&mut self, node: &NodeState, order: &UpdateOrder) {
+    /// Records which cards have failed or are skipped. A failure must outlast its event, which may be repaired or
+    /// dismissed before the gate learns of the failure.
+    fn record_verdicts(&mut self, node: &NodeState, order: &UpdateOrder) {
         let Some(progress) = self.progress.get_mut(&order.name) else { return };
         for (&address, card) in &mut progress.cards {
             if card.verdict.is_none() {
@@ -61,14 +63,15 @@ impl FirmwareUpdates {
     }
 
     fn reason_to_withdraw(&self, node: &NodeState, tracked: &TrackedEvent) -> Option<String> {
-        let (name, address) = (tracked.event.ordered_by()?, tracked.event.device?);
+        let name = tracked.event.ordered_by()?;
+        let address = tracked.event.device?;
         let Some(order) = node.spec.updates.iter().find(|order| order.name == name) else {
             return Some(format!("update {name} has gone"));
         };
-        let cards = self.results(node, order);
-        let own =
+        let cards = self.card_results(node, order);
+        let event_card =
             cards.iter().find(|card| card.address == address && card.event_id.as_ref() == Some(&tracked.event.id));
-        match own.map(|card| (card.state, card.message.clone())) {
+        match event_card.map(|card| (card.state, card.message.clone())) {
             Some((CardState::Failed | CardState::Skipped, why)) => why,
             _ if order.stage != UpdateStage::Flash => Some(format!("update {name} is paused, or has stopped")),
             _ if cards.iter().any(|card| card.state == CardState::Failed) => {
@@ -85,11 +88,11 @@ impl FirmwareUpdates {
         }
     }
 
-    /// All at once, so that they share one drain.
+    /// Raises an event for every card that is due, all at once, so that the events share one drain.
     fn raise_due(&mut self, node: &mut NodeState, order: &UpdateOrder, now: Timestamp) {
-        let cards = self.results(node, order);
-        let any = |states: &[CardState]| cards.iter().any(|card| states.contains(&card.state));
-        if files_of(order).usable(node).is_err() || any(&[CardState::Failed, CardState::Reading]) {
+        let cards = self.card_results(node, order);
+        let any_card_is = |states: &[CardState]| cards.iter().any(|card| states.contains(&card.state));
+        if files_of(order).usable(node).is_err() || any_card_is(&[CardState::Failed, CardState::Reading]) {
             return;
         }
         let has_open_event = node.events.open().any(|tracked| self.is_current_event(order, &tracked.event));
@@ -100,8 +103,9 @@ impl FirmwareUpdates {
                 self.raise(node, order, card.address, RecoveryType::FirmwareUpdate, now);
             }
         }
+        // Once every card is flashed, one reboot activates them all.
         if order.activation == Activation::Reboot
-            && !any(&[CardState::Pending, CardState::Updating])
+            && !any_card_is(&[CardState::Pending, CardState::Updating])
             && !has_open_event
             && let Some(card) = cards.iter().find(|card| card.state == CardState::Staged)
         {
@@ -115,6 +119,7 @@ impl FirmwareUpdates {
         event.ordered_by() == Some(&order.name) && card.is_some_and(|card| card.event_id.as_ref() == Some(&event.id))
     }
 
+    /// Raises the update's event for one card, unless the card has an open event that the update may not take over.
     fn raise(
         &mut self,
         node: &mut NodeState,
@@ -149,8 +154,8 @@ fn is_fault_after_update(event: &RecoveryEvent, card: &CardProgress) -> bool {
 
 /// Why the card has failed, or is to be skipped, if its events show that.
 fn verdict(node: &NodeState, address: PciAddress, card: &CardProgress) -> Option<(CardState, String)> {
-    let own = card.event_id.as_ref().and_then(|id| node.events.get(id)).map(|tracked| &tracked.event);
-    if let Some(event) = own {
+    let update_event = card.event_id.as_ref().and_then(|id| node.events.get(id)).map(|tracked| &tracked.event);
+    if let Some(event) = update_event {
         if event.state_reason == StateReason::Overdue {
             return Some((CardState::Failed, event.state_message.clone()));
         }
@@ -163,16 +168,19 @@ fn verdict(node: &NodeState, address: PciAddress, card: &CardProgress) -> Option
     {
         return Some((CardState::Failed, format!("{} after its update; see {}", event.reason, event.id)));
     }
-    let event = own?;
+    let event = update_event?;
     if event.state.is_open() && event.ordered_by().is_some() {
-        let objection = event.wanted_type().and_then(|r#type| event.refusal_of(r#type));
-        let refusal = objection.filter(|cause| cause.reason == StateReason::Refused);
+        let refusal = event
+            .wanted_type()
+            .and_then(|r#type| event.refusal_of(r#type))
+            .filter(|cause| cause.reason == StateReason::Refused);
         if let Some(cause) = refusal.or(event.needs_event_approval.clone()) {
-            return Some((
-                if card.touched_at.is_some() { CardState::Failed } else { CardState::Skipped },
-                cause.message,
-            ));
+            let state = if card.touched_at.is_some() { CardState::Failed } else { CardState::Skipped };
+            return Some((state, cause.message));
         }
     }
-    (event.state_reason == StateReason::Dismissed).then(|| (CardState::Skipped, event.state_message.clone()))
+    if event.state_reason == StateReason::Dismissed {
+        return Some((CardState::Skipped, event.state_message.clone()));
+    }
+    None
 }

@@ -1,4 +1,4 @@
-//! This node's part in firmware updates: an event for each card that needs one, when its turn comes.
+//! This node's part in firmware updates. When the node's turn comes, each card that needs the firmware gets an event.
 
 mod events;
 mod plan;
@@ -25,11 +25,11 @@ use crate::{
 };
 
 pub struct FirmwareUpdates {
-    /// By the update's name.
+    /// Each update's progress, by the update's name.
     progress: BTreeMap<String, UpdateProgress>,
 }
 
-/// The functions of the models that the node's updates are for.
+/// The physical PCI functions of the models that the node's updates are for.
 pub fn devices(node: &NodeState) -> Vec<PciAddress> {
     let is_ordered = |function: &&Function| {
         function.physical.is_none() && node.spec.updates.iter().any(|order| order.matches(&function.ids))
@@ -50,21 +50,22 @@ impl FirmwareUpdates {
         Some(self.progress.get_mut(update)?.cards.entry(address).or_default())
     }
 
-    /// An event that an update has failed waits for a person: for a retry, or an update that comes after it.
+    /// Whether `order` may supersede the event. An update's event that has failed waits for a person, so only a retry
+    /// or an update that began after the failure may take it over.
     fn may_take_over(&self, order: &UpdateOrder, tracked: &TrackedEvent) -> bool {
         let failed_at = tracked.event.final_failure().and_then(|attempt| attempt.finished_at);
-        let since = self.progress.get(&order.name).map(|progress| progress.since);
+        let ordered_at = self.progress.get(&order.name).map(|progress| progress.since);
         tracked.event.ordered_by().is_some()
             && tracked.event.running_attempt().is_none()
             && failed_at.is_some()
-            && failed_at < since
+            && failed_at < ordered_at
     }
 }
 
 impl WorkKind for FirmwareUpdates {
     fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
         for order in node.spec.live_updates() {
-            if is_fetching(order) && cards_of(node, order).next().is_some() {
+            if needs_files(order) && cards_of(node, order).next().is_some() {
                 wanted.add(files_of(order).fetch);
             }
         }
@@ -87,7 +88,8 @@ impl WorkKind for FirmwareUpdates {
         status.updates = node.spec.live_updates().map(|order| self.update_report(node, order)).collect();
     }
 
-    /// A retry keeps what each card ran before, and whether it was written to. A new run keeps nothing.
+    /// Resets the progress of an update that has changed. A retry keeps what each card ran before, and whether the card
+    /// was written to. A new run keeps nothing.
     fn on_new_rollouts(&mut self, node: &mut NodeState, now: Timestamp) {
         self.progress.retain(|name, _| node.spec.updates.iter().any(|order| order.name == *name));
         for order in &node.spec.updates {
@@ -146,7 +148,8 @@ impl WorkKind for FirmwareUpdates {
     }
 }
 
-fn is_fetching(order: &UpdateOrder) -> bool {
+/// Whether the update is at a stage at which the node should have its files.
+fn needs_files(order: &UpdateOrder) -> bool {
     matches!(order.stage, UpdateStage::Fetch | UpdateStage::Flash)
 }
 
@@ -155,11 +158,14 @@ fn files_of(order: &UpdateOrder) -> FirmwareFiles {
     FirmwareFiles::new(&order.source, order.files.clone(), model)
 }
 
-/// The ports of one network card share its firmware, and the first stands for them all.
+/// The cards that the update is for. The ports of one network card share its firmware, so the first port stands for
+/// them all.
 fn cards_of<'a>(node: &'a NodeState, order: &'a UpdateOrder) -> impl Iterator<Item = &'a DeviceRecord> {
     let matching = || node.devices.iter().filter(|device| order.matches(&device.info.function.ids));
-    let is_behind = |own: PciAddress, other: PciAddress| other < own && other.device() == own.device();
-    matching().filter(move |device| !matching().any(|other| is_behind(device.info.address(), other.info.address())))
+    let is_later_port = move |address: PciAddress| {
+        matching().map(|other| other.info.address()).any(|other| other < address && other.device() == address.device())
+    };
+    matching().filter(move |device| !is_later_port(device.info.address()))
 }
 
 #[cfg(test)]
@@ -180,7 +186,7 @@ mod tests {
     }] })
     }
 
-    /// With the file fetched and the cards read.
+    /// A node that has fetched the file and read its cards' versions.
     fn ready() -> TestNode {
         let mut test = TestNode::new(Platform::Intel);
         std::fs::create_dir(test.folder.path().join("new")).unwrap();

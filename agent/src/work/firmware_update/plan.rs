@@ -1,4 +1,4 @@
-//! What an update would write to a card, and how the card would come to run it.
+//! Plans what an update would write to a card, and how the card would be made to run the new firmware.
 
 use defib_common::resources::{Activation, Cause, RecoveryType, UpdateFile, UpdateOrder};
 
@@ -17,16 +17,26 @@ use crate::{
 pub fn plan(node: &NodeState, tracked: &TrackedEvent, r#type: RecoveryType) -> Option<Result<AttemptPlan, Cause>> {
     let device = node.devices.get(tracked.event.device?)?;
     let plan = match (r#type, card_plan::ordering_update(node, tracked, r#type)) {
-        (RecoveryType::FirmwareUpdate, Some(order)) => update(node, device, order),
+        (RecoveryType::FirmwareUpdate, Some(order)) => flash_and_activate(node, device, order),
         (RecoveryType::FirmwareUpdate, None) => Err(refused("its update has gone")),
-        (_, Some(order)) => card_plan::restart(node, tracked, r#type)
-            .and_then(|restart| Ok(restart.activating(staged_firmware(node, device, order)?))),
+        (_, Some(order)) => restart_to_activate(node, tracked, r#type, device, order),
         (_, None) => return None,
     };
     Some(plan.map(|plan| plan.into_attempt(tracked, device)))
 }
 
-fn update(node: &NodeState, device: &DeviceRecord, order: &UpdateOrder) -> Result<CardPlan, Cause> {
+fn restart_to_activate(
+    node: &NodeState,
+    tracked: &TrackedEvent,
+    r#type: RecoveryType,
+    device: &DeviceRecord,
+    order: &UpdateOrder,
+) -> Result<CardPlan, Cause> {
+    let restart = card_plan::restart(node, tracked, r#type)?;
+    Ok(restart.activating(staged_firmware(node, device, order)?))
+}
+
+fn flash_and_activate(node: &NodeState, device: &DeviceRecord, order: &UpdateOrder) -> Result<CardPlan, Cause> {
     let (flash, image) = flash_plan(node, device, order)?;
     if order.activation == Activation::Reboot {
         card_plan::require_reboot(&node.setup)?;
@@ -41,7 +51,7 @@ fn update(node: &NodeState, device: &DeviceRecord, order: &UpdateOrder) -> Resul
     Ok(activation.after_flash(node, flash, image))
 }
 
-/// With the container image that the files came from.
+/// The flash that the update would give the card, and the container image that the files came from.
 fn flash_plan(
     node: &NodeState,
     device: &DeviceRecord,
@@ -53,29 +63,31 @@ fn flash_plan(
     };
     let files = files_of(order);
     let (parts, image) = files.parts(node, device, order.amc_secret(), is_due)?;
-    for (file, part) in files.known(node).iter().zip(&parts) {
+    for (file, part) in files.resolved(node).iter().zip(&parts) {
         for &address in &part.shared_with {
             let fault = node.events.open_for(address).filter(|tracked| tracked.event.ordered_by().is_none());
-            let objection = match node.devices.get(address).map(|other| other.firmware.version_status(file)) {
+            let refusal = match node.devices.get(address).map(|other| other.firmware.version_status(file)) {
                 Some(VersionStatus::Refused(why)) => Some(why),
                 _ => fault.map(|tracked| format!("it has an open event, {}", tracked.event.id)),
             };
-            if let Some(why) = objection {
+            if let Some(why) = refusal {
                 return Err(refused(format!("{} would also be written to {address}: {why}", file.r#type)));
             }
         }
     }
-    let (before, amc_secret) = (device.firmware.reading.clone(), order.amc_secret().map(String::from));
+    let before = device.firmware.reading.clone();
+    let amc_secret = order.amc_secret().map(String::from);
     Ok((FlashPlan { parts, before, is_rescue: false, amc_secret, others: Vec::new() }, image))
 }
 
-/// For the one reboot that loads what all the update's cards were given.
+/// The flash plan for the one reboot that activates the firmware on all the update's cards. No part of it is due: it
+/// only says what each card must run afterwards.
 fn staged_firmware(node: &NodeState, device: &DeviceRecord, order: &UpdateOrder) -> Result<FlashPlan, Cause> {
     let (mut plan, _) = flash_plan(node, device, order)?;
     for part in &mut plan.parts {
         part.is_due = false;
     }
-    let files = files_of(order).known(node);
+    let files = files_of(order).resolved(node);
     for other in cards_of(node, order).filter(|other| other.info.address() != device.info.address()) {
         if files.iter().any(|file| other.firmware.version_status(file) == VersionStatus::Staged) {
             let before = other.firmware.reading.clone();
