@@ -287,15 +287,19 @@ pub struct Approve {
     pub persistent: bool,
 }
 
-/// The `evt-` may be left out.
+/// Parses an event's id, with or without its `evt-` prefix.
 fn event_id(text: &str) -> Result<EventId, BadEventId> {
     text.parse().or_else(|error| format!("evt-{text}").parse().map_err(|_| error))
 }
 
+/// Parses `KEY=VALUE`, and refuses kubectl's `!=` and `==`.
 fn label(text: &str) -> Result<(String, String), &'static str> {
-    let pair =
-        text.split_once('=').filter(|(key, value)| !key.is_empty() && !key.ends_with('!') && !value.starts_with('='));
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE; there are no other operators")
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() && !key.ends_with('!') && !value.starts_with('=') => {
+            Ok((key.into(), value.into()))
+        }
+        _ => Err("write it as KEY=VALUE; there are no other operators"),
+    }
 }
 
 fn recovery_type() -> impl TypedValueParser<Value = RecoveryType> {

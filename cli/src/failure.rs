@@ -10,9 +10,9 @@ pub enum Failure {
     Failed(String),
     #[error("{0}")]
     BadInput(String),
-    /// The output has said what needs action.
+    /// The command ran, and its output has already said what needs action.
     #[error("something needs action")]
-    Found,
+    NeedsAction,
     #[error("cannot write the output: {0}")]
     Output(io::Error),
 }
@@ -29,10 +29,14 @@ impl From<Refusal> for Failure {
 }
 
 impl Failure {
+    /// Prints the failure on standard error, and returns its exit code.
     pub fn report(self) -> ExitCode {
-        let is_told = matches!(&self, Self::Found)
-            || matches!(&self, Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe);
-        if !is_told {
+        let is_silent = match &self {
+            Self::NeedsAction => true,
+            Self::Output(error) => error.kind() == io::ErrorKind::BrokenPipe,
+            Self::Failed(_) | Self::BadInput(_) => false,
+        };
+        if !is_silent {
             let lines: Vec<_> = self.to_string().lines().map(|line| printable(line, 5000)).collect();
             warn(&lines.join("\n"));
         }

@@ -34,7 +34,7 @@ use crate::{
     failure::{Failure, Result, warn},
 };
 
-/// Long enough to list 5,000 nodes on a busy server.
+/// The time limit of one API request, which is long enough to list 5,000 nodes on a busy server.
 const REQUEST_LIMIT: Duration = Duration::from_secs(60);
 pub const POLL: Duration = Duration::from_millis(200);
 /// A live reconciler lifts a fence within a second or two of the repair's end.
@@ -44,7 +44,7 @@ pub struct Cluster {
     runtime: tokio::runtime::Runtime,
     pub client: kube::Client,
     pub namespace: String,
-    /// The node that the user means.
+    /// The node that `--node` names.
     pub node: Option<String>,
 }
 
@@ -64,14 +64,22 @@ impl From<kube::Error> for Failure {
 
 impl Cluster {
     pub fn connect(target: &Target) -> Result<Self> {
-        let bad = |error: &dyn std::fmt::Display| Failure::BadInput(format!("cannot use the kubeconfig: {error}"));
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| bad(&error))?;
+        let bad_kubeconfig =
+            |error: &dyn std::fmt::Display| Failure::BadInput(format!("cannot use the kubeconfig: {error}"));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| bad_kubeconfig(&error))?;
         let options = KubeConfigOptions { context: target.context.clone(), ..KubeConfigOptions::default() };
         let client = runtime.block_on(async {
             let config = match &target.kubeconfig {
-                Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path).map_err(|error| bad(&error))?, &options).await.map_err(|error| bad(&error)),
-                None if target.context.is_some() => Config::from_kubeconfig(&options).await.map_err(|error| bad(&error)),
+                Some(path) => {
+                    let kubeconfig = Kubeconfig::read_from(path).map_err(|error| bad_kubeconfig(&error))?;
+                    Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| bad_kubeconfig(&error))
+                }
+                None if target.context.is_some() => {
+                    Config::from_kubeconfig(&options).await.map_err(|error| bad_kubeconfig(&error))
+                }
                 None => Config::infer().await.map_err(|_| {
                     Failure::Failed(format!(
                         "no agent is listening on {DEFAULT_PATH}, and there is no usable kubeconfig\nStart an agent with `sudo systemctl \
@@ -79,7 +87,7 @@ impl Cluster {
                     ))
                 }),
             };
-            cluster::client(config?).map_err(|error| bad(&error))
+            cluster::client(config?).map_err(|error| bad_kubeconfig(&error))
         })?;
         let namespace = target.namespace.clone().unwrap_or_else(|| cluster::DEFAULT_NAMESPACE.into());
         Ok(Self { runtime, client, namespace, node: target.node.as_ref().map(|node| node.to_lowercase()) })
@@ -89,13 +97,14 @@ impl Cluster {
         Api::all(self.client.clone())
     }
 
+    /// Blocks until the request is answered, or `REQUEST_LIMIT` has passed.
     pub fn wait<T>(&self, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
         let answer = self.runtime.block_on(async { tokio::time::timeout(REQUEST_LIMIT, request).await });
-        answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
+        answer.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
     }
 
-    /// An object from a newer release must not hide the others, so it is left out with a warning. A cluster may lack
-    /// the CRDs of rollouts, and then has none.
+    /// Lists the objects of one kind. An object from a newer release must not hide the others, so it is left out with a
+    /// warning. A cluster may lack the CRDs of rollouts, and then has no rollouts.
     pub fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(&self) -> Result<Vec<K>> {
         let guards = match self.wait(self.api::<DeserializeGuard<K>>().list(&ListParams::default())) {
             Err(error) if cluster::code(&error) == Some(404) => {
@@ -110,11 +119,11 @@ impl Cluster {
         Ok(guards.into_iter().filter_map(|guard| guard.0.inspect_err(skip).ok()).collect())
     }
 
-    /// All of them, or the one that `--node` names.
+    /// Every node's `NodeRecovery`, or only that of the node that `--node` names.
     pub fn recoveries(&self) -> Result<Vec<NodeRecovery>> {
         let Some(node) = &self.node else { return self.list() };
-        let found = self.wait(self.api().get_opt(node))?;
-        found.map(|found| vec![found]).ok_or_else(|| {
+        let recovery = self.wait(self.api().get_opt(node))?;
+        recovery.map(|recovery| vec![recovery]).ok_or_else(|| {
             Failure::BadInput(format!("no agent runs on a node named {node}; `kubectl get noderecoveries` lists them"))
         })
     }
@@ -123,14 +132,14 @@ impl Cluster {
         &self,
         name: &str,
     ) -> Result<Option<K>> {
-        // Anything else in a name would change the request's path.
+        // Any other character in a name could change the request's path.
         let is_name =
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
         Ok(if is_name { self.wait(self.api().get_opt(name))? } else { None })
     }
 
-    fn with_cards(&self, set: &DPUSet) -> Result<Rollout> {
-        let own = self
+    fn rollout_with_dpus(&self, set: &DPUSet) -> Result<Rollout> {
+        let owned_dpus = self
             .list::<DPU>()?
             .into_iter()
             .filter(|dpu| dpu.owner_references().iter().any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref()));
@@ -141,52 +150,53 @@ impl Cluster {
                 firmware: dpu.status?.firmware,
             })
         };
-        Ok(Rollout::of_set(set, own.filter_map(summary).collect()))
+        Ok(Rollout::of_set(set, owned_dpus.filter_map(summary).collect()))
     }
 
+    /// The `RecoveryApproval`s and the approvals written in `plans`, oldest first.
     pub fn approvals(&self, plans: &[GPURecoveryPlan]) -> Result<Vec<Approval>> {
-        let own = self.list::<RecoveryApproval>()?;
+        let resources = self.list::<RecoveryApproval>()?;
         let mut approvals: Vec<_> =
-            own.iter().map(Approval::of_resource).chain(plans.iter().flat_map(Approval::of_plan)).collect();
+            resources.iter().map(Approval::of_resource).chain(plans.iter().flat_map(Approval::of_plan)).collect();
         approvals.sort_by_key(|approval| (approval.status.first_seen_at.is_none(), approval.status.first_seen_at));
         Ok(approvals)
     }
 }
 
+/// Combines the nodes' statuses into one snapshot.
 fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
     let mut snapshot = Snapshot { version: env!("CARGO_PKG_VERSION").into(), ..Snapshot::default() };
     for recovery in recoveries {
-        let (name, status) = (recovery.name_any(), recovery.status.clone().unwrap_or_default());
-        let mut trouble =
+        let name = recovery.name_any();
+        let status = recovery.status.clone().unwrap_or_default();
+        let mut add_problem =
             |area, message: &str| snapshot.problems.push(Problem { area, message: format!("{name}: {message}") });
-        status.detectors.iter().filter_map(Detector::error).for_each(|error| trouble(Area::Detector, &error));
+        for error in status.detectors.iter().filter_map(Detector::error) {
+            add_problem(Area::Detector, &error);
+        }
         if recovery.uid().as_ref() != Some(&recovery.spec.uid) {
-            trouble(
+            add_problem(
                 Area::Cluster,
                 "the reconciler has not answered its agent; see `kubectl -n defib-system logs deploy/defib-reconciler`",
             );
         }
-        snapshot
-            .fenced_for
-            .extend(status.open_events().filter(|_| has_finalizer(recovery)).map(|event| event.id.clone()));
-        snapshot.releasing |= has_finalizer(recovery) && status.open_events().next().is_none();
+        if has_finalizer(recovery) {
+            snapshot.fenced_for.extend(status.open_events().map(|event| event.id.clone()));
+            snapshot.releasing |= status.open_events().next().is_none();
+        }
         snapshot.simulated |= status.summary.as_ref().is_some_and(|summary| summary.simulated);
         snapshot.dry_run |= status.summary.as_ref().is_some_and(|summary| summary.dry_run);
-        snapshot
-            .status
-            .devices
-            .extend(status.devices.into_iter().map(|device| Device { node_name: Some(name.clone()), ..device }));
+        for device in status.devices {
+            snapshot.status.devices.push(Device { node_name: Some(name.clone()), ..device });
+        }
         // An agent is believed only about its own node.
-        snapshot
-            .status
-            .events
-            .extend(status.events.into_iter().map(|event| RecoveryEvent { node_name: name.clone(), ..event }));
-        snapshot.status.unknown_messages.extend(
-            status
-                .unknown_messages
-                .into_iter()
-                .map(|message| UnknownMessage { example: format!("{name}: {}", message.example), ..message }),
-        );
+        for event in status.events {
+            snapshot.status.events.push(RecoveryEvent { node_name: name.clone(), ..event });
+        }
+        for message in status.unknown_messages {
+            let example = format!("{name}: {}", message.example);
+            snapshot.status.unknown_messages.push(UnknownMessage { example, ..message });
+        }
         snapshot.nodes.push(name);
     }
     snapshot.status.events.sort_by_key(|event| event.detected_at);
@@ -197,13 +207,13 @@ fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
 fn as_ended(hold: RecoveryRequest) -> RequestSpec {
     let mut conditions = hold.status.iter().flat_map(|status| &status.conditions);
     let released_at =
-        conditions.find(|condition| condition.reason == "Released").map(|found| found.last_transition_time);
+        conditions.find(|condition| condition.reason == "Released").map(|released| released.last_transition_time);
     RequestSpec { expires_at: released_at.or(hold.spec.expires_at), ..hold.spec }
 }
 
 impl Client for Cluster {
     fn now(&self) -> Result<Timestamp> {
-        // Any answer sets the clock.
+        // Any answer from the API server sets `clock` to the server's time.
         self.wait(self.client.apiserver_version())?;
         Ok(clock::now())
     }
@@ -213,7 +223,9 @@ impl Client for Cluster {
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let (mut snapshot, plans, now) = (merge(&self.recoveries()?), self.list::<GPURecoveryPlan>()?, clock::now());
+        let mut snapshot = merge(&self.recoveries()?);
+        let plans = self.list::<GPURecoveryPlan>()?;
+        let now = clock::now();
         let summary = |plan: &GPURecoveryPlan| {
             let status = plan.status.clone().unwrap_or_default();
             PlanSummary {
@@ -227,7 +239,8 @@ impl Client for Cluster {
         snapshot.rollouts.extend(self.list()?.iter().map(Rollout::of_upgrade));
         snapshot.rollouts.extend(self.list()?.iter().map(|set| Rollout::of_set(set, Vec::new())));
         let report = |approval: Approval| {
-            // The reconciler's word on whether it has work, and the spec's on whether it was revoked or has expired.
+            // The reconciler's status says whether the approval has work, and the spec says whether it was revoked or
+            // has expired.
             let has_work =
                 approval.status.state.as_ref().is_none_or(|state| *state == ApprovalState::Active.to_string());
             ApprovalReport { state: approval.state(has_work, now), approval }
@@ -253,7 +266,7 @@ impl Client for Cluster {
     }
 
     fn watch(&self, nodes: &[String]) -> Result<Box<dyn Watch + '_>> {
-        Ok(Box::new(Poll { cluster: self, nodes: nodes.into(), has_looked: false, releasing_since: None }))
+        Ok(Box::new(Poll { cluster: self, nodes: nodes.into(), has_polled: false, releasing_since: None }))
     }
 
     fn send(&self, command: Command) -> Result<Receipt> {
@@ -275,9 +288,9 @@ impl Client for Cluster {
     }
 
     fn rollouts(&self, name: &str) -> Result<Vec<Rollout>> {
-        let (update, upgrade) =
-            (self.named(name)?.as_ref().map(Rollout::of_update), self.named(name)?.as_ref().map(Rollout::of_upgrade));
-        let set = self.named(name)?.map(|set| self.with_cards(&set)).transpose()?;
+        let update = self.named(name)?.as_ref().map(Rollout::of_update);
+        let upgrade = self.named(name)?.as_ref().map(Rollout::of_upgrade);
+        let set = self.named(name)?.map(|set| self.rollout_with_dpus(&set)).transpose()?;
         Ok([update, upgrade, set].into_iter().flatten().collect())
     }
 
@@ -286,19 +299,21 @@ impl Client for Cluster {
     }
 }
 
-/// A person follows a few nodes for a few minutes, and reading them again survives what would break a watch.
+/// Polls in place of a Kubernetes watch. A person follows a few nodes for a few minutes, and polling survives what
+/// would break a watch.
 struct Poll<'a> {
     cluster: &'a Cluster,
     nodes: Vec<String>,
-    has_looked: bool,
+    has_polled: bool,
     releasing_since: Option<Instant>,
 }
 
 impl Watch for Poll<'_> {
     fn next(&mut self) -> Result<Snapshot> {
-        if std::mem::replace(&mut self.has_looked, true) {
+        if self.has_polled {
             std::thread::sleep(POLL * self.nodes.len().clamp(1, 25) as u32);
         }
+        self.has_polled = true;
         let api = self.cluster.api::<NodeRecovery>();
         let recoveries =
             self.nodes.iter().map(|node| self.cluster.wait(api.get(node))).collect::<kube::Result<Vec<_>>>()?;
@@ -306,7 +321,8 @@ impl Watch for Poll<'_> {
             return Err(Failure::Failed("a node's agent has not reported".into()));
         }
         let mut snapshot = merge(&recoveries);
-        self.releasing_since = self.releasing_since.or(Some(Instant::now())).filter(|_| snapshot.releasing);
+        let now = Instant::now();
+        self.releasing_since = if snapshot.releasing { self.releasing_since.or(Some(now)) } else { None };
         if self.releasing_since.is_some_and(|since| since.elapsed() > RELEASE_LIMIT) {
             warn("the node is still fenced; is the reconciler running?");
             snapshot.releasing = false;

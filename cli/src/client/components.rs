@@ -13,6 +13,7 @@ use crate::failure::{Result, warn};
 /// How many of an object's parts are ready, and how many there should be, by its status.
 type Count = fn(&Value) -> [Option<u64>; 2];
 
+/// The API group, version and kind of each sort of component, and how its readiness is counted.
 const KINDS: [(&str, &str, &str, Count); 3] = [
     ("apps", "v1", "DaemonSet", |status| ["numberReady", "desiredNumberScheduled"].map(|field| status[field].as_u64())),
     ("kmm.sigs.x-k8s.io", "v1beta1", "Module", |status| {
@@ -20,23 +21,26 @@ const KINDS: [(&str, &str, &str, Count); 3] = [
     }),
     ("kueue.x-k8s.io", "v1beta2", "ClusterQueue", |status| {
         let mut conditions = status["conditions"].as_array().into_iter().flatten();
-        [Some(conditions.any(|one| one["type"] == "Active" && one["status"] == "True").into()), Some(1)]
+        let is_active = conditions.any(|condition| condition["type"] == "Active" && condition["status"] == "True");
+        [Some(is_active.into()), Some(1)]
     }),
 ];
 
 pub fn list(cluster: &Cluster) -> Result<Vec<Component>> {
-    let (own, mut components) = (ListParams::default().labels("app.kubernetes.io/part-of=defib-stack"), Vec::new());
+    let stack_selector = ListParams::default().labels("app.kubernetes.io/part-of=defib-stack");
+    let mut components = Vec::new();
     for (group, version, kind, count) in KINDS {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let found = match cluster.wait(Api::<DynamicObject>::all_with(cluster.client.clone(), &resource).list(&own)) {
+        let api = Api::<DynamicObject>::all_with(cluster.client.clone(), &resource);
+        let objects = match cluster.wait(api.list(&stack_selector)) {
             Err(error) if cluster::code(&error) == Some(404) => continue,
             Err(error) if cluster::code(&error) == Some(403) => {
                 warn(&format!("components are left out: {}", cluster::explain(&error)));
                 continue;
             }
-            found => found?,
+            objects => objects?,
         };
-        components.extend(found.iter().map(|object| {
+        components.extend(objects.iter().map(|object| {
             let [ready, desired] = count(&object.data["status"]).map(Option::unwrap_or_default);
             Component { kind: kind.into(), name: object.name_any(), ready, desired }
         }));

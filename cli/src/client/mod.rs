@@ -22,7 +22,8 @@ pub trait Client {
     /// The time that the gate goes by, which this machine's clock may not show.
     fn now(&self) -> Result<Timestamp>;
 
-    /// Apart from the snapshot, which `--wait` asks for many times a second.
+    /// The readiness of what the chart defib-stack has deployed. This is kept out of the snapshot, which `--wait` asks
+    /// for many times a second.
     fn components(&self) -> Result<Vec<Component>> {
         Ok(Vec::new())
     }
@@ -32,7 +33,7 @@ pub trait Client {
     /// Returns once the command's effect shows in a snapshot.
     fn send(&self, command: Command) -> Result<Receipt>;
 
-    /// Those of this name, of whatever kind.
+    /// The rollouts that have this name, of whatever kind.
     fn rollouts(&self, name: &str) -> Result<Vec<Rollout>> {
         Ok(self.snapshot()?.rollouts.into_iter().filter(|rollout| rollout.name == name).collect())
     }
@@ -43,15 +44,19 @@ pub trait Client {
 }
 
 pub trait Watch {
+    /// Returns the first snapshot at once, and waits for each later one.
     fn next(&mut self) -> Result<Snapshot>;
 }
 
+/// Uses the socket that `target` names. Otherwise uses the default socket, unless that is missing or the user asks for
+/// a cluster.
 pub fn connect(target: &Target) -> Result<Box<dyn Client>> {
     let asks_for_cluster =
         target.kubeconfig.is_some() || target.context.is_some() || target.namespace.is_some() || is_kubectl_plugin();
-    let default =
-        Some(Path::new(DEFAULT_PATH)).filter(|path| !asks_for_cluster && !matches!(path.try_exists(), Ok(false)));
-    match target.socket.as_deref().or(default) {
+    let default_socket = Path::new(DEFAULT_PATH);
+    // A socket that cannot be checked is tried all the same, and connecting then says what is wrong.
+    let uses_default = !asks_for_cluster && !matches!(default_socket.try_exists(), Ok(false));
+    match target.socket.as_deref().or(uses_default.then_some(default_socket)) {
         Some(path) => Ok(Box::new(Socket { path: path.into(), node: target.node.clone() })),
         None => Ok(Box::new(Cluster::connect(target)?)),
     }

@@ -31,29 +31,29 @@ use serde_json::json;
 use super::{Cluster, cluster::POLL};
 use crate::failure::{Failure, Result, warn};
 
-/// A change of leader takes 15 s.
+/// How long to wait for a new approval to be taken up. A change of the reconciler's leader takes 15 s.
 const UPTAKE_LIMIT: Duration = Duration::from_secs(30);
-/// A request that an agent has not heard of by then must not surprise anyone later.
+/// A request expires after this long, so that one which no agent has received cannot surprise anyone later.
 const REQUEST_LIFE: Duration = Duration::from_secs(60);
-/// `replaced` is answered only after its check, which may run a long validate hook.
+/// A `replaced` request lives longer, since it is answered only after its check, which may run a long validate hook.
 const CHECK_LIFE: Duration = Duration::from_secs(3600);
 
-fn done(message: String) -> Receipt {
+fn receipt(message: String) -> Receipt {
     Receipt { message, ..Receipt::default() }
 }
 
-/// Absent if `look` has found nothing by the limit.
-fn poll<T>(limit: Duration, mut look: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+/// Calls `check` until it returns something. Returns `None` if it has not done so within `limit`.
+fn poll<T>(limit: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {
-        match look()? {
+        match check()? {
             None if started.elapsed() < limit => std::thread::sleep(POLL / 2),
             found => return Ok(found),
         }
     }
 }
 
-/// The value for `Approval::DRY_RUN_ANNOTATION`. Absent if no node that the approval can reach is in a dry run.
+/// The value for `Approval::DRY_RUN_ANNOTATION`, or `None` if no node that the approval can reach is in a dry run.
 fn dry_run_nodes(
     approval: &Approval,
     nodes: &[(gate::Node, &NodeStatus, &[NamedPolicy])],
@@ -63,33 +63,36 @@ fn dry_run_nodes(
     let selected = nodes
         .iter()
         .filter(|(node, ..)| if approval.spec.terms.persistent { approval.selects(node) } else { is_covered(node) });
-    let (rehearsing, real): (Vec<_>, Vec<_>) =
+    let (in_dry_run, real): (Vec<_>, Vec<_>) =
         selected.partition(|(_, status, _)| status.summary.as_ref().is_some_and(|summary| summary.dry_run));
-    match (rehearsing.is_empty(), real.is_empty()) {
-        (true, _) => None,
-        (false, true) if approval.spec.terms.persistent => Some(Approval::ALL_NODES.into()),
-        (false, _) => Some(rehearsing.iter().map(|(node, ..)| node.name.as_str()).collect::<Vec<_>>().join(",")),
+    if in_dry_run.is_empty() {
+        None
+    } else if real.is_empty() && approval.spec.terms.persistent {
+        Some(Approval::ALL_NODES.into())
+    } else {
+        Some(in_dry_run.iter().map(|(node, ..)| node.name.as_str()).collect::<Vec<_>>().join(","))
     }
 }
 
 impl Cluster {
-    /// As the API server knows them, which is what its admission policy compares with.
+    /// The user's name as the API server knows it, which is what the admission policy compares with.
     fn caller(&self) -> Result<Option<String>> {
         let review = self.wait(self.api().create(&PostParams::default(), &SelfSubjectReview::default()))?;
         Ok(review.status.and_then(|status| status.user_info?.username))
     }
 
     pub(super) fn approve(&self, terms: ApprovalTerms, dry_run: bool) -> Result<Receipt> {
-        let (recoveries, id) = (self.recoveries()?, random_name("apr", fastrand::u64(..)));
+        let recoveries = self.recoveries()?;
+        let id = random_name("apr", fastrand::u64(..));
         let needs_labels = terms.selector.as_ref().is_some_and(|selector| !selector.node_selector.is_empty());
         let labelled = if needs_labels { self.list::<Node>()? } else { Vec::new() };
         let node = |name: String| {
             let labels = labelled.iter().find(|node| node.name_any() == name).map(|node| node.labels().clone());
             gate::Node { name, labels: labels.unwrap_or_default(), uid: String::new() }
         };
-        let nodes = recoveries
-            .iter()
-            .filter_map(|found| Some((node(found.name_any()), found.status.as_ref()?, &found.spec.policies[..])));
+        let nodes = recoveries.iter().filter_map(|recovery| {
+            Some((node(recovery.name_any()), recovery.status.as_ref()?, &recovery.spec.policies[..]))
+        });
         let nodes: Vec<_> = nodes.collect();
         let mut approval =
             Approval::new(id.clone(), ApprovalSpec { terms, approved_by: self.caller()?, revoked_by: None });
@@ -102,31 +105,31 @@ impl Cluster {
 
         let mut resource = RecoveryApproval::new(&id, approval.spec.clone());
         resource.labels_mut().insert(CREATOR.0.into(), CREATOR.1.into());
-        let rehearsing = dry_run_nodes(&approval, &nodes, &events);
-        if let Some(names) = &rehearsing {
+        let dry_run_annotation = dry_run_nodes(&approval, &nodes, &events);
+        if let Some(names) = &dry_run_annotation {
             resource.annotations_mut().insert(Approval::DRY_RUN_ANNOTATION.into(), names.clone());
         }
         if dry_run {
             return Ok(Receipt { message: "dry run: nothing was approved".into(), approval_id: None, events });
         }
-        // Were an earlier one to stay, revoking this one would bring it back into force.
+        // Revoke the approvals that `defib approve` gave for this event before. If one stayed, revoking the new
+        // approval would bring it back into force.
         if let Some(target) = &approval.spec.terms.event_id {
-            let is_rival = |other: &RecoveryApproval| {
+            let is_superseded = |other: &RecoveryApproval| {
+                let state = other.status.as_ref().and_then(|status| status.state.as_ref());
                 other.spec.terms.event_id.as_ref() == Some(target)
                     && other.labels().get(CREATOR.0).is_some_and(|creator| creator == CREATOR.1)
-                    && other
-                        .status
-                        .as_ref()
-                        .and_then(|status| status.state.clone())
-                        .is_none_or(|state| state == ApprovalState::Active.to_string())
+                    && state.is_none_or(|state| *state == ApprovalState::Active.to_string())
             };
-            self.list()?.into_iter().filter(is_rival).try_for_each(|rival| self.revoke(&rival.name_any()).map(drop))?;
+            for earlier in self.list()?.into_iter().filter(is_superseded) {
+                self.revoke(&earlier.name_any())?;
+            }
         }
         self.wait(self.api().create(&PostParams::default(), &resource))?;
         if poll(UPTAKE_LIMIT, || self.is_taken_up(&id, &events).map(|taken| taken.then_some(())))?.is_none() {
             warn("the approval is recorded, but the reconciler or the node's agent has not taken it up yet");
         }
-        let caveat = if rehearsing.is_some() {
+        let caveat = if dry_run_annotation.is_some() {
             "; where an agent is in a dry run now, it never allows a real repair"
         } else {
             ""
@@ -134,6 +137,7 @@ impl Cluster {
         Ok(Receipt { message: format!("recorded approval {id}{caveat}"), approval_id: Some(id), events })
     }
 
+    /// Whether the reconciler has seen the approval, and no event that it covers is still waiting for it.
     fn is_taken_up(&self, id: &str, covered: &[Coverage]) -> Result<bool> {
         if self.wait(self.api::<RecoveryApproval>().get(id))?.status.is_none() {
             return Ok(false);
@@ -147,10 +151,8 @@ impl Cluster {
         for covered in covered {
             let status =
                 self.wait(self.api::<NodeRecovery>().get_opt(&covered.node_name))?.and_then(|recovery| recovery.status);
-            if status
-                .as_ref()
-                .and_then(|status| status.event(&covered.event_id))
-                .is_some_and(|event| !has_moved(event, covered))
+            if let Some(event) = status.as_ref().and_then(|status| status.event(&covered.event_id))
+                && !has_moved(event, covered)
             {
                 return Ok(false);
             }
@@ -164,7 +166,8 @@ impl Cluster {
                 "{entry} is written in plan {plan}; set `revoked: true` on it there, or remove it"
             )));
         }
-        let (api, id) = (self.api::<RecoveryApproval>(), id.to_lowercase());
+        let api = self.api::<RecoveryApproval>();
+        let id = id.to_lowercase();
         let Some(approval) = self.named::<RecoveryApproval>(&id)? else {
             return Err(Failure::BadInput(format!("there is no approval {id}; `defib approvals` lists them")));
         };
@@ -172,10 +175,11 @@ impl Cluster {
             let patch = json!({ "spec": { "revoked": true, "revokedBy": self.caller()? } });
             self.wait(api.patch(&id, &PatchParams::default(), &Patch::Merge(patch)))?;
         }
-        Ok(done(format!("revoked {id}; a repair under it stops unless it has touched the card")))
+        Ok(receipt(format!("revoked {id}; a repair under it stops unless it has touched the card")))
     }
 
-    /// Only the fields that steer are written, so a rollout's busy status cannot make this conflict.
+    /// Pauses, resumes, promotes or retries a rollout. Only the field concerned is patched, so frequent writes to the
+    /// rollout's status cannot cause a conflict.
     pub(super) fn steer<K>(&self, name: &str, steering: Steering, describe: fn(&K) -> Rollout) -> Result<Receipt>
     where
         K: Resource<DynamicType = ()> + HasSpec<Spec: Serialize> + Clone + Debug + DeserializeOwned,
@@ -190,19 +194,19 @@ impl Cluster {
         };
         let patch = Patch::Merge(json!({ "metadata": { "uid": resource.uid() }, "spec": change }));
         self.wait(self.api::<K>().patch(name, &PatchParams::default(), &patch))?;
-        Ok(done(message))
+        Ok(receipt(message))
     }
 
     /// The one node that has the request's device or event.
-    fn addressee(&self, request: &RequestSpec) -> Result<String> {
-        let has_it = |status: &NodeStatus| match &request.event_id {
+    fn node_for(&self, request: &RequestSpec) -> Result<String> {
+        let has_target = |status: &NodeStatus| match &request.event_id {
             Some(id) => status.event(id).is_some(),
             None => status.devices.iter().any(|device| Some(device.address) == request.device),
         };
         let recoveries = self.recoveries()?;
         let nodes: Vec<_> = recoveries
             .iter()
-            .filter(|found| found.status.as_ref().is_some_and(has_it))
+            .filter(|recovery| recovery.status.as_ref().is_some_and(has_target))
             .map(ResourceExt::name_any)
             .collect();
         match (&nodes[..], &request.event_id, request.device) {
@@ -221,18 +225,24 @@ impl Cluster {
         let is_hold = request.action == RequestAction::Hold;
         let life = if request.action == RequestAction::Replaced { CHECK_LIFE } else { REQUEST_LIFE };
         request.requested_by = self.caller()?;
-        request.node_name =
-            if is_hold { self.recoveries().map(|_| self.node.clone())? } else { Some(self.addressee(&request)?) };
+        request.node_name = if is_hold {
+            // This fails if defib is not installed, or if `--node` names a node with no agent.
+            self.recoveries()?;
+            self.node.clone()
+        } else {
+            Some(self.node_for(&request)?)
+        };
         // A forced dismissal must still reach an agent that comes back next week.
         if !is_hold && !request.force {
             request.expires_at = clock::now().checked_add(life).ok();
         }
-        let (api, name) = (self.api::<RecoveryRequest>(), random_name(request.action.into(), fastrand::u64(..)));
+        let api = self.api::<RecoveryRequest>();
+        let name = random_name(request.action.into(), fastrand::u64(..));
         let mut resource = RecoveryRequest::new(&name, request.clone());
         resource.labels_mut().insert(CREATOR.0.into(), CREATOR.1.into());
         self.wait(api.create(&PostParams::default(), &resource))?;
         if is_hold {
-            return Ok(done(format!(
+            return Ok(receipt(format!(
                 "{} is {}",
                 request.node_name.as_deref().unwrap_or("every node"),
                 gate::describe_hold(&request)
@@ -240,29 +250,27 @@ impl Cluster {
         }
         let answered =
             poll(life + POLL * 10, || Ok(Some(self.wait(api.get(&name))?).filter(RecoveryRequest::is_answered)))?;
-        let silent = || Failure::Failed(format!("request {name} got no answer; is the reconciler running?"));
-        let status = answered.and_then(|resource| resource.status).ok_or_else(silent)?;
+        let no_answer = || Failure::Failed(format!("request {name} got no answer; is the reconciler running?"));
+        let status = answered.and_then(|resource| resource.status).ok_or_else(no_answer)?;
         if status.state != "done" {
             return Err(Failure::Failed(status.message));
         }
-        let node = self
-            .wait(self.api::<NodeRecovery>().get(request.node_name.as_deref().unwrap_or_default()))?
-            .status
-            .unwrap_or_default();
+        let node_name = request.node_name.as_deref().unwrap_or_default();
+        let node_status = self.wait(self.api::<NodeRecovery>().get(node_name))?.status.unwrap_or_default();
         Ok(Receipt {
-            events: status.event_id.iter().filter_map(|id| node.event(id)).map(Coverage::of).collect(),
-            ..done(status.message)
+            events: status.event_id.iter().filter_map(|id| node_status.event(id)).map(Coverage::of).collect(),
+            ..receipt(status.message)
         })
     }
 
-    /// With `--node`, that node's own holds; without, those on every node.
+    /// With `--node`, releases the holds that name that node. Without it, releases the holds that cover every node.
     pub(super) fn release_holds(&self) -> Result<Receipt> {
         let in_force =
             |hold: &RecoveryRequest| hold.spec.action == RequestAction::Hold && !hold.spec.has_ended(clock::now());
         let holds = self.list::<RecoveryRequest>()?.into_iter().filter(in_force);
-        let (meant, others): (Vec<_>, Vec<_>) = holds.partition(|hold| hold.spec.node_name == self.node);
+        let (to_release, others): (Vec<_>, Vec<_>) = holds.partition(|hold| hold.spec.node_name == self.node);
         let release = Patch::Merge(json!({ "spec": { "releasedBy": self.caller()?.unwrap_or("unknown".into()) } }));
-        for hold in &meant {
+        for hold in &to_release {
             let name = hold.name_any();
             let written = self.wait(self.api::<RecoveryRequest>().patch(&name, &PatchParams::default(), &release))?;
             if written.spec.released_by.is_none() {
@@ -271,15 +279,17 @@ impl Cluster {
                 )));
             }
         }
-        let lifted = if meant.is_empty() {
+        let lifted = if to_release.is_empty() {
             "there was no such hold".into()
         } else {
-            format!("lifted {}", listed(meant.iter().map(ResourceExt::name_any)))
+            format!("lifted {}", listed(to_release.iter().map(ResourceExt::name_any)))
         };
         let others = others.iter().filter(|hold| self.node.as_ref().is_none_or(|node| hold.spec.is_for(node)));
-        match listed(others.map(|hold| hold.spec.node_name.as_deref().unwrap_or("every node"))) {
-            none if none.is_empty() => Ok(done(lifted)),
-            some => Ok(done(format!("{lifted}; still on hold: {some}"))),
+        let still_held = listed(others.map(|hold| hold.spec.node_name.as_deref().unwrap_or("every node")));
+        if still_held.is_empty() {
+            Ok(receipt(lifted))
+        } else {
+            Ok(receipt(format!("{lifted}; still on hold: {still_held}")))
         }
     }
 }

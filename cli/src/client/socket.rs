@@ -13,16 +13,17 @@ use jiff::Timestamp;
 use super::{Client, Watch};
 use crate::failure::{Failure, Result};
 
-/// An agent answers a look at once, so one that takes this long has hung.
+/// An agent answers at once unless it has a request to carry out, so an agent that takes this long has hung.
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Socket {
     pub path: PathBuf,
-    /// The node that the user means.
+    /// The node that `--node` names, which must be the agent's.
     pub node: Option<String>,
 }
 
 struct Stream {
+    /// The snapshot that `watch` read to check the node's name, until `next` returns it.
     first: Option<Snapshot>,
     reader: BufReader<UnixStream>,
 }
@@ -35,7 +36,7 @@ impl Client for Socket {
     fn now(&self) -> Result<Timestamp> {
         match read_reply(&mut self.call(&Call::Time, Some(ANSWER_LIMIT))?) {
             Ok(Reply::Time(now)) => Ok(now),
-            Ok(_) => Err(strange("not a time")),
+            Ok(_) => Err(bad_answer("not a time")),
             // An agent of version 0.1 does not know the call, and goes by this host's clock.
             Err(Failure::BadInput(_)) => Ok(Timestamp::now()),
             Err(failure) => Err(failure),
@@ -45,23 +46,24 @@ impl Client for Socket {
     fn watch(&self, _: &[String]) -> Result<Box<dyn Watch + '_>> {
         let mut stream = Stream { first: None, reader: self.call(&Call::Watch, Some(ANSWER_LIMIT))? };
         let snapshot = stream.next()?;
-        if let Some(meant) = self.node.as_ref().filter(|meant| !meant.eq_ignore_ascii_case(&snapshot.node_name)) {
+        if let Some(wanted) = self.node.as_ref().filter(|wanted| !wanted.eq_ignore_ascii_case(&snapshot.node_name)) {
             return Err(Failure::BadInput(format!(
-                "this agent looks after {}, not {meant}; run the command there",
+                "this agent looks after {}, not {wanted}; run the command there",
                 snapshot.node_name
             )));
         }
-        stream.reader.get_ref().set_read_timeout(None).map_err(lost)?;
+        stream.reader.get_ref().set_read_timeout(None).map_err(connection_lost)?;
         Ok(Box::new(Stream { first: Some(snapshot), ..stream }))
     }
 
     fn send(&self, command: Command) -> Result<Receipt> {
+        // Taking a snapshot checks that this agent is the one that `--node` names.
         self.snapshot()?;
-        // A request is answered once it is carried out, and the agent keeps the deadlines of that.
-        let limit = (!matches!(command, Command::Request(_))).then_some(ANSWER_LIMIT);
+        // A request is answered only once it is carried out, and the agent sets its own deadlines for that.
+        let limit = if matches!(command, Command::Request(_)) { None } else { Some(ANSWER_LIMIT) };
         match read_reply(&mut self.call(&Call::Command(command.into()), limit)?)? {
             Reply::Done(receipt) => Ok(receipt),
-            _ => Err(strange("not a receipt")),
+            _ => Err(bad_answer("not a receipt")),
         }
     }
 }
@@ -79,8 +81,8 @@ impl Socket {
                 _ => format!("cannot connect to {path}: {error}"),
             })
         })?;
-        stream.set_read_timeout(limit).map_err(lost)?;
-        stream.write_all(format!("{}\n", serde_json::json!(call)).as_bytes()).map_err(lost)?;
+        stream.set_read_timeout(limit).map_err(connection_lost)?;
+        stream.write_all(format!("{}\n", serde_json::json!(call)).as_bytes()).map_err(connection_lost)?;
         Ok(BufReader::new(stream))
     }
 }
@@ -92,24 +94,24 @@ impl Watch for Stream {
         }
         match read_reply(&mut self.reader)? {
             Reply::Snapshot(snapshot) => Ok(*snapshot),
-            _ => Err(strange("not a snapshot")),
+            _ => Err(bad_answer("not a snapshot")),
         }
     }
 }
 
 fn read_reply(reader: &mut BufReader<UnixStream>) -> Result<Reply> {
     let mut line = String::new();
-    reader.read_line(&mut line).map_err(lost)?;
+    reader.read_line(&mut line).map_err(connection_lost)?;
     if !line.ends_with('\n') {
-        return Err(lost(io::ErrorKind::UnexpectedEof.into()));
+        return Err(connection_lost(io::ErrorKind::UnexpectedEof.into()));
     }
-    match serde_json::from_str(&line).map_err(strange)? {
+    match serde_json::from_str(&line).map_err(bad_answer)? {
         Reply::Refused(refusal) => Err(refusal.into()),
         reply => Ok(reply),
     }
 }
 
-fn lost(error: io::Error) -> Failure {
+fn connection_lost(error: io::Error) -> Failure {
     let what = if error.kind() == io::ErrorKind::WouldBlock {
         "does not answer".into()
     } else {
@@ -118,6 +120,6 @@ fn lost(error: io::Error) -> Failure {
     Failure::Failed(format!("the agent {what}; see `journalctl -u defib-agent`"))
 }
 
-fn strange(why: impl std::fmt::Display) -> Failure {
+fn bad_answer(why: impl std::fmt::Display) -> Failure {
     Failure::Failed(format!("cannot understand the agent's answer ({why}); use a defib of the agent's version"))
 }

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    follow::{self, Patience},
+    follow::{self, WaitFor},
 };
 use crate::{
     arguments::{Approve, Format},
@@ -20,42 +20,44 @@ use crate::{
     view,
 };
 
+/// How long an approval by selector lasts, unless it is persistent or `--for` is given.
 const ONE_SHOT_LIFE: Duration = Duration::from_secs(3600);
 
+/// The moment that is `time` from now, by the gate's clock.
 pub fn from_now(context: &Context, time: Duration) -> Result<Timestamp> {
     Ok(context.client()?.now()?.checked_add(time).unwrap_or(Timestamp::MAX))
 }
 
-fn concerned<'a>(receipt: &Receipt, snapshot: &'a Snapshot) -> Vec<&'a RecoveryEvent> {
+fn covered_events<'a>(receipt: &Receipt, snapshot: &'a Snapshot) -> Vec<&'a RecoveryEvent> {
     receipt.events.iter().filter_map(|covered| snapshot.status.event(&covered.event_id)).collect()
 }
 
-pub fn simple(context: &Context, command: Command) -> Result {
+pub fn send_and_print(context: &Context, command: Command) -> Result {
     let message = printable(&context.client()?.send(command)?.message, 2000);
     context.print(&[json!({ "message": message })], || message.clone())
 }
 
-/// `dismiss` and `replaced`.
+/// Sends a request that closes an event, which is `dismiss` or `replaced`, and prints the result.
 pub fn close(context: &Context, request: RequestSpec) -> Result {
     let receipt = context.client()?.send(Command::Request(request))?;
-    context.print(&concerned(&receipt, &context.client()?.snapshot()?), || printable(&receipt.message, 2000))
+    context.print(&covered_events(&receipt, &context.client()?.snapshot()?), || printable(&receipt.message, 2000))
 }
 
 pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
-    let asked = request.recovery_type;
+    let requested_type = request.recovery_type;
     let receipt = context.client()?.send(Command::Request(request))?;
     let mut snapshot = context.client()?.snapshot()?;
     context.progress(&receipt.message)?;
     let mut verdict = Ok(());
-    for event in concerned(&receipt, &snapshot) {
-        let objection = asked.or(event.recovery_type.r#type).and_then(|kind| event.refusal_of(kind));
+    for event in covered_events(&receipt, &snapshot) {
+        let refusal = requested_type.or(event.recovery_type.r#type).and_then(|kind| event.refusal_of(kind));
         // Firmware that is still being fetched, or a BMC that has yet to answer, is no refusal.
-        if let Some(refusal) = objection.filter(|cause| cause.reason != StateReason::Preparing) {
+        if let Some(refusal) = refusal.filter(|cause| cause.reason != StateReason::Preparing) {
             verdict = Err(Failure::Failed(format!(
                 "{0}\n{1} stays open; to drop it, run `defib dismiss {1}`",
                 refusal.message, event.id
             )));
-        } else if let Some(kind) = asked.filter(|&kind| event.recovery_type.r#type != Some(kind)) {
+        } else if let Some(kind) = requested_type.filter(|&kind| event.recovery_type.r#type != Some(kind)) {
             verdict = Err(Failure::Failed(format!(
                 "{0} does not suggest {kind}; for that, run `defib approve {0} --as {kind}`",
                 event.id
@@ -65,10 +67,10 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
         }
     }
     if wait && verdict.is_ok() {
-        (snapshot, verdict) = follow::until_ended(context, &receipt.events, Patience::ForApproval)?;
+        (snapshot, verdict) = follow::until_ended(context, &receipt.events, WaitFor::ApprovalAndRepair)?;
     }
     if context.format == Format::Json {
-        context.print(&concerned(&receipt, &snapshot), String::new)?;
+        context.print(&covered_events(&receipt, &snapshot), String::new)?;
     }
     verdict
 }
@@ -91,21 +93,24 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
         expires_at: time.or(is_one_shot.then_some(ONE_SHOT_LIFE)).map(|time| from_now(context, time)).transpose()?,
         ..ApprovalTerms::default()
     };
-    // Names are looked up first: once it is approved, the card may be off the bus.
+    // List the devices first: once the repair is approved, the card may be off the bus.
     let before = context.client()?.snapshot()?;
     let receipt = context.client()?.send(Command::Approve { terms, dry_run })?;
     context.progress(&receipt.message)?;
-    receipt.events.iter().try_for_each(|covered| {
-        context.progress(&view::coverage(covered, &view::devices_on(&before, &covered.node_name)))
-    })?;
+    for covered in &receipt.events {
+        context.progress(&view::coverage(covered, &view::devices_on(&before, &covered.node_name)))?;
+    }
 
-    let (snapshot, verdict) = match wait {
-        true => follow::until_ended(context, &receipt.events, Patience::ForRepair)?,
-        false => (context.client()?.snapshot()?, Ok(())),
+    let (snapshot, verdict) = if wait {
+        follow::until_ended(context, &receipt.events, WaitFor::Repair)?
+    } else {
+        (context.client()?.snapshot()?, Ok(()))
     };
-    let events = concerned(&receipt, &snapshot);
-    for event in events.iter().filter(|event| !wait && !dry_run && event.state == EventState::Blocked) {
-        context.progress(&format!("{} is blocked: {}", event.id, printable(&event.state_message, 2000)))?;
+    let events = covered_events(&receipt, &snapshot);
+    if !wait && !dry_run {
+        for event in events.iter().filter(|event| event.state == EventState::Blocked) {
+            context.progress(&format!("{} is blocked: {}", event.id, printable(&event.state_message, 2000)))?;
+        }
     }
     if context.format == Format::Json {
         context.print(

@@ -1,4 +1,4 @@
-//! `defib check`.
+//! `defib check`: validates resource files and config folders.
 
 use std::path::{Path, PathBuf};
 
@@ -30,9 +30,10 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
         } else {
             documents.read_file(path);
         }
-        if !documents.site_rules.is_empty() {
-            let found = Signatures::with_site_rules(&documents).err();
-            documents.problems.extend(found.into_iter().flatten());
+        if !documents.site_rules.is_empty()
+            && let Err(rule_problems) = Signatures::with_site_rules(&documents)
+        {
+            documents.problems.extend(rule_problems);
         }
         for flavor in &documents.flavors {
             if let Err(why) = bf_cfg::render(&flavor.spec, "", None) {
@@ -45,7 +46,9 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
         if documents.problems.is_empty() && context.format == Format::Table {
             say!("{}: valid: {}", printable(&path.to_string_lossy(), 4096), contents(&documents, &hooks))?;
         }
-        documents.warnings.iter().for_each(|warning| warn(&format!("warning: {warning}")));
+        for warning in &documents.warnings {
+            warn(&format!("warning: {warning}"));
+        }
         problems.extend(documents.problems);
     }
     if context.format == Format::Json {
@@ -59,6 +62,7 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
     }
 }
 
+/// Names the resources, site rules and hooks that were found.
 fn contents(documents: &Documents, hooks: &[String]) -> String {
     let rules = documents.site_rules.iter().map(|site| format!("signature {}", site.rule.name));
     let resources =

@@ -1,4 +1,4 @@
-//! `defib convert`.
+//! `defib convert`: reads other operators' manifests, and prints their translation.
 
 use std::path::{Path, PathBuf};
 
@@ -10,30 +10,34 @@ use serde_json::{Value, json};
 
 use super::Context;
 use crate::{
-    convert::{self, Conversion},
+    convert::Conversion,
     failure::{Failure, Result, warn},
 };
 
-pub fn run(context: &Context, paths: &[PathBuf], wants_values: bool) -> Result {
+pub fn run(context: &Context, paths: &[PathBuf], convert: fn(Vec<(String, Value)>) -> Conversion) -> Result {
     let mut sources = Vec::new();
     for path in paths {
-        let read = match path == Path::new("-") {
-            true => document::read_unchecked(Path::new("standard input"), std::io::stdin()),
-            false => std::fs::File::open(path)
+        let read = if path == Path::new("-") {
+            document::read_unchecked(Path::new("standard input"), std::io::stdin())
+        } else {
+            std::fs::File::open(path)
                 .map_err(|error| Problem::with_file(path, format!("cannot be read: {error}")))
-                .and_then(|file| document::read_unchecked(path, file)),
+                .and_then(|file| document::read_unchecked(path, file))
         };
-        let found = read.map_err(|problem| Failure::BadInput(problem.to_string()))?;
-        sources.extend(found.into_iter().map(|(line, resource)| (format!("{}:{line}", path.display()), resource)));
+        let resources = read.map_err(|problem| Failure::BadInput(problem.to_string()))?;
+        sources.extend(resources.into_iter().map(|(line, resource)| (format!("{}:{line}", path.display()), resource)));
     }
-    let Conversion { mut documents, notes, errors } =
-        if wants_values { convert::values(sources) } else { convert::resources(sources) };
-    notes.iter().for_each(|note| warn(&printable(note, 2000)));
+    let Conversion { mut documents, notes, errors } = convert(sources);
+    for note in &notes {
+        warn(&printable(note, 2000));
+    }
     if documents.is_empty() && errors.is_empty() {
         return Err(Failure::BadInput("there is nothing to convert".into()));
     }
-    // A pipe to kubectl would apply them whatever the exit code.
-    documents.retain(|_| errors.is_empty());
+    // Print no documents after an error: a pipe to kubectl would apply them whatever the exit code.
+    if !errors.is_empty() {
+        documents.clear();
+    }
     let yaml = |document: &Value| serde_saphyr::to_string(document).map(|text| format!("---\n{text}"));
     let text = documents
         .iter()

@@ -28,8 +28,9 @@ fn cannot_start(error: impl std::fmt::Display) -> Failure {
 }
 
 pub fn run() -> Result {
-    // A socket's path holds 108 bytes.
-    let parent = Some(std::env::temp_dir()).filter(|folder| folder.as_os_str().len() < 70).unwrap_or("/tmp".into());
+    // A socket's path holds 108 bytes, so a temporary folder with a long path will not do.
+    let temp_dir = std::env::temp_dir();
+    let parent = if temp_dir.as_os_str().len() < 70 { temp_dir } else { "/tmp".into() };
     let folder = tempfile::Builder::new().prefix("defib-demo-").tempdir_in(parent).map_err(cannot_start)?;
     std::fs::write(folder.path().join("plan.yaml"), PLAN).map_err(cannot_start)?;
     let options = Options {
@@ -46,42 +47,44 @@ pub fn run() -> Result {
         simulate: Some(Default::default()),
     };
     let _agent = daemon::embed(&options).map_err(cannot_start)?;
-    let stage = Stage { socket: &options.socket };
+    let shell = Shell { socket: &options.socket };
 
     say!("The real agent, on a simulated host with eight GPUs. No device of this machine is touched.")?;
 
     say!("\n== 1. A GPU wedges. defib waits for approval, resets that one card, and proves that it works.")?;
-    let event = stage.inject("07:00.0", "wedged")?;
-    stage.run("events")?;
-    stage.run(&format!("approve {event} --wait"))?;
-    stage.expect(&event, EventState::Succeeded)?;
+    let event = shell.inject("07:00.0", "wedged")?;
+    shell.run("events")?;
+    shell.run(&format!("approve {event} --wait"))?;
+    shell.expect(&event, EventState::Succeeded)?;
 
     say!(
         "\n== 2. This card shares its slot with a disk, so defib will not cut the power. A bus reset spares the disk."
     )?;
-    let event = stage.inject("21:00.0", "wedged")?;
-    match stage.run(&format!("approve {event} --as slot")) {
+    let event = shell.inject("21:00.0", "wedged")?;
+    match shell.run(&format!("approve {event} --as slot")) {
         Err(Failure::Failed(refusal)) => say!("defib: {refusal}")?,
-        other => return other.and(Err(Failure::Failed("the demo went wrong: the slot reset was not refused".into()))),
+        Err(failure) => return Err(failure),
+        Ok(()) => return Err(Failure::Failed("the demo went wrong: the slot reset was not refused".into())),
     }
-    stage.run(&format!("approve {event} --as sbr --wait"))?;
-    stage.expect(&event, EventState::Succeeded)?;
+    shell.run(&format!("approve {event} --as sbr --wait"))?;
+    shell.expect(&event, EventState::Succeeded)?;
 
     say!("\n== 3. A bus reset does not cure this one. defib sees that, and escalates as far as it was allowed to.")?;
-    let event = stage.inject("0b:00.0", "wedged-hard")?;
-    stage.run(&format!("approve {event} --escalate-to slot --wait"))?;
-    stage.expect(&event, EventState::Succeeded)?;
+    let event = shell.inject("0b:00.0", "wedged-hard")?;
+    shell.run(&format!("approve {event} --escalate-to slot --wait"))?;
+    shell.expect(&event, EventState::Succeeded)?;
 
     say!("\n== Every reset is on the record.")?;
-    stage.run("approvals")?;
+    shell.run("approvals")?;
     say!("\nNext: `sudo defib scan` shows what defib could do on this machine, and changes nothing.")
 }
 
-struct Stage<'a> {
+/// Prints and runs `defib` commands against the demo's agent, as if a user had typed them.
+struct Shell<'a> {
     socket: &'a Path,
 }
 
-impl Stage<'_> {
+impl Shell<'_> {
     fn run(&self, line: &str) -> Result {
         say!("\n$ defib {line}")?;
         let words = [OsStr::new("defib"), OsStr::new("--socket"), self.socket.as_os_str()].into_iter();

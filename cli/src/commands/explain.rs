@@ -1,4 +1,4 @@
-//! `defib explain`.
+//! `defib explain`: reports the faults and the unknown messages in saved kernel logs.
 
 use std::{
     cmp::Reverse,
@@ -21,13 +21,18 @@ use crate::{
 pub fn run(context: &Context, paths: &[PathBuf], baseline: Option<&Path>, signatures: &Signatures) -> Result {
     let baseline = baseline.map(read_baseline).transpose()?.unwrap_or_default();
 
-    let (mut findings, mut unknowns, mut kernel_messages) = (Vec::new(), Unknowns::default(), 0);
-    let (mut unread, mut is_argument_unread) = (Vec::new(), false);
+    let mut findings = Vec::new();
+    let mut unknowns = Unknowns::default();
+    let mut kernel_messages = 0;
+    let mut unread = Vec::new();
+    // Whether some path on the command line gave errors and no log at all.
+    let mut is_argument_unread = false;
     for path in paths {
         let diagnoses = diagnosis::diagnose(path, signatures, |_, device, message| {
-            let masked = Template::of(message);
-            if baseline.count_of(&masked).is_none() {
-                unknowns.add(&masked, Baseline::MOST_TEMPLATES).0.notes.count(device);
+            let template = Template::of(message);
+            if baseline.count_of(&template).is_none() {
+                let (group, _) = unknowns.add(&template, Baseline::MOST_TEMPLATES);
+                group.notes.count(device);
             }
         });
         is_argument_unread |= diagnoses.logs.is_empty() && !diagnoses.unread.is_empty();
@@ -43,7 +48,7 @@ pub fn run(context: &Context, paths: &[PathBuf], baseline: Option<&Path>, signat
     }
     let needs_action = findings.iter().any(Finding::needs_action);
     if unread.is_empty() {
-        if needs_action { Err(Failure::Found) } else { Ok(()) }
+        if needs_action { Err(Failure::NeedsAction) } else { Ok(()) }
     } else if needs_action && !is_argument_unread {
         Err(Failure::Failed(Unread::list(&unread)))
     } else {

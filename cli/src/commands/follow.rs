@@ -21,48 +21,47 @@ use crate::{
 const RESTART_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Patience {
-    /// It is approved, so going back to waiting for an approval is the end.
-    ForRepair,
-    /// Someone else has yet to approve it.
-    ForApproval,
+pub enum WaitFor {
+    /// The repair is approved, so the wait ends if the event goes back to waiting for an approval.
+    Repair,
+    /// Someone else has yet to approve the repair, so the wait goes on until it has been tried.
+    ApprovalAndRepair,
 }
 
-/// Returns the last snapshot, and whether every event ended well.
-pub fn until_ended(context: &Context, covered: &[Coverage], patience: Patience) -> Result<(Snapshot, Result)> {
+/// Prints the progress of the covered events until all have ended. Returns the last snapshot, and whether every event
+/// ended well.
+pub fn until_ended(context: &Context, covered: &[Coverage], wait_for: WaitFor) -> Result<(Snapshot, Result)> {
     let started = Instant::now();
     let mut nodes: Vec<_> = covered.iter().map(|covered| covered.node_name.clone()).collect();
     nodes.sort();
     nodes.dedup();
     let mut watch = context.client()?.watch(&nodes)?;
     let mut snapshot = watch.next()?;
-    let mut told: BTreeMap<EventId, RecoveryEvent> = BTreeMap::new();
+    let mut last_printed: BTreeMap<EventId, RecoveryEvent> = BTreeMap::new();
     loop {
-        let mut endings = Vec::new();
+        let mut outcomes = Vec::new();
         for Coverage { event_id, attempt, .. } in covered {
             let Some(event) = snapshot.status.event(event_id) else {
-                endings.push(Some(Err(format!("{event_id} has been replaced by another event; see `defib events`"))));
+                outcomes.push(Some(Err(format!("{event_id} has been replaced by another event; see `defib events`"))));
                 continue;
             };
             let name = if covered.len() > 1 { format!("{event_id}  ") } else { String::new() };
-            for (state, message) in news(told.get(event_id), event, *attempt) {
+            for (state, message) in progress_lines(last_printed.get(event_id), event, *attempt) {
                 let seconds = started.elapsed().as_secs_f32();
                 context.progress(&format!("{seconds:6.1}s  {name}{state:<12} {}", printable(&message, 2000)))?;
             }
-            told.insert(event_id.clone(), event.clone());
-            endings.push(ending(event, *attempt, patience));
+            last_printed.insert(event_id.clone(), event.clone());
+            outcomes.push(outcome(event, *attempt, wait_for));
         }
-        if let Some(endings) = endings.into_iter().collect::<Option<Vec<_>>>().filter(|_| !snapshot.releasing) {
-            snapshot
-                .problems
-                .iter()
-                .filter(|problem| problem.area == Area::Hook)
-                .for_each(|problem| warn(&printable(&problem.message, 2000)));
-            let failures: Vec<_> = endings.into_iter().filter_map(std::result::Result::err).collect();
-            return Ok((
-                snapshot,
-                if failures.is_empty() { Ok(()) } else { Err(Failure::Failed(failures.join("\n"))) },
-            ));
+        if let Some(outcomes) = outcomes.into_iter().collect::<Option<Vec<_>>>()
+            && !snapshot.releasing
+        {
+            for problem in snapshot.problems.iter().filter(|problem| problem.area == Area::Hook) {
+                warn(&printable(&problem.message, 2000));
+            }
+            let failures: Vec<_> = outcomes.into_iter().filter_map(std::result::Result::err).collect();
+            let verdict = if failures.is_empty() { Ok(()) } else { Err(Failure::Failed(failures.join("\n"))) };
+            return Ok((snapshot, verdict));
         }
         match watch.next() {
             Ok(next) => snapshot = next,
@@ -82,10 +81,11 @@ fn reconnect<'a>(context: &'a Context, nodes: &[String]) -> Result<(Snapshot, Bo
     }
 }
 
-/// A quick step may come and go between two snapshots, but the end of an attempt is always told.
-fn news(before: Option<&RecoveryEvent>, event: &RecoveryEvent, first_attempt: u32) -> Vec<(String, String)> {
-    let was_told = |attempt: &Attempt| before.is_some_and(|before| before.attempts.contains(attempt));
-    let ended = event.attempts.iter().filter(|attempt| attempt.number >= first_attempt && !was_told(attempt));
+/// The state and message of each line to print for what has changed since `before`. A quick step may come and go
+/// between two snapshots, but the end of an attempt is always printed.
+fn progress_lines(before: Option<&RecoveryEvent>, event: &RecoveryEvent, first_attempt: u32) -> Vec<(String, String)> {
+    let was_printed = |attempt: &Attempt| before.is_some_and(|before| before.attempts.contains(attempt));
+    let ended = event.attempts.iter().filter(|attempt| attempt.number >= first_attempt && !was_printed(attempt));
     let ended = ended.filter(|attempt| attempt.message.as_ref() != Some(&event.state_message));
     let mut lines: Vec<_> = ended
         .filter_map(|attempt| Some((format!("{} {}", attempt.r#type, attempt.result?), attempt.message.clone()?)))
@@ -96,14 +96,14 @@ fn news(before: Option<&RecoveryEvent>, event: &RecoveryEvent, first_attempt: u3
     lines
 }
 
-/// Absent while there is more to wait for.
-fn ending(event: &RecoveryEvent, first_attempt: u32, patience: Patience) -> Option<std::result::Result<(), String>> {
+/// How the event ended, or `None` while there is more to wait for.
+fn outcome(event: &RecoveryEvent, first_attempt: u32, wait_for: WaitFor) -> Option<std::result::Result<(), String>> {
     let was_tried = event.last_concluded_attempt().is_some_and(|attempt| attempt.number >= first_attempt);
     let is_over = match (event.state, event.state_reason) {
         (EventState::Succeeded, _) | (_, StateReason::Recovered | StateReason::Replaced) => return Some(Ok(())),
         (EventState::Cancelled, _) | (_, StateReason::Overdue | StateReason::DryRun | StateReason::Refused) => true,
         (EventState::Failed | EventState::WaitingApproval | EventState::MissingFirmware, _) => {
-            was_tried || patience == Patience::ForRepair
+            was_tried || wait_for == WaitFor::Repair
         }
         _ => false,
     };

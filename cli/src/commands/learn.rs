@@ -1,4 +1,4 @@
-//! `defib learn`.
+//! `defib learn`: makes a baseline of the unknown messages in healthy hosts' logs.
 
 use std::{
     fs,
@@ -19,19 +19,26 @@ use crate::{
     log::{self, Unread},
 };
 
+/// The log that is being read. Its index changes with each path, and with each file under a path.
+#[derive(Default)]
+struct CurrentLog {
+    index: usize,
+    name: String,
+}
+
 /// The most lines that a template has had in one log.
 #[derive(Default)]
 struct Peak {
-    log: usize,
-    in_that_log: u32,
+    current_log: usize,
+    in_current_log: u32,
     most: u32,
 }
 
 impl Peak {
     fn count(&mut self, log: usize) {
-        self.in_that_log = if log == self.log { self.in_that_log.saturating_add(1) } else { 1 };
-        self.most = self.most.max(self.in_that_log);
-        self.log = log;
+        self.in_current_log = if log == self.current_log { self.in_current_log.saturating_add(1) } else { 1 };
+        self.most = self.most.max(self.in_current_log);
+        self.current_log = log;
     }
 }
 
@@ -39,22 +46,25 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>, sig
     if context.format == Format::Json {
         return Err(Failure::BadInput("a baseline has a format of its own, and no JSON".into()));
     }
-    // `--write *.log` must not cost a log.
-    let holds_something = |path: &&Path| fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
-    if let Some(path) = destination.filter(holds_something).filter(|path| read_baseline(path).is_err()) {
+    // Overwrite nothing but a baseline, so that a slip such as `--write *.log` cannot destroy a log.
+    if let Some(path) = destination
+        && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
+        && read_baseline(path).is_err()
+    {
         return Err(Failure::BadInput(format!("{} exists and is not a baseline; name another file", log::name(path))));
     }
 
     let mut miner = Miner::<Peak>::default();
-    let (mut index, mut current) = (0, String::new());
+    let mut current = CurrentLog::default();
     for path in paths {
-        index += 1;
+        current.index += 1;
         let diagnoses = diagnosis::diagnose(path, signatures, |name, _, message| {
-            if name != current {
-                index += 1;
-                current = name.into();
+            if name != current.name {
+                current.index += 1;
+                current.name = name.into();
             }
-            miner.add(&Template::of(message), Baseline::MOST_TEMPLATES).0.notes.count(index);
+            let (group, _) = miner.add(&Template::of(message), Baseline::MOST_TEMPLATES);
+            group.notes.count(current.index);
         });
         if diagnoses.logs.iter().all(|log| log.kernel_messages == 0) && !diagnoses.unread.is_empty() {
             return Err(Failure::BadInput(Unread::list(&diagnoses.unread)));

@@ -24,11 +24,15 @@ pub fn run(folder: &Path) -> Result {
     write_all().map_err(|error: io::Error| Failure::Failed(format!("cannot write to {}: {error}", log::name(folder))))
 }
 
+/// Writes the manual pages of a command and of its visible subcommands.
 fn write(command: &Command, section: &str, folder: &Path) -> io::Result<()> {
     let folder_of_section = folder.join(format!("man{section}"));
     fs::create_dir_all(&folder_of_section)?;
     let page = Man::new(command.clone()).section(section).source(concat!("defib ", env!("CARGO_PKG_VERSION")));
     // An empty date is left out of the title line, and the source would take its place.
     page.date(" ").generate_to(folder_of_section)?;
-    command.get_subcommands().filter(|part| !part.is_hide_set()).try_for_each(|part| write(part, section, folder))
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        write(subcommand, section, folder)?;
+    }
+    Ok(())
 }

@@ -30,9 +30,11 @@ use crate::{
     arguments::{Arguments, Command, Format, Target},
     client::{self, Client},
     failure::{Failure, Result},
-    site, view,
+    site,
+    view::{self, NodeColumn},
 };
 
+/// The global options, and the connection that a command uses.
 pub struct Context {
     pub target: Target,
     pub format: Format,
@@ -40,7 +42,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// Made on first use, since some commands need neither an agent nor a cluster.
+    /// Connects on first use, since some commands need neither an agent nor a cluster.
     fn client(&self) -> Result<&dyn Client> {
         if let Some(client) = self.client.get() {
             return Ok(&**client);
@@ -49,8 +51,10 @@ impl Context {
         Ok(&**self.client.get_or_init(|| client))
     }
 
-    fn is_cluster(&self) -> bool {
-        self.client.get().is_some_and(|client| client.cluster().is_some())
+    /// Tables name the node only in a cluster. Call this after `client`, since it does not connect.
+    fn node_column(&self) -> NodeColumn {
+        let is_cluster = self.client.get().is_some_and(|client| client.cluster().is_some());
+        if is_cluster { NodeColumn::Shown } else { NodeColumn::Hidden }
     }
 
     /// Prints the items as a JSON array, or else the text.
@@ -64,7 +68,7 @@ impl Context {
         }
     }
 
-    /// For people only, and so on standard error when standard output is for a script.
+    /// Prints a line that is for people only, on standard error if standard output is for a script.
     fn progress(&self, text: &str) -> Result {
         use std::io::Write;
         match self.format {
@@ -93,7 +97,8 @@ pub fn run(arguments: Arguments) -> Result {
             learn::run(&context, &logs, write.as_deref(), &site::signatures(rules.as_deref())?)
         }
         Command::Check { paths } => check::run(&context, &paths),
-        Command::Convert { values, paths } => convert::run(&context, &paths, values),
+        Command::Convert { values: true, paths } => convert::run(&context, &paths, crate::convert::values),
+        Command::Convert { values: false, paths } => convert::run(&context, &paths, crate::convert::resources),
         Command::Status => {
             let client = context.client()?;
             let mut snapshot = client.snapshot()?;
@@ -111,24 +116,26 @@ pub fn run(arguments: Arguments) -> Result {
         Command::Rollout(command) => rollout::run(&context, command),
         Command::Events => {
             let events = context.client()?.snapshot()?.status.events;
-            context.print(&events, || view::events(&events, context.is_cluster()))
+            context.print(&events, || view::events(&events, context.node_column()))
         }
         Command::Describe { event, wait } => describe(&context, &event, wait),
         Command::Approvals { since } => {
             let socket::Snapshot { mut approvals, mut ended_holds, .. } = context.client()?.snapshot()?;
             approvals.retain(|report| view::is_recent(report, since));
             ended_holds.retain(|hold| hold.expires_at.is_none_or(|end| view::is_within(end, since)));
-            let with_nodes = context.is_cluster();
+            let node_column = context.node_column();
             context.print(&approvals, || {
                 format!(
                     "{}\n\n{}",
-                    view::approvals(&approvals, with_nodes),
-                    view::ended_holds(&ended_holds, with_nodes)
+                    view::approvals(&approvals, node_column),
+                    view::ended_holds(&ended_holds, node_column)
                 )
             })
         }
         Command::Approve(approval) => act::approve(&context, approval),
-        Command::Revoke { approval } => act::simple(&context, socket::Command::Revoke { approval_id: approval }),
+        Command::Revoke { approval } => {
+            act::send_and_print(&context, socket::Command::Revoke { approval_id: approval })
+        }
         Command::Repair { device, kind, wait, note } => act::repair(
             &context,
             RequestSpec { device: Some(device), recovery_type: kind, ..request(RequestAction::Repair, note.comment) },
@@ -139,23 +146,24 @@ pub fn run(arguments: Arguments) -> Result {
             RequestSpec { event_id: Some(event), force, ..request(RequestAction::Dismiss, note.comment) },
         ),
         Command::Replaced { device, note } => {
+            // Fail before the progress line if the agent or the cluster cannot be reached.
             context.client()?.snapshot()?;
             context.progress(&format!("checking the card at {device}"))?;
             act::close(&context, RequestSpec { device: Some(device), ..request(RequestAction::Replaced, note.comment) })
         }
-        Command::Hold { time: None, .. } => act::simple(&context, socket::Command::ReleaseHolds),
+        Command::Hold { time: None, .. } => act::send_and_print(&context, socket::Command::ReleaseHolds),
         Command::Hold { time: Some(time), note, .. } => {
             let hold = RequestSpec {
                 expires_at: Some(act::from_now(&context, time)?),
                 ..request(RequestAction::Hold, note.comment)
             };
-            act::simple(&context, socket::Command::Request(hold))
+            act::send_and_print(&context, socket::Command::Request(hold))
         }
         Command::Inject { device, fault } => {
             let fault = fault.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
             let request =
                 RequestSpec { device: Some(device), fault: Some(fault), ..RequestSpec::new(RequestAction::Inject) };
-            act::simple(&context, socket::Command::Request(request))
+            act::send_and_print(&context, socket::Command::Request(request))
         }
         Command::Report { file } => report::run(&context, file),
         Command::Uninstall { timeout, force, undo } => uninstall::run(&context, timeout, force, undo),
@@ -173,10 +181,11 @@ fn describe(context: &Context, id: &EventId, wait: bool) -> Result {
     let find = |snapshot: &socket::Snapshot| {
         snapshot.status.event(id).cloned().ok_or_else(|| socket::Refusal::no_such_event(id))
     };
-    let (mut snapshot, mut verdict) = (context.client()?.snapshot()?, Ok(()));
+    let mut snapshot = context.client()?.snapshot()?;
+    let mut verdict = Ok(());
     if wait {
-        (snapshot, verdict) =
-            follow::until_ended(context, &[socket::Coverage::of(&find(&snapshot)?)], follow::Patience::ForApproval)?;
+        let covered = [socket::Coverage::of(&find(&snapshot)?)];
+        (snapshot, verdict) = follow::until_ended(context, &covered, follow::WaitFor::ApprovalAndRepair)?;
     }
     let event = find(&snapshot)?;
     context.print(&[&event], || view::describe(&event, &view::devices_on(&snapshot, &event.node_name))).and(verdict)

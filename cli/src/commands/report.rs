@@ -29,13 +29,13 @@ pub fn run(context: &Context, path: Option<PathBuf>) -> Result {
     let mut files = vec![("status.json".to_owned(), pretty(&scrub(json!(snapshot))))];
     match client.cluster() {
         Some(cluster) => {
-            let troubled: Vec<_> = snapshot.status.events.iter().map(|event| event.node_name.clone()).collect();
+            let nodes_with_events: Vec<_> =
+                snapshot.status.events.iter().map(|event| event.node_name.clone()).collect();
             files.extend(resources(cluster)?);
-            files.extend(
-                logs(cluster, &troubled)
-                    .inspect_err(|why| warn(&format!("the pods' logs are left out: {why}")))
-                    .unwrap_or_default(),
-            );
+            match logs(cluster, &nodes_with_events) {
+                Ok(logs) => files.extend(logs),
+                Err(why) => warn(&format!("the pods' logs are left out: {why}")),
+            }
         }
         None => files.extend(journal_entries()),
     }
@@ -62,40 +62,48 @@ fn pretty(value: &Value) -> String {
     defib_common::text::printable_json(&format!("{value:#}\n"))
 }
 
-/// Annotations may hold a whole applied manifest, a URL a password or a signature, and a flavor anything at all.
+/// Removes what may be secret. Annotations may hold a whole applied manifest, a URL a password or a signature, and a
+/// DPU flavor anything at all.
 fn scrub(mut value: Value) -> Value {
     match &mut value {
         Value::Object(fields) => {
             fields.retain(|name, _| name != "annotations" && name != "managedFields");
-            fields.iter_mut().for_each(|(name, field)| {
-                *field = if name == "url" || (name == "flavor" && field.is_object()) {
-                    json!("(left out)")
-                } else {
-                    scrub(field.take())
-                }
-            });
+            for (name, field) in fields {
+                let may_be_secret = name == "url" || (name == "flavor" && field.is_object());
+                *field = if may_be_secret { json!("(left out)") } else { scrub(field.take()) };
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| *item = scrub(item.take())),
+        Value::Array(items) => {
+            for item in items {
+                *item = scrub(item.take());
+            }
+        }
         _ => {}
     }
     value
 }
 
+/// The name and text of a file for each kind of resource in the bundle.
 fn resources(cluster: &Cluster) -> Result<Vec<(String, String)>> {
     let recoveries = cluster.recoveries()?;
-    let brief = |node: &Node| {
-        let (spec, info) = (
-            node.spec.clone().unwrap_or_default(),
-            node.status.clone().and_then(|status| status.node_info).unwrap_or_default(),
-        );
+    let summary = |node: &Node| {
+        let spec = node.spec.clone().unwrap_or_default();
+        let info = node.status.clone().and_then(|status| status.node_info).unwrap_or_default();
         let marks = node.annotations().get(defib_reconciler::MARKS);
-        json!({ "name": node.name_any(), "marks": marks, "taints": spec.taints, "unschedulable": spec.unschedulable, "kernel": info.kernel_version, "kubelet": info.kubelet_version })
+        json!({
+            "name": node.name_any(),
+            "marks": marks,
+            "taints": spec.taints,
+            "unschedulable": spec.unschedulable,
+            "kernel": info.kernel_version,
+            "kubelet": info.kubelet_version,
+        })
     };
     let nodes = cluster.list::<Node>()?;
     let nodes: Vec<_> = nodes
         .iter()
-        .filter(|node| recoveries.iter().any(|found| found.metadata.name == node.metadata.name))
-        .map(brief)
+        .filter(|node| recoveries.iter().any(|recovery| recovery.metadata.name == node.metadata.name))
+        .map(summary)
         .collect();
     let parts = [
         ("gpurecoveryplans", json!(cluster.list::<GPURecoveryPlan>()?)),
@@ -113,12 +121,13 @@ fn resources(cluster: &Cluster) -> Result<Vec<(String, String)>> {
     Ok(parts.into_iter().map(|(name, value)| (format!("{name}.json"), pretty(&scrub(value)))).collect())
 }
 
-/// The reconciler's, and those of the agents that have had an event.
-fn logs(cluster: &Cluster, troubled: &[String]) -> Result<Vec<(String, String)>> {
+/// The logs of the reconciler, and of the agents that have had an event.
+fn logs(cluster: &Cluster, nodes_with_events: &[String]) -> Result<Vec<(String, String)>> {
     let api = Api::<Pod>::namespaced(cluster.client.clone(), &cluster.namespace);
     let is_wanted = |pod: &&Pod| {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
         pod.labels().get("app.kubernetes.io/component").is_some_and(|component| component != "agent")
-            || pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()).is_some_and(|node| troubled.contains(node))
+            || node.is_some_and(|node| nodes_with_events.contains(node))
     };
     let pods = cluster.wait(api.list(&ListParams::default().labels("app.kubernetes.io/name=defib")))?;
     let log = |pod: &Pod| {

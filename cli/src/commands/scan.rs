@@ -1,4 +1,4 @@
-//! `defib scan`.
+//! `defib scan`: shows this host's devices and their resets, with no agent running.
 
 use std::sync::Arc;
 
@@ -24,6 +24,14 @@ pub fn run(context: &Context, simulate: Option<Platform>) -> Result {
     let scan = defib_agent::scan::scan(host, &documents.plans, site::signatures_in(&documents)?)
         .map_err(|error| Failure::Failed(format!("{error:#}")))?;
     context.print(&scan.devices, || view::scan(&scan))?;
-    scan.notes.iter().filter(|_| !scan.devices.is_empty()).for_each(|note| warn(note));
-    if scan.devices.iter().any(|found| found.device.health == Health::Faulty) { Err(Failure::Found) } else { Ok(()) }
+    if !scan.devices.is_empty() {
+        for note in &scan.notes {
+            warn(note);
+        }
+    }
+    if scan.devices.iter().any(|scanned| scanned.device.health == Health::Faulty) {
+        Err(Failure::NeedsAction)
+    } else {
+        Ok(())
+    }
 }

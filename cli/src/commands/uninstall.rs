@@ -1,4 +1,4 @@
-//! `defib uninstall`.
+//! `defib uninstall`: stops the reconciler, and lifts defib's marks from the cluster's nodes.
 
 use std::time::{Duration, Instant};
 
@@ -22,12 +22,14 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
         return Err(Failure::BadInput("uninstall is for the whole cluster, and takes no --node".into()));
     }
     cluster.recoveries()?;
-    let (client, namespace, started) = (&cluster.client, &cluster.namespace, Instant::now());
-    let conflicts = |error: &kube::Error| code(error) == Some(409) && started.elapsed() < timeout;
+    let client = &cluster.client;
+    let namespace = &cluster.namespace;
+    let started = Instant::now();
+    let should_retry = |error: &kube::Error| code(error) == Some(409) && started.elapsed() < timeout;
     while let Err(error) = cluster.wait(uninstall::stop(client, namespace, !undo)) {
         if code(&error) == Some(404) {
             return Err(Failure::BadInput(format!("there is no namespace {namespace}; name defib's with --namespace")));
-        } else if !conflicts(&error) {
+        } else if !should_retry(&error) {
             return Err(error.into());
         }
     }
@@ -44,29 +46,38 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
     finish("no mark of defib's is left; the chart or the manifests can be deleted")
 }
 
+/// Sweeps the nodes until none has a repair running, and no sweep has had to write for `QUIET`.
 fn lift_marks(context: &Context, cluster: &Cluster, timeout: Duration, force: bool) -> Result {
-    let (client, namespace, started) = (&cluster.client, &cluster.namespace, Instant::now());
-    let (mut waiting_for, mut last_write) = (Vec::new(), Instant::now());
+    let client = &cluster.client;
+    let namespace = &cluster.namespace;
+    let started = Instant::now();
+    let mut waiting_for = Vec::new();
+    let mut last_write = Instant::now();
     loop {
-        let sweep = match cluster.wait(uninstall::sweep(client, namespace, force && started.elapsed() >= timeout)) {
+        let force_now = force && started.elapsed() >= timeout;
+        let sweep = match cluster.wait(uninstall::sweep(client, namespace, force_now)) {
             Err(error) if code(&error) == Some(409) && started.elapsed() < timeout * 2 + QUIET => continue,
             sweep => sweep?,
         };
-        sweep.cleared.iter().try_for_each(|node| context.progress(&format!("lifted the marks on {node}")))?;
-        last_write = if sweep.wrote { Instant::now() } else { last_write };
+        for node in &sweep.cleared {
+            context.progress(&format!("lifted the marks on {node}"))?;
+        }
+        if sweep.wrote {
+            last_write = Instant::now();
+        }
         if sweep.busy.is_empty() && last_write.elapsed() >= QUIET {
             return Ok(());
         }
         if started.elapsed() >= timeout + QUIET * 5
             || (started.elapsed() >= timeout && !force && !sweep.busy.is_empty())
         {
-            return Err(Failure::Failed(match listed(&sweep.busy) {
-                none if none.is_empty() => {
-                    format!("the marks keep coming back; is defib in another namespace than {namespace}?")
-                }
-                some => format!(
-                    "a repair is still running on {some}, or its status cannot be read; run this again, or with --force to lift the fence all the same"
-                ),
+            let busy = listed(&sweep.busy);
+            return Err(Failure::Failed(if busy.is_empty() {
+                format!("the marks keep coming back; is defib in another namespace than {namespace}?")
+            } else {
+                format!(
+                    "a repair is still running on {busy}, or its status cannot be read; run this again, or with --force to lift the fence all the same"
+                )
             }));
         }
         if !sweep.busy.is_empty() && sweep.busy != waiting_for {

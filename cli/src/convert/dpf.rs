@@ -7,16 +7,15 @@ use super::Draft;
 pub const GROUP: &str = "provisioning.dpu.nvidia.com";
 const TEMPLATE: &str = "dpuTemplate.spec";
 
-/// As a shell would read it, if that takes no more than removing one pair of quotes.
+/// The value as a shell would read it, if that takes no more than removing one pair of quotes.
 fn unquoted(value: &str) -> Option<&str> {
     let within = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inner| !inner.contains(quote));
     let is_literal = |text: &&str| !text.contains(['$', '`', '\\']);
-    within('\'')
-        .or(within('"').filter(is_literal))
-        .or(Some(value).filter(|text| is_literal(text) && !text.contains(['\'', '"', ' ', ';', '(', '&', '|'])))
+    let bare = Some(value).filter(|text| is_literal(text) && !text.contains(['\'', '"', ' ', ';', '(', '&', '|']));
+    within('\'').or(within('"').filter(is_literal)).or(bare)
 }
 
-pub fn flavor(draft: &mut Draft) {
+pub fn convert_flavor(draft: &mut Draft) {
     let mut parameters = draft.get("bfcfgParameters").as_array().cloned().unwrap_or_default();
     let mut has_password = false;
     for (index, parameter) in parameters.iter_mut().enumerate() {
@@ -45,15 +44,15 @@ pub fn flavor(draft: &mut Draft) {
     }
 }
 
-pub fn set(draft: &mut Draft) {
-    draft.take("dpuNodeSelector").into_iter().for_each(|selector| draft.put("nodeSelector", selector));
-    for (key, value) in draft.take("dpuSelector").and_then(|selector| selector.as_object().cloned()).unwrap_or_default()
-    {
-        let word = key.to_lowercase().replace('-', "");
-        match [("pciaddress", "pciAddress"), ("deviceid", "deviceId")]
-            .into_iter()
-            .find(|(ending, _)| word.ends_with(ending))
-        {
+pub fn convert_set(draft: &mut Draft) {
+    if let Some(selector) = draft.take("dpuNodeSelector") {
+        draft.put("nodeSelector", selector);
+    }
+    let dpu_selector = draft.take("dpuSelector").and_then(|selector| selector.as_object().cloned()).unwrap_or_default();
+    for (key, value) in dpu_selector {
+        let normalised_key = key.to_lowercase().replace('-', "");
+        let fields = [("pciaddress", "pciAddress"), ("deviceid", "deviceId")];
+        match fields.into_iter().find(|(ending, _)| normalised_key.ends_with(ending)) {
             Some((_, field)) => draft.put(&format!("dpuSelector.{field}"), value),
             None => {
                 draft.reject(&format!("dpuSelector[{key}]"), "has no counterpart; select by pciAddress or deviceId")
@@ -62,14 +61,14 @@ pub fn set(draft: &mut Draft) {
     }
     if draft.get("strategy.type") != "RollingUpdate" {
         draft.put("strategy", json!({ "type": "RollingUpdate" }));
-        let old = "NVIDIA's waited until you deleted each DPU, and defib's Recreate installs all at once";
+        let why = "NVIDIA's waited until you deleted each DPU, and defib's Recreate installs all at once";
         draft.note(
             "strategy",
-            &format!("is now RollingUpdate, a card at a time: {old}. With nodeEffect.hold, each node waits for you"),
+            &format!("is now RollingUpdate, a card at a time: {why}. With nodeEffect.hold, each node waits for you"),
         );
     }
     let effect = draft.get(&format!("{TEMPLATE}.nodeEffect")).clone();
-    let has = |field: &str| !matches!(effect[field], Value::Null | Value::Bool(false));
+    let is_set = |field: &str| !matches!(effect[field], Value::Null | Value::Bool(false));
     let changes = [
         ("hold", "now waits for `defib approve`, and not for an annotation"),
         ("customAction", "now runs the agent's node-effect hook, and not the ConfigMap's pod"),
@@ -79,10 +78,11 @@ pub fn set(draft: &mut Draft) {
         ),
         ("noEffect", "still leaves defib's own NoSchedule fence on the node"),
     ];
-    changes
-        .into_iter()
-        .filter(|(field, _)| has(field))
-        .for_each(|(field, words)| draft.note(&format!("{TEMPLATE}.nodeEffect.{field}"), words));
+    for (field, change) in changes {
+        if is_set(field) {
+            draft.note(&format!("{TEMPLATE}.nodeEffect.{field}"), change);
+        }
+    }
     let annotations = draft.get("dpuTemplate.annotations").as_object().cloned().unwrap_or_default();
     for key in annotations.keys().filter(|key| key.starts_with(GROUP)) {
         draft.note(
@@ -97,10 +97,10 @@ pub fn set(draft: &mut Draft) {
     draft.suspend();
 }
 
-pub fn cluster(draft: &mut Draft) {
-    ["version", "clusterEndpoint"]
-        .into_iter()
-        .for_each(|field| draft.drop_field(field, "defib creates no control plane"));
+pub fn convert_cluster(draft: &mut Draft) {
+    for field in ["version", "clusterEndpoint"] {
+        draft.drop_field(field, "defib creates no control plane");
+    }
     if draft.get("type") == "kamaji" {
         draft.put("type", "static");
         draft.note(

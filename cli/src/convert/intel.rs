@@ -6,20 +6,22 @@ use super::Draft;
 
 const NO_JOBS: &str = "defib runs no Job pods, and finds its tools by the chart's agent.toolImage";
 
-pub fn plan(draft: &mut Draft) {
-    ["xpuSmi", "skipImageVerification", "tolerations"].into_iter().for_each(|field| draft.drop_field(field, NO_JOBS));
+pub fn convert_plan(draft: &mut Draft) {
+    for field in ["xpuSmi", "skipImageVerification", "tolerations"] {
+        draft.drop_field(field, NO_JOBS);
+    }
     let mut kept = Vec::new();
-    for (index, approval) in
-        draft.take("approvals").and_then(|all| all.as_array().cloned()).unwrap_or_default().into_iter().enumerate()
-    {
-        let why = match (approval["consumed"] == true, approval["persistent"] == true) {
-            (true, _) => "it is spent",
-            _ if approval["eventId"].is_string() => "it names an event of Intel's operator, and defib's have other ids",
-            (_, false) => "it was given for the events of its time; approve defib's with `defib approve`",
-            (_, true) => {
-                kept.push(approval);
-                continue;
-            }
+    let approvals = draft.take("approvals").and_then(|approvals| approvals.as_array().cloned()).unwrap_or_default();
+    for (index, approval) in approvals.into_iter().enumerate() {
+        let why = if approval["consumed"] == true {
+            "it is spent"
+        } else if approval["eventId"].is_string() {
+            "it names an event of Intel's operator, and defib's have other ids"
+        } else if approval["persistent"] == true {
+            kept.push(approval);
+            continue;
+        } else {
+            "it was given for the events of its time; approve defib's with `defib approve`"
         };
         draft.note(&format!("approvals[{index}]"), &format!("is left out: {why}"));
     }
@@ -39,15 +41,15 @@ pub fn plan(draft: &mut Draft) {
     draft.note("maxUnavailable", "is 1 by default, and a faulty device is quarantined until it is repaired");
 }
 
-pub fn update(draft: &mut Draft) {
-    ["updaterImage", "tolerations"].into_iter().for_each(|field| draft.drop_field(field, NO_JOBS));
+pub fn convert_update(draft: &mut Draft) {
+    for field in ["updaterImage", "tolerations"] {
+        draft.drop_field(field, NO_JOBS);
+    }
     draft.drop_field("updateTaint", "the fence is always defib.dev/recovery");
-    for field in ["imagePullSecret", "amcCredentialsSecret"]
-        .into_iter()
-        .filter(|field| !draft.get(field).is_null())
-        .collect::<Vec<_>>()
-    {
-        draft.note(field, "must now be in defib's namespace, and listed in the chart's agent.secrets");
+    for field in ["imagePullSecret", "amcCredentialsSecret"] {
+        if !draft.get(field).is_null() {
+            draft.note(field, "must now be in defib's namespace, and listed in the chart's agent.secrets");
+        }
     }
     draft.note(
         "updateMethod",

@@ -9,7 +9,7 @@ mod stack;
 use std::path::Path;
 
 use defib_common::{
-    document::Documents,
+    document::{Documents, Problem},
     resources::{API_VERSION, definitions},
 };
 use serde_json::{Value, json};
@@ -23,8 +23,9 @@ pub struct Conversion {
     pub errors: Vec<String>,
 }
 
-/// One resource on its way. Paths are those of its `spec`, with dots.
+/// A resource that is being converted. Its methods take dotted paths within `spec`, such as `strategy.type`.
 struct Draft {
+    /// How notes and errors name the resource: its file and line, its kind and its name.
     label: String,
     kind: String,
     group: String,
@@ -35,7 +36,7 @@ struct Draft {
     errors: Vec<String>,
 }
 
-fn pointer(path: &str) -> String {
+fn json_pointer(path: &str) -> String {
     format!("/{}", path.replace('.', "/"))
 }
 
@@ -57,30 +58,38 @@ impl Draft {
         }
     }
 
-    fn note(&mut self, path: &str, words: &str) {
-        self.notes.push(format!("{}: spec.{path} {words}", self.label));
+    fn note(&mut self, path: &str, message: &str) {
+        self.notes.push(format!("{}: spec.{path} {message}", self.label));
     }
 
-    fn reject(&mut self, path: &str, words: &str) {
-        self.errors.push(format!("{}: spec.{path} {words}", self.label));
+    /// Records an error, which the user must resolve before any document is printed.
+    fn reject(&mut self, path: &str, message: &str) {
+        self.errors.push(format!("{}: spec.{path} {message}", self.label));
     }
 
     fn get(&self, path: &str) -> &Value {
-        self.spec.pointer(&pointer(path)).unwrap_or(&Value::Null)
+        self.spec.pointer(&json_pointer(path)).unwrap_or(&Value::Null)
     }
 
+    /// Removes a field, and returns its value unless that is null.
     fn take(&mut self, path: &str) -> Option<Value> {
-        let (parent, field) =
-            path.rsplit_once('.').map_or((String::new(), path), |(parent, field)| (pointer(parent), field));
+        let (parent, field) = match path.rsplit_once('.') {
+            Some((parent, field)) => (json_pointer(parent), field),
+            None => (String::new(), path),
+        };
         self.spec.pointer_mut(&parent)?.as_object_mut()?.remove(field).filter(|value| !value.is_null())
     }
 
-    /// Where a parent is no map, the schema's check says so.
+    /// Sets a field, and creates its parents. Does nothing if a parent is not a map, which the schema check reports.
     fn put(&mut self, path: &str, value: impl Into<Value>) {
-        let place = path.split('.').try_fold(&mut self.spec, |parent, field| {
-            (parent.is_object() || parent.is_null()).then(|| &mut parent[field])
-        });
-        place.into_iter().zip([value.into()]).for_each(|(place, value)| *place = value);
+        let mut target = &mut self.spec;
+        for field in path.split('.') {
+            if !target.is_object() && !target.is_null() {
+                return;
+            }
+            target = &mut target[field];
+        }
+        *target = value.into();
     }
 
     fn drop_field(&mut self, path: &str, why: &str) {
@@ -100,37 +109,44 @@ impl Draft {
         );
     }
 
+    /// Drops and reports the fields that `schema` does not have.
     fn prune(&mut self, schema: &Value) {
         let mut dropped = Vec::new();
         prune(&mut self.spec, schema, "", &mut dropped);
         for path in dropped {
-            // Without it the resource would reach further than it did.
-            match path.to_lowercase().contains("selector") {
-                true => self
-                    .reject(&path, "has no counterpart, and leaving it out would select more; choose another selector"),
-                false => self.note(&path, "is dropped: defib has no such field"),
+            // Without one of its selectors, the resource would apply to more than it did.
+            if path.to_lowercase().contains("selector") {
+                self.reject(&path, "has no counterpart, and leaving it out would select more; choose another selector");
+            } else {
+                self.note(&path, "is dropped: defib has no such field");
             }
         }
     }
 }
 
+/// Removes null fields and those that `schema` does not have, and adds the paths of the latter to `dropped`.
 fn prune(value: &mut Value, schema: &Value, path: &str, dropped: &mut Vec<String>) {
     match (value, schema["properties"].as_object()) {
         (Value::Object(fields), Some(known)) => fields.retain(|name, field| {
             let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            known.get(name).map(|schema| prune(field, schema, &path, dropped)).ok_or_else(|| dropped.push(path)).is_ok()
-                && !field.is_null()
+            let Some(field_schema) = known.get(name) else {
+                dropped.push(path);
+                return false;
+            };
+            prune(field, field_schema, &path, dropped);
+            !field.is_null()
         }),
-        (Value::Array(items), _) => items
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, item)| prune(item, &schema["items"], &format!("{path}[{index}]"), dropped)),
+        (Value::Array(items), _) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                prune(item, &schema["items"], &format!("{path}[{index}]"), dropped);
+            }
+        }
         _ => {}
     }
 }
 
 impl Conversion {
-    fn absorb(&mut self, draft: &mut Draft) {
+    fn collect_messages(&mut self, draft: &mut Draft) {
         self.notes.append(&mut draft.notes);
         self.errors.append(&mut draft.errors);
     }
@@ -140,21 +156,23 @@ impl Conversion {
     }
 }
 
-/// Each source comes with its place, as `FILE:LINE`.
+/// Converts resources into defib's own, and validates them. Each source comes with its place, as `FILE:LINE`.
 pub fn resources(sources: Vec<(String, Value)>) -> Conversion {
-    let (mut conversion, definitions, mut judged) = (Conversion::default(), definitions::all(), Documents::default());
+    let mut conversion = Conversion::default();
+    let definitions = definitions::all();
+    let mut validated = Documents::default();
     for mut draft in sources.into_iter().map(|(place, source)| Draft::new(&place, source)) {
         match (&*draft.group, &*draft.kind) {
-            ("intel.com", "GPURecoveryPlan") => intel::plan(&mut draft),
-            ("intel.com", "GPUFirmwareUpdate") => intel::update(&mut draft),
+            ("intel.com", "GPURecoveryPlan") => intel::convert_plan(&mut draft),
+            ("intel.com", "GPUFirmwareUpdate") => intel::convert_update(&mut draft),
             (dpf::GROUP, "BFB") => {}
-            (dpf::GROUP, "DPUFlavor") => dpf::flavor(&mut draft),
-            (dpf::GROUP, "DPUSet") => dpf::set(&mut draft),
-            (dpf::GROUP, "DPUCluster") => dpf::cluster(&mut draft),
+            (dpf::GROUP, "DPUFlavor") => dpf::convert_flavor(&mut draft),
+            (dpf::GROUP, "DPUSet") => dpf::convert_set(&mut draft),
+            (dpf::GROUP, "DPUCluster") => dpf::convert_cluster(&mut draft),
             (group, kind) => {
                 let why = match (group, kind) {
                     (dpf::GROUP, "DPU") => "defib makes each DPU from a DPUSet",
-                    _ if stack::takes(group, kind) => "it is for `defib convert --values`",
+                    _ if stack::can_convert(group, kind) => "it is for `defib convert --values`",
                     _ => "defib has no counterpart of it",
                 };
                 conversion.leave_out(&draft, why);
@@ -167,22 +185,20 @@ pub fn resources(sources: Vec<(String, Value)>) -> Conversion {
             .unwrap_or(&Value::Null);
         draft.prune(&definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
         let document = json!({ "apiVersion": API_VERSION, "kind": draft.kind, "metadata": metadata(&mut draft), "spec": draft.spec });
-        judged.read(Path::new(&draft.label), document.to_string().as_bytes());
-        draft.errors.extend(
-            judged
-                .problems
-                .drain(..)
-                .map(|problem| defib_common::document::Problem { line: None, ..problem }.to_string()),
-        );
-        conversion.absorb(&mut draft);
+        validated.read(Path::new(&draft.label), document.to_string().as_bytes());
+        for problem in validated.problems.drain(..) {
+            draft.errors.push(Problem { line: None, ..problem }.to_string());
+        }
+        conversion.collect_messages(&mut draft);
         conversion.documents.push(document);
     }
     conversion
 }
 
-/// What a server or a tool has added is no loss, and is not mentioned.
+/// Keeps the name, labels and annotations. What a server or a tool has added is no loss, and is dropped without a note.
 fn metadata(draft: &mut Draft) -> Value {
-    let (old, mut new) = (draft.original["metadata"].clone(), json!({ "name": draft.name }));
+    let old = draft.original["metadata"].clone();
+    let mut new = json!({ "name": draft.name });
     for field in ["labels", "annotations"] {
         let mut entries = old[field].as_object().cloned().unwrap_or_default();
         entries.remove("kubectl.kubernetes.io/last-applied-configuration");

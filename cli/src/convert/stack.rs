@@ -7,29 +7,34 @@ use serde_json::{Map, Value, json};
 use super::{Conversion, Draft};
 
 const SCHEMA: &str = include_str!("../../../manifests/charts/defib-stack/values.schema.json");
+/// Each kind of network, with the chart's value that holds the networks of that kind.
 const NETWORKS: [(&str, &str); 3] = [
     ("HostDeviceNetwork", "hostDeviceNetworks"),
     ("MacvlanNetwork", "macvlanNetworks"),
     ("IPoIBNetwork", "ipoibNetworks"),
 ];
 
-pub fn takes(group: &str, kind: &str) -> bool {
+pub fn can_convert(group: &str, kind: &str) -> bool {
     (group, kind) == ("intel.com", "ClusterPolicy")
-        || (group == "mellanox.com" && (kind == "NicClusterPolicy" || NETWORKS.iter().any(|(own, _)| *own == kind)))
+        || (group == "mellanox.com"
+            && (kind == "NicClusterPolicy" || NETWORKS.iter().any(|(network, _)| *network == kind)))
 }
 
+/// Merges the sources into one document of chart values. Each source comes with its place, as `FILE:LINE`.
 pub fn values(sources: Vec<(String, Value)>) -> Conversion {
     let schema: Value = serde_json::from_str(SCHEMA).unwrap_or_default();
     let name_pattern = Regex::new(NAME_PATTERN);
-    let (mut conversion, mut values) = (Conversion::default(), Map::new());
+    let mut conversion = Conversion::default();
+    let mut values = Map::new();
     for mut draft in sources.into_iter().map(|(place, source)| Draft::new(&place, source)) {
-        if !takes(&draft.group, &draft.kind) {
+        if !can_convert(&draft.group, &draft.kind) {
             conversion.leave_out(&draft, "the chart has no counterpart of it; `defib convert` without --values may");
             continue;
         }
         if let Some((_, field)) = NETWORKS.iter().find(|(kind, _)| *kind == draft.kind) {
             draft.prune(&schema["properties"][field]["additionalProperties"]);
-            let (networks, spec) = (values.entry(*field).or_insert(json!({})), draft.spec.take());
+            let networks = values.entry(*field).or_insert(json!({}));
+            let spec = draft.spec.take();
             if !name_pattern.as_ref().is_ok_and(|pattern| pattern.is_match(&draft.name)) {
                 let remedy = "give the network a name of small letters, digits, - and .";
                 draft.errors.push(format!("{}: metadata.name is missing or malformed; {remedy}", draft.label));
@@ -39,35 +44,40 @@ pub fn values(sources: Vec<(String, Value)>) -> Conversion {
             networks[&draft.name] = spec;
         } else {
             if draft.kind == "ClusterPolicy" {
-                intel(&mut draft)
+                convert_intel_policy(&mut draft)
             } else {
-                nvidia(&mut draft)
+                convert_nvidia_policy(&mut draft)
             }
             draft.prune(&schema);
-            add(&mut draft, &mut values);
+            merge_policy(&mut draft, &mut values);
         }
-        conversion.absorb(&mut draft);
+        conversion.collect_messages(&mut draft);
     }
-    conversion.documents.extend((!values.is_empty()).then(|| values.into()));
+    if !values.is_empty() {
+        conversion.documents.push(values.into());
+    }
     conversion
 }
 
-fn add(draft: &mut Draft, values: &mut Map<String, Value>) {
+/// Adds a policy's fields to `values`. Lists are merged, and any other field must agree with an earlier policy's.
+fn merge_policy(draft: &mut Draft, values: &mut Map<String, Value>) {
     for (field, value) in draft.spec.as_object().cloned().unwrap_or_default() {
         match (values.get_mut(&field), value) {
-            (Some(Value::Array(all)), Value::Array(more)) => {
-                all.extend(more.into_iter().filter(|item| !all.contains(item)).collect::<Vec<_>>());
+            (Some(Value::Array(items)), Value::Array(more)) => {
+                items.extend(more.into_iter().filter(|item| !items.contains(item)).collect::<Vec<_>>());
                 draft.note(&field, "now apply to every component, with those of the other policy");
             }
             (Some(earlier), value) if *earlier != value => {
                 draft.reject(&field, "differs in an earlier policy; convert one policy of each kind");
             }
-            (_, value) => _ = values.insert(field, value),
+            (_, value) => {
+                values.insert(field, value);
+            }
         }
     }
 }
 
-fn intel(draft: &mut Draft) {
+fn convert_intel_policy(draft: &mut Draft) {
     draft.drop_field("dp.levelzero", "Intel's operator no longer uses it either");
     if draft.get("enableKueue") == true {
         draft.note("kueue", "needs kueue.totals added: a chart cannot follow what the cluster has");
@@ -80,7 +90,7 @@ fn intel(draft: &mut Draft) {
     }
 }
 
-fn nvidia(draft: &mut Draft) {
+fn convert_nvidia_policy(draft: &mut Draft) {
     for field in ["secondaryNetwork", "nvIpam"] {
         draft.drop_field(field, "the chart installs no CNI; use those projects' own manifests");
     }

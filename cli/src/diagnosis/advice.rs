@@ -2,12 +2,13 @@
 
 use defib_signatures::{Action, HostProblem, Remedy};
 
-use super::host::{Sighting, is_from_port};
+use super::host::{KnownMessage, is_from_port};
 
-/// What the rest of the log says about a message.
+/// What the rest of the log adds to a finding's main message.
 #[derive(PartialEq)]
-pub enum Sequel {
-    Nothing,
+pub enum Circumstance {
+    Ordinary,
+    /// The fault is a secondary one, caused by another device's.
     BlamesAnother,
     RecoveryUnfinished,
     DriverRestarted,
@@ -30,21 +31,24 @@ fn host_advice(problem: HostProblem) -> &'static str {
     }
 }
 
-pub fn advice(action: Action, lead: &Sighting, sequel: Sequel) -> String {
-    if let Some(problem) = lead.host_problem() {
+/// The sentences that tell the user what to do about a finding, whose main message is `message`.
+pub fn advice(action: Action, message: &KnownMessage, circumstance: Circumstance) -> String {
+    if let Some(problem) = message.host_problem() {
         return host_advice(problem).into();
     }
-    let (search, device) = match lead.meaning.address {
-        Some(port) if is_from_port(&lead.text) => {
+    let (how_to_find, device) = match message.meaning.address {
+        Some(port) if is_from_port(&message.text) => {
             (format!("Find the card with `lspci -t`, below {port}. "), "DEVICE".into())
         }
         Some(device) => (String::new(), device.to_string()),
         None => ("Find the card with `defib scan` on that host. ".into(), "DEVICE".into()),
     };
-    let needs_power_cycle = matches!(lead.meaning.fault, Some((_, Remedy::PowerCycle)));
+    let needs_power_cycle = matches!(message.meaning.fault, Some((_, Remedy::PowerCycle)));
     let step = match action {
-        Action::Watch if sequel == Sequel::BlamesAnother => return "Deal with the other device first.".into(),
-        Action::Watch if sequel == Sequel::RecoveryUnfinished => {
+        Action::Watch if circumstance == Circumstance::BlamesAnother => {
+            return "Deal with the other device first.".into();
+        }
+        Action::Watch if circumstance == Circumstance::RecoveryUnfinished => {
             format!("If `defib scan` on that host shows that it has not come back: `defib repair {device}`.")
         }
         Action::Watch => return "No repair is called for. If it keeps coming, run `defib scan` on that host.".into(),
@@ -56,7 +60,10 @@ pub fn advice(action: Action, lead: &Sighting, sequel: Sequel) -> String {
         Action::Reboot => format!("Drain and restart the host: `defib repair {device} --as reboot`."),
         Action::Replace => format!("Take it out of service and replace it, then run `defib replaced {device}`."),
     };
-    let check =
-        if sequel == Sequel::DriverRestarted { "See with `defib scan` whether it is still faulty. " } else { "" };
-    format!("{check}{search}{step}")
+    let check = if circumstance == Circumstance::DriverRestarted {
+        "See with `defib scan` whether it is still faulty. "
+    } else {
+        ""
+    };
+    format!("{check}{how_to_find}{step}")
 }

@@ -7,23 +7,26 @@ use defib_signatures::{Action, Correlator, HostProblem, Meaning, Phase, Position
 
 use super::{
     Finding,
-    advice::{Sequel, advice},
+    advice::{Circumstance, advice},
+    needs_repair,
 };
 use crate::log::Origin;
 
+/// The most line numbers kept for one device, besides those of its main message.
 const MOST_LINES: usize = 1000;
 /// A message that names no device is taken to be about a fault at most this many lines before it.
 const NEARBY_LINES: u64 = 10;
 const MOST_PREAMBLES: usize = 64;
 
+/// A kernel message that a signature has matched.
 #[derive(Clone)]
-pub struct Sighting {
+pub struct KnownMessage {
     pub meaning: Meaning,
     pub lines: Vec<u64>,
     pub text: String,
 }
 
-impl Sighting {
+impl KnownMessage {
     fn line(&self) -> u64 {
         self.lines.first().copied().unwrap_or_default()
     }
@@ -33,7 +36,7 @@ impl Sighting {
     }
 
     fn is_fault(&self) -> bool {
-        self.meaning.action > Some(Action::Watch)
+        self.meaning.action.is_some_and(needs_repair)
     }
 
     /// What the host lacks, unless a site's rule makes a fault of this message all the same.
@@ -44,19 +47,20 @@ impl Sighting {
         }
     }
 
-    /// For a line of a firmware-first error record, what all of its lines begin with: `{7}`, or nothing.
+    /// For a line of a firmware-first error record, the prefix that all of the record's lines share: `{7}`, or nothing.
     fn firmware_record(&self) -> Option<&str> {
         let (number, _) = self.text.split_once("[Hardware Error]:")?;
         (!number.contains(' ')).then_some(number)
     }
 
-    /// Whether it belongs to the device that a later message may name, and otherwise to the host.
+    /// Whether this message belongs to a device that a later message may name. If none does, it belongs to the host.
     fn is_preamble(&self) -> bool {
         let is_host_problem = matches!(self.meaning.flags.role, Some(Role::HostProblem(_)));
         let is_record_header = self.meaning.address.is_none() && self.firmware_record().is_some();
         !self.is_fault() && (is_host_problem || (is_record_header && self.meaning.action.is_some()))
     }
 
+    /// Whether this preamble is about the same failure as `later`.
     fn leads_up_to(&self, later: &Self) -> bool {
         if !self.position().is_near(later.position()) {
             false
@@ -77,29 +81,33 @@ impl Sighting {
 /// What the log says of one device.
 #[derive(Default)]
 struct DeviceHistory {
-    /// The first of its gravest messages, secondary faults aside.
-    own: Option<Sighting>,
-    secondary: Option<Sighting>,
+    /// The first of the device's gravest messages, secondary faults aside.
+    primary: Option<KnownMessage>,
+    /// The first of the device's gravest secondary faults, which another card's fault may have caused.
+    secondary: Option<KnownMessage>,
     first_secondary_line: Option<u64>,
     lines: BTreeSet<u64>,
     count: u64,
     recovery_began_at: Option<u64>,
-    /// Such a recovery's end is logged for the port, and a log does not say which port a device is below.
+    /// Whether the recovery is from a PCIe error. The end of such a recovery is logged for the port, and a log does not
+    /// say which port a device is below.
     is_port_recovering: bool,
+    /// Whether the driver is about to log that it has started although it is broken, which is no fresh start.
     is_starting_broken: bool,
+    /// The line at which the driver or the host first started afresh after the last fault.
     restarted_at: Option<u64>,
     /// The earlier message that has the details: the missing file's name, or the severity of a firmware's record.
     detail: Option<String>,
 }
 
 impl DeviceHistory {
-    fn has_own_fault(&self) -> bool {
-        self.own.as_ref().is_some_and(Sighting::is_fault)
+    fn has_primary_fault(&self) -> bool {
+        self.primary.as_ref().is_some_and(KnownMessage::is_fault)
     }
 
     fn restart(&mut self, line: u64) {
         self.recovery_began_at = None;
-        if self.has_own_fault() || self.secondary.is_some() {
+        if self.has_primary_fault() || self.secondary.is_some() {
             self.restarted_at.get_or_insert(line);
         }
     }
@@ -107,21 +115,21 @@ impl DeviceHistory {
     /// A lost device needs no repair if its driver waited for it and got it back, as mlx5 does.
     fn end_recovery(&mut self, end: &Meaning) {
         self.recovery_began_at = None;
-        let Some(Sighting { meaning, .. }) = &mut self.own else { return };
-        let began_it = meaning.phase.take() == Some(Phase::RecoveryBegins);
-        if began_it && end.action.is_none() && matches!(meaning.fault, Some((EventReason::GpuLost, _))) {
+        let Some(KnownMessage { meaning, .. }) = &mut self.primary else { return };
+        let began_recovery = meaning.phase.take() == Some(Phase::RecoveryBegins);
+        if began_recovery && end.action.is_none() && matches!(meaning.fault, Some((EventReason::GpuLost, _))) {
             meaning.action = Some(Action::Watch);
             meaning.fault = None;
             meaning.explanation.push_str("; the driver then recovered it");
         }
     }
 
-    fn count(&mut self, sighting: &Sighting) {
+    fn count(&mut self, message: &KnownMessage) {
         self.count += 1;
-        self.lines.extend(sighting.lines.iter().take(MOST_LINES.saturating_sub(self.lines.len())));
+        self.lines.extend(message.lines.iter().take(MOST_LINES.saturating_sub(self.lines.len())));
     }
 
-    fn add_preamble(&mut self, preamble: &Sighting) {
+    fn add_preamble(&mut self, preamble: &KnownMessage) {
         self.count(preamble);
         let has_details = preamble.host_problem().is_some() || preamble.text.contains("severity: ");
         if (has_details && self.detail.is_none()) || preamble.text.contains("severity: fatal") {
@@ -129,70 +137,78 @@ impl DeviceHistory {
         }
     }
 
-    fn add(&mut self, sighting: Sighting) {
-        let meaning = &sighting.meaning;
+    fn add(&mut self, message: KnownMessage) {
+        let meaning = &message.meaning;
         match meaning.phase {
             Some(Phase::RecoveryBegins) => {
-                self.recovery_began_at = Some(sighting.line());
+                self.recovery_began_at = Some(message.line());
                 self.is_port_recovering = matches!(meaning.fault, Some((EventReason::PciError, _)));
             }
             Some(Phase::RecoveryEnds) => self.end_recovery(meaning),
             Some(Phase::DriverStarting) => self.is_starting_broken = true,
             Some(Phase::DriverStarted) if std::mem::take(&mut self.is_starting_broken) => return,
-            Some(Phase::DriverStarted) => return self.restart(sighting.line()),
+            Some(Phase::DriverStarted) => return self.restart(message.line()),
             None => {}
         }
         if meaning.action.is_none() {
             return;
         }
-        self.count(&sighting);
-        if sighting.is_fault() {
+        self.count(&message);
+        if message.is_fault() {
             self.restarted_at = None;
         }
-        let is_secondary = sighting.is_fault() && meaning.flags.is_secondary;
+        let is_secondary = message.is_fault() && meaning.flags.is_secondary;
         if is_secondary {
-            self.first_secondary_line.get_or_insert(sighting.line());
+            self.first_secondary_line.get_or_insert(message.line());
         }
-        let lead = if is_secondary { &mut self.secondary } else { &mut self.own };
-        if lead.as_ref().is_none_or(|lead| lead.rank() < sighting.rank()) {
-            self.lines.extend(&sighting.lines);
-            *lead = Some(sighting);
+        let gravest = if is_secondary { &mut self.secondary } else { &mut self.primary };
+        if gravest.as_ref().is_none_or(|gravest| gravest.rank() < message.rank()) {
+            self.lines.extend(&message.lines);
+            *gravest = Some(message);
         }
     }
 
-    /// `culprit` is the other device that its secondary faults are put down to.
+    /// `culprit` is the other device that this device's secondary faults are blamed on.
     fn finding(self, device: Option<PciAddress>, culprit: Option<PciAddress>) -> Option<Finding> {
-        let culprit = culprit.filter(|_| self.secondary.is_some() && !self.has_own_fault());
-        let lead = self.secondary.into_iter().chain(self.own).max_by_key(|lead| lead.meaning.action)?;
-        let action = if culprit.is_some() { Action::Watch } else { lead.meaning.action? };
-        let restarted_at = self.restarted_at.filter(|_| action > Action::Watch);
-        let notes = [
-            self.detail,
-            culprit
-                .map(|culprit| format!("This is an echo of the fault of {culprit}, and does not blame this device.")),
-            (lead.meaning.reaches_below && device.is_some() && is_from_port(&lead.text))
-                .then(|| "This is a PCIe port: the message concerns the devices below it.".into()),
-            self.recovery_began_at
-                .map(|line| format!("A recovery begins at line {line}, and the log does not show its end.")),
-            restarted_at.map(|line| format!("The driver started afresh at line {line}, so the fault may be over.")),
-        ];
-        let sequel = match (culprit, self.recovery_began_at, restarted_at) {
-            (Some(_), ..) => Sequel::BlamesAnother,
-            (_, Some(_), _) => Sequel::RecoveryUnfinished,
-            (.., Some(_)) => Sequel::DriverRestarted,
-            _ => Sequel::Nothing,
+        let has_only_secondary_faults = self.secondary.is_some() && !self.has_primary_fault();
+        let culprit = if has_only_secondary_faults { culprit } else { None };
+        let gravest = self.secondary.into_iter().chain(self.primary).max_by_key(|message| message.meaning.action)?;
+        let action = if culprit.is_some() { Action::Watch } else { gravest.meaning.action? };
+        let restarted_at = if needs_repair(action) { self.restarted_at } else { None };
+        let mut notes = Vec::new();
+        notes.extend(self.detail);
+        if let Some(culprit) = culprit {
+            notes.push(format!("This is an echo of the fault of {culprit}, and does not blame this device."));
+        }
+        if gravest.meaning.reaches_below && device.is_some() && is_from_port(&gravest.text) {
+            notes.push("This is a PCIe port: the message concerns the devices below it.".into());
+        }
+        if let Some(line) = self.recovery_began_at {
+            notes.push(format!("A recovery begins at line {line}, and the log does not show its end."));
+        }
+        if let Some(line) = restarted_at {
+            notes.push(format!("The driver started afresh at line {line}, so the fault may be over."));
+        }
+        let circumstance = if culprit.is_some() {
+            Circumstance::BlamesAnother
+        } else if self.recovery_began_at.is_some() {
+            Circumstance::RecoveryUnfinished
+        } else if restarted_at.is_some() {
+            Circumstance::DriverRestarted
+        } else {
+            Circumstance::Ordinary
         };
         Some(Finding {
             device,
             action,
-            advice: advice(action, &lead, sequel),
-            blames_host: lead.host_problem().is_some(),
-            reason: lead.meaning.explanation,
-            signature: lead.meaning.name,
-            message: printable(&lead.text, 400),
+            advice: advice(action, &gravest, circumstance),
+            blames_host: gravest.host_problem().is_some(),
+            reason: gravest.meaning.explanation,
+            signature: gravest.meaning.name,
+            message: printable(&gravest.text, 400),
             lines: self.lines.into_iter().collect(),
             count: self.count,
-            notes: notes.into_iter().flatten().collect(),
+            notes,
             host: None,
             file: None,
             quoted_from: None,
@@ -205,13 +221,23 @@ pub fn is_from_port(text: &str) -> bool {
     matches!(text.split(' ').next(), Some("pcieport" | "pciehp" | "dpc" | "aer"))
 }
 
+/// A primary fault, to which a message nearby that names no device may belong.
+#[derive(Clone, Copy)]
+struct LastFault {
+    device: PciAddress,
+    action: Option<Action>,
+    line: u64,
+}
+
+/// What the log has said so far of one host's devices.
 #[derive(Default)]
 pub struct Host {
+    /// The key `None` holds the messages that could be tied to no device.
     histories: BTreeMap<Option<PciAddress>, DeviceHistory>,
-    last_fault: Option<(PciAddress, Option<Action>, u64)>,
+    last_fault: Option<LastFault>,
     correlator: Correlator<(Vec<u64>, String)>,
     /// Messages that wait for a later one to say which device they are about.
-    preambles: VecDeque<Sighting>,
+    preambles: VecDeque<KnownMessage>,
 }
 
 impl Host {
@@ -219,46 +245,50 @@ impl Host {
         self.histories.contains_key(&device)
     }
 
+    /// Notes that the host booted at `line`, which starts every driver afresh.
     pub fn boot(&mut self, line: u64) {
         self.end_boot();
-        self.histories.values_mut().for_each(|history| history.restart(line));
+        for history in self.histories.values_mut() {
+            history.restart(line);
+        }
         self.last_fault = None;
     }
 
-    /// No later message can change the meaning of those so far.
+    /// Settles the messages that are held back, once no later message can change their meaning.
     fn end_boot(&mut self) {
         std::mem::take(&mut self.correlator)
-            .flush(|meaning, (lines, text)| self.place(Sighting { meaning, lines, text }));
+            .flush(|meaning, (lines, text)| self.assign(KnownMessage { meaning, lines, text }));
         for preamble in std::mem::take(&mut self.preambles) {
             self.histories.entry(None).or_default().add(preamble);
         }
     }
 
-    pub fn add(&mut self, sighting: Sighting) {
-        // So that `knows` counts its device, even while the message is held back.
-        self.histories.entry(sighting.meaning.address).or_default();
-        let position = sighting.position();
+    pub fn add(&mut self, message: KnownMessage) {
+        // Create the history now, so that `knows` counts the device even while the correlator holds the message back.
+        self.histories.entry(message.meaning.address).or_default();
+        let position = message.position();
         let mut correlator = std::mem::take(&mut self.correlator);
-        correlator.push(sighting.meaning, position, (sighting.lines, sighting.text), |meaning, (lines, text)| {
-            self.place(Sighting { meaning, lines, text });
+        correlator.push(message.meaning, position, (message.lines, message.text), |meaning, (lines, text)| {
+            self.assign(KnownMessage { meaning, lines, text });
         });
         self.correlator = correlator;
     }
 
     /// Gives a message whose meaning is settled to its device.
-    fn place(&mut self, sighting: Sighting) {
-        if sighting.is_preamble() {
+    fn assign(&mut self, message: KnownMessage) {
+        if message.is_preamble() {
             if self.preambles.len() == MOST_PREAMBLES
                 && let Some(oldest) = self.preambles.pop_front()
             {
                 self.histories.entry(None).or_default().add(oldest);
             }
-            self.preambles.push_back(sighting);
+            self.preambles.push_back(message);
             return;
         }
-        let (meaning, line) = (&sighting.meaning, sighting.line());
+        let meaning = &message.meaning;
+        let line = message.line();
         self.preambles.retain(|preamble| {
-            let is_claimed = preamble.leads_up_to(&sighting);
+            let is_claimed = preamble.leads_up_to(&message);
             if is_claimed {
                 self.histories.entry(meaning.address).or_default().add_preamble(preamble);
             }
@@ -268,16 +298,25 @@ impl Host {
             !is_claimed && !was_optional
         });
         if meaning.reaches_below && meaning.phase == Some(Phase::RecoveryEnds) {
-            let waiting = self.histories.values_mut().filter(|history| history.is_port_recovering);
-            waiting.for_each(|history| history.recovery_began_at = None);
+            for history in self.histories.values_mut().filter(|history| history.is_port_recovering) {
+                history.recovery_began_at = None;
+            }
         }
-        if let Some(device) = meaning.address.filter(|_| sighting.is_fault() && !meaning.flags.is_secondary) {
-            self.last_fault = Some((device, meaning.action, line));
+        if let Some(device) = meaning.address
+            && message.is_fault()
+            && !meaning.flags.is_secondary
+        {
+            self.last_fault = Some(LastFault { device, action: meaning.action, line });
         }
-        let nearby = self.last_fault.filter(|&(_, action, at)| {
-            sighting.is_fault() && action >= meaning.action && line.abs_diff(at) <= NEARBY_LINES
-        });
-        self.histories.entry(meaning.address.or(nearby.map(|(device, ..)| device))).or_default().add(sighting);
+        let device = match (meaning.address, self.last_fault) {
+            (None, Some(fault)) if message.is_fault() => {
+                let is_near = line.abs_diff(fault.line) <= NEARBY_LINES;
+                let is_no_graver = meaning.action <= fault.action;
+                (is_near && is_no_graver).then_some(fault.device)
+            }
+            (address, _) => address,
+        };
+        self.histories.entry(device).or_default().add(message);
     }
 
     pub fn findings(mut self, origin: &Origin, file: Option<&str>) -> Vec<Finding> {
@@ -285,9 +324,11 @@ impl Host {
         let first_by = |line: fn(&DeviceHistory) -> Option<u64>| {
             self.histories.iter().filter_map(|(device, history)| Some((line(history)?, (*device)?))).min()
         };
-        let culprit = first_by(|history| history.own.as_ref().filter(|own| own.is_fault()).map(Sighting::line))
-            .or_else(|| first_by(|history| history.first_secondary_line))
-            .map(|(_, device)| device);
+        // Secondary faults are blamed on the device with the first primary fault, or else the first secondary one.
+        let culprit =
+            first_by(|history| history.primary.as_ref().filter(|primary| primary.is_fault()).map(KnownMessage::line))
+                .or_else(|| first_by(|history| history.first_secondary_line))
+                .map(|(_, device)| device);
         let finding = |(device, history): (_, DeviceHistory)| {
             Some(Finding {
                 host: origin.host.as_ref().map(|host| printable(host, 253)),

@@ -11,15 +11,16 @@ use defib_common::PciAddress;
 use defib_signatures::{Action, Line, Meaning, Signatures};
 use serde::Serialize;
 
-use self::host::{Host, Sighting};
+use self::host::{Host, KnownMessage};
 use crate::{
     failure::warn,
     log::{self, Message, Origin, Unread},
 };
 
-/// For each log. Beyond it only faults are kept, up to as many again.
+/// The most devices tracked in one log. Beyond this only devices with a fault are added, up to as many again.
 const MOST_FINDINGS: usize = 20_000;
 
+/// What a log shows about one device, and what to do about it.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
@@ -30,7 +31,7 @@ pub struct Finding {
     /// The kernel's words.
     pub message: String,
     pub lines: Vec<u64>,
-    /// How many messages are folded into it.
+    /// How many messages are folded into this finding.
     pub count: u64,
     pub notes: Vec<String>,
     pub advice: String,
@@ -47,35 +48,44 @@ pub struct Finding {
 
 impl Finding {
     pub fn needs_action(&self) -> bool {
-        self.action > Action::Watch
+        needs_repair(self.action)
     }
 }
 
-/// Of one log.
+fn needs_repair(action: Action) -> bool {
+    match action {
+        Action::Watch => false,
+        Action::Reset | Action::Reflash | Action::Reboot | Action::Replace => true,
+    }
+}
+
+/// The findings of one log.
 pub struct Diagnosis {
     pub name: String,
     pub findings: Vec<Finding>,
     pub kernel_messages: u64,
 }
 
-/// Of all the logs under one path.
+/// The findings of all the logs under one path.
 #[derive(Default)]
 pub struct Diagnoses {
     pub logs: Vec<Diagnosis>,
     pub unread: Vec<Unread>,
 }
 
-/// `unknown` is given each driver's message that no signature knows, with its log's name and its device if it names one.
+/// Diagnoses every log under `path`. `on_unknown` is given each driver's message that no signature knows, with its
+/// log's name and its device if it names one.
 pub fn diagnose(
     path: &Path,
     signatures: &Signatures,
-    mut unknown: impl FnMut(&str, Option<PciAddress>, &str) + Send,
+    mut on_unknown: impl FnMut(&str, Option<PciAddress>, &str) + Send,
 ) -> Diagnoses {
-    let (mut logs, mut has_text) = (Vec::new(), false);
+    let mut logs = Vec::new();
+    let mut has_text = false;
     let unread = log::each_log(path, &mut |name, input| {
         let mut tally = Tally::default();
         let outcome = log::read_messages(name, input, |message| {
-            tally.take(message, signatures, |device, text| unknown(name, device, text));
+            tally.add_message(message, signatures, |device, text| on_unknown(name, device, text));
         });
         logs.push(tally.into_diagnosis(name));
         outcome.map(|found_text| has_text |= found_text)
@@ -94,8 +104,9 @@ fn joined(parts: &[(u64, String)]) -> Cow<'_, str> {
     }
 }
 
-/// Joining is a guess, so a part that says something by itself is a message of its own as well.
-fn judge(message: &Message, signatures: &Signatures, mut verdict: impl FnMut(&[(u64, String)], Line)) {
+/// Matches a message against the signatures. Joining lines is a guess, so a line that says something by itself is
+/// judged as a message of its own as well.
+fn judge(message: &Message, signatures: &Signatures, mut on_verdict: impl FnMut(&[(u64, String)], Line)) {
     let judged = |parts: &[(u64, String)]| signatures.judge(joined(parts).as_bytes());
     let stands_alone = |(_, text): &(u64, String)| match signatures.judge(text.as_bytes()) {
         Line::Known(meaning) => meaning.address.is_some(),
@@ -105,17 +116,21 @@ fn judge(message: &Message, signatures: &Signatures, mut verdict: impl FnMut(&[(
     let action = |line: &Line| if let Line::Known(meaning) = line { meaning.action } else { None };
     for parts in message.parts.chunk_by(|_, next| !stands_alone(next)) {
         let whole = judged(parts);
-        let gravity = action(&whole);
-        verdict(parts, whole);
-        for part in parts.chunks(1).filter(|_| parts.len() > 1) {
+        let whole_action = action(&whole);
+        on_verdict(parts, whole);
+        if parts.len() == 1 {
+            continue;
+        }
+        for part in parts.chunks(1) {
             let alone = judged(part);
-            if action(&alone) > gravity {
-                verdict(part, alone);
+            if action(&alone) > whole_action {
+                on_verdict(part, alone);
             }
         }
     }
 }
 
+/// What has been gathered so far from one log.
 #[derive(Default)]
 struct Tally {
     hosts: BTreeMap<Origin, Host>,
@@ -125,14 +140,21 @@ struct Tally {
 }
 
 impl Tally {
-    fn take(&mut self, message: &Message, signatures: &Signatures, mut unknown: impl FnMut(Option<PciAddress>, &str)) {
+    fn add_message(
+        &mut self,
+        message: &Message,
+        signatures: &Signatures,
+        mut on_unknown: impl FnMut(Option<PciAddress>, &str),
+    ) {
         judge(message, signatures, |parts, line| {
             self.kernel_messages += u64::from(message.is_stamped || line != Line::Foreign);
             match line {
-                Line::Known(meaning) => self.add(&message.origin, meaning, parts),
-                Line::Unknown { address, message } => unknown(address, &message),
+                Line::Known(meaning) => self.add_known(&message.origin, meaning, parts),
+                Line::Unknown { address, message } => on_unknown(address, &message),
                 Line::Foreign if parts[0].1.starts_with("Linux version ") => {
-                    self.hosts.get_mut(&message.origin).into_iter().for_each(|host| host.boot(parts[0].0));
+                    if let Some(host) = self.hosts.get_mut(&message.origin) {
+                        host.boot(parts[0].0);
+                    }
                 }
                 Line::Foreign => {}
             }
@@ -148,20 +170,21 @@ impl Tally {
         Diagnosis { name: name.into(), findings, kernel_messages: self.kernel_messages }
     }
 
-    fn add(&mut self, origin: &Origin, meaning: Meaning, parts: &[(u64, String)]) {
+    fn add_known(&mut self, origin: &Origin, meaning: Meaning, parts: &[(u64, String)]) {
         if meaning.action.is_none() && meaning.phase.is_none() && meaning.flags.role.is_none() {
             return;
         }
         let lines = parts.iter().map(|(number, _)| *number).collect();
-        let sighting = Sighting { meaning, lines, text: joined(parts).into() };
+        let message = KnownMessage { meaning, lines, text: joined(parts).into() };
+        let device_limit = if message.meaning.fault.is_some() { MOST_FINDINGS * 2 } else { MOST_FINDINGS };
         match self.hosts.get_mut(origin) {
-            Some(host) if host.knows(sighting.meaning.address) => host.add(sighting),
-            _ if self.devices >= MOST_FINDINGS * if sighting.meaning.fault.is_some() { 2 } else { 1 } => {
+            Some(host) if host.knows(message.meaning.address) => host.add(message),
+            _ if self.devices >= device_limit => {
                 self.has_overflowed = true;
             }
             _ => {
                 self.devices += 1;
-                self.hosts.entry(origin.clone()).or_default().add(sighting);
+                self.hosts.entry(origin.clone()).or_default().add(message);
             }
         }
     }

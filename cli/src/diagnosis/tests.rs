@@ -2,7 +2,8 @@ use defib_signatures::{Action::*, Phase, SignalFlags};
 
 use super::*;
 
-fn says(bus: u8, action: Option<Action>, phase: Option<Phase>, is_secondary: bool) -> Meaning {
+/// A message about the device on `bus`. Bus 0 stands for a message that names no device.
+fn meaning(bus: u8, action: Option<Action>, phase: Option<Phase>) -> Meaning {
     Meaning {
         name: "test".into(),
         explanation: "test".into(),
@@ -11,21 +12,23 @@ fn says(bus: u8, action: Option<Action>, phase: Option<Phase>, is_secondary: boo
         reaches_below: false,
         fault: None,
         phase,
-        flags: SignalFlags { is_secondary, ..SignalFlags::default() },
+        flags: SignalFlags::default(),
     }
 }
 
 fn plain(bus: u8, action: Action) -> Meaning {
-    says(bus, Some(action), None, false)
+    meaning(bus, Some(action), None)
 }
 
 fn secondary(bus: u8) -> Meaning {
-    says(bus, Some(Reboot), None, true)
+    Meaning { flags: SignalFlags { is_secondary: true, ..SignalFlags::default() }, ..plain(bus, Reboot) }
 }
 
 fn findings<const N: usize>(meanings: [Meaning; N]) -> Vec<Finding> {
     let mut host = Host::default();
-    (1..).zip(meanings).for_each(|(line, meaning)| host.add(Sighting { meaning, lines: vec![line], text: "".into() }));
+    for (line, meaning) in (1..).zip(meanings) {
+        host.add(KnownMessage { meaning, lines: vec![line], text: "".into() });
+    }
     host.findings(&Origin::default(), None)
 }
 
@@ -43,23 +46,23 @@ fn an_echo_blames_its_device_only_if_no_other_is_to_blame() {
 
 #[test]
 fn lesser_lines_and_a_nameless_repeat_fold_into_the_devices_finding() {
-    let found = findings([plain(1, Watch), plain(1, Reset), plain(0, Reset), says(1, None, None, false)]);
+    let found = findings([plain(1, Watch), plain(1, Reset), plain(0, Reset), meaning(1, None, None)]);
     assert!(matches!(&found[..], [Finding { action: Reset, lines, .. }] if lines == &[1, 2, 3]), "{found:?}");
     assert_eq!(actions([plain(1, Reset), plain(0, Reboot)]), [Reboot, Reset]);
 }
 
 #[test]
 fn a_recovery_that_never_ends_stays_watch_and_says_so() {
-    let begins = || says(1, Some(Watch), Some(Phase::RecoveryBegins), false);
+    let begins = || meaning(1, Some(Watch), Some(Phase::RecoveryBegins));
     let found = findings([begins()]);
     assert!(found[0].action == Watch && found[0].notes[0].contains("does not show its end"));
-    assert!(findings([begins(), says(1, None, Some(Phase::RecoveryEnds), false)])[0].notes.is_empty());
+    assert!(findings([begins(), meaning(1, None, Some(Phase::RecoveryEnds))])[0].notes.is_empty());
 }
 
 #[test]
 fn a_fresh_start_is_noted_unless_the_driver_started_broken_or_failed_again() {
-    let started = || says(1, None, Some(Phase::DriverStarted), false);
+    let started = || meaning(1, None, Some(Phase::DriverStarted));
     assert!(findings([plain(1, Reset), started()])[0].notes[0].contains("afresh at line 2"));
     assert!(findings([plain(1, Reset), started(), plain(1, Reset)])[0].notes.is_empty());
-    assert!(findings([says(1, Some(Reset), Some(Phase::DriverStarting), false), started()])[0].notes.is_empty());
+    assert!(findings([meaning(1, Some(Reset), Some(Phase::DriverStarting)), started()])[0].notes.is_empty());
 }

@@ -11,10 +11,10 @@ static VERBOSE_HEADING: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[^ ]+ \d{4}-\d\d-\d\d [\d:.]+ [^ ]+ \[s=[^ ]+\]$"));
 const VERBOSE_INDENT: &str = "    ";
 
-/// One of these is in every record.
+/// Every log record has one of these fields, which tells a damaged record from other JSON.
 const RECORD_FIELDS: [&str; 5] = ["\"MESSAGE\"", "\"__CURSOR\"", "\"_TRANSPORT\"", "\"_BOOT_ID\"", "\"pri\""];
 
-/// The kernel's messages in a JSON record or an array of them. Absent if it is a record that is damaged.
+/// The kernel's messages in a JSON record or an array of records. Returns `None` for a damaged record.
 pub fn messages(json: &str, number: u64) -> Option<Vec<Message>> {
     let records = match serde_json::from_str(json.trim_end_matches(',')) {
         Ok(Value::Array(records)) => records,
@@ -26,18 +26,22 @@ pub fn messages(json: &str, number: u64) -> Option<Vec<Message>> {
     Some(records.iter().filter_map(|record| message(record.as_object()?, number)).collect())
 }
 
+/// The record's message, if the kernel wrote it.
 fn message(fields: &Map<String, Value>, number: u64) -> Option<Message> {
     let text_of = |name| fields.get(name).and_then(Value::as_str);
     let lacks_or_has = |name, wanted| fields.get(name).is_none_or(|value| value == wanted);
-    let is_kernels = match text_of("_TRANSPORT") {
+    let is_from_kernel = match text_of("_TRANSPORT") {
         // What programs write to /dev/kmsg arrives this way too, with another facility.
         Some(transport) => transport == "kernel" && lacks_or_has("SYSLOG_FACILITY", "0"),
         None if fields.contains_key("msg") => fields.get("pri")?.as_u64().is_some_and(|priority| priority < 8),
         None => lacks_or_has("SYSLOG_IDENTIFIER", "kernel") && !fields.contains_key("_PID"),
     };
-    let text = match fields.get("MESSAGE").or(fields.get("msg")).filter(|_| is_kernels)? {
+    if !is_from_kernel {
+        return None;
+    }
+    let text = match fields.get("MESSAGE").or(fields.get("msg"))? {
         Value::String(text) => text.clone(),
-        // The journal's spelling of text that is not printable UTF-8.
+        // The journal writes text that is not printable UTF-8 as an array of bytes.
         bytes => String::from_utf8_lossy(&serde_json::from_value::<Vec<u8>>(bytes.clone()).ok()?).into(),
     };
     let host = text_of("_HOSTNAME").map(|host| host.chars().take(253).collect());
@@ -48,7 +52,7 @@ fn message(fields: &Map<String, Value>, number: u64) -> Option<Message> {
 pub struct Block {
     is_json: bool,
     text: String,
-    /// The line that has its message, or else its first.
+    /// The number of the line that has the record's message, or else of its first line.
     pub number: u64,
 }
 
@@ -59,7 +63,7 @@ impl Block {
         (is_json || is_verbose).then(|| Self { is_json, text: String::new(), number })
     }
 
-    /// Says whether the line belongs to it.
+    /// Adds the line if it belongs to this record, and returns whether it does.
     pub fn extend(&mut self, line: &str, number: u64) -> bool {
         let content = line.trim();
         let belongs = if self.is_json {
@@ -76,7 +80,7 @@ impl Block {
         belongs
     }
 
-    /// Absent if it is damaged.
+    /// The kernel's messages in this record. Returns `None` if the record is damaged.
     pub fn messages(&self) -> Option<Vec<Message>> {
         if self.is_json {
             let fields = self.text.trim().trim_end_matches(',');

@@ -13,14 +13,16 @@ use super::{pattern, unpack::Packing};
 
 /// The kernel's own records end at 1 KiB. The rest is room for the journal's fields.
 pub const LONGEST_LINE: usize = 256 << 10;
-/// A crash can leave megabytes of zeros in a log. A sparse file such as `lastlog` has gigabytes.
+/// The most zero bytes in one line. A crash can leave megabytes of zeros in a log, but a sparse file such as `lastlog`
+/// has gigabytes.
 const MOST_ZEROS: usize = 64 << 20;
-/// Control bytes in lines that are not UTF-8. A serial console gives one or two; the smallest packed log, more.
+/// A log counts as binary once it has this many control bytes in lines that are not UTF-8. A serial console gives one
+/// or two, and even the smallest compressed log gives more.
 const FEWEST_BINARY_BYTES: usize = 8;
-/// Beyond this, no text is likely to follow.
+/// Reading stops after this many such control bytes, since no text is likely to follow.
 const MOST_BINARY_BYTES: usize = 4096;
 
-/// Colours, also as `cat -v` and rsyslog spell them, terminal links, and what is invisible.
+/// Matches colour codes (also as `cat -v` and rsyslog spell them), terminal links and invisible characters.
 static NOISE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?:\x1b|\^\[|#033)\[[\d;:?]*[A-Za-z]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\(B",
@@ -28,6 +30,7 @@ static NOISE: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
+/// The overlong lines and the binary data that were met while a log was split.
 #[derive(Default)]
 pub struct Damage {
     pub first_cut_line: Option<u64>,
@@ -51,14 +54,17 @@ impl Damage {
     }
 }
 
-/// Gives `take` each line with its number. A line ends at LF or at CR. Fails if any part of the log is not text.
-pub fn split(input: impl Read, damage: &mut Damage, mut take: impl FnMut(u64, &str)) -> io::Result<()> {
-    let mut text = BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input));
-    let (mut line, mut number, mut follows_return) = (Vec::new(), 1, false);
+/// Passes each line to `on_line` with its number. A line ends at LF or at CR. Fails if any part of the log is not text.
+pub fn split(input: impl Read, damage: &mut Damage, mut on_line: impl FnMut(u64, &str)) -> io::Result<()> {
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
+    let mut text = BufReader::with_capacity(64 << 10, decoder);
+    let mut line = Vec::new();
+    let mut number = 1;
+    let mut follows_return = false;
     loop {
         let ending = read_line(&mut text, &mut line, number, damage);
         if !line.is_empty() {
-            take(number, &cleaned(&decoded(&line, number, damage)));
+            on_line(number, &cleaned(&decoded(&line, number, damage)));
         }
         // CR LF is one line end, and so are a serial console's CR CR LF and LF CR.
         match ending? {
@@ -75,7 +81,8 @@ pub fn split(input: impl Read, damage: &mut Damage, mut take: impl FnMut(u64, &s
     }
 }
 
-/// Fills `line`, without zeros, and returns the byte that ended it.
+/// Reads the next line into `line`, leaving out zero bytes. Returns the byte that ended it, or `None` at the end of the
+/// log.
 fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>, number: u64, damage: &mut Damage) -> io::Result<Option<u8>> {
     line.clear();
     let mut zeros = 0;
@@ -84,7 +91,7 @@ fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>, number: u64, damage: &
         if bytes.is_empty() {
             return Ok(None);
         }
-        // A packed file that was appended to the log. A tar header is text but for its zeros.
+        // Notice a compressed file or an archive that was appended to the log. A tar header is text but for its zeros.
         if (line.is_empty() && Packing::of(bytes).is_some()) || (zeros > 0 && bytes.starts_with(b"ustar")) {
             damage.count_binary(number, FEWEST_BINARY_BYTES);
         }
@@ -98,13 +105,14 @@ fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>, number: u64, damage: &
             text.consume(length + 1);
             return Ok(Some(ending));
         }
-        let run = bytes[length..].iter().take_while(|&&byte| byte == 0).count();
-        zeros += run;
-        text.consume(length + run);
+        let zero_run = bytes[length..].iter().take_while(|&&byte| byte == 0).count();
+        zeros += zero_run;
+        text.consume(length + zero_run);
     }
     Err(io::Error::other(format!("it is not text: line {number} has over {} MiB of zeros", MOST_ZEROS >> 20)))
 }
 
+/// Decodes a line as UTF-8. If it is not valid, its control bytes count towards the log being binary.
 fn decoded<'a>(line: &'a [u8], number: u64, damage: &mut Damage) -> Cow<'a, str> {
     str::from_utf8(line).map(Cow::from).unwrap_or_else(|_| {
         let controls = line.iter().filter(|byte| byte.is_ascii_control() && !b"\t\x1b".contains(byte));
@@ -113,6 +121,7 @@ fn decoded<'a>(line: &'a [u8], number: u64, damage: &mut Damage) -> Cow<'a, str>
     })
 }
 
+/// Removes what `NOISE` matches, except that a no-break space becomes a plain one.
 fn cleaned(line: &str) -> Cow<'_, str> {
     if !NOISE.is_match(line) {
         return line.into();

@@ -33,19 +33,23 @@ pub const STANDARD_INPUT: &str = "standard input";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Origin {
     pub host: Option<String>,
-    /// The file that `grep` has named, if there is no host.
+    /// The file that `grep` names before the line. It is set only if the line names no host.
     pub quoted_from: Option<String>,
 }
 
+/// One message from a log, without the time, host and tag that stood before it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub origin: Origin,
-    /// Each with its line's number. There are several if the layout suggests, and cannot prove, that they are one.
+    /// The message's lines, each with its line number. There are several if the layout suggests, and cannot prove, that
+    /// the lines are one message.
     pub parts: Vec<(u64, String)>,
-    /// Whether anything but its own text shows it to be the kernel's.
+    /// Whether something besides the text, such as a time or the `kernel:` tag, shows that the kernel wrote the
+    /// message.
     pub is_stamped: bool,
 }
 
+/// The name by which the output refers to a path.
 pub fn name(path: &Path) -> String {
     if is_standard_input(path) { STANDARD_INPUT.into() } else { printable(&path.to_string_lossy(), 4096) }
 }
@@ -54,26 +58,30 @@ pub fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// Hands over each message, in each host's order, and says whether the log has any text at all.
-/// If it fails, the messages before and around the damage have been handed over all the same.
-pub fn read_messages(name: &str, input: impl Read, take: impl FnMut(&Message) + Send) -> io::Result<bool> {
+/// Passes each message to `on_message`, in each host's order, and returns whether the log has any text at all. If
+/// reading fails, the messages before and around the damage have been passed on all the same.
+pub fn read_messages(name: &str, input: impl Read, on_message: impl FnMut(&Message) + Send) -> io::Result<bool> {
     let mut warnings = Vec::new();
-    let outcome = read(input, &mut warnings, take);
-    warnings.iter().for_each(|warning| warn(&format!("warning: {name}: {warning}")));
+    let outcome = read(input, &mut warnings, on_message);
+    for warning in &warnings {
+        warn(&format!("warning: {name}: {warning}"));
+    }
     outcome
 }
 
-/// Splitting lines, finding the messages in them, and `take` each have a thread.
-fn read(input: impl Read, warnings: &mut Vec<String>, mut take: impl FnMut(&Message) + Send) -> io::Result<bool> {
-    let (mut damage, mut has_text) = (lines::Damage::default(), false);
+/// Runs three stages, each on its own thread: splitting lines, finding the messages in them, and `on_message`.
+fn read(input: impl Read, warnings: &mut Vec<String>, mut on_message: impl FnMut(&Message) + Send) -> io::Result<bool> {
+    let mut damage = lines::Damage::default();
+    let mut has_text = false;
     let split = |lines: &mut Sender<Lines>| {
         lines::split(input, &mut damage, |number, line| {
             has_text = has_text || !line.trim().is_empty();
             lines.add(|batch| batch.push(number, line));
         })
     };
-    let judge = |messages: Receiver<Messages>| messages.for_each(|batch| batch.iter().for_each(&mut take));
-    let (outcome, joined) = relay::run(split, |lines| relay::run(|messages| join(lines, messages), judge))?;
+    let deliver = |messages: Receiver<Messages>| messages.for_each(|batch| batch.iter().for_each(&mut on_message));
+    let join_and_deliver = |lines| relay::run(|messages| join(lines, messages), deliver);
+    let (outcome, joined) = relay::run(split, join_and_deliver)?;
     let (first_damaged_record, ()) = joined?;
     if let Some(line) = damage.first_cut_line {
         warnings.push(format!("lines were cut at {} KiB, the first at line {line}", lines::LONGEST_LINE >> 10));
@@ -84,7 +92,7 @@ fn read(input: impl Read, warnings: &mut Vec<String>, mut take: impl FnMut(&Mess
     outcome.map(|()| has_text)
 }
 
-/// Returns the line of the first record that was damaged.
+/// Joins lines into messages, and returns the line number of the first damaged JSON record.
 fn join(lines: Receiver<Lines>, messages: &mut Sender<Messages>) -> Option<u64> {
     let mut joiner = Joiner::new(|message: &Message| messages.add(|batch| batch.push(message)));
     lines.for_each(|batch| {
@@ -95,7 +103,7 @@ fn join(lines: Receiver<Lines>, messages: &mut Sender<Messages>) -> Option<u64> 
     joiner.finish()
 }
 
-/// With ASCII digits only, since Unicode's are slow to compile.
+/// Compiles a regex in which `\d` matches ASCII digits only, since Unicode's digits are slow to compile.
 #[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use every one")]
 fn pattern(text: &str) -> Regex {
     Regex::new(&text.replace(r"\d", "[0-9]")).expect("a valid pattern")

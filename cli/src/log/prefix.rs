@@ -10,31 +10,34 @@ use regex::{Captures, Regex};
 
 use super::{Origin, pattern};
 
-/// Such as `pod:host:file:12:`.
+/// The most labels before one line. A label is what a tool such as grep or pdsh puts first, as in `pod:host:file:12:`.
 const MOST_LABELS: u8 = 5;
-/// Shallower indents are those of a paste.
+/// The least indent that marks a message's continuation line. A shallower indent comes from pasting.
 pub const HANGING_INDENT: usize = 8;
 
+/// What is left of a line once its prefixes are off.
 #[derive(Debug, PartialEq)]
 pub enum Body<'a> {
-    /// It follows a time, a level or the kernel's tag.
+    /// Text that follows a time, a level or the kernel's tag.
     Stamped(&'a str),
-    /// A whole record of `/dev/kmsg`.
+    /// The text of a whole record of `/dev/kmsg`.
     Record(String),
     Json(&'a str),
+    /// Text with no time, level or tag, so nothing shows who wrote it.
     Bare(&'a str),
-    /// Some program has written it.
+    /// A line that a program wrote, and not the kernel.
     UserSpace,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Parsed<'a> {
     pub origin: Origin,
-    /// The spaces before it, after any label.
+    /// The number of spaces before the body, not counting any label.
     pub indent: usize,
     pub body: Body<'a>,
 }
 
+/// Declares regexes that match only at the start of the text.
 macro_rules! patterns {
     ($($(#[$meta:meta])* $name:ident = $($piece:literal)+;)*) => {
         $($(#[$meta])* static $name: LazyLock<Regex> = LazyLock::new(|| pattern(concat!("^(?:", $($piece,)+ ")")));)*
@@ -47,7 +50,9 @@ patterns! {
     /// `kubectl logs --prefix`; pdsh, clush and compose; `grep -n` and `cat -n`; `grep -H`.
     LABEL = r"\[pod/(?<pod>[^/ ]{1,253})/[^\] ]+\] |(?<host>[A-Za-z\d][-A-Za-z\d_.]{0,252})(?:: | +\| )|\d+[-:\t]"
         r"|(?<context>[^ :]{1,300}?[A-Za-z][^ :]{0,20}?)-\d+-(?<next>[\[<A-Z ])|(?<file>[^ :\[\]]{1,300}):";
+    /// The header of a record of `/dev/kmsg`.
     KMSG = r"\d{1,4},\d+,\d+,[-+c][^; ]*;";
+    /// A syslog priority such as `<3>`. Those below 8 belong to the kernel's facility.
     PRIORITY = r"<(?<number>\d{1,3})>(?: (?:\[ *\d+\.\d+\] ))?";
     /// `dmesg -x`, and Talos.
     LEVEL = r"(?<facility>kern|user|mail|daemon|auth|authpriv|syslog|lpr|news|uucp|cron|ftp|local\d) *: *"
@@ -56,28 +61,34 @@ patterns! {
         r#"(?:-|(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+) ?"#;
     /// Any of dmesg's times, or a caller's id.
     BRACKET = r"\[(?:[^\[\]]{0,40}(?:\d:\d\d|\d[.,]\d)[^\[\]]{0,40}| *[TC]\d+|\.\.\.)\]:? *";
-    /// Names of days and months are in any language.
+    /// A time, with or without a date. The names of days and months may be in any language.
     DATE = r"(?:(?:[A-Za-z[^\x00-\x7f]]{1,12}\.?,? +)?"
         r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|\d\d?[./]\d\d?[./]\d{2,4},? "
         r"|(?:\d{0,2}[.A-Za-z[^\x00-\x7f]]{1,12} +\d\d?|\d\d?\.? +[A-Za-z[^\x00-\x7f]]{1,12}\.?),? +(?:\d{4} +)?))?"
         r"\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d(?::?\d\d)?)?(?: [AP]M)?(?: UTC| [A-Z]{1,3}T)?(?: \d{4})?"
         r"(?: std(?:out|err) [FP])?[ \t]+|\d{9,10}\.\d{6} +";
+    /// Syslog's `kernel:`, with the host and the level that may come before it.
     KERNEL_TAG = r"(?:(?:[A-Za-z\d(][-A-Za-z\d_.()]{0,252}"
         r"|[\da-f:]*::[\da-f:]*|(?:[\da-f]+:){7}[\da-f]+)[ \t]+)??(?:<?kern\.[a-z]+>? +)?kernel:(?:[ \t]+|$)";
+    /// A program's tag with its process id, such as `python[7]:`.
     PROCESS_TAG = r"(?:[^ :]+ +){0,2}[^ :\[]+\[\d+\]:(?: |$)";
     HOST_AND_TAG = r"[^ :\[]+ +[^ :]+:(?: |$)";
     /// How drivers begin their messages, which no prefix does.
     DRIVER = r"[^ :]+ [\da-f]{4,8}:[\da-f]{2}:[\da-f]{2}\.\d: |NVRM: |nvidia-nvswitch\d+: |\[drm[\]:]|\{\d+\}\[";
 }
 
+/// If `pattern` matches, moves `text` past the match, or to its group `next`, and returns the captures.
 fn take<'a>(pattern: &Regex, text: &mut &'a str) -> Option<Captures<'a>> {
     // Most tries fail, and failing is faster without captures.
-    let found = pattern.is_match(text).then(|| pattern.captures(text))??;
+    if !pattern.is_match(text) {
+        return None;
+    }
+    let found = pattern.captures(text)?;
     *text = &text[found.name("next").map_or(found.get_match().end(), |next| next.start())..];
     Some(found)
 }
 
-/// As `take`, for the patterns that most lines match: captures would cost more than all the rest.
+/// Like `take` without captures, for the patterns that most lines match: captures would cost more than all the rest.
 fn skip<'a>(pattern: &Regex, text: &mut &'a str) -> Option<&'a str> {
     let (skipped, rest) = text.split_at(pattern.find(text)?.end());
     *text = rest;
@@ -87,13 +98,15 @@ fn skip<'a>(pattern: &Regex, text: &mut &'a str) -> Option<&'a str> {
 /// The first word of what `KERNEL_TAG` matched, unless that is the level or the tag itself.
 fn host_in(tag: &str) -> Option<String> {
     let mut words = tag.split_ascii_whitespace();
-    let (first, second) = (words.next()?, words.next()?);
+    let first = words.next()?;
+    let second = words.next()?;
     let level = first.trim_matches(['<', '>']).strip_prefix("kern.");
     let is_level =
         second == "kernel:" && level.is_some_and(|level| level.bytes().all(|byte| byte.is_ascii_lowercase()));
     (!is_level).then(|| first.into())
 }
 
+/// The text of a named group, cut to 300 characters.
 fn field(found: &Captures, name: &str) -> Option<String> {
     found.name(name).map(|field| field.as_str().chars().take(300).collect())
 }
@@ -120,11 +133,13 @@ fn bare(line: &str) -> Parsed<'_> {
     Parsed { origin: Origin::default(), indent, body: Body::Bare(text) }
 }
 
-/// A label looks like a message's first word, so it counts as one only by what follows it.
+/// Parses a line that has a stamp or a label. A label looks like a message's first word, so it counts as a label only
+/// if what follows is a stamp, a hanging indent or a driver's message.
 fn labelled(line: &str, labels_left: u8) -> Option<Parsed<'_>> {
-    let (mut text, indent) = (line.trim_start(), bare(line).indent);
+    let mut text = line.trim_start();
+    let indent = bare(line).indent;
     let mut origin = Origin::default();
-    if let Some(body) = stamped(text, &mut origin.host, true) {
+    if let Some(body) = stamped(text, &mut origin.host, Nesting::Allowed) {
         return Some(Parsed { origin, indent, body });
     }
     if DRIVER.is_match(text) {
@@ -132,10 +147,10 @@ fn labelled(line: &str, labels_left: u8) -> Option<Parsed<'_>> {
     }
     let label = take(&LABEL, &mut text)?;
     let mut parsed = labelled(text, labels_left.checked_sub(1)?).or_else(|| {
-        let is_no_word =
+        let is_not_a_word =
             !label[0].ends_with(": ") || label[0].contains(|sign: char| sign.is_ascii_digit() || sign == '.');
         let rest = bare(text);
-        (rest.indent >= HANGING_INDENT || (is_no_word && DRIVER.is_match(text.trim_start()))).then_some(rest)
+        (rest.indent >= HANGING_INDENT || (is_not_a_word && DRIVER.is_match(text.trim_start()))).then_some(rest)
     })?;
     let Origin { host, quoted_from } = parsed.origin;
     parsed.origin = Origin {
@@ -147,8 +162,16 @@ fn labelled(line: &str, labels_left: u8) -> Option<Parsed<'_>> {
     Some(parsed)
 }
 
-/// `may_nest` allows for the time that a container runtime puts before a line that has its own.
-fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Option<Body<'a>> {
+/// Whether a date may be followed by a second stamp. A container runtime puts its time before a line that has its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Nesting {
+    Allowed,
+    Forbidden,
+}
+
+/// Takes off the stamp (priority, level, time and tag), and sets `host` if the stamp names one. Returns `None` if the
+/// line has no stamp and is no record.
+fn stamped<'a>(line: &'a str, host: &mut Option<String>, nesting: Nesting) -> Option<Body<'a>> {
     if line.starts_with("{\"") || line.starts_with("{ \"") || line.starts_with("[{\"") {
         return Some(Body::Json(line));
     }
@@ -186,8 +209,8 @@ fn stamped<'a>(line: &'a str, host: &mut Option<String>, may_nest: bool) -> Opti
     }
     let is_dated = !text.starts_with('[') && skip(&DATE, &mut text).is_some();
     if is_dated
-        && may_nest
-        && let Some(body) = stamped(text, host, false)
+        && nesting == Nesting::Allowed
+        && let Some(body) = stamped(text, host, Nesting::Forbidden)
     {
         return Some(body);
     }

@@ -4,7 +4,7 @@ use std::{io, panic, sync::mpsc, thread};
 
 use super::Message;
 
-/// Enough that handing a batch over costs nothing, and few enough that the batches stay in the processor's cache.
+/// A batch is large enough that handing it over costs nothing, and small enough to stay in the processor's cache.
 const BATCH_ITEMS: usize = 1024;
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -14,6 +14,7 @@ pub trait Batch: Default + Send {
     fn clear(&mut self);
 }
 
+/// Fills batches and sends them to the other thread, which returns them through `spent` to be used again.
 pub struct Sender<B> {
     batch: B,
     full: mpsc::SyncSender<B>,
@@ -41,21 +42,22 @@ impl<B: Batch> Sender<B> {
 }
 
 impl<B: Batch> Receiver<B> {
-    pub fn for_each(self, mut take: impl FnMut(&B)) {
+    pub fn for_each(self, mut on_batch: impl FnMut(&B)) {
         for mut batch in self.full {
-            take(&batch);
+            on_batch(&batch);
             batch.clear();
             drop(self.spent.send(batch));
         }
     }
 }
 
-/// Runs `produce` on this thread and `consume` on another, and returns what each has.
+/// Runs `produce` on this thread and `consume` on another, and returns both results.
 pub fn run<B: Batch, P, C: Send>(
     produce: impl FnOnce(&mut Sender<B>) -> P,
     consume: impl FnOnce(Receiver<B>) -> C + Send,
 ) -> io::Result<(P, C)> {
-    let ((send_full, full), (send_spent, spent)) = (mpsc::sync_channel(2), mpsc::channel());
+    let (send_full, full) = mpsc::sync_channel(2);
+    let (send_spent, spent) = mpsc::channel();
     let receiver = Receiver { full, spent: send_spent };
     thread::scope(move |scope| {
         let consumer = thread::Builder::new().spawn_scoped(scope, move || consume(receiver))?;
@@ -97,7 +99,7 @@ impl Batch for Lines {
     }
 }
 
-/// The messages past `length` are kept for their memory.
+/// A batch of messages. Those past `length` are left from an earlier use, and are kept so that their memory is reused.
 #[derive(Default)]
 pub struct Messages {
     messages: Vec<Message>,

@@ -7,7 +7,7 @@ const LOST: [&str; 3] = [
     "NVRM: fallen off the bus and is not responding to commands.",
 ];
 
-/// Each with the host that it names. `@` stands for the message.
+/// Each form of a log line, with the host that it names. `@` stands for the message.
 const FORMS: &[(&str, &str)] = &[
     ("@", ""),
     ("[    1.500000] @", ""),
@@ -126,7 +126,8 @@ fn what_a_program_writes_or_chooses_is_never_taken_for_a_message() {
 #[test]
 fn a_messages_lines_are_joined_in_every_spelling() {
     let [first, second, third] = LOST;
-    let (whole, indent) = (LOST.join("\n"), " ".repeat(15));
+    let whole = LOST.join("\n");
+    let indent = " ".repeat(15);
     for log in [
         format!("[    1.500000] {first}\n{indent}{second}\n{indent}{third}"),
         format!("Mar  4 10:00:00 a kernel: {first}\n{indent}{second}\n{indent}{third}"),
@@ -179,7 +180,8 @@ fn a_progress_bar_or_another_programs_json_hides_nothing_and_draws_no_warning() 
     let manifest =
         "{\n    \"file_format_version\" : \"1.0.1\",\n    \"ICD\": {\n        \"api_version\" : \"1.3\"\n    }\n}\n";
     for before in ["checking 12.5% complete\r".repeat(400), manifest.into(), "{\"half\": \n".into()] {
-        let (log, mut warnings) = (format!("{before}[1.500] {FAULT}\n[2.500] other\n"), Vec::new());
+        let log = format!("{before}[1.500] {FAULT}\n[2.500] other\n");
+        let mut warnings = Vec::new();
         read(log.as_bytes(), &mut warnings, |_| {}).unwrap();
         assert!(warnings.is_empty() && texts(log).contains(&FAULT.into()), "{warnings:?}");
     }
@@ -203,7 +205,8 @@ fn arbitrary_and_mutated_bytes_give_bounded_messages_in_order_and_no_panic() {
             _ => (0..4).flat_map(|_| seeds[random.usize(..seeds.len())].clone()).collect(),
         };
         for _ in 0..random.usize(..8) {
-            let (at, seed) = (random.usize(..=bytes.len()), &seeds[random.usize(..seeds.len())]);
+            let at = random.usize(..=bytes.len());
+            let seed = &seeds[random.usize(..seeds.len())];
             let end = bytes.len().min(at + random.usize(..6));
             let patch = if random.bool() { vec![random.u8(..)] } else { seed[..random.usize(..seed.len())].to_vec() };
             bytes.splice(at..end, patch);

@@ -16,11 +16,12 @@ use walkdir::WalkDir;
 use super::{is_standard_input, name};
 use crate::failure::warn;
 
-/// For all that one file on disk unpacks to, each layer counted.
+/// The most that one file on disk may unpack to, with the output of every layer counted.
 const MOST_UNPACKED_BYTES: u64 = 8 << 30;
-/// A rotated log in a compressed sosreport in a compressed bundle has five.
+/// The most layers of compression and archiving. A rotated log in a compressed sosreport in a compressed bundle has
+/// five.
 const MOST_LAYERS: u8 = 8;
-/// Twice what `xz -9` needs.
+/// The memory limit of the xz and lzma decoders, which is twice what `xz -9` needs.
 const MOST_DECODER_KIB: u32 = 132 << 10;
 /// The tar crate reads a member's long name and attributes into memory.
 const MOST_MEMBER_HEADER_BYTES: u64 = 16 << 20;
@@ -33,7 +34,7 @@ pub struct Unread {
 }
 
 impl Unread {
-    /// Any number of files may be unread, and the user needs to see only some.
+    /// Lists the first few files with their errors. Any number may be unread, and the user needs to see only some.
     pub fn list(files: &[Self]) -> String {
         const MOST_SHOWN: usize = 20;
         let shown = files.iter().take(MOST_SHOWN).map(|file| format!("cannot read {}: {}", file.name, file.why));
@@ -71,6 +72,7 @@ pub fn each_log(path: &Path, read_log: ReadLog<'_>) -> Vec<Unread> {
     walk.unread
 }
 
+/// A binary format that a log may come in.
 pub enum Packing {
     GzipOrZstd,
     Xz,
@@ -82,7 +84,7 @@ pub enum Packing {
 }
 
 impl Packing {
-    /// By the magic number that these bytes begin with.
+    /// Recognises the format by the magic number that `bytes` begin with.
     pub fn of(bytes: &[u8]) -> Option<Self> {
         Some(match bytes {
             [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::GzipOrZstd,
@@ -97,7 +99,7 @@ impl Packing {
     }
 }
 
-/// Whether it is a link to a file that the walk of `folder` does not come to.
+/// Whether `link` points to a file or folder that the walk of `folder` does not reach.
 fn leads_outside(link: &Path, folder: &Path) -> bool {
     let (Ok(target), Ok(folder)) = (link.canonicalize(), folder.canonicalize()) else { return false };
     !target.starts_with(folder) && (target.is_file() || target.is_dir())
@@ -116,25 +118,26 @@ impl Walk<'_> {
         }
     }
 
+    /// Takes one layer off `input` and calls itself on what is inside, until a plain log is left for `read_log`.
     fn unpack(&mut self, name: &str, input: &mut dyn Read, layers_left: u8, bytes_left: &Cell<u64>) -> io::Result<()> {
         let mut head = Vec::new();
         if let Err(damage) = input.take(TAR_BLOCK as u64).read_to_end(&mut head) {
             // What came before the damage is still evidence.
             return (self.read_log)(name, &mut &head[..]).and(Err(damage));
         }
-        // A terminal that has given its end would wait for another.
+        // Do not read again after the end of input: a terminal would wait for a second Ctrl-D.
         let rest = input.take(if head.len() < TAR_BLOCK { 0 } else { u64::MAX });
         let mut input = BufReader::new(Cursor::new(&head).chain(rest));
-        let deeper = || {
-            let excess = || io::Error::other(format!("it is packed more than {MOST_LAYERS} times over; unpack it"));
-            layers_left.checked_sub(1).ok_or_else(excess)
+        let layers_below = || {
+            let too_deep = || io::Error::other(format!("it is packed more than {MOST_LAYERS} times over; unpack it"));
+            layers_left.checked_sub(1).ok_or_else(too_deep)
         };
         let mut unpack_from = |inner: &mut dyn Read| {
-            let excess = "it unpacks to more than the limit of 8 GiB; unpack it first";
-            self.unpack(name, &mut Limited { inner, bytes_left, excess }, deeper()?, bytes_left)
+            let limit_message = "it unpacks to more than the limit of 8 GiB; unpack it first";
+            self.unpack(name, &mut Limited { inner, bytes_left, limit_message }, layers_below()?, bytes_left)
         };
         match Packing::of(&head) {
-            _ if is_tar_header(&head) => self.archive(name, &mut input, deeper()?, bytes_left),
+            _ if is_tar_header(&head) => self.archive(name, &mut input, layers_below()?, bytes_left),
             Some(Packing::GzipOrZstd) => unpack_from(&mut decompress::open(input)?),
             Some(Packing::Xz) => unpack_from(&mut XzReader::new_mem_limit(input, true, MOST_DECODER_KIB)),
             Some(Packing::Bzip2) => unpack_from(&mut MultiBzDecoder::new(input)),
@@ -160,8 +163,8 @@ impl Walk<'_> {
 
     fn archive(&mut self, name: &str, input: &mut dyn Read, layers_left: u8, bytes_left: &Cell<u64>) -> io::Result<()> {
         let allowance = Cell::new(MOST_MEMBER_HEADER_BYTES);
-        let excess = "a member's header is larger than the limit of 16 MiB";
-        let mut archive = tar::Archive::new(Limited { inner: input, bytes_left: &allowance, excess });
+        let limit_message = "a member's header is larger than the limit of 16 MiB";
+        let mut archive = tar::Archive::new(Limited { inner: input, bytes_left: &allowance, limit_message });
         // Archives that were joined with cat have an end mark between them.
         archive.set_ignore_zeros(true);
         for member in archive.entries()? {
@@ -180,7 +183,7 @@ impl Walk<'_> {
     }
 }
 
-/// By its checksum, since the oldest format has no magic number.
+/// Recognises a tar header by its checksum, since the oldest tar format has no magic number.
 fn is_tar_header(block: &[u8]) -> bool {
     if block.len() != TAR_BLOCK {
         return false;
@@ -191,17 +194,17 @@ fn is_tar_header(block: &[u8]) -> bool {
     stated.is_some() && stated == header.cksum().ok()
 }
 
-/// Fails at its limit, where `Take` would seem to have ended.
+/// A reader that fails at its limit, where `io::Take` would report a normal end.
 struct Limited<'a, R> {
     inner: R,
     bytes_left: &'a Cell<u64>,
-    excess: &'static str,
+    limit_message: &'static str,
 }
 
 impl<R: Read> Read for Limited<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.bytes_left.get() == 0 {
-            return Err(io::Error::other(self.excess));
+            return Err(io::Error::other(self.limit_message));
         }
         let length = self.inner.read(buffer)?;
         self.bytes_left.set(self.bytes_left.get().saturating_sub(length as u64));

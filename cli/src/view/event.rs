@@ -6,12 +6,15 @@ use defib_common::{
     text::printable,
 };
 
-use super::{age, indented, options, or_dash, outlook, table};
+use super::{age, indented, option_effect, options, or_dash, table};
 
 pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
     let device = devices.iter().find(|device| Some(device.address) == event.device);
     let choice = event.recovery_type;
-    let suggested = choice.suggested_type.filter(|_| choice.r#type != choice.suggested_type);
+    let suggestion = match choice.suggested_type {
+        Some(kind) if choice.r#type != Some(kind) => format!(" ({kind} was suggested)"),
+        _ => String::new(),
+    };
     let by = event.approved_by.as_ref().map(|who| format!(", by {who}")).unwrap_or_default();
     let facts = [
         ("Event", Some(event.id.to_string())),
@@ -21,12 +24,7 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
         ("Plan", event.device.map(|_| event.plan.clone().unwrap_or("none".into()))),
         ("Rollout", event.rollout.clone()),
         ("Reason", Some(format!("{}, {} ago ({:.0})", event.reason, age(event.detected_at), event.detected_at))),
-        (
-            "Type",
-            choice.r#type.map(|kind| {
-                format!("{kind}{}", suggested.map(|kind| format!(" ({kind} was suggested)")).unwrap_or_default())
-            }),
-        ),
+        ("Type", choice.r#type.map(|kind| format!("{kind}{suggestion}"))),
         ("State", Some(format!("{} ({}): {}", event.state, event.state_reason, event.state_message))),
         ("Step", event.step.map(|step| step.to_string())),
         ("Approval", event.approval_id.as_ref().map(|id| format!("{id}{by}"))),
@@ -39,9 +37,9 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
             text.push_str(&format!("\n{title}:\n{body}"));
         }
     };
-    let evidence = event.evidence.iter().map(|seen| {
-        let repeats = if seen.count > 1 { format!(" ({} times)", seen.count) } else { String::new() };
-        [seen.time.strftime("%H:%M:%SZ").to_string(), seen.source.clone(), format!("{}{repeats}", seen.message)]
+    let evidence = event.evidence.iter().map(|entry| {
+        let repeats = if entry.count > 1 { format!(" ({} times)", entry.count) } else { String::new() };
+        [entry.time.strftime("%H:%M:%SZ").to_string(), entry.source.clone(), format!("{}{repeats}", entry.message)]
     });
     section("Evidence", indented(&table(None, evidence)));
     let blockers = event.pods_blocking_drain.iter().map(|pod| format!("pod {pod}"));
@@ -65,8 +63,11 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
     text
 }
 
-/// Other states say it in their message.
+/// What the user can do about a failed event. In any other state, the event's message says what comes next.
 fn next_step(event: &RecoveryEvent) -> Option<String> {
+    if event.state != EventState::Failed || event.running_attempt().is_some() {
+        return None;
+    }
     let id = &event.id;
     // A drain that failed says nothing of the card.
     let was_never_tried =
@@ -84,14 +85,14 @@ fn next_step(event: &RecoveryEvent) -> Option<String> {
         }
         (None, name) => format!("`defib approve {id}`, begin afresh with `defib rollout retry {}`", name?),
     };
-    (event.state == EventState::Failed && event.running_attempt().is_none())
-        .then(|| format!("try again with {remedies}, or `defib dismiss {id}`"))
+    Some(format!("try again with {remedies}, or `defib dismiss {id}`"))
 }
 
+/// What an approval allows for one event: the first repair, each escalation, and any notes.
 pub fn coverage(covered: &Coverage, devices: &[Device]) -> String {
     let lines = covered.options.iter().enumerate().map(|(index, option)| {
-        let lead = if index == 0 { format!("{} by", covered.event_id) } else { "if that fails, by".into() };
-        format!("  {}", printable(&format!("{lead} {}: {}", option.r#type, outlook(option, devices)), 2000))
+        let intro = if index == 0 { format!("{} by", covered.event_id) } else { "if that fails, by".into() };
+        format!("  {}", printable(&format!("{intro} {}: {}", option.r#type, option_effect(option, devices)), 2000))
     });
     lines.chain(covered.notes.iter().map(|note| format!("  {}", printable(note, 2000)))).collect::<Vec<_>>().join("\n")
 }

@@ -11,12 +11,14 @@ use crate::diagnosis::Finding;
 const SHOWN_LINES: usize = 10;
 const SHOWN_TEMPLATES: usize = 50;
 
+/// The messages that no signature knows, grouped by template.
 pub type Unknowns = Miner<Occurrences>;
 
+/// How often a template's messages were logged, and for which devices.
 #[derive(Default)]
 pub struct Occurrences {
     count: u64,
-    /// Two are enough to tell one device from several.
+    /// At most two devices are kept, which is enough to tell one from several.
     devices: BTreeSet<PciAddress>,
 }
 
@@ -52,7 +54,9 @@ fn finding(finding: &Finding) -> String {
         None if finding.blames_host => "the host".into(),
         None => "an unnamed device".into(),
     };
-    let clause = |word, name: &Option<String>| name.as_ref().map(|name| format!(" {word} {name}")).unwrap_or_default();
+    let clause = |preposition, name: &Option<String>| {
+        name.as_ref().map(|name| format!(" {preposition} {name}")).unwrap_or_default()
+    };
     let more =
         if finding.lines.len() > SHOWN_LINES { format!(", ... ({} messages)", finding.count) } else { "".into() };
     let lines = format!("{}{more}{}", listed(finding.lines.iter().take(SHOWN_LINES)), clause("of", &finding.file));

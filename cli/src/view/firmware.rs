@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use defib_common::{resources::Device, text::listed};
 
-use super::{or_dash, table, table_of_nodes};
+use super::{NodeColumn, or_dash, table, table_of_nodes};
 
-/// Each card, then how many cards run each version, where an odd one out shows.
+/// A table of the cards, then one of how many cards run each version, which shows up an odd one out.
 pub fn firmware(devices: &[Device]) -> String {
     let Some(first) = devices.first() else { return super::devices(devices) };
     let row = |device: &Device| {
@@ -16,10 +16,12 @@ pub fn firmware(devices: &[Device]) -> String {
         [or_dash(device.node_name.as_ref()), device.address.to_string(), device.model.clone(), or_dash(versions)]
     };
     let cards =
-        table_of_nodes(first.node_name.is_some(), ["NODE", "DEVICE", "MODEL", "FIRMWARE"], devices.iter().map(row));
+        table_of_nodes(NodeColumn::for_device(first), ["NODE", "DEVICE", "MODEL", "FIRMWARE"], devices.iter().map(row));
     let mut counts = BTreeMap::<_, usize>::new();
     for device in devices {
-        device.firmware.iter().for_each(|version| *counts.entry((&device.model, version)).or_default() += 1);
+        for version in &device.firmware {
+            *counts.entry((&device.model, version)).or_default() += 1;
+        }
     }
     if counts.is_empty() {
         return cards;

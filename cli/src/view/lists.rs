@@ -11,7 +11,7 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-use super::{age, link, or_dash, table, table_of_nodes};
+use super::{NodeColumn, age, link, or_dash, table, table_of_nodes};
 
 pub fn devices(devices: &[Device]) -> String {
     if devices.is_empty() {
@@ -32,13 +32,13 @@ pub fn devices(devices: &[Device]) -> String {
         ]
     };
     table_of_nodes(
-        devices[0].node_name.is_some(),
+        NodeColumn::for_device(&devices[0]),
         ["NODE", "DEVICE", "MODEL", "DRIVER", "SLOT", "LINK", "PLAN", "HEALTH"],
         devices.iter().map(row),
     )
 }
 
-pub fn events(events: &[RecoveryEvent], with_nodes: bool) -> String {
+pub fn events(events: &[RecoveryEvent], node_column: NodeColumn) -> String {
     if events.is_empty() {
         return "No events.".into();
     }
@@ -55,12 +55,13 @@ pub fn events(events: &[RecoveryEvent], with_nodes: bool) -> String {
         ]
     };
     table_of_nodes(
-        with_nodes,
+        node_column,
         ["NODE", "EVENT", "DEVICE", "REASON", "TYPE", "STATE", "AGE", "MESSAGE"],
         events.iter().map(row),
     )
 }
 
+/// Whether an approval is still active, or was first seen or used within `since`.
 pub fn is_recent(report: &ApprovalReport, since: Duration) -> bool {
     let status = &report.approval.status;
     let mut times = status.uses.iter().map(|used| used.time).chain(status.first_seen_at);
@@ -71,8 +72,8 @@ pub fn is_within(time: Timestamp, since: Duration) -> bool {
     clock::now().duration_since(time).as_secs_f64() <= since.as_secs_f64()
 }
 
-/// Empty if there are none.
-pub fn ended_holds(holds: &[RequestSpec], with_nodes: bool) -> String {
+/// A table of past holds, or an empty string if there are none.
+pub fn ended_holds(holds: &[RequestSpec], node_column: NodeColumn) -> String {
     if holds.is_empty() {
         return String::new();
     }
@@ -85,17 +86,18 @@ pub fn ended_holds(holds: &[RequestSpec], with_nodes: bool) -> String {
             or_dash(hold.comment.as_ref()),
         ]
     };
-    table_of_nodes(with_nodes, ["NODE", "HELD UNTIL", "BY", "RELEASED BY", "COMMENT"], holds.iter().map(row))
+    table_of_nodes(node_column, ["NODE", "HELD UNTIL", "BY", "RELEASED BY", "COMMENT"], holds.iter().map(row))
 }
 
-pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
+/// A table of the approvals, then one of the attempts that were made under them.
+pub fn approvals(reports: &[ApprovalReport], node_column: NodeColumn) -> String {
     if reports.is_empty() {
         return "No approvals.".into();
     }
     let row = |ApprovalReport { approval, state }: &ApprovalReport| {
         let by = approval.spec.approved_by.clone().unwrap_or_else(|| "-".into());
         let revoker = approval.spec.revoked_by.as_ref().map(|who| format!("revoked by {who}"));
-        let rehearsing = match &approval.dry_run_nodes[..] {
+        let dry_run = match &approval.dry_run_nodes[..] {
             [] => None,
             [all] if all == Approval::ALL_NODES => Some("in a dry run only".to_owned()),
             names => Some(format!("in a dry run only on {} nodes", names.len())),
@@ -105,7 +107,7 @@ pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
             state.to_string(),
             by,
             or_dash(approval.status.first_seen_at.map(age)),
-            listed([Some(terms(&approval.spec.terms)), rehearsing, revoker].into_iter().flatten()),
+            listed([Some(terms(&approval.spec.terms)), dry_run, revoker].into_iter().flatten()),
         ]
     };
     let mut uses: Vec<_> = reports
@@ -132,7 +134,7 @@ pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
     format!(
         "{approvals}\n\n{}",
         table_of_nodes(
-            with_nodes,
+            node_column,
             ["NODE", "USED AT", "APPROVAL", "EVENT", "DEVICE", "SERIAL", "TYPE", "RESULT"],
             uses.iter().map(use_row)
         )
@@ -141,14 +143,11 @@ pub fn approvals(reports: &[ApprovalReport], with_nodes: bool) -> String {
 
 fn terms(terms: &ApprovalTerms) -> String {
     let selected = terms.selector.as_ref().map(|selector| {
-        let what = selector.recovery_type.map_or("reset".into(), |kind| kind.to_string());
+        let open = if terms.persistent { "" } else { "open " };
+        let kind = selector.recovery_type.map_or("reset".into(), |kind| kind.to_string());
         let labels = selector.node_selector.iter().map(|(key, value)| format!("{key}={value}"));
-        let place = Some(listed(selector.node_name.iter().cloned().chain(labels))).filter(|place| !place.is_empty());
-        format!(
-            "every {}{what}{}",
-            if terms.persistent { "" } else { "open " },
-            place.map(|place| format!(" on {place}")).unwrap_or_default()
-        )
+        let nodes = listed(selector.node_name.iter().cloned().chain(labels));
+        if nodes.is_empty() { format!("every {open}{kind}") } else { format!("every {open}{kind} on {nodes}") }
     });
     let parts = [
         terms.event_id.as_ref().map(EventId::to_string).or(selected),

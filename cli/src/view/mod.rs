@@ -29,22 +29,40 @@ pub use self::{
     status::status,
 };
 
+/// Whether a table shows which node each row is about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NodeColumn {
+    Shown,
+    Hidden,
+}
+
+impl NodeColumn {
+    /// Only a cluster's devices name their node.
+    fn for_device(device: &Device) -> Self {
+        if device.node_name.is_some() { Self::Shown } else { Self::Hidden }
+    }
+}
+
 /// Columns without borders. In a pipe each row is one line. On a terminal the last column wraps, or moves under its row
 /// if there is no room for it.
 fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> String {
     columns(header.as_ref().map(|header| &header[..]), rows.into_iter().map(Vec::from).collect())
 }
 
-/// The first column names the node, and is left out unless `with_nodes`.
+/// A table whose first column names the node, and may be hidden.
 fn table_of_nodes<const N: usize>(
-    with_nodes: bool,
+    node_column: NodeColumn,
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
-    let first = usize::from(!with_nodes);
+    let first = match node_column {
+        NodeColumn::Shown => 0,
+        NodeColumn::Hidden => 1,
+    };
     columns(Some(&header[first..]), rows.map(|row| row[first..].to_vec()).collect())
 }
 
+/// The devices of `node`. A standalone agent's devices name no node, and are all returned.
 pub fn devices_on(snapshot: &Snapshot, node: &str) -> Vec<Device> {
     snapshot
         .status
@@ -65,20 +83,26 @@ fn columns(header: Option<&[&str]>, rows: Vec<Vec<String>>) -> String {
     if table.width() == Some(0) {
         table.force_no_tty();
     }
-    header.into_iter().for_each(|header| _ = table.set_header(header));
+    if let Some(header) = header {
+        table.set_header(header);
+    }
     table.add_rows(rows.clone());
     let widths = table.column_max_content_widths();
-    let fixed = widths.iter().take(last).fold(0u16, |sum, width| sum.saturating_add(width + 2));
-    let wanted = widths.last().map_or(0, |&last| last.min(30));
-    if header.is_some() && table.width().is_some_and(|width| width < fixed.saturating_add(wanted)) {
-        let line = |cells: &[String]| {
+    let width_before_last = widths.iter().take(last).fold(0u16, |sum, width| sum.saturating_add(width + 2));
+    let least_last_width = widths.last().map_or(0, |&last| last.min(30));
+    if let Some(header) = header
+        && table.width().is_some_and(|width| width < width_before_last.saturating_add(least_last_width))
+    {
+        // The terminal is too narrow, so each row's last cell goes on a line of its own.
+        let padded = |cells: &[String]| {
             cells.iter().zip(&widths).map(|(cell, &width)| format!("{cell:0$}  ", width.into())).collect::<String>()
         };
-        let head = header.map(|header| {
-            line(&header[..last].iter().map(ToString::to_string).collect::<Vec<_>>()).trim_end().to_owned()
-        });
-        let body = rows.iter().map(|row| format!("{}\n  {}", line(&row[..last]).trim_end(), row[last]));
-        return head.into_iter().chain(body).collect::<Vec<_>>().join("\n");
+        let titles: Vec<_> = header[..last].iter().map(ToString::to_string).collect();
+        let mut lines = vec![padded(&titles).trim_end().to_owned()];
+        for row in &rows {
+            lines.push(format!("{}\n  {}", padded(&row[..last]).trim_end(), row[last]));
+        }
+        return lines.join("\n");
     }
     table.set_content_arrangement(ContentArrangement::Dynamic);
     for (index, column) in table.column_iter_mut().enumerate() {
@@ -108,12 +132,12 @@ fn age(time: Timestamp) -> String {
 }
 
 fn link(link: &Link) -> String {
-    let most = link.max_width.filter(|&most| most > link.width).map(|most| format!(" of x{most}")).unwrap_or_default();
-    format!("x{}{most} {}", link.width, link.speed.as_deref().unwrap_or_default()).trim_end().into()
+    let max = link.max_width.filter(|&max| max > link.width).map(|max| format!(" of x{max}")).unwrap_or_default();
+    format!("x{}{max} {}", link.width, link.speed.as_deref().unwrap_or_default()).trim_end().into()
 }
 
 /// What an option does and takes down, or why it is refused.
-fn outlook(option: &RepairOption, devices: &[Device]) -> String {
+fn option_effect(option: &RepairOption, devices: &[Device]) -> String {
     let name = |&address: &PciAddress| match devices.iter().find(|device| device.address == address) {
         Some(_) => address.to_string(),
         None if devices.iter().any(|device| device.companions.contains(&address)) => format!("{address} (same card)"),
@@ -131,5 +155,5 @@ fn outlook(option: &RepairOption, devices: &[Device]) -> String {
 }
 
 fn options(options: &[RepairOption], devices: &[Device]) -> String {
-    indented(&table(None, options.iter().map(|option| [option.r#type.to_string(), outlook(option, devices)])))
+    indented(&table(None, options.iter().map(|option| [option.r#type.to_string(), option_effect(option, devices)])))
 }

@@ -6,7 +6,7 @@ use defib_common::{
     text::listed,
 };
 
-use super::{or_dash, table, table_of_nodes};
+use super::{NodeColumn, or_dash, table, table_of_nodes};
 
 const MAX_NODES_NAMED: usize = 10;
 
@@ -17,23 +17,29 @@ pub fn state_line(status: &UpdateStatus) -> String {
     }
 }
 
-pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, with_nodes: bool) -> String {
+pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, node_column: NodeColumn) -> String {
     let mut rows = vec![("Rollout:", format!("{kind} {name}")), ("State:", state_line(status))];
     if let Some(resolved) = &status.resolved {
-        rows.extend(resolved.image.clone().map(|image| ("Image:", image)));
+        if let Some(image) = &resolved.image {
+            rows.push(("Image:", image.clone()));
+        }
         rows.extend(resolved.files.iter().map(|file| ("File:", format!("{} {}", file.filename, file.checksum))));
     }
-    if with_nodes {
-        rows.extend(status.canary_node.clone().map(|node| ("Canary:", node)));
+    if node_column == NodeColumn::Shown {
+        if let Some(node) = &status.canary_node {
+            rows.push(("Canary:", node.clone()));
+        }
         let lists = [
             ("Pending:", &status.pending_nodes),
             ("Draining:", &status.draining_nodes),
             ("Updating:", &status.updating_nodes),
             ("Completed:", &status.completed_nodes),
         ];
-        rows.extend(
-            lists.into_iter().filter(|(_, nodes)| !nodes.is_empty()).map(|(title, nodes)| (title, some_of(nodes))),
-        );
+        for (title, nodes) in lists {
+            if !nodes.is_empty() {
+                rows.push((title, abridged(nodes)));
+            }
+        }
         for (title, nodes) in [("Failed:", &status.error_nodes), ("Skipped:", &status.skipped_nodes)] {
             rows.extend(nodes.iter().map(|node| (title, format!("{node}: {}", or_dash(status.reasons.get(node))))));
         }
@@ -45,7 +51,9 @@ pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, with_nodes: b
     } else {
         String::new()
     };
-    rows.extend((total > 0).then(|| ("Cards:", format!("{counts}{omission}"))));
+    if total > 0 {
+        rows.push(("Cards:", format!("{counts}{omission}")));
+    }
     let facts = table(None, rows.into_iter().map(|(title, value)| [title.into(), value]));
     if !dpus.is_empty() {
         let row = |dpu: &DpuSummary| [dpu.name.clone(), dpu.phase.to_string(), or_dash(dpu.firmware.values().next())];
@@ -55,7 +63,7 @@ pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, with_nodes: b
         return facts;
     }
     let row = |card: &CardResult| {
-        let versions = listed(card.versions.iter().map(|versions| change(versions, card.state)));
+        let versions = listed(card.versions.iter().map(|versions| version_change(versions, card.state)));
         [
             or_dash(card.node_name.as_ref()),
             card.address.to_string(),
@@ -65,24 +73,27 @@ pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, with_nodes: b
         ]
     };
     let header = ["NODE", "DEVICE", "STATE", "VERSIONS", "MESSAGE"];
-    format!("{facts}\n\n{}", table_of_nodes(with_nodes, header, status.cards.iter().map(row)))
+    format!("{facts}\n\n{}", table_of_nodes(node_column, header, status.cards.iter().map(row)))
 }
 
-fn some_of(nodes: &[String]) -> String {
-    let rest = nodes.len().checked_sub(MAX_NODES_NAMED).filter(|&rest| rest > 0);
-    let rest = rest.map(|rest| format!(" and {rest} more")).unwrap_or_default();
-    format!("{}{rest}", listed(nodes.iter().take(MAX_NODES_NAMED)))
+/// Names the first few nodes, and counts the rest.
+fn abridged(nodes: &[String]) -> String {
+    let named = listed(nodes.iter().take(MAX_NODES_NAMED));
+    match nodes.len().saturating_sub(MAX_NODES_NAMED) {
+        0 => named,
+        rest => format!("{named} and {rest} more"),
+    }
 }
 
-fn change(VersionChange { r#type: part, before, current, target }: &VersionChange, state: CardState) -> String {
-    let known = |version: &Option<String>| version.clone().unwrap_or("?".into());
+fn version_change(VersionChange { r#type: part, before, current, target }: &VersionChange, state: CardState) -> String {
+    let or_unknown = |version: &Option<String>| version.clone().unwrap_or("?".into());
     match state {
         CardState::Updated if before.is_some() && before != current => {
-            format!("{part} {} (was {})", known(current), known(before))
+            format!("{part} {} (was {})", or_unknown(current), or_unknown(before))
         }
         _ if current == target || matches!(state, CardState::Updated | CardState::UpToDate) => {
-            format!("{part} {}", known(current))
+            format!("{part} {}", or_unknown(current))
         }
-        _ => format!("{part} {} -> {}", known(current), known(target)),
+        _ => format!("{part} {} -> {}", or_unknown(current), or_unknown(target)),
     }
 }

@@ -1,23 +1,24 @@
-//! The agent at a glance.
+//! `defib status`: a host or a cluster at a glance.
 
 use defib_common::{gate, resources::Health, socket::Snapshot, text::listed};
 
-use super::{events, state_line, table};
+use super::{NodeColumn, events, state_line, table};
 
-/// `-o json` has them all.
+/// The most unknown kernel messages in the table. `-o json` has them all.
 const MAX_UNKNOWN_SHOWN: usize = 10;
 
 pub fn status(snapshot: &Snapshot) -> String {
     let status = &snapshot.status;
     let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
     let is_cluster = snapshot.node_name.is_empty();
-    let modes = [
-        (is_cluster, "cluster"),
-        (!is_cluster, "standalone"),
-        (snapshot.simulated, "simulated host"),
-        (snapshot.dry_run, "dry run"),
-    ];
-    let modes = listed(modes.into_iter().filter_map(|(applies, mode)| applies.then_some(mode)));
+    let mut modes = vec![if is_cluster { "cluster" } else { "standalone" }];
+    if snapshot.simulated {
+        modes.push("simulated host");
+    }
+    if snapshot.dry_run {
+        modes.push("dry run");
+    }
+    let modes = listed(modes);
     let health = Health::KNOWN.iter().chain([&Health::Unknown]).filter_map(|level| {
         let count = status.devices.iter().filter(|device| device.health == *level).count();
         (count > 0).then(|| format!("{count} {level}"))
@@ -28,15 +29,17 @@ pub fn status(snapshot: &Snapshot) -> String {
         (None, overruns) => format!("{} ok (overruns: {overruns})", detector.name),
     });
 
-    let mut rows = vec![
-        ("Node:", format!("{} (defib-agent {}, {modes})", snapshot.node_name, snapshot.version)),
-        ("Devices:", or_none(listed(health))),
-        ("Detectors:", listed(detectors)),
-        ("Hooks:", or_none(listed(&snapshot.hooks))),
-    ];
-    if is_cluster {
-        rows = vec![("Nodes:", format!("{} with an agent ({modes})", snapshot.nodes.len())), rows.swap_remove(1)];
-    }
+    let devices = ("Devices:", or_none(listed(health)));
+    let mut rows = if is_cluster {
+        vec![("Nodes:", format!("{} with an agent ({modes})", snapshot.nodes.len())), devices]
+    } else {
+        vec![
+            ("Node:", format!("{} (defib-agent {}, {modes})", snapshot.node_name, snapshot.version)),
+            devices,
+            ("Detectors:", listed(detectors)),
+            ("Hooks:", or_none(listed(&snapshot.hooks))),
+        ]
+    };
     if snapshot.plans.is_empty() {
         rows.push(("Plan:", "none: faults are reported, and repaired only when approved one by one".into()));
     }
@@ -44,31 +47,22 @@ pub fn status(snapshot: &Snapshot) -> String {
         rows.push(("Plan:", format!("{} (devices: {})", plan.name, plan.matched_devices)));
         rows.extend(plan.messages.iter().map(|message| ("", format!("note: {message}"))));
     }
-    rows.extend(
-        snapshot.rollouts.iter().map(|rollout| {
-            ("Rollout:", format!("{} {} is {}", rollout.kind, rollout.name, state_line(&rollout.status)))
-        }),
-    );
-    rows.extend(snapshot.components.iter().map(|component| {
+    for rollout in &snapshot.rollouts {
+        rows.push(("Rollout:", format!("{} {} is {}", rollout.kind, rollout.name, state_line(&rollout.status))));
+    }
+    for component in &snapshot.components {
         let readiness = match component.desired {
             0 => "on no node".into(),
             desired => format!("{} of {desired} ready", component.ready),
         };
-        ("Component:", format!("{} {}: {readiness}", component.kind, component.name))
-    }));
-    rows.extend(snapshot.holds.iter().map(|hold| {
-        (
-            "Hold:",
-            format!(
-                "{} is {}",
-                hold.node_name.as_deref().unwrap_or(if is_cluster { "every node" } else { "this host" }),
-                gate::describe_hold(hold)
-            ),
-        )
-    }));
-    if !snapshot.fenced_for.is_empty()
-        && (is_cluster || snapshot.hooks.iter().any(|hook| hook == "quarantine" || hook == "drain"))
-    {
+        rows.push(("Component:", format!("{} {}: {readiness}", component.kind, component.name)));
+    }
+    for hold in &snapshot.holds {
+        let scope = hold.node_name.as_deref().unwrap_or(if is_cluster { "every node" } else { "this host" });
+        rows.push(("Hold:", format!("{scope} is {}", gate::describe_hold(hold))));
+    }
+    let can_fence = is_cluster || snapshot.hooks.iter().any(|hook| hook == "quarantine" || hook == "drain");
+    if can_fence && !snapshot.fenced_for.is_empty() {
         rows.push(("Fenced:", format!("for {}", listed(&snapshot.fenced_for))));
     }
     rows.extend(snapshot.problems.iter().map(|problem| ("Problem:", problem.message.clone())));
@@ -80,6 +74,7 @@ pub fn status(snapshot: &Snapshot) -> String {
     rows.extend(snapshot.notes.iter().map(|note| ("Note:", note.clone())));
 
     let open: Vec<_> = status.open_events().cloned().collect();
-    let open = if open.is_empty() { "No open events.".into() } else { events(&open, is_cluster) };
+    let node_column = if is_cluster { NodeColumn::Shown } else { NodeColumn::Hidden };
+    let open = if open.is_empty() { "No open events.".into() } else { events(&open, node_column) };
     format!("{}\n\n{open}", table(None, rows.into_iter().map(|(name, value)| [name.into(), value])))
 }

@@ -10,7 +10,7 @@ use defib_common::{
 use super::{link, options};
 
 pub fn scan(scan: &Scan) -> String {
-    let devices: Vec<_> = scan.devices.iter().map(|found| found.device.clone()).collect();
+    let devices: Vec<_> = scan.devices.iter().map(|scanned| scanned.device.clone()).collect();
     if devices.is_empty() {
         return super::devices(&devices);
     }
@@ -18,15 +18,20 @@ pub fn scan(scan: &Scan) -> String {
     for root in scan.branches.iter().filter(|branch| branch.parent.is_none()) {
         draw(&mut text, scan, root, "", "");
     }
-    scan.devices.iter().fold(text, |text, found| format!("{text}\n{}", details(found, &devices)))
+    for scanned in &scan.devices {
+        text.push('\n');
+        text.push_str(&details(scanned, &devices));
+    }
+    text
 }
 
-fn draw(text: &mut String, scan: &Scan, branch: &Branch, lead: &str, lead_below: &str) {
-    text.push_str(&format!("{lead}{}\n", label(scan, branch)));
+/// Draws `branch` after `prefix`, then everything below it, whose lines begin with `child_prefix`.
+fn draw(text: &mut String, scan: &Scan, branch: &Branch, prefix: &str, child_prefix: &str) {
+    text.push_str(&format!("{prefix}{}\n", label(scan, branch)));
     let children = children(scan, branch.address);
     for (index, child) in children.iter().enumerate() {
         let (fork, trunk) = if index + 1 == children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-        draw(text, scan, child, &format!("{lead_below}{fork}"), &format!("{lead_below}{trunk}"));
+        draw(text, scan, child, &format!("{child_prefix}{fork}"), &format!("{child_prefix}{trunk}"));
     }
 }
 
@@ -35,8 +40,11 @@ fn children(scan: &Scan, parent: PciAddress) -> Vec<&Branch> {
 }
 
 fn label(scan: &Scan, branch: &Branch) -> String {
-    let health =
-        scan.devices.iter().find(|found| found.device.address == branch.address).map(|found| found.device.health);
+    let health = scan
+        .devices
+        .iter()
+        .find(|scanned| scanned.device.address == branch.address)
+        .map(|scanned| scanned.device.health);
     let parts = [
         Some(branch.kind.to_owned()),
         Some(branch.model.clone()).filter(|model| !model.is_empty()),
@@ -51,7 +59,7 @@ fn details(Scanned { device, options: resets }: &Scanned, devices: &[Device]) ->
     let why = device.health_message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let facts = [
         device.serial.as_ref().map(|serial| format!("serial {serial}")),
-        device.link.as_ref().map(|found| format!("link {}", link(found))),
+        device.link.as_ref().map(|state| format!("link {}", link(state))),
         device.sriov.map(|sriov| format!("{} of {} VFs", sriov.enabled, sriov.total)),
         device.plan.as_ref().map(|plan| format!("plan {plan}")),
     ];
