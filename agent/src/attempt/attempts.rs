@@ -25,31 +25,35 @@ use crate::{
     state::{Record, TrackedEvent},
 };
 
-/// A hook or a tool that meets its deadline takes a moment more to be ended, and that is no hang in the kernel.
-const REAPING: Duration = Duration::from_secs(5);
-/// Between a claim that came to nothing and the next, so that an API server that is away costs no flood of writes.
+/// Extra time for a step that runs a program. A hook or a tool that reaches its deadline takes a moment more to be
+/// killed, which must not be taken for a hang in the kernel.
+const KILL_GRACE: Duration = Duration::from_secs(5);
+/// The pause after a claim that came to nothing, so that an API server that is away costs no flood of writes.
 const CLAIM_PAUSE: Duration = Duration::from_secs(1);
-/// How often the steps of a repair are published while its card is down. Publishing each would keep it down longer.
+/// How often a repair's steps are published while its card is down. Publishing every step would keep the card down
+/// longer.
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 
-/// Times are on the host's steady clock.
+/// The engine's side of the running attempt. Times are on the host's steady clock.
 pub struct Attempts {
     runner: Runner,
     worker: Option<Worker>,
-    /// How the attempt ended, while the journal cannot take that in.
+    /// How the attempt ended, kept here while the journal cannot be written.
     unsaved_outcome: Option<Outcome>,
+    /// No grant is claimed before this time.
     next_claim: Duration,
 }
 
+/// The attempt's thread.
 struct Worker {
     job: Job<WorkerMessage>,
-    /// When its next message is due.
+    /// When the thread's next message is due.
     deadline: Duration,
-    /// What it last said that it was doing.
+    /// The thread's latest description of its step.
     doing: String,
-    /// Why the gate wants it to stop, if it still can.
+    /// Why the gate wants the attempt to stop, if the attempt still can.
     stop: Option<Cause>,
-    /// An order to dismiss its event, which waits for it to stop.
+    /// An order to dismiss the attempt's event. The order waits until the attempt has stopped.
     dismissal: Option<Cause>,
     /// Answers the checkpoint at which the thread is waiting.
     answer: Option<mpsc::Sender<Acknowledgement>>,
@@ -65,6 +69,7 @@ pub struct EndedAttempt {
 /// Whether the event of the running attempt can be dismissed.
 #[derive(Debug, PartialEq)]
 pub enum Dismissal {
+    /// The event can be dismissed at once.
     Now,
     /// The attempt has been asked to stop, and the event is dismissed when it has.
     OnceStopped,
@@ -104,10 +109,11 @@ impl Attempts {
             None => !decision.is_active(),
         });
         node.events.apply(&event.id, EventChange::Project(decision), now);
-        Some((decision?, decision?.work.as_ref()?))
+        let decision = decision?;
+        Some((decision, decision.work.as_ref()?))
     }
 
-    /// Whether the grant can be claimed now. One that has lapsed is shown on its event.
+    /// Whether the grant can be claimed now. If the grant has lapsed, its event says so.
     pub fn can_begin(&self, node: &mut NodeState, grant: &Decision, now: Timestamp) -> bool {
         if node.repair.is_some() || node.setup.dry_run || node.clock() < self.next_claim {
             return false;
@@ -124,7 +130,8 @@ impl Attempts {
         self.next_claim = node.clock() + CLAIM_PAUSE;
     }
 
-    /// Records the attempt, which the caller then saves and claims. Returns its event as it was, for `take_back`.
+    /// Records the attempt, which the caller then saves and claims. Returns the event as it was before, for
+    /// `take_back`.
     pub fn stage(&mut self, node: &mut NodeState, record: Record, work: &Work, now: Timestamp) -> Option<TrackedEvent> {
         let before = node.events.get(&record.event_id)?.clone();
         let method = before.event.option(work.r#type).ok().and_then(|option| option.method.clone());
@@ -135,14 +142,14 @@ impl Attempts {
         Some(before)
     }
 
-    /// The grant was not claimed, so the attempt never began, and leaves no trace.
+    /// Undoes `stage` when the grant was not claimed. The attempt never began, so it leaves no trace.
     pub fn take_back(&mut self, node: &mut NodeState, before: TrackedEvent) {
         node.repair = None;
         node.events.restore(before);
         self.pause_claims(node);
     }
 
-    /// Starts the attempt's thread. Returns the attempt's outcome if it cannot.
+    /// Starts the attempt's thread. Returns the attempt's outcome if the thread cannot be started.
     pub fn launch(&mut self, node: &mut NodeState, grant: Grant) -> Option<Outcome> {
         let record = node.repair.as_mut()?;
         record.claimed = true;
@@ -164,7 +171,7 @@ impl Attempts {
         }
     }
 
-    /// Goes on with the attempt that the last agent left unfinished. Returns its outcome if it cannot.
+    /// Goes on with the attempt that the last agent left unfinished. Returns the attempt's outcome if it cannot go on.
     pub fn resume(&mut self, node: &mut NodeState, has_rebooted: bool, is_journal_damaged: bool) -> Option<Outcome> {
         let record = node.repair.as_mut()?;
         if is_journal_damaged {
@@ -172,8 +179,10 @@ impl Attempts {
             let why = "the journal was damaged, so it is not known how far the repair got";
             record.progress.failure = Some(StateReason::Interrupted.because(why));
         }
-        // An agent that only waited did not bring about its own end.
-        if !std::mem::take(&mut record.progress.can_be_left) {
+        // `restarts` catches a step that keeps bringing the agent down. An agent that was only waiting did not cause
+        // its own end, so that restart is not counted.
+        let was_only_waiting = std::mem::take(&mut record.progress.can_be_left);
+        if !was_only_waiting {
             record.restarts += 1;
         }
         record.rebooted |= has_rebooted;
@@ -189,7 +198,7 @@ impl Attempts {
         self.worker.as_ref()?.job.open(report)
     }
 
-    /// Shows a step that the thread does not wait at.
+    /// Shows a step on the event, and renews the thread's deadline. The thread does not wait for an answer.
     pub fn note_step(&mut self, node: &mut NodeState, step: Step, message: String, now: Timestamp) {
         let (Some(record), Some(worker)) = (&node.repair, &mut self.worker) else { return };
         worker.deadline = node.clock() + record.step_limit();
@@ -198,7 +207,7 @@ impl Attempts {
         node.events.apply(&record.event_id, EventChange::ShowStep { step, message, holders: Vec::new() }, now);
     }
 
-    /// Takes in a checkpoint. The thread waits until `acknowledge` is called.
+    /// Copies a checkpoint into the record, and shows it on the event. The thread waits until `acknowledge` is called.
     pub fn note_checkpoint(
         &mut self,
         node: &mut NodeState,
@@ -210,7 +219,8 @@ impl Attempts {
         let step = progress.step;
         let runs_program =
             matches!(step, Step::Pause | Step::Validate | Step::Resume | Step::Verify | Step::Wait | Step::Reboot);
-        let limit = limit.unwrap_or(record.step_limit()) + if runs_program { REAPING } else { Duration::ZERO };
+        let grace = if runs_program { KILL_GRACE } else { Duration::ZERO };
+        let limit = limit.unwrap_or(record.step_limit()) + grace;
         worker.deadline = node.setup.host.elapsed() + limit;
         worker.doing = message.clone();
         worker.answer = Some(answer);
@@ -226,7 +236,8 @@ impl Attempts {
         node.events.apply(id, EventChange::ShowStep { step, message, holders }, now);
     }
 
-    /// Lets the thread go on from its checkpoint. The gate has decided again since it came, and the journal was saved.
+    /// Lets the thread go on from its checkpoint. Call this once the gate has decided again and the journal has been
+    /// saved.
     pub fn acknowledge(
         &mut self,
         node: &NodeState,
@@ -237,9 +248,10 @@ impl Attempts {
         let (Some(record), Some(worker)) = (&node.repair, &mut self.worker) else { return };
         let Some(answer) = worker.answer.take() else { return };
         let tracked = node.events.get(&record.event_id);
+        // Recovery types are ordered from the lightest to the heaviest.
         let has_worsened = tracked.is_some_and(|tracked| {
-            Some(tracked.suggestion(&record.policy))
-                > tracked.event.recovery_type.suggested_type.max(Some(record.r#type))
+            let heaviest_so_far = tracked.event.recovery_type.suggested_type.max(Some(record.r#type));
+            Some(tracked.suggestion(&record.policy)) > heaviest_so_far
         });
         let reasons_to_stop = [
             worker.dismissal.clone(),
@@ -263,7 +275,7 @@ impl Attempts {
         });
     }
 
-    /// When there is next something to do, if no message comes.
+    /// When the engine must next wake for the attempt's sake, if no message comes.
     pub fn next_deadline(&self, node: &NodeState) -> Option<Duration> {
         let clock = node.clock();
         let overdue = if node.is_repair_responsive { self.worker.as_ref().map(|worker| worker.deadline) } else { None };
@@ -272,7 +284,8 @@ impl Attempts {
         [overdue, progress, claim].into_iter().flatten().min()
     }
 
-    /// Shows an attempt whose thread has missed its deadline as failed. The thread cannot be ended, and may yet return.
+    /// Shows the attempt as failed if its thread has missed its deadline. The thread cannot be killed, and may yet
+    /// return.
     pub fn notice_overdue(&self, node: &mut NodeState, now: Timestamp) {
         let (Some(record), Some(worker)) = (&node.repair, &self.worker) else { return };
         if !node.is_repair_responsive || node.clock() < worker.deadline {
@@ -298,6 +311,7 @@ impl Attempts {
         );
     }
 
+    /// Decides whether the event `id` can be dismissed, and asks its running attempt to stop if it still can.
     pub fn request_dismissal(&mut self, node: &NodeState, id: &EventId, cause: &Cause, is_forced: bool) -> Dismissal {
         let Some(record) = node.repair.as_ref().filter(|record| record.event_id == *id) else { return Dismissal::Now };
         // The journal still has an earlier step, from which a restarted agent would reset a card that is back in use.
@@ -324,7 +338,7 @@ impl Attempts {
         }
     }
 
-    /// Keeps the outcome, and the node closed, until the journal can be written again.
+    /// Keeps the outcome back, and so keeps the node from being released, until the journal can be written again.
     pub fn hold_outcome(&mut self, node: &mut NodeState, outcome: Outcome, journal_error: &str, now: Timestamp) {
         self.worker = None;
         self.unsaved_outcome = Some(outcome);
@@ -340,7 +354,8 @@ impl Attempts {
         self.unsaved_outcome.take()
     }
 
-    /// `returned_fault` is one that came back while the attempt was listening.
+    /// Removes the running attempt from the node. `returned_fault` is a fault that the kernel reported while
+    /// `Progress::listening` was set, and turns a success into a failure.
     pub fn end(
         &mut self,
         node: &mut NodeState,
@@ -350,7 +365,7 @@ impl Attempts {
         let record = node.repair.take()?;
         node.is_repair_responsive = false;
         let dismissal = self.worker.take().and_then(|worker| worker.dismissal);
-        // The attempt's last look and this moment are not the same, and a false success is the worst outcome.
+        // A fault may have come since the thread's last check, and a false success is the worst outcome.
         if let Some(fault) = returned_fault
             && outcome.result == AttemptResult::Succeeded
         {
@@ -372,7 +387,7 @@ mod tests {
         test_node::{TestNode, grant_for},
     };
 
-    /// It stands in for the steps of a repair, and reports success at once.
+    /// Stands in for the steps of a repair, and reports success at once.
     fn succeed(_: Environment<'_>, _: Record) -> Outcome {
         Outcome {
             touched_hardware: true,
@@ -380,9 +395,10 @@ mod tests {
         }
     }
 
-    /// With an attempt on a wedged card that is recorded, and not yet claimed.
+    /// A node with an attempt on a wedged card. The attempt is recorded, and not yet claimed.
     fn staged() -> (TestNode, Attempts, TrackedEvent) {
-        let (mut test, mut attempts) = (TestNode::new(Platform::Intel), Attempts::new(succeed));
+        let mut test = TestNode::new(Platform::Intel);
+        let mut attempts = Attempts::new(succeed);
         test.inject(test.gpu(0), Injection::Wedged);
         test.review();
         let event = test.only_open_event().event.clone();

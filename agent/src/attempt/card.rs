@@ -20,7 +20,7 @@ use crate::{
 
 impl Task for CardWork {
     fn carry_out(repair: &mut Repair<'_>) -> Result<String, Halt> {
-        let mut result = repair.act();
+        let mut result = repair.flash_and_reset();
         if let Err(Halt::Failed(cause)) = &result {
             repair.record.progress.failure = Some(cause.clone());
         }
@@ -29,13 +29,17 @@ impl Task for CardWork {
             result = result.and(repair.restore());
         }
         // The fabric cannot be proven without the units that set it up.
-        let fabric = repair.vendor().map_or(Ok(()), |vendor| repair.start_services(|unit| vendor.is_fabric_unit(unit)));
+        let fabric = match repair.vendor() {
+            Some(vendor) => repair.start_services(|unit| vendor.is_fabric_unit(unit)),
+            None => Ok(()),
+        };
         let persistence = repair.restore_persistence();
         let evidence = result
             .and(fabric.map_err(Halt::failed(StateReason::ResumeFailed)))
             .and_then(|()| repair.restore_and_verify())
             .and_then(|evidence| repair.prove_firmware(evidence))?;
-        // Last, since a GPU that is still faulty refuses it too, and its fault is the better reason.
+        // This error is reported last, since a GPU that is still faulty refuses persistence mode too, and its fault is
+        // the better reason.
         persistence
             .map_err(|why| Halt::Failed(StateReason::ResumeFailed.because(format!("the card works, but {why}"))))?;
         Ok(listed(repair.record.progress.restart_note.iter().chain([&evidence])))
@@ -65,14 +69,17 @@ impl Task for CardWork {
 }
 
 impl Repair<'_> {
-    fn act(&mut self) -> Result<(), Halt> {
+    /// Prepares, flashes and resets, skipping the steps that an earlier agent has done.
+    fn flash_and_reset(&mut self) -> Result<(), Halt> {
         let Record { restarts, rebooted, .. } = self.record;
         self.resumable()?;
-        match (rebooted, self.record.restarts_host()) {
-            (true, true) => return Ok(()),
-            (true, false) => return Err(Halt::Failed(interrupted("the host rebooted"))),
-            (false, _) => self.await_pending()?,
+        if rebooted {
+            if self.record.restarts_host() {
+                return Ok(());
+            }
+            return Err(Halt::Failed(interrupted("the host rebooted")));
         }
+        self.await_pending()?;
         if self.record.progress.reset_done {
             return Ok(());
         }
@@ -83,15 +90,18 @@ impl Repair<'_> {
         if !self.record.progress.committed {
             self.prepare()?;
         }
-        self.record.progress.listening &= self.record.restarts_host();
+        // An earlier agent may have begun to listen. The faults that a reset causes must not count against the card.
+        if !self.record.restarts_host() {
+            self.record.progress.listening = false;
+        }
         self.flash()?;
         if (restarts > 0 || self.work.flash.is_some()) && self.method().reset_type().is_some() {
-            // The engine must know that a flash has ended, or that the card is not being listened to any more.
+            // The engine must know that a flash has ended, or that the card's faults no longer count as a relapse.
             self.report(Step::Unbind, "about to take the card down");
         }
         match self.method() {
             Method::Restart { by_bmc } => {
-                // Whatever the next boot says of the card counts from its first line.
+                // Every fault that the next boot logs for the card counts as a relapse, from the log's first line.
                 self.record.progress.listening = true;
                 if by_bmc {
                     let secret = self.record.policy.bmc_credentials_secret.clone();
@@ -108,13 +118,14 @@ impl Repair<'_> {
         }
     }
 
+    /// Sets up the GPUs' partitions again, then verifies the card and returns the evidence.
     fn restore_and_verify(&mut self) -> Result<String, Halt> {
-        let unrestored = match self.restore_gpu_states() {
-            // The verification would wait as long again.
+        let restore_error = match self.restore_gpu_states() {
+            // The verification would wait for the driver as long again.
             Err(error @ VerifyError::NoDriver(_)) => return Err(error.into()),
             result => result.err(),
         };
-        match (self.verify("the card"), unrestored) {
+        match (self.verify("the card"), restore_error) {
             (Err(Halt::Failed(cause)), Some(error)) if cause.message != error.text() => {
                 Err(Halt::Failed(cause.reason.because(format!("{}; before that, {}", cause.message, error.text()))))
             }
@@ -128,7 +139,8 @@ impl Repair<'_> {
         }
     }
 
-    /// Ends with all that must be restored in the journal.
+    /// Does all that comes before the first write to the card. When the card is to be flashed or reset, the last step
+    /// journals everything that must be restored afterwards.
     fn prepare(&mut self) -> Result<(), Halt> {
         self.refuse_beside_job()?;
         self.confirm_firmware()?;
@@ -145,13 +157,13 @@ impl Repair<'_> {
         self.await_no_holders()?;
         let granted = self.method();
         self.confirm_scope()?;
-        // Fabric Manager is no holder for nvidia-smi's reset, and is one for the kernel's.
+        // Fabric Manager does not count as a holder for a reset by nvidia-smi, but does for a reset by the kernel.
         if granted.is_vendors_own() && !self.method().is_vendors_own() {
             self.await_no_holders()?;
         }
         self.record.progress.saved =
             Saved::gather(self.host, &self.record).map_err(Halt::failed(StateReason::ResetFailed))?;
-        self.record.progress.nodes = self.affected_nodes().map_err(quiesce::cannot_tell)?;
+        self.record.progress.nodes = self.affected_nodes().map_err(quiesce::holders_unknown)?;
         match self.work.flash {
             Some(_) => self.pass_point_of_no_return(Step::Flash, "about to take the card in hand"),
             None => self.pass_point_of_no_return(Step::Unbind, "about to take the card down"),

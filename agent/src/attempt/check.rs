@@ -1,4 +1,5 @@
-//! Verifies a card that defib did not repair: one that was replaced, or cured by a reboot or by hand. It writes nothing.
+//! Verifies a card that defib did not repair: one that was replaced, or cured by a reboot or by hand.
+//! A check writes nothing to the hardware. `checks.rs` decides when to run one.
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::{
     vendor::{self, DRIVER_START_LIMIT, GpuStates, Patience, VerifyError},
 };
 
+/// All that a check's thread needs to know of one card.
 pub struct Check {
     pub device: DeviceInfo,
     pub baseline: Baseline,
@@ -19,30 +21,31 @@ pub struct Check {
     /// The host has only just booted, so the card's driver may be still to come.
     pub after_boot: bool,
     pub timeouts: Timeouts,
-    /// Without one there is nothing to give the `validate` hook, and it is not run.
+    /// The card's open event. Without an event there is nothing to give the `validate` hook, so the hook is not run.
     pub event: Option<RecoveryEvent>,
 }
 
 impl Check {
-    /// Returns the evidence, or what is wrong. The caller watches the kernel's messages meanwhile.
+    /// Returns the evidence that the card works, or what is wrong. The caller watches the kernel's messages meanwhile.
     pub fn run(self, host: &dyn Host, hooks: &Hooks) -> Result<String, String> {
-        let look = || inspect(host, &self.device, &self.baseline, &[], &self.gpu_states);
-        let (mut patience, mut awaits_driver) = (Patience::new(false, self.step_limit()), self.after_boot);
+        let inspect_card = || inspect(host, &self.device, &self.baseline, &[], &self.gpu_states);
+        let mut patience = Patience::new(false, self.step_limit());
+        let mut awaits_driver = self.after_boot;
         let boot_deadline = host.elapsed() + DRIVER_START_LIMIT;
         let keep_running = || {
             let function = Function::at(host, self.device.address());
             function.and_then(|function| Some(vendor::of(&function.ids)?.keep_running(host, &function))).transpose()
         };
-        let mut joining = None;
-        while let Err(error) = look() {
-            // A GPU that stops between two looks begins to join its fabric anew at each.
-            if matches!(error, VerifyError::NoFabric(_)) && joining.is_none() {
-                joining = keep_running().ok().flatten();
+        let mut held_open = None;
+        while let Err(error) = inspect_card() {
+            // A GPU that stops between two inspections begins to join its fabric anew at each, so it is held open.
+            if matches!(error, VerifyError::NoFabric(_)) && held_open.is_none() {
+                held_open = keep_running().ok().flatten();
             }
             // Only the driver is given longer after a boot. A card that is still faulty must not keep its event waiting.
             awaits_driver &= host.elapsed() < boot_deadline;
-            let is_early = awaits_driver && matches!(error, VerifyError::NoDriver(_));
-            if !is_early && patience.left(&error, host.elapsed()).is_zero() {
+            let is_driver_still_to_come = awaits_driver && matches!(error, VerifyError::NoDriver(_));
+            if !is_driver_still_to_come && patience.left(&error, host.elapsed()).is_zero() {
                 return Err(error.into_text());
             }
             host.sleep(POLL * 5);
@@ -52,10 +55,10 @@ impl Check {
         if let Some(event) = &self.event {
             insist(host, hooks, Hook::Validate, event, self.step_limit())?;
         }
-        look().map_err(VerifyError::into_text)
+        inspect_card().map_err(VerifyError::into_text)
     }
 
-    /// The longest that it can take, short of hanging in the kernel.
+    /// The longest that the check can take, short of hanging in the kernel.
     pub fn limit(&self) -> Duration {
         let driver = if self.after_boot { DRIVER_START_LIMIT } else { Duration::ZERO };
         // The fabric and the hook have a step's time each.

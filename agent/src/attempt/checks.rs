@@ -1,4 +1,5 @@
-//! Has a card verified that something else may have cured, so that defib neither resets nor holds back a working one.
+//! Starts and supervises the checks of cards that something other than defib may have cured, so that defib neither
+//! resets a working card nor keeps it out of service. `check.rs` has the check itself.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -20,8 +21,9 @@ use crate::{
 };
 
 /// The evidence that a card works, or what is wrong with it.
-type Finding = Result<String, String>;
+type CheckResult = Result<String, String>;
 
+/// The running checks, at most one for each card.
 pub struct Checks {
     running: BTreeMap<PciAddress, RunningCheck>,
     /// Whether this agent is the first since the host booted.
@@ -29,16 +31,16 @@ pub struct Checks {
 }
 
 struct RunningCheck {
-    job: Job<Finding>,
-    /// On the host's steady clock.
+    job: Job<CheckResult>,
+    /// When the check is overdue, on the host's steady clock.
     deadline: Duration,
-    /// `Listener::overruns` when it began.
+    /// `Listener::overruns` when the check began.
     overruns: Result<u64, String>,
-    /// The `replaced` order that asked for it.
+    /// The `replaced` order that asked for the check, if any did.
     order: Option<Order>,
 }
 
-/// The answer to a `replaced` order: a message with the event that it has closed, or why the card does not work.
+/// A `replaced` order and its answer: a message and the event that was closed, or why the card does not work.
 pub type OrderAnswer = (Order, Result<(String, Option<EventId>), String>);
 
 impl Checks {
@@ -55,7 +57,8 @@ impl Checks {
         self.is_running(address) || is_due(node, address)
     }
 
-    /// For a device that is forgotten, along with the faults that were to count against it.
+    /// Drops the check of a device that is being forgotten, since the faults that would fail the check are forgotten
+    /// too.
     pub fn abandon(&mut self, address: PciAddress) {
         self.running.remove(&address);
     }
@@ -67,13 +70,10 @@ impl Checks {
         for address in node.devices.addresses() {
             if let Some(check) = self.running.get(&address) {
                 if node.clock() >= check.deadline {
-                    answers.extend(self.end(
-                        node,
-                        detector,
-                        address,
-                        Err("the check did not finish in time".into()),
-                        now,
-                    ));
+                    let timed_out = Err("the check did not finish in time".into());
+                    if let Some(answer) = self.end(node, detector, address, timed_out, now) {
+                        answers.push(answer);
+                    }
                 }
             } else if !node.is_under_repair(address)
                 && is_due(node, address)
@@ -85,6 +85,7 @@ impl Checks {
         answers
     }
 
+    /// Starts a check of the card on a thread of its own.
     pub fn start(
         &mut self,
         node: &mut NodeState,
@@ -114,7 +115,8 @@ impl Checks {
             event: node.events.open_for(address).map(|tracked| tracked.event.clone()),
         };
         let deadline = node.clock() + check.limit();
-        let (host, hooks) = (node.setup.host.clone(), node.setup.hooks.clone());
+        let host = node.setup.host.clone();
+        let hooks = node.setup.hooks.clone();
         let job = node.setup.background.start("check", move |_| check.run(&*host, &hooks));
         let job = job.map_err(|error| format!("cannot start a thread: {error}"))?;
         // Only a fault from here on counts against the card.
@@ -123,7 +125,7 @@ impl Checks {
         Ok(())
     }
 
-    /// Takes the report, if a running check sent it.
+    /// Ends the check that sent `report`, if a running check did. Returns an answer if an order asked for that check.
     pub fn receive(
         &mut self,
         node: &mut NodeState,
@@ -132,20 +134,22 @@ impl Checks {
         now: Timestamp,
     ) -> Option<OrderAnswer> {
         self.running.retain(|address, _| node.devices.contains(*address));
-        let (address, finding) =
+        let (address, result) =
             self.running.iter().find_map(|(address, check)| Some((*address, check.job.open(report)?)))?;
-        self.end(node, detector, address, finding, now)
+        self.end(node, detector, address, result, now)
     }
 
+    /// Closes the card's event if the check has passed, and otherwise adds the error to the event's evidence.
     fn end(
         &mut self,
         node: &mut NodeState,
         detector: &mut FaultDetector,
         address: PciAddress,
-        finding: Finding,
+        result: CheckResult,
         now: Timestamp,
     ) -> Option<OrderAnswer> {
         let RunningCheck { order, overruns, .. } = self.running.remove(&address)?;
+        // The absence of a fault proves nothing if kernel messages may have been missed during the check.
         let log_error = match detector.listener().overruns() {
             Ok(count) if Ok(count) == overruns => None,
             Ok(_) => Some("kernel messages were lost".to_owned()),
@@ -154,26 +158,28 @@ impl Checks {
         if log_error.is_some() && overruns.is_ok() {
             node.devices.request_recheck(address);
         }
-        let finding = match (detector.take_first_fault(address), finding, log_error) {
-            (Some(error), ..) | (_, Err(error), _) | (.., Some(error)) => Err(error),
+        let result = match (detector.take_first_fault(address), result, log_error) {
+            (Some(fault), _, _) => Err(fault),
+            (None, Err(error), _) => Err(error),
+            (None, Ok(_), Some(log_error)) => Err(log_error),
             (None, Ok(evidence), None) => Ok(evidence),
         };
         let id = node.events.open_for(address).map(|tracked| tracked.event.id.clone());
-        match &finding {
+        match &result {
             Ok(evidence) => close_event(node, address, evidence, order.as_ref(), now),
             Err(error) => {
                 let message = &format!("checked again, and still not well: {error}");
                 node.events.apply(address, EventChange::AddEvidence { source: "agent", message }, now);
             }
         }
-        if order.is_some() && finding.is_ok() {
+        if order.is_some() && result.is_ok() {
             node.events.forget_repairs(&address.to_string());
             node.events.forget_repairs(&node.devices.identity(address));
             node.devices.set_widest_link(address, None);
             detector.reset_degradation(address);
         }
         detector.survey(node, now);
-        let answer = match finding {
+        let answer = match result {
             Ok(evidence) => Ok((format!("the card at {address} works: {evidence}"), id)),
             Err(error) => Err(format!("the card at {address} does not work: {error}")),
         };
@@ -181,10 +187,11 @@ impl Checks {
     }
 }
 
-/// An event without a fault is not checked: someone who asked for a repair of a working card still wants it.
+/// Whether the card should be checked now. An event without a fault is not checked: someone who asked for a repair of a
+/// working card still wants it.
 fn is_due(node: &NodeState, address: PciAddress) -> bool {
     let Some(device) = node.devices.get(address) else { return false };
-    // A card that works is no proof that its update did.
+    // A card that works is no proof that its firmware update succeeded.
     let is_curable = |tracked: &TrackedEvent| {
         tracked.needs_proof() && (tracked.event.ordered_by().is_none() || !tracked.is_about(&device.info))
     };

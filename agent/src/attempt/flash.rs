@@ -16,17 +16,21 @@ use crate::{
 
 impl Repair<'_> {
     fn read_firmware(&self, device: &DeviceInfo, plan: &FlashPlan) -> Result<Reading, String> {
-        let (tool, cards) = (tool_for(&device.function.ids)?, [device.address()]);
+        let tool = tool_for(&device.function.ids)?;
+        let cards = [device.address()];
         Ok(self.access.read(self.host, tool, &cards, plan.amc_secret.as_deref()).next().unwrap_or_default())
     }
 
-    /// The drain may have taken hours, and the card, the tool and the files may have changed since they were judged.
+    /// Checks the files' digests, the tool's release and the card's versions again. The drain may have taken hours, and
+    /// any of them may have changed since the flash was planned.
     pub(super) fn confirm_firmware(&mut self) -> Result<(), Halt> {
         let Some(plan) = self.work.flash.clone().filter(|plan| plan.due().next().is_some()) else { return Ok(()) };
         self.report(Step::Flash, "checking the firmware and the card again");
         self.may_go_on()?;
         let failed = Halt::failed(StateReason::FlashFailed);
-        plan.due().try_for_each(|part| source::verify(&part.path, &part.digest)).map_err(&failed)?;
+        for part in plan.due() {
+            source::verify(&part.path, &part.digest).map_err(&failed)?;
+        }
         let found = self.read_firmware(&self.work.device, &plan).map_err(&failed)?;
         let versions = |reading: &Reading| (reading.readout.running.clone(), reading.readout.staged.clone());
         if found.release != plan.before.release || (!plan.is_rescue && versions(&found) != versions(&plan.before)) {
@@ -36,7 +40,8 @@ impl Repair<'_> {
         Ok(())
     }
 
-    /// The first failure stops the rest, and no reset follows it: a card with half an image runs until it is reset.
+    /// Flashes each file that is still due. The first failure stops the rest, and no reset follows it: a card with half
+    /// an image keeps running only until it is reset.
     pub(super) fn flash(&mut self) -> Result<(), Halt> {
         let Some(plan) = self.work.flash.clone() else { return Ok(()) };
         let failed = Halt::failed(StateReason::FlashFailed);
@@ -44,19 +49,23 @@ impl Repair<'_> {
             source::verify(&part.path, &part.digest).map_err(&failed)?;
             self.await_no_holders()?;
             let doing = format!("flashing {} from {}", part.kind, part.name);
-            match plan.amc_secret.as_deref().filter(|_| part.by_redfish) {
-                Some(secret) => self.push(part, secret, doing)?,
-                None => self.burn(&plan, part, doing)?,
+            if part.by_redfish
+                && let Some(secret) = &plan.amc_secret
+            {
+                self.flash_by_bmc(part, secret, doing)?;
+            } else {
+                self.flash_by_tool(&plan, part, doing)?;
             }
         }
         Ok(())
     }
 
-    fn burn(&mut self, plan: &FlashPlan, part: &Part, doing: String) -> Result<(), Halt> {
+    fn flash_by_tool(&mut self, plan: &FlashPlan, part: &Part, doing: String) -> Result<(), Halt> {
         let prepare = || {
-            let (tool, file) = (tool_for(&self.work.device.function.ids)?, path_argument(&part.path)?);
-            let secret = plan.amc_secret.as_ref().filter(|_| part.kind == FirmwareType::Amc);
-            let burn = FlashRequest {
+            let tool = tool_for(&self.work.device.function.ids)?;
+            let file = path_argument(&part.path)?;
+            let secret = if part.kind == FirmwareType::Amc { plan.amc_secret.as_ref() } else { None };
+            let request = FlashRequest {
                 address: self.work.device.address(),
                 part: part.kind,
                 file,
@@ -65,13 +74,13 @@ impl Repair<'_> {
                 login: secret.map(|name| self.access.secrets.open(name)?.login()).transpose()?,
             };
             let release = plan.before.release.as_ref().ok_or("the tool's release is not known")?;
-            Ok((tool, tool.flash(self.host, release, burn)))
+            Ok((tool, tool.flash(self.host, release, request)))
         };
         let (tool, invocation) = prepare().map_err(Halt::failed(StateReason::FlashFailed))?;
         self.run_job(Step::Flash, doing, tool, invocation)
     }
 
-    fn push(&mut self, part: &Part, secret: &str, doing: String) -> Result<(), Halt> {
+    fn flash_by_bmc(&mut self, part: &Part, secret: &str, doing: String) -> Result<(), Halt> {
         let bmc = self.bmc(secret).map_err(Halt::failed(StateReason::FlashFailed))?;
         let handle = |path| Handle::Task { secret: secret.into(), path };
         self.record_job_start(Step::Flash, format!("{doing} through the BMC"), handle(None))?;
@@ -79,32 +88,42 @@ impl Repair<'_> {
         let progress = &mut self.record.progress;
         match answer {
             Ok(Some(path)) => {
-                progress.pending.iter_mut().for_each(|pending| pending.handle = handle(Some(path.clone())))
+                if let Some(pending) = &mut progress.pending {
+                    pending.handle = handle(Some(path));
+                }
             }
-            Ok(None) => (progress.pending, progress.flashed) = (None, progress.flashed + 1),
+            // The BMC has finished at once, so there is no task to wait for.
+            Ok(None) => {
+                progress.pending = None;
+                progress.flashed += 1;
+            }
             Err(PostError::Refused(why)) => return Err(self.pending_failure(&why)),
             Err(PostError::Unknown(why)) => tracing::warn!(event = %self.record.event_id, "{why}"),
         }
         self.await_pending()
     }
 
-    /// Adds what the cards say of their firmware to the evidence.
+    /// Reads back the firmware versions of the card and of the other cards that the flash reached, and adds the card's
+    /// to the evidence.
     pub(super) fn prove_firmware(&mut self, evidence: String) -> Result<String, Halt> {
         let Some(plan) = self.work.flash.clone() else { return Ok(evidence) };
         let failed = Halt::failed(StateReason::VerificationFailed);
         self.report(Step::Verify, "reading the firmware's versions");
         let is_staging = self.method() == Method::Keep;
-        let own = self.eventually(|repair| {
+        // An outer `Err` is retried. The inner verdict is final.
+        let judged = self.eventually(|repair| {
             let after = repair.read_firmware(&repair.work.device, &plan)?;
             match plan.judge(&plan.before, &after) {
-                Err(_) if is_staging => judge_staged(&plan, &after).map(|words| (Ok(words), after)),
-                // Its management engine may need a moment more.
+                Err(_) if is_staging => {
+                    judge_staged(&plan, &after).map(|firmware_evidence| (Ok(firmware_evidence), after))
+                }
+                // A version is missing, and the card's management engine may need a moment more to report it.
                 Err(why) if plan.parts.iter().any(|part| after.version(part.kind).is_none()) => Err(why),
                 verdict => Ok((verdict, after)),
             }
         });
-        let (verdict, after) = own.map_err(&failed)?;
-        let words = verdict.map_err(&failed)?;
+        let (verdict, after) = judged.map_err(&failed)?;
+        let firmware_evidence = verdict.map_err(&failed)?;
         for other in &plan.others {
             let address = other.device.address();
             self.report(Step::Verify, &format!("checking {address}"));
@@ -118,15 +137,17 @@ impl Repair<'_> {
                 .map_err(|why| failed(format!("{address}: {why}")))?;
         }
         self.record.progress.after = Some(after);
-        self.report(Step::Verify, &words);
-        Ok(format!("{words}, {evidence}"))
+        self.report(Step::Verify, &firmware_evidence);
+        Ok(format!("{firmware_evidence}, {evidence}"))
     }
 }
 
-/// Short of a reset, all that can be asked is that the card answers, and shows the new version if its tool can.
+/// Judges a flash that no reset has followed. All that can be asked then is that the card answers, and shows the new
+/// version as staged if its tool can show that.
 fn judge_staged(plan: &FlashPlan, after: &Reading) -> Result<String, String> {
     for part in plan.due().filter(|part| part.kind.version_source().is_some()) {
-        let (kind, error) = (part.kind, after.error.as_deref().unwrap_or_default());
+        let kind = part.kind;
+        let error = after.error.as_deref().unwrap_or_default();
         let running = after.version(kind).ok_or_else(|| format!("the card reports no {kind} version: {error}"))?;
         if after.readout.shows_staged && !part.is_version(after.staged(kind).unwrap_or(running)) {
             return Err(format!("{} is not on the card's flash", part.name));

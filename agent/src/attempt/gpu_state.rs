@@ -1,4 +1,5 @@
-//! Saves what a reset takes from a GPU, such as its MIG instances, and puts it back. So too with persistence mode.
+//! Saves the state that a GPU loses in a reset, such as its MIG instances, and puts it back. Also switches persistence
+//! mode off before a repair, and on again afterwards.
 
 use defib_common::{
     PciAddress,
@@ -12,9 +13,10 @@ use crate::{
 };
 
 impl Repair<'_> {
+    /// The card's vendor, if the device is an accelerator.
     pub(super) fn vendor(&self) -> Option<&'static dyn Vendor> {
         let function = &self.work.device.function;
-        vendor::of(&function.ids).filter(|_| function.is_accelerator())
+        if function.is_accelerator() { vendor::of(&function.ids) } else { None }
     }
 
     /// The card and its peers. Until the scope is confirmed, the peers are those of the grant.
@@ -24,14 +26,14 @@ impl Repair<'_> {
         [&[self.work.device.address()], &peers[..]].concat()
     }
 
-    /// Brings the engine's last reading up to date, as far as the GPUs still answer.
+    /// Updates the engine's last reading of the GPUs' links and partitions, as far as the GPUs still answer.
     pub(super) fn save_gpu_states(&mut self) -> Result<(), Halt> {
         let Some(vendor) = self.vendor().filter(|vendor| vendor.state_fingerprint(self.host).is_some()) else {
             return Ok(());
         };
         self.report(Step::Pause, "reading the GPUs' links and partitions");
         self.may_go_on()?;
-        // What an earlier attempt has left is not what the GPUs had.
+        // After an earlier attempt that was never proven, the GPUs' present state is not the one to restore.
         if self.acknowledgement.event.as_ref().is_some_and(|event| event.unproven) {
             return Ok(());
         }
@@ -41,13 +43,13 @@ impl Repair<'_> {
             let Ok(Some(state)) = vendor.read_state(self.host, &function) else { break };
             let states = &mut self.record.progress.gpu_states;
             states.insert(function.address, state.keeping_links_of(states.get(&function.address)));
-            // Each GPU has a step's time.
+            // The checkpoint renews the deadline, so that each GPU has a whole step's time.
             self.report(Step::Pause, &format!("read the links and partitions of {}", function.address));
         }
         Ok(())
     }
 
-    /// The card comes last, since it is the least likely to answer.
+    /// The host's GPUs that have partitions. The card under repair comes last, since it is the least likely to answer.
     fn partitioned_gpus(&self) -> Vec<PciAddress> {
         let states = self.record.progress.gpu_states.iter();
         let mut gpus: Vec<_> = states.filter(|(_, state)| state.has_partitions()).map(|(gpu, _)| *gpu).collect();
@@ -55,8 +57,8 @@ impl Repair<'_> {
         gpus
     }
 
-    /// Stopping the daemon switches the mode off on every GPU, and with `--no-persistence-mode` starting it does not
-    /// switch it on.
+    /// Notes every GPU that is in persistence mode, if the plan pauses the persistence daemon. Stopping the daemon
+    /// switches the mode off on every GPU, and with `--no-persistence-mode` starting it does not switch the mode on.
     pub(super) fn note_persistence_of_all(&mut self) {
         let Some(vendor) = self.vendor() else { return };
         if self.record.policy.pause.services.iter().any(|unit| vendor.is_persistence_unit(unit)) {
@@ -85,12 +87,13 @@ impl Repair<'_> {
         Ok(())
     }
 
-    /// Tries them all, and returns the first error. A GPU that refuses stays in the journal, for the next attempt.
+    /// Switches persistence mode on again where it was on. Tries every GPU, and returns the first error. A GPU that
+    /// refuses stays in the journal, for the next attempt.
     pub(super) fn restore_persistence(&mut self) -> Result<(), String> {
         let Some(vendor) = self.vendor() else { return Ok(()) };
-        // Without the daemon, nvidia-smi would set the driver's own, deprecated mode.
+        // The daemon starts first: without it, nvidia-smi would set the driver's own, deprecated mode.
         let mut result = self.start_services(|unit| vendor.is_persistence_unit(unit));
-        // After a reboot, the boot has decided.
+        // After a reboot, the host's own configuration has decided which GPUs are persistent.
         if self.record.rebooted {
             self.record.progress.persistence_off.clear();
         }
@@ -101,7 +104,9 @@ impl Repair<'_> {
         for gpu in self.record.progress.persistence_off.clone() {
             self.report(Step::Resume, &format!("switching on the persistence mode of {gpu}"));
             match vendor.set_persistence(self.host, self.grant, gpu, Persistence::On) {
-                Ok(()) => _ = self.record.progress.persistence_off.remove(&gpu),
+                Ok(()) => {
+                    self.record.progress.persistence_off.remove(&gpu);
+                }
                 Err(why) => {
                     tracing::warn!(event = %self.record.event_id, "{why}");
                     result = result.and(Err(why));
@@ -111,10 +116,12 @@ impl Repair<'_> {
         result
     }
 
-    /// Returns the first error. The verification judges the result, since a MIG manager may be at the same work.
+    /// Sets up the GPUs' partitions again, and returns the first error. The verification judges the result, since a MIG
+    /// manager may be doing the same work.
     pub(super) fn restore_gpu_states(&mut self) -> Result<(), VerifyError> {
         let Some(vendor) = self.vendor() else { return Ok(()) };
-        // A restart takes them from every GPU of the host.
+        // A restart of the host takes the partitions from every GPU. A reset takes them only from the card and its
+        // peers.
         let mut states = self.record.progress.gpu_states.clone();
         states.retain(|gpu, _| self.record.restarts_host() || self.gpus().contains(gpu));
         if states.is_empty() {
@@ -123,10 +130,13 @@ impl Repair<'_> {
         self.report(Step::Verify, "setting up the GPUs' partitions");
         self.await_proof(|repair| {
             super::verify::require_driver_loaded(repair.host, &repair.work.device)?;
-            let restore = |(gpu, state): (&PciAddress, _)| vendor.restore_state(repair.host, repair.grant, *gpu, state);
-            let bound = states.iter().filter(|(gpu, _)| Function::driver_of(repair.host, **gpu).is_some());
-            let results: Vec<_> = bound.map(restore).collect();
-            results.into_iter().collect()
+            let mut result = Ok(());
+            for (&gpu, state) in &states {
+                if Function::driver_of(repair.host, gpu).is_some() {
+                    result = result.and(vendor.restore_state(repair.host, repair.grant, gpu, state));
+                }
+            }
+            result
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::{
 };
 
 impl<T: Task> Repair<'_, T> {
+    /// The device nodes that the affected functions have now.
     pub fn present_nodes(&self) -> io::Result<Vec<DeviceNode>> {
         let functions = self.record.scope.affected.iter().filter_map(|&address| Function::at(self.host, address));
         Ok(functions.map(|function| device_nodes(self.host, &function)).collect::<io::Result<Vec<_>>>()?.concat())
@@ -17,10 +18,12 @@ impl<T: Task> Repair<'_, T> {
 }
 
 impl Repair<'_> {
+    /// The device nodes that the affected functions have now, and their earlier nodes that a process may still hold.
     pub(super) fn affected_nodes(&self) -> io::Result<Vec<DeviceNode>> {
         let mut nodes = self.present_nodes()?;
         let vendor = vendor::of(&self.work.device.function.ids);
-        // A node that has gone with its driver or its card can still be held, unless its number is another's by now.
+        // A node that has gone with its driver or its card can still be held, unless another device has its number by
+        // now.
         let is_retired = |node: &&DeviceNode| {
             !nodes.contains(node)
                 && !self.host.exists(&format!("/sys/dev/char/{}:{}", node.major, node.minor))
@@ -32,22 +35,24 @@ impl Repair<'_> {
         Ok(nodes)
     }
 
-    /// Each process once.
+    /// The processes that hold the affected devices, each listed once.
     pub(super) fn card_holders(&self) -> io::Result<Holders> {
         let device = &self.work.device;
         let Some(vendor) = vendor::of(&device.function.ids) else {
             return Ok(Holders { certain: self.host.holders(&self.affected_nodes()?)?, possible: Vec::new() });
         };
         let nodes = self.affected_nodes()?;
-        let hidden = match device.function.is_accelerator() {
-            true => vendor.hidden_holders(self.host, &self.gpus())?,
-            false => Holders::default(),
+        let hidden = if device.function.is_accelerator() {
+            vendor.hidden_holders(self.host, &self.gpus())?
+        } else {
+            Holders::default()
         };
         let is_by_tool = matches!(self.method(), Method::Tool { .. });
         let mut seen = std::collections::BTreeSet::new();
-        let mut counts =
+        // A process that assists the vendor's tool lets go of the GPU when the tool asks, and so is no holder.
+        let mut is_new_holder =
             |process: &Process| !(is_by_tool && vendor.assists_tool_reset(process)) && seen.insert(process.holder.pid);
-        let certain = self.host.holders(&nodes)?.into_iter().chain(hidden.certain).filter(&mut counts).collect();
-        Ok(Holders { certain, possible: hidden.possible.into_iter().filter(counts).collect() })
+        let certain = self.host.holders(&nodes)?.into_iter().chain(hidden.certain).filter(&mut is_new_holder).collect();
+        Ok(Holders { certain, possible: hidden.possible.into_iter().filter(is_new_holder).collect() })
     }
 }

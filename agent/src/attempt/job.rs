@@ -1,6 +1,6 @@
 //! Work that goes on without the agent: a tool that must not be killed, or a BMC's task.
 //!
-//! It is journalled before it is started and is never started twice. A restarted agent waits for its end.
+//! Such a job is journalled before it is started, and is never started twice. A restarted agent waits for its end.
 
 use std::time::Duration;
 
@@ -21,25 +21,28 @@ const JOB_POLL: Duration = Duration::from_millis(100);
 const BMC_PAUSE: Duration = Duration::from_secs(2);
 
 impl Proof {
-    fn is_in(&self, output: &str) -> bool {
+    fn is_met_by(&self, output: &str) -> bool {
         let is_printed = |text: &String| output.contains(text);
         (self.success.is_empty() || self.success.iter().any(is_printed)) && self.confirmations.iter().all(is_printed)
     }
 }
 
-enum Look {
+/// What one poll of a program or of a BMC's task has found.
+enum JobStatus {
     Running {
         percent: Option<u8>,
+        /// How long to wait before the next poll.
         pause: Duration,
     },
-    /// The BMC may be writing, so the host is kept until the deadline.
+    /// The BMC has not told the task's state. It may still be writing, so the host is held until the deadline.
     Unknown(String),
     Ended(Result<(), String>),
 }
 
-/// The last one that a progress bar has shown.
+/// The last percentage that a tool's progress bar has shown.
 fn percent_in(output: &str) -> Option<u8> {
-    let number = output.rsplit_once('%')?.0.trim_end().rsplit(|character: char| !character.is_ascii_digit()).next()?;
+    let (before_sign, _) = output.rsplit_once('%')?;
+    let number = before_sign.trim_end().rsplit(|character: char| !character.is_ascii_digit()).next()?;
     number.parse().ok().filter(|&percent| percent <= 100)
 }
 
@@ -51,7 +54,8 @@ impl Pending {
 }
 
 impl<T: Task> Repair<'_, T> {
-    /// Fails if the journal does not have it, for then a restarted agent would start it again.
+    /// Journals a job that is about to start. Fails if the journal cannot be written, since a restarted agent would
+    /// then start the job again.
     pub(super) fn record_job_start(&mut self, step: Step, doing: String, handle: Handle) -> Result<(), Halt> {
         self.record.progress.pending = Some(Pending { step, doing: doing.clone(), started_at: clock::now(), handle });
         self.report(step, &doing);
@@ -62,6 +66,7 @@ impl<T: Task> Repair<'_, T> {
         self.may_go_on()
     }
 
+    /// Runs a vendor's firmware tool as a job, and waits for its end.
     pub(super) fn run_job(
         &mut self,
         step: Step,
@@ -79,6 +84,7 @@ impl<T: Task> Repair<'_, T> {
         )
     }
 
+    /// Runs a program as a job, and waits for its end.
     pub(super) fn run_program(
         &mut self,
         step: Step,
@@ -87,11 +93,14 @@ impl<T: Task> Repair<'_, T> {
         arguments: &[String],
         proof: Proof,
     ) -> Result<(), Halt> {
-        let (host, grant) = (self.host, self.grant);
+        let host = self.host;
+        let grant = self.grant;
         let kind = if step == Step::Flash { JobKind::Flash } else { JobKind::Reset };
         self.run_as_job(step, doing, program, proof, |name| host.start_job(grant, name, kind, program, arguments))
     }
 
+    /// Journals a job, calls `start` with the job's name, and waits for the job's end. `doing` describes the job on the
+    /// event.
     pub fn run_as_job(
         &mut self,
         step: Step,
@@ -107,29 +116,35 @@ impl<T: Task> Repair<'_, T> {
     }
 
     pub(super) fn pending_failure(&self, why: &str) -> Halt {
-        let unknown = || Halt::Failed(StateReason::Interrupted.because(why));
-        self.record.progress.pending.as_ref().map_or_else(unknown, |pending| pending.failure(why))
+        match &self.record.progress.pending {
+            Some(pending) => pending.failure(why),
+            None => Halt::Failed(StateReason::Interrupted.because(why)),
+        }
     }
 
+    /// Waits for the journalled job, if there is one, and notes in the record what the job has achieved.
     pub fn await_pending(&mut self) -> Result<(), Halt> {
         let Some(pending) = self.record.progress.pending.clone() else { return Ok(()) };
         let timeouts = &self.record.policy.timeouts;
-        let allowed = if pending.step == Step::Flash { timeouts.reflash_seconds } else { timeouts.reset_seconds };
-        let deadline = self.deadline_from(pending.started_at, allowed);
-        let mut told = None;
+        let allowed_seconds =
+            if pending.step == Step::Flash { timeouts.reflash_seconds } else { timeouts.reset_seconds };
+        let deadline = self.deadline_from(pending.started_at, allowed_seconds);
+        let mut has_reported = false;
+        let mut reported_percent = None;
         let result = loop {
             let left = deadline.saturating_sub(self.host.elapsed());
-            let (percent, pause) = match self.look_at(&pending.handle) {
-                Look::Ended(result) => break result,
-                Look::Unknown(why) if left.is_zero() => break Err(format!("its result is unknown: {why}")),
-                Look::Unknown(_) => (None, BMC_PAUSE),
-                Look::Running { percent, pause } => (percent.map(|percent| percent / 10 * 10), pause),
+            let (percent, pause) = match self.job_status(&pending.handle) {
+                JobStatus::Ended(result) => break result,
+                JobStatus::Unknown(why) if left.is_zero() => break Err(format!("its result is unknown: {why}")),
+                JobStatus::Unknown(_) => (None, BMC_PAUSE),
+                JobStatus::Running { percent, pause } => (percent.map(|percent| percent / 10 * 10), pause),
             };
-            // Past the deadline it falls silent, and the engine reports it overdue.
-            if told.is_none_or(|told| percent > told && !left.is_zero()) {
-                let share = percent.map(|percent| format!(": {percent}%")).unwrap_or_default();
-                self.report_wait(pending.step, &format!("{}{share}", pending.doing), left);
-                told = Some(percent);
+            // Past the deadline no more progress is reported, so the engine reports the attempt as overdue.
+            if !has_reported || (percent > reported_percent && !left.is_zero()) {
+                let suffix = percent.map(|percent| format!(": {percent}%")).unwrap_or_default();
+                self.report_wait(pending.step, &format!("{}{suffix}", pending.doing), left);
+                has_reported = true;
+                reported_percent = percent;
             }
             self.host.sleep(pause);
         };
@@ -139,45 +154,45 @@ impl<T: Task> Repair<'_, T> {
         result.map_err(|why| pending.failure(&why))?;
         progress.pending = None;
         if pending.step == Step::Flash {
-            progress.flashed += 1
+            progress.flashed += 1;
         } else {
-            progress.reset_done = true
+            progress.reset_done = true;
         }
         Ok(())
     }
 
-    fn look_at(&self, handle: &Handle) -> Look {
+    fn job_status(&self, handle: &Handle) -> JobStatus {
         match handle {
-            Handle::Job { name, program, proof } => self.look_at_job(name, program, proof),
-            Handle::Task { path: None, .. } => Look::Unknown("the BMC's answer was lost".into()),
+            Handle::Job { name, program, proof } => self.program_status(name, program, proof),
+            Handle::Task { path: None, .. } => JobStatus::Unknown("the BMC's answer was lost".into()),
             Handle::Task { secret, path: Some(path) } => match self.bmc(secret).and_then(|bmc| bmc.task(path)) {
-                Ok(BmcTask::Running { percent, ask_again }) => Look::Running { percent, pause: ask_again },
-                Ok(BmcTask::Completed) => Look::Ended(Ok(())),
-                Ok(BmcTask::Failed(why)) => Look::Ended(Err(why)),
-                Err(why) => Look::Unknown(why),
+                Ok(BmcTask::Running { percent, ask_again }) => JobStatus::Running { percent, pause: ask_again },
+                Ok(BmcTask::Completed) => JobStatus::Ended(Ok(())),
+                Ok(BmcTask::Failed(why)) => JobStatus::Ended(Err(why)),
+                Err(why) => JobStatus::Unknown(why),
             },
         }
     }
 
-    fn look_at_job(&self, name: &str, program: &str, proof: &Proof) -> Look {
+    fn program_status(&self, name: &str, program: &str, proof: &Proof) -> JobStatus {
         let job = match self.host.job() {
             Ok(Some(job)) if job.name == name => job,
-            Ok(_) => return Look::Ended(Err(format!("there is no record that {program} ran"))),
-            // It may be running, and nothing else may touch the card until that is known.
-            Err(_) => return Look::Running { percent: None, pause: BMC_PAUSE },
+            Ok(_) => return JobStatus::Ended(Err(format!("there is no record that {program} ran"))),
+            // The job may be running, and nothing else may touch the card until its state is known.
+            Err(_) => return JobStatus::Running { percent: None, pause: BMC_PAUSE },
         };
-        let words = job.exit.output.split_whitespace().collect::<Vec<_>>().join(" ");
+        let one_line_output = job.exit.output.split_whitespace().collect::<Vec<_>>().join(" ");
         let ending = self.without_password(&job.exit);
-        Look::Ended(match job.state {
-            JobState::Running => return Look::Running { percent: percent_in(&job.exit.output), pause: JOB_POLL },
+        JobStatus::Ended(match job.state {
+            JobState::Running => return JobStatus::Running { percent: percent_in(&job.exit.output), pause: JOB_POLL },
             JobState::Lost => Err(format!("{program} was killed, or never started, so its result is unknown")),
             JobState::Ended if job.exit.code != Some(0) => Err(format!("{program} {ending}")),
-            JobState::Ended if proof.is_in(&words) => Ok(()),
+            JobState::Ended if proof.is_met_by(&one_line_output) => Ok(()),
             JobState::Ended => Err(format!("{program} did not report success, and {ending}")),
         })
     }
 
-    /// A tool may repeat its arguments in an error.
+    /// Describes how a tool ended, with the AMC's password masked: a tool may repeat its arguments in an error.
     fn without_password(&self, exit: &crate::host::Exit) -> String {
         let secret = self.record.card().and_then(|work| work.flash.as_ref()?.amc_secret.as_ref());
         let login = secret.and_then(|name| self.access.secrets.open(name).and_then(|secret| secret.login()).ok());
@@ -185,7 +200,8 @@ impl<T: Task> Repair<'_, T> {
         crate::host::Exit::new(exit.code, output.as_bytes()).to_string()
     }
 
-    /// A job can outlive the journal that knew of it, and a reset in the middle of a flash would kill the card.
+    /// Fails unless it is certain that no job is running. A job can outlive the journal that knew of it, and a reset in
+    /// the middle of a flash would kill the card.
     pub fn refuse_beside_job(&self) -> Result<(), Halt> {
         let refused = |why: String| Err(Halt::Failed(StateReason::NodeBusy.because(why)));
         match self.host.job() {

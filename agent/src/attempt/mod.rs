@@ -1,4 +1,5 @@
-//! One attempt at a repair or at other work. `Attempts` supervises it, and `Repair` carries it out on its own thread.
+//! One attempt at a repair or at other work. `Attempts` supervises the attempt from the engine's thread, and `Repair`
+//! carries it out on a thread of its own.
 //!
 //! Every step first looks at the hardware and does only what is left to do. That is what lets a restarted agent run
 //! the same procedure again from its record.
@@ -53,44 +54,54 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(50);
-/// A look may read the whole PCI tree.
+/// Polling slows down to this interval, since one poll may read the whole PCI tree.
 const LONGEST_POLL: Duration = Duration::from_secs(1);
 
+/// What an attempt's thread has the engine journal and show before the thread takes its next step.
 pub struct Checkpoint {
     pub progress: Progress,
     pub message: String,
+    /// The processes that have the card open, and that the attempt is waiting for or terminating.
     pub holders: Vec<Holder>,
-    /// How long until the next is overdue, if that is not a step's usual deadline.
+    /// How long until the next checkpoint is overdue. If absent, a step's usual time limit applies.
     pub limit: Option<Duration>,
 }
 
+/// The engine's answer to a `Checkpoint`.
 #[derive(Default)]
 pub struct Acknowledgement {
-    /// Why not to go on, if the hardware is still untouched: a withdrawn approval, or a journal that cannot be written.
+    /// Why the attempt should stop if the hardware is still untouched, such as a withdrawn approval or a journal that
+    /// cannot be written.
     pub stop: Option<Cause>,
     /// The event was dismissed by force and the host is back in use, so nothing more may be taken down.
     pub is_abandoned: bool,
+    /// The checkpoint could not be written to the journal, or was not written in time.
     pub is_unsaved: bool,
     /// How often the kernel has dropped messages, or why they cannot be read at all.
     pub overruns: Option<Result<u64, String>>,
     /// A fault that the kernel has reported since `Progress::listening` was set.
     pub relapse: Option<String>,
-    /// For the hooks.
+    /// The attempt's event, which the hooks are given.
     pub event: Option<RecoveryEvent>,
-    /// The gate's latest word on work for the whole node. The inner value is absent if its rollout has gone.
+    /// The gate's latest assignment, for work on the whole node. The outer value is absent until the gate has been
+    /// heard from, and the inner value is absent if the rollout has gone.
     pub assignment: Option<Option<Assignment>>,
+    /// The bootstrap token with which a DPU joins its cluster.
     pub token: Option<Token>,
 }
 
+/// The engine, as an attempt's thread sees it.
 pub trait Supervisor {
-    /// Returns once the checkpoint is in the journal, and all that the kernel said before it has been read.
+    /// Returns once the checkpoint is in the journal, and the engine has read every kernel message that came before it.
     fn checkpoint(&self, checkpoint: Checkpoint) -> Acknowledgement;
-    /// Says what is being done, when that is all that has changed. It does not wait.
+    /// Shows the current step on the event. Unlike `checkpoint`, this method adds nothing to the record and does not
+    /// wait.
     fn progress(&self, _step: Step, _message: &str) {}
 }
 
 /// Why a step gave up.
 pub enum Halt {
+    /// The attempt was called off.
     Withdrawn(Cause),
     Failed(Cause),
     /// A failure that a heavier reset would not cure.
@@ -98,32 +109,36 @@ pub enum Halt {
 }
 
 impl Halt {
+    /// Returns a function for `map_err` that turns an error's text into a failure with this reason.
     pub fn failed(reason: StateReason) -> impl Fn(String) -> Self {
         move |message| Self::Failed(reason.because(message))
     }
 }
 
+/// The cause of an attempt that was cut short. `what` is a clause such as "the host rebooted".
 pub fn interrupted(what: &str) -> Cause {
     StateReason::Interrupted.because(format!("{what} during the repair"))
 }
 
 /// A kind of work. Pausing, journalling, jobs, settling, hooks and the outcome are the same for all.
 pub trait Task: Sized {
-    /// Does what is left of it, and returns the evidence that it has worked.
+    /// Does what is left of the work, and returns the evidence that it has succeeded.
     fn carry_out(repair: &mut Repair<'_, Self>) -> Result<String, Halt>;
-    /// One look at whether all is well.
+    /// Checks the hardware once, and returns the evidence that it works.
     fn inspect(repair: &Repair<'_, Self>) -> Result<String, VerifyError>;
 
+    /// The processes that must close their device nodes before the hardware is written to.
     fn holders(repair: &Repair<'_, Self>) -> io::Result<Holders> {
         Ok(Holders { certain: repair.host.holders(&repair.present_nodes()?)?, possible: Vec::new() })
     }
 
-    /// Starts the GPUs that run only while something has them open, so that the settling watches them at work.
+    /// Starts the GPUs that run only while something has them open, so that they are running during the settling
+    /// period.
     fn keep_running(_repair: &Repair<'_, Self>) -> Result<Vec<OpenNode>, VerifyError> {
         Ok(Vec::new())
     }
 
-    /// Called when a job has reported success, before that is journalled.
+    /// Checks a job that has reported success, before that success is journalled.
     fn confirm_job(_repair: &mut Repair<'_, Self>, _step: Step) -> Result<(), String> {
         Ok(())
     }
@@ -138,7 +153,9 @@ pub struct Repair<'a, T = CardWork> {
     supervisor: &'a dyn Supervisor,
     pub record: Record,
     pub work: T,
+    /// The engine's answer to the latest checkpoint.
     pub acknowledgement: Acknowledgement,
+    /// When that answer came, on the host's steady clock.
     acknowledged_at: Duration,
 }
 
@@ -151,20 +168,24 @@ pub struct Environment<'a> {
     pub supervisor: &'a dyn Supervisor,
 }
 
-/// `work` is the target of `record`.
+/// Carries out an attempt, or what an earlier agent has left of it. `work` is the target of `record`.
 pub fn run(environment: Environment<'_>, record: Record, work: impl Task) -> Outcome {
     let Environment { host, grant, hooks, access, supervisor } = environment;
-    let (acknowledgement, acknowledged_at) = (Acknowledgement::default(), host.elapsed());
+    let acknowledgement = Acknowledgement::default();
+    let acknowledged_at = host.elapsed();
     Repair { host, grant, hooks, access, supervisor, record, work, acknowledgement, acknowledged_at }.run()
 }
 
 impl<T: Task> Repair<'_, T> {
     fn run(mut self) -> Outcome {
         let result = T::carry_out(&mut self);
-        if let (Err(Halt::Failed(cause) | Halt::Futile(cause)), None) = (&result, self.record.card()) {
+        // Work on a single card notes its own failure, in `CardWork::carry_out`.
+        if self.record.card().is_none()
+            && let Err(Halt::Failed(cause) | Halt::Futile(cause)) = &result
+        {
             self.record.progress.failure = Some(cause.clone());
         }
-        // Before validation, which may need them, and after a failure too.
+        // The paused services are started before validation, which may need them, and after a failure too.
         let services = self.start_services(|_| true);
         let result = result.and_then(|evidence| self.validate().map(|()| evidence));
         let resumed = services.and(self.run_resume_hook());
@@ -183,30 +204,39 @@ impl<T: Task> Repair<'_, T> {
         Outcome { result, cause, touched_hardware: self.record.progress.committed, is_futile }
     }
 
-    /// What a restarted agent may go on with.
+    /// Fails if a restarted agent must not go on with the attempt: it has already failed, or it had not yet touched the
+    /// hardware.
     pub fn resumable(&self) -> Result<(), Halt> {
-        match (self.record.restarts, self.record.progress.committed, &self.record.progress.failure) {
-            (.., Some(cause)) => Err(Halt::Failed(cause.clone())),
-            (1.., false, _) => Err(Halt::Withdrawn(interrupted("the agent restarted"))),
-            _ => Ok(()),
+        if let Some(cause) = &self.record.progress.failure {
+            return Err(Halt::Failed(cause.clone()));
         }
+        if self.record.restarts > 0 && !self.record.progress.committed {
+            return Err(Halt::Withdrawn(interrupted("the agent restarted")));
+        }
+        Ok(())
     }
 
+    /// Journals that the hardware may be written to from here on. If the engine answers with a stop, the attempt is
+    /// withdrawn instead.
     pub fn pass_point_of_no_return(&mut self, step: Step, message: &str) -> Result<(), Halt> {
         self.record.progress.committed = true;
         self.report(step, message);
-        let stop = self.acknowledgement.stop.take();
-        self.record.progress.committed = stop.is_none();
-        stop.map_or(Ok(()), |cause| Err(Halt::Withdrawn(cause)))
+        if let Some(cause) = self.acknowledgement.stop.take() {
+            self.record.progress.committed = false;
+            return Err(Halt::Withdrawn(cause));
+        }
+        Ok(())
     }
 
+    /// Makes a checkpoint with a step's usual time limit.
     pub fn report(&mut self, step: Step, message: &str) {
         self.report_holders(step, message, Vec::new());
     }
 
-    /// For a step that adds nothing to the record, while the card is down. Only a repair that is overdue can be
-    /// abandoned, so one that has been answered within half of its deadline need not ask.
-    fn progress(&mut self, step: Step, message: &str) {
+    /// Shows a step that adds nothing to the record while the card is down, without a checkpoint if possible. Only a
+    /// repair that is overdue can be abandoned, so the checkpoint is skipped if the last was answered less than half a
+    /// step's time limit ago.
+    fn show_step(&mut self, step: Step, message: &str) {
         if self.host.elapsed() - self.acknowledged_at < self.step_limit() / 2 {
             self.supervisor.progress(step, message);
         } else {
@@ -218,23 +248,27 @@ impl<T: Task> Repair<'_, T> {
         self.checkpoint(step, message, holders, None);
     }
 
-    /// From here the agent may stop, and the next will wait in its place.
+    /// Makes a checkpoint before a wait of up to `limit`. From here the agent may stop, and the next agent will wait in
+    /// its place.
     fn report_wait(&mut self, step: Step, message: &str, limit: Duration) {
         self.record.progress.can_be_left = true;
         self.checkpoint(step, message, Vec::new(), Some(limit));
     }
 
+    /// Has the engine journal the attempt's progress, waits for its answer, and keeps that in `self.acknowledgement`.
     pub fn checkpoint(&mut self, step: Step, message: &str, holders: Vec<Holder>, limit: Option<Duration>) {
         self.record.progress.step = step;
         let progress = self.record.progress.clone();
         let acknowledgement =
             self.supervisor.checkpoint(Checkpoint { progress, message: message.into(), holders, limit });
+        // An answer without the event leaves the last known one in place, for the hooks.
         self.acknowledgement =
             Acknowledgement { event: acknowledgement.event.or(self.acknowledgement.event.take()), ..acknowledgement };
         self.acknowledged_at = self.host.elapsed();
     }
 
-    /// Obeys a stop, while the hardware is untouched.
+    /// Obeys the latest acknowledgement. An abandoned attempt fails unless its reset is done, and a stop withdraws the
+    /// attempt while the hardware is untouched.
     pub fn may_go_on(&mut self) -> Result<(), Halt> {
         if self.acknowledgement.is_abandoned && !self.record.progress.reset_done {
             return Err(Halt::Failed(
@@ -247,12 +281,14 @@ impl<T: Task> Repair<'_, T> {
         }
     }
 
+    /// Writes to a sysfs control file. An error names the file and the value.
     pub fn write(&self, control: Control<'_>, value: &str) -> Result<(), String> {
         self.host
             .write(self.grant, control, value)
             .map_err(|error| format!("writing {value:?} to {control} failed: {error}"))
     }
 
+    /// The reset method that `confirm_scope` has settled on, or until then the one that was granted.
     fn method(&self) -> crate::pci::Method {
         self.record.progress.method.clone().unwrap_or_else(|| self.record.scope.method.clone())
     }
@@ -261,7 +297,8 @@ impl<T: Task> Repair<'_, T> {
         self.record.step_limit()
     }
 
-    /// On the host's steady clock, for what may have begun under an earlier agent.
+    /// The time on the host's steady clock that is `seconds` after `start`. `start` is a time of day, since the wait
+    /// may have begun under an earlier agent.
     fn deadline_from(&self, start: Timestamp, seconds: u32) -> Duration {
         let spent = Duration::try_from(clock::now().duration_since(start)).unwrap_or_default();
         self.host.elapsed() + Duration::from_secs(seconds.into()).saturating_sub(spent)
@@ -271,14 +308,14 @@ impl<T: Task> Repair<'_, T> {
         self.access.bmc(self.host, secret)
     }
 
-    /// Tries until it works or patience runs out, and returns the last error.
-    pub fn eventually<R>(&self, attempt: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
+    /// Retries `operation` until it succeeds or its time runs out, and then returns its last result.
+    pub fn eventually<R>(&self, operation: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
         // After a boot, the kernel may still be finding the host's devices.
         let patience = if self.record.rebooted { Duration::MAX } else { PATIENCE };
         let deadline = self.host.elapsed() + patience.min(self.step_limit());
         let mut pauses = 0;
         loop {
-            match attempt(self) {
+            match operation(self) {
                 Err(_) if self.host.elapsed() < deadline => self.host.sleep(backoff(POLL / 4, pauses, LONGEST_POLL)),
                 result => return result,
             }
@@ -300,7 +337,7 @@ impl<T: Task> Repair<'_, T> {
     }
 }
 
-/// Runs a hook until it is done, has failed, or has used up `limit` over all its runs.
+/// Runs a hook again and again until it is done, has failed, or has used up `limit` over all its runs.
 pub fn insist(
     host: &dyn Host,
     hooks: &Hooks,

@@ -1,4 +1,4 @@
-//! What an attempt that has ended means for the record of its cards, and for the events.
+//! Records the result of an attempt that has ended, on its cards and on the events.
 
 use defib_common::{
     PciAddress,
@@ -17,7 +17,7 @@ use crate::{
 pub fn record_outcome(node: &mut NodeState, record: &Record, outcome: &Outcome, now: Timestamp) {
     record_firmware(node, record, outcome);
     node.devices.update_gpu_states(record.progress.gpu_states.clone());
-    // An update is no repair.
+    // A firmware update does not count as a repair of the card, but a rescue flash does.
     let repaired = record.card().filter(|work| work.flash.as_ref().is_none_or(|plan| plan.is_rescue));
     let card = repaired.map(|work| node.devices.identity(work.device.address()));
     node.events.end_repair(record, outcome, card.as_deref(), now);
@@ -26,7 +26,7 @@ pub fn record_outcome(node: &mut NodeState, record: &Record, outcome: &Outcome, 
     }
 }
 
-/// The gate has given up an attempt that the agent never began, as when its drain timed out.
+/// Records an attempt that the gate gave up before the agent began it, as when the drain timed out.
 pub fn record_abandonment(
     node: &mut NodeState,
     event: &RecoveryEvent,
@@ -36,12 +36,14 @@ pub fn record_abandonment(
 ) -> Outcome {
     let is_late = decision.cause.reason == StateReason::AgentLate;
     let result = if is_late { AttemptResult::Withdrawn } else { AttemptResult::Failed };
-    let (outcome, policy) = (Outcome::untouched(result, decision.cause.clone()), node.policy_for(event));
+    let outcome = Outcome::untouched(result, decision.cause.clone());
+    let policy = node.policy_for(event);
     node.events.apply(&event.id, EventChange::BeginAttempt(work), decision.drain_started_at.unwrap_or(now));
     node.events.apply(&event.id, EventChange::EndAttempt(&outcome, &policy), now);
     outcome
 }
 
+/// Updates what is known of the affected cards' firmware.
 fn record_firmware(node: &mut NodeState, record: &Record, outcome: &Outcome) {
     if outcome.touched_hardware || record.card().is_some_and(|work| work.flash.is_some()) {
         node.devices.invalidate_versions(|function| record.scope.affected.contains(&function.address));
@@ -55,11 +57,12 @@ fn record_firmware(node: &mut NodeState, record: &Record, outcome: &Outcome) {
         firmware.partly_flashed.clear();
     }
     if let Some(plan) = &work.flash {
-        record_flash(node, record, card, plan, outcome.result == AttemptResult::Succeeded);
+        record_flash(node, record, card, plan, outcome);
     }
 }
 
-fn record_flash(node: &mut NodeState, record: &Record, card: PciAddress, plan: &FlashPlan, has_succeeded: bool) {
+fn record_flash(node: &mut NodeState, record: &Record, card: PciAddress, plan: &FlashPlan, outcome: &Outcome) {
+    let has_succeeded = outcome.result == AttemptResult::Succeeded;
     if !has_succeeded {
         node.preflights.repeat_all();
     }
@@ -73,8 +76,8 @@ fn record_flash(node: &mut NodeState, record: &Record, card: PciAddress, plan: &
                 continue;
             }
             firmware.forget(part.kind);
-            let has_loaded_it = record.rebooted || (is_restarted && address == card);
-            if !has_loaded_it {
+            let has_loaded_image = record.rebooted || (is_restarted && address == card);
+            if !has_loaded_image {
                 firmware.partly_flashed.insert(part.kind);
             }
         }

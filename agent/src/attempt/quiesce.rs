@@ -14,19 +14,24 @@ use crate::{
     vendor::Holders,
 };
 
-/// Each look reads all of /proc.
+/// The pause between searches for holders. Each search reads all of /proc.
 const HOLDER_POLL: Duration = Duration::from_millis(250);
-/// Between SIGTERM and SIGKILL, or half the wait if that is shorter.
+/// The time between SIGTERM and SIGKILL. Half of the wait for holders is used if that is shorter.
 const TERMINATION_GRACE: Duration = Duration::from_secs(10);
 const MAX_HOLDERS_SHOWN: usize = 16;
 
 impl<T: Task> Repair<'_, T> {
+    /// Runs the `pause` hook and stops the plan's services. Each is journalled first, so that a restarted agent undoes
+    /// it.
     pub fn pause(&mut self) -> Result<(), Halt> {
         let failed = Halt::failed(StateReason::PauseFailed);
         if self.hooks.has(Hook::Pause) || self.hooks.has(Hook::Resume) {
             self.record.progress.owes_resume_hook = true;
             self.report(Step::Pause, "pausing what uses the card");
-            self.may_go_on().inspect_err(|_| self.record.progress.owes_resume_hook = false)?;
+            if let Err(halt) = self.may_go_on() {
+                self.record.progress.owes_resume_hook = false;
+                return Err(halt);
+            }
             self.run_hook(Hook::Pause, Step::Pause).map_err(&failed)?;
         }
         // A host without systemd, such as Talos, has no unit to stop. Whatever holds the card there shows as a holder.
@@ -44,19 +49,20 @@ impl<T: Task> Repair<'_, T> {
             self.record.progress.stopped_services.push(unit.clone());
             self.report(Step::Pause, &format!("stopping {unit}"));
             self.may_go_on()?;
-            self.command_unit("stop", &unit).map_err(&failed)?;
+            self.systemctl_checked("stop", &unit).map_err(&failed)?;
         }
         Ok(())
     }
 
-    /// Tries all of the stopped units that are wanted, and returns the first error.
+    /// Starts the stopped units that `is_wanted` selects, in reverse order. Tries them all, and returns the first
+    /// error.
     pub(super) fn start_services(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<(), String> {
         let mut result = Ok(());
         for unit in self.record.progress.stopped_services.clone().into_iter().rev().filter(|unit| is_wanted(unit)) {
             self.report(Step::Resume, &format!("starting {unit}"));
-            // After a reboot, the boot has decided what runs.
+            // After a reboot, the host's own configuration has decided which units run.
             if !self.record.rebooted {
-                result = result.and(self.command_unit("start", &unit));
+                result = result.and(self.systemctl_checked("start", &unit));
             }
             self.record.progress.stopped_services.retain(|stopped| *stopped != unit);
         }
@@ -72,21 +78,23 @@ impl<T: Task> Repair<'_, T> {
         exit.map_err(|error| format!("systemctl {verb} {unit}: {error}"))
     }
 
-    fn command_unit(&self, verb: &str, unit: &str) -> Result<(), String> {
+    /// Runs systemctl, and fails unless it exits with 0.
+    fn systemctl_checked(&self, verb: &str, unit: &str) -> Result<(), String> {
         let exit = self.systemctl(verb, unit)?;
         if exit.code == Some(0) { Ok(()) } else { Err(format!("systemctl {verb} {unit} {exit}")) }
     }
 
-    /// When this returns, its last act was to find no holder: nothing comes between that and the caller's write.
+    /// Waits until no process has the card open, and terminates the holders if the plan says so. On success, the last
+    /// thing done was a search that found no holder, so nothing comes between that search and the caller's write.
     pub fn await_no_holders(&mut self) -> Result<(), Halt> {
         let limit = Duration::from_secs(self.record.policy.drain.timeout_seconds.into());
-        // A card that is half taken down is put back rather than kept so for a drain's length.
+        // A card that is half taken down is restored, rather than left in that state for as long as a drain may take.
         let limit = if self.record.progress.committed { limit.min(PATIENCE) } else { limit };
         let terminates = self.record.policy.holders == HolderPolicy::Terminate;
         let started = self.host.elapsed();
-        let mut warned: Vec<(Process, Duration)> = Vec::new();
+        let mut sigterm_sent: Vec<(Process, Duration)> = Vec::new();
         loop {
-            let Holders { certain, possible } = T::holders(self).map_err(cannot_tell)?;
+            let Holders { certain, possible } = T::holders(self).map_err(holders_unknown)?;
             if certain.is_empty() && possible.is_empty() {
                 return Ok(());
             }
@@ -107,25 +115,28 @@ impl<T: Task> Repair<'_, T> {
                 ));
             }
             if terminates {
-                self.terminate(certain, &mut warned, TERMINATION_GRACE.min(limit / 2))?;
+                self.terminate(certain, &mut sigterm_sent, TERMINATION_GRACE.min(limit / 2))?;
             }
             self.host.sleep(HOLDER_POLL);
         }
     }
 
+    /// Sends SIGTERM to each process, and SIGKILL once `grace` has passed. `sigterm_sent` keeps the time of each
+    /// SIGTERM from one call to the next.
     fn terminate(
         &self,
         processes: Vec<Process>,
-        warned: &mut Vec<(Process, Duration)>,
+        sigterm_sent: &mut Vec<(Process, Duration)>,
         grace: Duration,
     ) -> Result<(), Halt> {
         let now = self.host.elapsed();
         // init may keep a card open on a session's behalf, and the agent keeps one open while it checks it.
         let is_spared = |process: &Process| [1, std::process::id() as i32].contains(&process.holder.pid);
         for process in processes.into_iter().filter(|process| !is_spared(process)) {
-            let force = match warned.iter().find(|(earlier, _)| *earlier == process) {
-                Some((_, since)) if now - *since < grace => continue,
-                earlier => earlier.is_some(),
+            let force = match sigterm_sent.iter().find(|(earlier, _)| *earlier == process) {
+                Some((_, sent_at)) if now - *sent_at < grace => continue,
+                Some(_) => true,
+                None => false,
             };
             let refused = |error| format!("{}, and cannot be ended: {error}", process.holder);
             self.host
@@ -133,13 +144,13 @@ impl<T: Task> Repair<'_, T> {
                 .map_err(refused)
                 .map_err(Halt::failed(StateReason::DeviceHeld))?;
             if !force {
-                warned.push((process, now));
+                sigterm_sent.push((process, now));
             }
         }
         Ok(())
     }
 }
 
-pub(super) fn cannot_tell(error: std::io::Error) -> Halt {
+pub(super) fn holders_unknown(error: std::io::Error) -> Halt {
     Halt::Failed(StateReason::DeviceHeld.because(format!("cannot tell whether a process holds the card: {error}")))
 }

@@ -14,28 +14,36 @@ use crate::{
     pci::{self, BRIDGE_CONTROL, BUS_RESET, Card, Conditions, Function, Method, Scope, Slot, Tree, Waking},
 };
 
-/// PCIe asks for at least 1 ms; Linux holds it for 2.
+/// How long the Secondary Bus Reset bit is held. PCIe asks for at least 1 ms, and Linux holds it for 2.
 const RESET_PULSE: Duration = Duration::from_millis(10);
 /// PCIe gives a device this long after a reset before it may be taken for absent.
 pub(super) const LINK_TRAINING: Duration = Duration::from_secs(1);
 
+/// The state of the Secondary Bus Reset bit in a port's bridge control register.
+#[derive(Clone, Copy)]
+pub(super) enum BusReset {
+    Asserted,
+    Released,
+}
+
 impl Repair<'_> {
-    /// The drain may have taken hours, and a disk may have been plugged in beside the card since the grant.
+    /// Works out the reset's scope again, checks the card's serial number, and settles the method and the peers. The
+    /// drain may have taken hours, and a disk may have been plugged in beside the card since the grant.
     pub(super) fn confirm_scope(&mut self) -> Result<(), Halt> {
         let refused = Halt::failed(StateReason::Refused);
         let tree = self.tree().map_err(&refused)?;
         let device = &self.work.device;
         let granted = &self.record.scope.method;
-        let tool_finds_it = match (granted, self.vendor()) {
+        let tool_finds_card = match (granted, self.vendor()) {
             (Method::Tool { .. }, Some(vendor)) => vendor.tool_finds(self.host, device.address()).map_err(&refused)?,
             _ => true,
         };
         let conditions = Conditions {
             waking: Waking::Allowed,
             paused: &self.record.policy.pause.services,
-            // The engine has judged that before the grant.
+            // The engine has already decided, before the grant, whether a virtual slot may be used.
             allow_virtual_slots: true,
-            without_vendor_tool: !tool_finds_it,
+            without_vendor_tool: !tool_finds_card,
         };
         let scope = match granted.reset_type() {
             Some(kind) => pci::scope(self.host, &tree, device, kind, conditions).map_err(&refused)?,
@@ -52,7 +60,8 @@ impl Repair<'_> {
         {
             return Err(refused(format!("the card is now {found}, and the approval was for {approved}")));
         }
-        (self.record.progress.method, self.record.progress.peers) = (Some(scope.method), scope.peers);
+        self.record.progress.method = Some(scope.method);
+        self.record.progress.peers = scope.peers;
         Ok(())
     }
 
@@ -60,21 +69,22 @@ impl Repair<'_> {
         Tree::read(self.host).map_err(|error| format!("cannot read the PCI tree: {error}"))
     }
 
-    /// The card's and its peers'. The other cards that a flash reaches are drained, and left running.
-    fn own_functions(&self) -> Result<Vec<PciAddress>, Halt> {
+    /// The affected PCI functions of the card and of its peers. The other cards that a flash reaches are drained, but
+    /// left running.
+    fn functions_to_unbind(&self) -> Result<Vec<PciAddress>, Halt> {
         let tree = self.tree().map_err(Halt::failed(StateReason::ResetFailed))?;
         let peers = self.record.progress.peers.iter().filter_map(|&peer| Some(Card::of(&tree, tree.get(peer)?)));
         let cards: Vec<_> = peers.chain([self.work.device.card.clone()]).collect();
-        let is_own =
+        let is_on_cards =
             |address: &PciAddress| tree.get(*address).is_some_and(|found| cards.iter().any(|card| card.has(found)));
-        Ok(self.record.scope.affected.iter().copied().filter(is_own).collect())
+        Ok(self.record.scope.affected.iter().copied().filter(is_on_cards).collect())
     }
 
     pub(super) fn disable_vfs(&mut self) -> Result<(), Halt> {
         let failed = Halt::failed(StateReason::ResetFailed);
-        for address in self.own_functions()? {
+        for address in self.functions_to_unbind()? {
             if self.host.read(&attribute(address, "sriov_numvfs")).is_ok_and(|count| count != "0") {
-                self.progress(Step::Unbind, &format!("disabling the VFs of {address}"));
+                self.show_step(Step::Unbind, &format!("disabling the VFs of {address}"));
                 self.may_go_on()?;
                 self.await_no_holders()?;
                 self.write(Control::Device(address, "sriov_numvfs"), "0").map_err(&failed)?;
@@ -87,24 +97,25 @@ impl Repair<'_> {
         let failed = Halt::failed(StateReason::ResetFailed);
         // Zero the VFs first: the kernel refuses once the driver is gone.
         self.disable_vfs()?;
-        // Companions first, since a card's audio driver leans on its GPU's.
-        for address in self.own_functions()?.into_iter().rev() {
+        // Unbind the companion functions first, since a card's audio driver depends on its GPU's driver.
+        for address in self.functions_to_unbind()?.into_iter().rev() {
             if let Some(driver) = Function::driver_of(self.host, address) {
-                self.progress(Step::Unbind, &format!("unbinding {driver} from {address}"));
+                self.show_step(Step::Unbind, &format!("unbinding {driver} from {address}"));
                 self.may_go_on()?;
                 self.await_no_holders()?;
                 self.write(Control::Driver(&driver, "unbind"), &address.to_string()).map_err(&failed)?;
             }
         }
-        // A process can open a node between the last look and the unbind. It cannot once the nodes are gone.
+        // A process can open a device node between the last check and the unbind, but not once the nodes are gone.
         self.await_no_holders()
     }
 
+    /// Resets the card through the kernel. Its drivers must already be unbound.
     pub(super) fn reset(&mut self) -> Result<(), Halt> {
         let method = self.method();
-        self.progress(Step::Reset, &method.to_string());
+        self.show_step(Step::Reset, &method.to_string());
         self.may_go_on()?;
-        self.refuse_newcomers(&method).map_err(Halt::failed(StateReason::Refused))?;
+        self.refuse_other_devices_below_port(&method).map_err(Halt::failed(StateReason::Refused))?;
         let address = self.work.device.address();
         match &method {
             Method::Rebind => Ok(()),
@@ -125,64 +136,77 @@ impl Repair<'_> {
         Ok(())
     }
 
-    /// An unbind can take minutes, and a restarted agent comes here with an old scope.
-    pub(super) fn refuse_newcomers(&self, method: &Method) -> Result<(), String> {
+    /// Fails if a device that is not part of the card has appeared below the port that is to be reset. An unbind can
+    /// take minutes, and a restarted agent comes here with an old scope.
+    pub(super) fn refuse_other_devices_below_port(&self, method: &Method) -> Result<(), String> {
         let Some(port) = method.port(&self.work.device) else { return Ok(()) };
         let tree = Tree::read_from(self.host, port).map_err(|error| format!("cannot read the PCI tree: {error}"))?;
-        let newcomer = tree.below(port).find(|other| !other.is_bridge() && !self.work.device.card.has(other));
-        newcomer
-            .map_or(Ok(()), |other| Err(format!("{} ({}) has appeared below port {port}", other.address, other.kind())))
+        let other = tree.below(port).find(|other| !other.is_bridge() && !self.work.device.card.has(other));
+        match other {
+            Some(other) => Err(format!("{} ({}) has appeared below port {port}", other.address, other.kind())),
+            None => Ok(()),
+        }
     }
 
+    /// Has the kernel reset the bus below `port`.
     fn reset_subordinate(&self, port: PciAddress) -> Result<(), String> {
         let control = Control::Device(port, "reset_subordinate");
         let failed = |error| format!("writing \"1\" to {control} failed: {error}");
+        // An outer `Err` is retried. The inner result is final.
         self.eventually(|repair| {
             let started = repair.host.elapsed();
             let Err(error) = repair.host.write(repair.grant, control, "1") else { return Ok(Ok(())) };
             match error.raw_os_error().map(Errno::from_raw) {
                 // A device below was locked for a moment, and nothing was reset.
                 Some(Errno::EAGAIN) => Err(failed(error)),
-                // The kernel says ENOTTY at once for a bus that it will not reset. It also says so after the reset, when
-                // it has waited a second for the port to report its link, as QEMU's never do under ACPI hot-plug.
-                // The card itself will tell whether it is back.
+                // The kernel returns ENOTTY at once for a bus that it will not reset. It also returns ENOTTY after the
+                // reset, when it has waited a second for the port to report its link, which QEMU's ports never do under
+                // ACPI hot-plug. Whether the card answers afterwards will show if it is back.
                 Some(Errno::ENOTTY) if repair.host.elapsed() - started >= LINK_TRAINING => Ok(Ok(())),
                 _ => Ok(Err(failed(error))),
             }
         })?
     }
 
+    /// Removes the devices below `port` from the kernel, then resets their bus. With `by_hand`, the agent pulses the
+    /// port's Secondary Bus Reset bit itself.
     fn reset_emptied_bus(&self, port: PciAddress, by_hand: bool) -> Result<(), String> {
         self.remove_below(port)?;
         if by_hand {
-            self.set_bus_reset(port, true)?;
+            self.set_bus_reset(port, BusReset::Asserted)?;
             self.host.sleep(RESET_PULSE);
-            self.set_bus_reset(port, false)?;
+            self.set_bus_reset(port, BusReset::Released)?;
         } else {
             self.reset_subordinate(port)?;
         }
-        // With nothing listed on the bus, the kernel has not waited.
+        // With no device listed on the bus, the kernel has not waited for the link to come back.
         self.host.sleep(LINK_TRAINING);
         Ok(())
     }
 
-    pub(super) fn set_bus_reset(&self, port: PciAddress, held: bool) -> Result<(), String> {
+    pub(super) fn set_bus_reset(&self, port: PciAddress, state: BusReset) -> Result<(), String> {
         let change = || {
             let control = pci::bridge_control(self.host, port)?;
             if control == u16::MAX {
                 return Err(io::Error::other("the port does not answer"));
             }
-            let wanted = if held { control | BUS_RESET } else { control & !BUS_RESET };
+            let wanted = match state {
+                BusReset::Asserted => control | BUS_RESET,
+                BusReset::Released => control & !BUS_RESET,
+            };
             if wanted == control { Ok(()) } else { self.host.write_config(self.grant, port, BRIDGE_CONTROL, wanted) }
         };
         change().map_err(|error| format!("cannot change the bridge control register of {port}: {error}"))
     }
 
+    /// Has the kernel remove the functions directly below `port`, other than VFs.
     fn remove_below(&self, port: PciAddress) -> Result<(), String> {
         let tree = self.tree()?;
-        let mut children =
-            tree.functions().filter(|function| function.parent == Some(port) && function.physical.is_none());
-        children.try_for_each(|child| self.write(Control::Device(child.address, "remove"), "1"))
+        let children = tree.functions().filter(|function| function.parent == Some(port) && function.physical.is_none());
+        for child in children {
+            self.write(Control::Device(child.address, "remove"), "1")?;
+        }
+        Ok(())
     }
 
     pub(super) fn is_powered(&self, slot: &str) -> Result<bool, String> {
@@ -190,14 +214,15 @@ impl Repair<'_> {
         self.host.read(&path).map(|power| power != "0").map_err(|error| format!("cannot read {path}: {error}"))
     }
 
+    /// Switches the slot off. `restore` switches it on again.
     fn power_off(&self, slot: &str, port: PciAddress) -> Result<(), String> {
-        // Written even if it reads as off: when something else cut the power, pciehp still takes the slot for on, and
-        // will not switch it on. The write then fails, but sets pciehp right.
+        // Write even if the slot reads as off. When something else has cut the power, pciehp still takes the slot for
+        // on, and will not switch it on. The write then fails, but corrects pciehp's state.
         let switching = self.write(Control::SlotPower(slot), "0");
         if self.is_powered(slot)? {
             return switching.and(Err(format!("slot {slot} still has power after it was switched off")));
         }
-        // In that case the kernel still lists the card, with BARs that power-on would clear.
+        // If something else cut the power, the kernel still lists the card, with BARs that power-on would clear.
         self.remove_below(port)
     }
 }

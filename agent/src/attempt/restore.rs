@@ -2,7 +2,11 @@
 
 use defib_common::resources::{StateReason, Step};
 
-use super::{Halt, Repair, Task, reset::LINK_TRAINING, saved::driver_override};
+use super::{
+    Halt, Repair, Task,
+    reset::{BusReset, LINK_TRAINING},
+    saved::driver_override,
+};
 use crate::{
     host::{Control, attribute},
     pci::{self, Function, Method},
@@ -10,9 +14,11 @@ use crate::{
 };
 
 impl Repair<'_> {
-    /// Goes on past a failure, so that one function's trouble does not leave the others unbound.
+    /// Brings the card back onto the bus and restores its functions. Goes on past a failure, so that one function's
+    /// error does not leave the others unbound.
     pub(super) fn restore(&mut self) -> Result<(), Halt> {
-        // Before the card is back, because the kernel binds its driver as soon as it finds it.
+        // Start counting faults before the card is back, because the kernel binds its driver as soon as it finds the
+        // card.
         self.record.progress.listening = true;
         self.report(Step::Wait, "waiting for the card to answer");
         let mut result = self.await_card().and(self.restore_functions());
@@ -27,30 +33,33 @@ impl Repair<'_> {
         result.map_err(Halt::failed(StateReason::VerificationFailed))
     }
 
+    /// Powers the slot on or rescans the bus where the method needs that, and waits until every physical function
+    /// answers.
     fn await_card(&self) -> Result<(), String> {
-        let physical =
-            || self.record.progress.saved.iter().map(|saved| &saved.function).filter(|own| own.physical.is_none());
+        let saved = &self.record.progress.saved;
+        let physical_functions =
+            || saved.iter().map(|saved| &saved.function).filter(|function| function.physical.is_none());
         let is_listed = |function: &Function| self.host.exists(&attribute(function.address, "vendor"));
         let method = self.method();
         self.eventually(|_| {
             match &method {
                 Method::Slot { name, .. } if !self.is_powered(name)? => {
-                    let powering = self.write(Control::SlotPower(name), "1");
-                    powering
-                        .inspect_err(|_| self.host.sleep(LINK_TRAINING))
-                        .map_err(|why| format!("slot {name} will not power on: {why}"))?;
+                    if let Err(why) = self.write(Control::SlotPower(name), "1") {
+                        self.host.sleep(LINK_TRAINING);
+                        return Err(format!("slot {name} will not power on: {why}"));
+                    }
                 }
-                // The tool may have died between removing the card and finding it again.
-                Method::Reenumerate { port, .. } | Method::Amc { port } if !physical().all(is_listed) => {
-                    self.set_bus_reset(*port, false)?;
+                // The AMC's tool rescans by itself, but may have died between removing the card and finding it again.
+                Method::Reenumerate { port, .. } | Method::Amc { port } if !physical_functions().all(is_listed) => {
+                    self.set_bus_reset(*port, BusReset::Released)?;
                     self.write(Control::Device(*port, "rescan"), "1")?;
-                    if !physical().all(is_listed) {
+                    if !physical_functions().all(is_listed) {
                         self.host.sleep(LINK_TRAINING);
                     }
                 }
                 _ => {}
             }
-            match physical().find(|own| !pci::answers(self.host, own.address).unwrap_or(false)) {
+            match physical_functions().find(|function| !pci::answers(self.host, function.address).unwrap_or(false)) {
                 Some(silent) => Err(format!("{} does not answer on the bus", silent.address)),
                 None => Ok(()),
             }
@@ -59,6 +68,8 @@ impl Repair<'_> {
 }
 
 impl<T: Task> Repair<'_, T> {
+    /// Restores the driver and the settings of each saved function that is on the bus. Tries them all, and returns the
+    /// first error.
     pub fn restore_functions(&mut self) -> Result<(), String> {
         let mut result = Ok(());
         for saved in self.record.progress.saved.clone() {
@@ -82,49 +93,57 @@ impl<T: Task> Repair<'_, T> {
         self.restore_driver(saved)?;
         result = result.and(self.restore_file(saved, "sriov_drivers_autoprobe", saved.vf_autoprobe.as_deref()));
         if saved.enabled_vfs > 0 {
-            self.progress(Step::Rebind, &format!("enabling {} VFs of {address}", saved.enabled_vfs));
+            self.show_step(Step::Rebind, &format!("enabling {} VFs of {address}", saved.enabled_vfs));
             result = result.and(self.restore_file(saved, "sriov_numvfs", Some(&saved.enabled_vfs.to_string())));
         }
         result
     }
 
+    /// Writes `value` to one of the function's sysfs files, unless there is no value or the file already holds it.
     fn restore_file(&self, saved: &Saved, name: &'static str, value: Option<&str>) -> Result<(), String> {
         let address = saved.function.address;
-        let differs = |value: &&str| !self.host.read(&attribute(address, name)).is_ok_and(|now| now == *value);
-        value.filter(differs).map_or(Ok(()), |value| self.write(Control::Device(address, name), value))
+        let Some(value) = value else { return Ok(()) };
+        if self.host.read(&attribute(address, name)).is_ok_and(|current| current == value) {
+            return Ok(());
+        }
+        self.write(Control::Device(address, name), value)
     }
 
     fn restore_driver(&mut self, saved: &Saved) -> Result<(), String> {
-        let (address, name) = (saved.function.address, saved.function.address.to_string());
+        let address = saved.function.address;
+        let name = address.to_string();
         let bound = Function::driver_of(self.host, address);
         let Some(driver) = &saved.function.driver else {
-            // The device's driver failed before the agent ever saw it bound.
-            let is_owed_one = bound.is_none()
+            // The device's driver may have failed before the agent ever saw it bound. The kernel then picks the driver.
+            let needs_probe = bound.is_none()
                 && self
                     .record
                     .card()
                     .is_some_and(|work| work.device.address() == address && work.baseline.needs_driver);
-            return if is_owed_one { self.write(Control::DriversProbe, &name) } else { Ok(()) };
+            return if needs_probe { self.write(Control::DriversProbe, &name) } else { Ok(()) };
         };
         if bound.as_ref() == Some(driver) {
             return Ok(());
         }
-        self.progress(Step::Rebind, &format!("binding {driver} to {address}"));
+        self.show_step(Step::Rebind, &format!("binding {driver} to {address}"));
         // Re-enumeration forgets an override, and hands the function to its usual driver.
-        if let Some(usurper) = bound {
+        if let Some(other_driver) = bound {
             self.eventually(|repair| {
                 let holders =
                     pci::device_nodes(repair.host, &saved.function).and_then(|nodes| repair.host.holders(&nodes));
                 let holder =
                     holders.map_err(|error| format!("cannot tell whether a process holds {address}: {error}"))?.pop();
-                holder.map_or(Ok(()), |found| Err(found.holder.to_string()))
+                match holder {
+                    Some(process) => Err(process.holder.to_string()),
+                    None => Ok(()),
+                }
             })?;
-            self.write(Control::Driver(&usurper, "unbind"), &name)?;
+            self.write(Control::Driver(&other_driver, "unbind"), &name)?;
         }
-        let binding = self.write(Control::Driver(driver, "bind"), &name);
-        // The kernel may have got there first.
-        binding.or_else(|why| {
-            if Function::driver_of(self.host, address).as_ref() == Some(driver) { Ok(()) } else { Err(why) }
-        })
+        match self.write(Control::Driver(driver, "bind"), &name) {
+            // The kernel may have bound the driver first.
+            Err(_) if Function::driver_of(self.host, address).as_ref() == Some(driver) => Ok(()),
+            result => result,
+        }
     }
 }

@@ -8,11 +8,13 @@ use crate::{
     state::{Record, Saved},
 };
 
+/// The driver that the function's `driver_override` file names, if it names one.
 pub fn driver_override(host: &dyn Host, address: PciAddress) -> Option<String> {
     host.read(&attribute(address, "driver_override")).ok().filter(|name| !name.is_empty() && name != "(null)")
 }
 
 impl Saved {
+    /// Notes the setup of every function that the attempt affects, physical functions first.
     pub fn gather(host: &dyn Host, record: &Record) -> Result<Vec<Self>, String> {
         let tree = Tree::read(host).map_err(|error| format!("cannot read the PCI tree: {error}"))?;
         let device = record.card().map(|work| &work.device);
@@ -31,11 +33,13 @@ impl Saved {
                 target.driver_override = target.function.driver.clone();
             }
         }
-        // What an earlier attempt could not put back must still be restored, though this attempt may reach further or less far.
+        // What an earlier attempt could not put back must still be restored, though this attempt's scope may be wider
+        // or narrower.
         let is_affected = |earlier: &&Self| {
             record.scope.affected.contains(&earlier.function.physical.unwrap_or(earlier.function.address))
         };
-        let mut saved = Self::merge(record.progress.saved.iter().filter(is_affected).cloned().collect(), saved);
+        let unrestored = record.progress.saved.iter().filter(is_affected).cloned().collect();
+        let mut saved = Self::merge(unrestored, saved);
         saved.sort_by_key(|saved| saved.function.physical.is_some());
         Ok(saved)
     }

@@ -16,18 +16,19 @@ impl Repair<'_> {
         self.run_program(Step::Reset, format!("the reset by {program}"), program, &reset.arguments, proof)
     }
 
-    /// Reading `file` has the driver make the reset, and gives its result: 0, or an error's number.
+    /// Reading `file` makes the driver reset the GPU. The text that is read is the result: 0, or an error's number.
     pub(super) fn reset_by_driver(&mut self, file: &str) -> Result<(), Halt> {
         self.disable_vfs()?;
         self.await_no_holders()?;
         self.report(Step::Reset, &self.method().to_string());
         self.may_go_on()?;
-        // By a child, since the read queues behind a recovery that hangs, and then only a reboot will do. The child is
-        // given up early enough for the attempt to fail, and escalate, before it would be overdue.
+        // A child process does the read, since the read queues behind a recovery that hangs, and then only a reboot
+        // will do. The child is given up early enough for the attempt to fail, and escalate, before it would be
+        // overdue.
         let result = self.host.run_tool(self.grant, "cat", &[file], self.step_limit() * 9 / 10);
         let power = self.host.read(&attribute(self.work.device.address(), "power/runtime_status"));
         let why = match result {
-            // The file then says 0 as well.
+            // The file reads 0 in this case too, so the power state is checked first.
             Ok(_) if power.is_ok_and(|status| status == "error") => "the driver cannot wake the GPU to reset it".into(),
             Ok(exit) if exit.code == Some(0) && exit.last_line == "0" => {
                 self.record.progress.reset_done = true;

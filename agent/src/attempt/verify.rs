@@ -18,7 +18,7 @@ use crate::{
     vendor::{self, GpuStates, Patience, VerifyError},
 };
 
-/// How often a settling card's repair asks whether the kernel has complained.
+/// How often, during the settling period, the repair asks the engine whether the kernel has reported a fault.
 const SETTLE_POLL: Duration = Duration::from_millis(250);
 
 impl From<VerifyError> for Halt {
@@ -31,7 +31,7 @@ impl From<VerifyError> for Halt {
     }
 }
 
-/// Fails while the device's driver is not in the kernel at all, as until its pod has built it after a boot.
+/// Fails while the device's driver is not in the kernel at all, as after a boot until the driver's pod has built it.
 pub fn require_driver_loaded(host: &dyn Host, device: &DeviceInfo) -> Result<(), VerifyError> {
     match &device.last_driver {
         Some(driver) if !host.exists(&format!("/sys/bus/pci/drivers/{driver}")) => {
@@ -41,7 +41,8 @@ pub fn require_driver_loaded(host: &dyn Host, device: &DeviceInfo) -> Result<(),
     }
 }
 
-/// Returns the evidence in words.
+/// Checks once that the device works, and has all that `baseline`, `saved` and `gpu_states` say that it had. Returns
+/// the evidence as text.
 pub fn inspect(
     host: &dyn Host,
     device: &DeviceInfo,
@@ -52,7 +53,7 @@ pub fn inspect(
     let address = device.address();
     let missing = |error| VerifyError::Missing(format!("cannot read {address}: {error}"));
     let tree = Tree::read(host).map_err(missing)?;
-    let function = present(&tree, &device.function)?;
+    let function = find_same_device(&tree, &device.function)?;
     // This also wakes the device, so that the probe below has something to ask.
     if !pci::answers(host, address).map_err(missing)? {
         return Err(VerifyError::Missing(format!("config space of {address} reads all ones")));
@@ -72,28 +73,39 @@ pub fn inspect(
         }
         None => {}
     }
-    let nodes = nodes_like(host, function, &baseline.nodes.iter().map(|node| node.path.clone()).collect::<Vec<_>>())?;
+    let baseline_paths: Vec<_> = baseline.nodes.iter().map(|node| node.path.clone()).collect();
+    let nodes = require_nodes(host, function, &baseline_paths)?;
     if !nodes.is_empty() {
         evidence.push(format!("{} device nodes are back", nodes.len()));
     }
     for saved in saved {
-        let function = present(&tree, &saved.function)?;
-        if let Some(driver) = saved.function.driver.as_ref().filter(|_| function.driver != saved.function.driver) {
-            return Err(VerifyError::Missing(format!("{driver} is not bound to {}", function.address)));
-        }
-        if saved.function.driver.is_some() {
-            nodes_like(host, function, &saved.nodes)?;
+        let function = find_same_device(&tree, &saved.function)?;
+        if let Some(driver) = &saved.function.driver {
+            if function.driver.as_ref() != Some(driver) {
+                return Err(VerifyError::Missing(format!("{driver} is not bound to {}", function.address)));
+            }
+            require_nodes(host, function, &saved.nodes)?;
         }
     }
     // Level Zero does not start on an Arc whose BAR is smaller than its memory.
     let bar = pci::largest_bar(host, address).unwrap_or_default();
-    if let Some(before) = baseline.largest_bar.filter(|&before| bar < before) {
-        let (now, then) = (bar >> 20, before >> 20);
-        return Err(VerifyError::Missing(format!("the largest BAR of {address} is {now} MiB, and was {then} MiB")));
+    if let Some(before) = baseline.largest_bar
+        && bar < before
+    {
+        let now_mib = bar >> 20;
+        let before_mib = before >> 20;
+        return Err(VerifyError::Missing(format!(
+            "the largest BAR of {address} is {now_mib} MiB, and was {before_mib} MiB"
+        )));
     }
     let vendor = vendor::of(&function.ids);
-    evidence.extend(vendor.map_or(Ok(None), |vendor| vendor.prove(host, function, gpu_states))?);
-    if let Some(before) = baseline.link_width.filter(|_| !vendor.is_some_and(|vendor| vendor.narrows_link_when_idle()))
+    if let Some(vendor) = vendor
+        && let Some(vendor_evidence) = vendor.prove(host, function, gpu_states)?
+    {
+        evidence.push(vendor_evidence);
+    }
+    if let Some(before) = baseline.link_width
+        && !vendor.is_some_and(|vendor| vendor.narrows_link_when_idle())
     {
         match pci::link(host, device.card.edge).map(|link| link.width) {
             Some(width) if width >= before => evidence.push(format!("link x{width}")),
@@ -104,7 +116,8 @@ pub fn inspect(
     Ok(listed(evidence))
 }
 
-fn present<'a>(tree: &'a Tree, expected: &Function) -> Result<&'a Function, VerifyError> {
+/// The function that is now at the address of `expected`, provided that its PCI IDs are the same.
+fn find_same_device<'a>(tree: &'a Tree, expected: &Function) -> Result<&'a Function, VerifyError> {
     let found = tree
         .get(expected.address)
         .ok_or_else(|| VerifyError::Missing(format!("{} is not on the bus", expected.address)))?;
@@ -115,8 +128,8 @@ fn present<'a>(tree: &'a Tree, expected: &Function) -> Result<&'a Function, Veri
     }
 }
 
-/// The function's nodes, provided that there is one of each kind that it had. Their numbers may have changed.
-fn nodes_like(host: &dyn Host, function: &Function, before: &[String]) -> Result<Vec<String>, VerifyError> {
+/// The function's device nodes, provided that there is one of each kind in `before`. Their numbers may have changed.
+fn require_nodes(host: &dyn Host, function: &Function, before: &[String]) -> Result<Vec<String>, VerifyError> {
     if vendor::of(&function.ids).is_some_and(|vendor| !vendor.brings_nodes_back(function)) {
         return Ok(Vec::new());
     }
@@ -135,53 +148,61 @@ fn nodes_like(host: &dyn Host, function: &Function, before: &[String]) -> Result
 }
 
 impl<T: Task> Repair<'_, T> {
+    /// Waits until the hardware passes inspection, watches for faults over the settling period, and inspects it once
+    /// more. Returns the evidence. `subject` names the hardware in messages.
     pub fn verify(&mut self, subject: &str) -> Result<String, Halt> {
-        let settle = self.record.policy.timeouts.settle_seconds;
-        self.listen(&format!("checking {subject}"))?;
-        // A GPU that stops between two looks begins to join its fabric anew at each.
-        let mut joining = Vec::new();
+        let settle_seconds = self.record.policy.timeouts.settle_seconds;
+        self.check_for_relapse(&format!("checking {subject}"))?;
+        // A GPU that stops between two inspections begins to join its fabric anew at each, so it is held open.
+        let mut held_open = Vec::new();
         self.await_proof(|repair| {
             T::inspect(repair).inspect_err(|error| {
-                if matches!(error, VerifyError::NoFabric(_)) && joining.is_empty() {
-                    joining = T::keep_running(repair).unwrap_or_default();
+                if matches!(error, VerifyError::NoFabric(_)) && held_open.is_empty() {
+                    held_open = T::keep_running(repair).unwrap_or_default();
                 }
             })
         })?;
         let _running = self.await_proof(T::keep_running)?;
 
-        let (began, period) = (self.host.elapsed(), Duration::from_secs(settle.into()));
-        let (mut settled, mut overruns) = (began + period, self.acknowledgement.overruns.clone());
+        let began = self.host.elapsed();
+        let period = Duration::from_secs(settle_seconds.into());
+        let mut settled_at = began + period;
+        let mut overruns = self.acknowledgement.overruns.clone();
         loop {
-            self.listen(&format!("{subject} is back; watching it for {settle} s"))?;
-            // Silence is evidence only if nothing was missed.
+            self.check_for_relapse(&format!("{subject} is back; watching it for {settle_seconds} s"))?;
+            // The absence of faults is evidence only if no kernel message was missed.
             let unproven = |why: &str| {
                 Halt::Failed(StateReason::Interrupted.because(format!("{subject} cannot be proven: {why}")))
             };
-            if let Some(Err(deafness)) = &self.acknowledgement.overruns {
-                return Err(unproven(deafness));
+            if let Some(Err(log_error)) = &self.acknowledgement.overruns {
+                return Err(unproven(log_error));
             }
-            if std::mem::replace(&mut overruns, self.acknowledgement.overruns.clone()) != overruns {
-                settled = self.host.elapsed() + period;
-                if settled > began + period + self.step_limit() {
+            if self.acknowledgement.overruns != overruns {
+                // Messages were dropped, so the settling period starts again.
+                overruns = self.acknowledgement.overruns.clone();
+                settled_at = self.host.elapsed() + period;
+                if settled_at > began + period + self.step_limit() {
                     return Err(unproven("the kernel log keeps overflowing"));
                 }
             }
-            let left = settled.saturating_sub(self.host.elapsed());
+            let left = settled_at.saturating_sub(self.host.elapsed());
             if left.is_zero() {
                 break;
             }
             self.host.sleep(left.min(SETTLE_POLL));
         }
         let evidence = T::inspect(self)?;
-        Ok(format!("{evidence}, no fault for {settle} s"))
+        Ok(format!("{evidence}, no fault for {settle_seconds} s"))
     }
 
-    /// Looks until `look` passes, or until its error has lasted longer than such an error may.
-    pub fn await_proof<R>(&mut self, mut look: impl FnMut(&Self) -> Result<R, VerifyError>) -> Result<R, VerifyError> {
+    /// Repeats `check` until it passes, or until its error has lasted longer than `Patience` allows for that kind of
+    /// error.
+    pub fn await_proof<R>(&mut self, mut check: impl FnMut(&Self) -> Result<R, VerifyError>) -> Result<R, VerifyError> {
         let mut patience = Patience::new(self.record.rebooted, self.step_limit());
-        let (mut pauses, mut has_reported) = (0, false);
+        let mut pauses = 0;
+        let mut has_reported = false;
         let result = loop {
-            let error = match look(self) {
+            let error = match check(self) {
                 Err(error) => error,
                 passed => break passed,
             };
@@ -189,7 +210,7 @@ impl<T: Task> Repair<'_, T> {
             if left.is_zero() {
                 break Err(error);
             }
-            // A wait of minutes needs a visible reason, and each look may itself take a step's time.
+            // A wait of minutes needs a visible reason, and each check may itself take a step's time.
             if has_reported || matches!(error, VerifyError::NoDriver(_) | VerifyError::NoFabric(_)) {
                 self.report_wait(Step::Verify, &format!("waiting: {}", error.text()), left + self.step_limit());
                 has_reported = true;
@@ -206,24 +227,30 @@ impl<T: Task> Repair<'_, T> {
         result
     }
 
+    /// Runs the `validate` hook, if there is one, and then inspects the hardware again.
     pub(super) fn validate(&mut self) -> Result<(), Halt> {
         if !self.hooks.has(Hook::Validate) {
             return Ok(());
         }
+        let failed = Halt::failed(StateReason::VerificationFailed);
+        self.run_hook(Hook::Validate, Step::Validate).map_err(&failed)?;
         // The hook's load may itself knock the card off the bus.
-        let validated = self.run_hook(Hook::Validate, Step::Validate);
-        validated
-            .and_then(|()| T::inspect(self).map(drop).map_err(VerifyError::into_text))
-            .map_err(Halt::failed(StateReason::VerificationFailed))
+        T::inspect(self).map_err(|error| failed(error.into_text()))?;
+        Ok(())
     }
 
-    fn listen(&mut self, message: &str) -> Result<(), Halt> {
+    /// Makes a checkpoint, and fails if the kernel has reported a fault since `Progress::listening` was set.
+    fn check_for_relapse(&mut self, message: &str) -> Result<(), Halt> {
         self.report(Step::Verify, message);
-        self.acknowledgement.relapse.take().map_or(Ok(()), |fault| Err(Halt::Failed(relapse(&fault))))
+        match self.acknowledgement.relapse.take() {
+            Some(fault) => Err(Halt::Failed(relapse(&fault))),
+            None => Ok(()),
+        }
     }
 }
 
 impl Repair<'_> {
+    /// Inspects the card, and the peers that were reset with it.
     pub(super) fn inspect_card(&self) -> Result<String, VerifyError> {
         let progress = &self.record.progress;
         let evidence =
@@ -231,16 +258,17 @@ impl Repair<'_> {
         if progress.peers.is_empty() {
             return Ok(evidence);
         }
-        // Their drivers and nodes are among what was saved.
+        // The peers' drivers and device nodes are in `progress.saved`, and so have been checked above.
         let tree = self.tree().map_err(VerifyError::Missing)?;
         for saved in progress.saved.iter().filter(|saved| progress.peers.contains(&saved.function.address)) {
-            let peer = DeviceInfo::survey(self.host, &tree, present(&tree, &saved.function)?, None);
+            let peer = DeviceInfo::survey(self.host, &tree, find_same_device(&tree, &saved.function)?, None);
             inspect(self.host, &peer, &Baseline::default(), &[], &progress.gpu_states)?;
         }
         Ok(format!("{evidence}, {} peers are back", progress.peers.len()))
     }
 }
 
+/// The cause of an attempt that failed because a fault came back.
 pub fn relapse(fault: &str) -> defib_common::resources::Cause {
     StateReason::VerificationFailed.because(format!("the fault is back: {fault}"))
 }

@@ -1,4 +1,4 @@
-//! The thread of a running attempt, and its line to the thread that owns the state.
+//! The thread of a running attempt, and its messages to the thread that owns the state.
 
 use std::{io, sync::mpsc, time::Duration};
 
@@ -20,8 +20,9 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 /// Carries out the attempt of a record, with the `Task` of its kind of work.
 pub type Runner = fn(Environment<'_>, Record) -> Outcome;
 
+/// A message from the attempt's thread to the engine.
 pub enum WorkerMessage {
-    /// The thread waits until it is acknowledged.
+    /// The thread waits until the engine sends an acknowledgement on the channel.
     Checkpoint(Box<Checkpoint>, mpsc::Sender<Acknowledgement>),
     /// A step that adds nothing to the record. The thread does not wait.
     Step(Step, String),
@@ -43,7 +44,8 @@ impl Supervisor for Outbox<WorkerMessage> {
                 is_unsaved: true,
                 ..Acknowledgement::default()
             },
-            // The agent has stopped while this waited for a flash, and what follows is for the next agent to do.
+            // The agent has stopped while this thread waited for a flash. The remaining steps are for the next agent,
+            // so this thread never returns.
             Err(mpsc::RecvTimeoutError::Disconnected) => loop {
                 threads::sleep(ANSWER_LIMIT);
             },
@@ -52,7 +54,9 @@ impl Supervisor for Outbox<WorkerMessage> {
 }
 
 pub fn start(setup: &Setup, runner: Runner, grant: Grant, record: Record) -> io::Result<Job<WorkerMessage>> {
-    let (host, hooks, access) = (setup.host.clone(), setup.hooks.clone(), setup.access.clone());
+    let host = setup.host.clone();
+    let hooks = setup.hooks.clone();
+    let access = setup.access.clone();
     setup.background.start("repair", move |outbox| {
         let environment =
             Environment { host: &*host, grant: &grant, hooks: &hooks, access: &access, supervisor: outbox };

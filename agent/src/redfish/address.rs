@@ -10,7 +10,7 @@ use reqwest::Url;
 use super::Identity;
 use crate::secrets::Secret;
 
-/// The one name that counts as loopback. The client pins it, so no resolver has a say.
+/// The only host name that counts as loopback. The client pins it to the loopback addresses, so no resolver is asked.
 pub const LOCALHOST: &str = "localhost";
 const ROOT: &str = "/redfish/v1/";
 
@@ -19,8 +19,8 @@ pub struct Address {
     pub root: Url,
 }
 
-/// The key that holds this node's address, and its text.
-pub fn written_in(secret: &Secret, node_name: &str) -> Result<Option<(String, String)>, String> {
+/// The secret's key that holds the address of this node's BMC, and that key's value. A key for the node comes first.
+pub fn find_in_secret(secret: &Secret, node_name: &str) -> Result<Option<(String, String)>, String> {
     for key in [format!("address.{node_name}"), "address".into()] {
         if let Some(text) = secret.get(&key)? {
             return Ok(Some((key, text)));
@@ -31,13 +31,14 @@ pub fn written_in(secret: &Secret, node_name: &str) -> Result<Option<(String, St
 
 impl Address {
     pub fn of(secret: &Secret, host: &Identity) -> Result<Self, String> {
-        let (name, node) = (&secret.name, &host.node_name);
-        let (key, text) = written_in(secret, node)?
+        let name = &secret.name;
+        let node = &host.node_name;
+        let (key, text) = find_in_secret(secret, node)?
             .ok_or_else(|| format!("secret {name} names no BMC; add the key address, or address.{node}"))?;
         Self::parse(&text, host).map_err(|problem| format!("{key} in secret {name} {problem}"))
     }
 
-    /// No error quotes the text, which may hold a password.
+    /// Parses an address as an operator wrote it. No error quotes the text, which may hold a password.
     fn parse(text: &str, host: &Identity) -> Result<Self, &'static str> {
         const MALFORMED: &str = "is not a BMC's address; write HOST, HOST:PORT or https://HOST:PORT";
         let text = text.trim().replace("{node}", &host.node_name);
@@ -68,11 +69,16 @@ impl Address {
         Ok(Self { root })
     }
 
-    /// Where `link` leads from `base`, unless that is another scheme, host or port.
+    /// The URL that `link` leads to from `base`, unless the link is empty, has credentials, or leads to another scheme,
+    /// host or port.
     pub fn resolve(&self, base: &Url, link: &str) -> Option<Url> {
-        let url = base.join(link).ok().filter(|_| !link.trim().is_empty())?;
-        let is_own = url.scheme() == self.root.scheme() && url.origin() == self.root.origin();
-        (is_own && url.username().is_empty() && url.password().is_none()).then_some(url)
+        if link.trim().is_empty() {
+            return None;
+        }
+        let url = base.join(link).ok()?;
+        let is_same_origin = url.scheme() == self.root.scheme() && url.origin() == self.root.origin();
+        let has_credentials = !url.username().is_empty() || url.password().is_some();
+        (is_same_origin && !has_credentials).then_some(url)
     }
 }
 

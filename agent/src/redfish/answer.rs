@@ -1,4 +1,4 @@
-//! What a service answered, and the messages in it.
+//! A Redfish service's HTTP response, and the messages in its body.
 
 use std::io::Read;
 
@@ -11,24 +11,27 @@ use serde_json::Value;
 
 use crate::https;
 
-/// Real resources are tens of KiB. A whole collection of them is held in memory at once.
+/// The limit on one body. Real resources are tens of KiB, and a whole collection of them is held in memory at once.
 const MAX_BYTES: u64 = 1 << 20;
 
 pub struct Answer {
     pub status: StatusCode,
     pub location: Option<String>,
     pub retry_after: Option<String>,
-    /// Null if there is none, or if it cannot be parsed.
+    /// The JSON body. It is null if the response has none, or if it cannot be parsed.
     pub body: Value,
     /// Why the body could not be read. The status counts all the same.
     pub problem: Option<String>,
+    /// How many bytes of the body were read.
     pub size: usize,
 }
 
 impl Answer {
     pub fn receive(response: Response) -> Self {
         let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
-        let (status, location, retry_after) = (response.status(), header(LOCATION), header(RETRY_AFTER));
+        let status = response.status();
+        let location = header(LOCATION);
+        let retry_after = header(RETRY_AFTER);
         let mut bytes = Vec::new();
         let body = match response.take(MAX_BYTES + 1).read_to_end(&mut bytes) {
             Err(error) => Err(format!("a body that broke off ({})", https::explain(&error))),
@@ -49,10 +52,12 @@ impl Answer {
         self.messages().any(|message| severity(message) == Some("Critical")) || !(error.is_null() || is_benign)
     }
 
-    /// Each Message with its Resolution, raw. Those that only report progress are left out if there are others.
-    pub fn words(&self) -> Option<String> {
-        let (calm, grave): (Vec<_>, Vec<_>) = self.messages().partition(|message| severity(message) == Some("OK"));
-        let chosen = if grave.is_empty() { calm.last().copied().into_iter().collect() } else { grave };
+    /// The text of each Message with its Resolution, not yet made safe to show. Messages that only report progress are
+    /// left out if there are others, and otherwise only the last of them is given.
+    pub fn message_text(&self) -> Option<String> {
+        let (informational, problems): (Vec<_>, Vec<_>) =
+            self.messages().partition(|message| severity(message) == Some("OK"));
+        let chosen = if problems.is_empty() { informational.last().copied().into_iter().collect() } else { problems };
         let sentences = chosen.into_iter().flat_map(|message| {
             let resolution = message["Resolution"].as_str().filter(|text| text.trim_end_matches('.') != "None");
             [message["Message"].as_str().or(message["MessageId"].as_str()), resolution]
@@ -72,7 +77,7 @@ impl Answer {
     }
 }
 
-/// The items of an array, and none of anything else.
+/// The items of a JSON array. Any other value has none.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map(Vec::as_slice).unwrap_or_default()
 }

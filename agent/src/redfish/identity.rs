@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use defib_common::text::printable;
 use serde_json::Value;
 
-/// What boards carry until somebody gives them a UUID.
+/// The UUIDs that boards carry until somebody gives them a real one.
 const PLACEHOLDER_UUIDS: [u128; 5] = [
     0x11111111_2222_3333_4444_555555555555,
     0x03000200_0400_0500_0006_000700080009,
@@ -33,6 +33,7 @@ const PLACEHOLDER_WORDS: [&str; 16] = [
     "1234567",
 ];
 
+/// What this host knows about itself, with which its BMC is found and recognised.
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub node_name: String,
@@ -43,13 +44,13 @@ pub struct Identity {
     pub is_simulated: bool,
 }
 
-/// What one side says that it is.
-pub struct Marks {
+/// The UUID and serial numbers of a machine, as the host's DMI or a BMC's ComputerSystem reports them.
+pub struct SystemIds {
     uuid: Option<String>,
     serials: Vec<String>,
 }
 
-impl Marks {
+impl SystemIds {
     pub fn of_host(host: &Identity) -> Self {
         Self { uuid: host.uuid.clone(), serials: host.serial.iter().cloned().collect() }
     }
@@ -58,15 +59,20 @@ impl Marks {
         let text = |key: &str| system[key].as_str().map(str::to_owned);
         // Dell keeps the service tag in SKU. For other makers that is a model, which many hosts share.
         let is_dell = text("Manufacturer").is_some_and(|maker| maker.to_lowercase().starts_with("dell"));
-        let serials = text("SerialNumber").into_iter().chain(text("SKU").filter(|_| is_dell)).collect();
+        let mut serials: Vec<_> = text("SerialNumber").into_iter().collect();
+        if is_dell && let Some(service_tag) = text("SKU") {
+            serials.push(service_tag);
+        }
         Self { uuid: text("UUID"), serials }
     }
 
+    /// Whether there is a UUID or a serial number that is not a placeholder.
     pub fn can_prove(&self) -> bool {
         self.real_uuid().is_some() || self.real_serials().next().is_some()
     }
 
-    /// Two real UUIDs have the last word, since the sleds of one chassis can share its serial number.
+    /// Whether both are the same machine. If both have a real UUID, the UUIDs alone decide, since the sleds of one
+    /// chassis can share its serial number.
     pub fn matches(&self, other: &Self) -> bool {
         match (self.real_uuid(), other.real_uuid()) {
             (Some(ours), Some(theirs)) => ours == theirs || ours == swapped(theirs),
@@ -83,7 +89,7 @@ impl Marks {
     }
 }
 
-impl fmt::Display for Marks {
+impl fmt::Display for SystemIds {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let show = |text: &str, is_real| {
             format!("\"{}\"{}", printable(text, 64), if is_real { "" } else { " (a placeholder)" })
@@ -95,31 +101,39 @@ impl fmt::Display for Marks {
         if self.serials.is_empty() {
             return write!(formatter, " and no serial");
         }
-        self.serials.iter().try_for_each(|text| write!(formatter, " and serial {}", show(text, is_real_serial(text))))
+        for serial in &self.serials {
+            write!(formatter, " and serial {}", show(serial, is_real_serial(serial)))?;
+        }
+        Ok(())
     }
 }
 
+/// Parses a UUID, unless it is malformed or a placeholder.
 fn real_uuid(text: &str) -> Option<u128> {
     let digits = text.trim().replace('-', "");
     let is_well_formed = digits.len() == 32 && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
-    let uuid = u128::from_str_radix(&digits, 16).ok().filter(|_| is_well_formed)?;
-    let is_known = PLACEHOLDER_UUIDS.iter().any(|&known| known == uuid || known == swapped(uuid));
-    (!is_known && variety(&uuid.to_be_bytes()) > 3).then_some(uuid)
+    if !is_well_formed {
+        return None;
+    }
+    let uuid = u128::from_str_radix(&digits, 16).ok()?;
+    let is_placeholder = PLACEHOLDER_UUIDS.iter().any(|&known| known == uuid || known == swapped(uuid));
+    (!is_placeholder && distinct_bytes(&uuid.to_be_bytes()) > 3).then_some(uuid)
 }
 
 fn is_real_serial(text: &str) -> bool {
     let letters: String = text.to_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
     letters.len() >= 4
-        && variety(letters.as_bytes()) > 2
+        && distinct_bytes(letters.as_bytes()) > 2
         && !PLACEHOLDER_WORDS.iter().any(|word| letters.contains(word))
 }
 
-/// How many different bytes there are. Filler such as zeros, or zeros and a final 1, has very few.
-fn variety(bytes: &[u8]) -> usize {
+/// Counts the different byte values. Filler such as zeros, or zeros and a final 1, has very few.
+fn distinct_bytes(bytes: &[u8]) -> usize {
     bytes.iter().collect::<BTreeSet<_>>().len()
 }
 
-/// SMBIOS stores the first three fields little-endian, and BMCs differ on whether to undo that.
+/// The UUID with the bytes of its first three fields reversed. SMBIOS stores those fields little-endian, and BMCs
+/// differ on whether to undo that.
 fn swapped(uuid: u128) -> u128 {
     let mut bytes = uuid.to_be_bytes();
     for field in [0..4, 4..6, 6..8] {
@@ -138,7 +152,7 @@ mod tests {
     const UUID: &str = "27946b59-9e44-4fa7-8e91-f3527a1ef094";
 
     fn is_match(uuid: &str, serial: &str, system: Value) -> bool {
-        Marks { uuid: Some(uuid.into()), serials: vec![serial.into()] }.matches(&Marks::of_system(&system))
+        SystemIds { uuid: Some(uuid.into()), serials: vec![serial.into()] }.matches(&SystemIds::of_system(&system))
     }
 
     #[test]
@@ -187,7 +201,7 @@ mod tests {
         #[test]
         fn any_text_is_shown_on_one_line_and_is_not_this_host(uuid in "(?s).{0,40}", serial in "(?s).{0,40}") {
             let system = json!({"UUID": uuid, "SerialNumber": serial});
-            prop_assert!(!Marks::of_system(&system).to_string().contains(char::is_control));
+            prop_assert!(!SystemIds::of_system(&system).to_string().contains(char::is_control));
             prop_assert!(!is_match(UUID, "7XK2Q93", system));
         }
     }

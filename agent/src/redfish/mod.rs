@@ -1,7 +1,7 @@
 //! Talks to this host's BMC over Redfish, to cycle the host's power and to flash the GPUs' AMCs.
 //!
 //! `address` says where the BMC is, `service` makes every request, and `answer` reads what comes back. `identity`
-//! proves which system is this host. `reset`, `update` and `task` are the operations. All of it blocks, so it belongs
+//! proves which system is this host. `reset`, `update` and `task` are the operations. Every call blocks, and so belongs
 //! on a plain thread. An error is one printable line.
 
 mod address;
@@ -16,24 +16,28 @@ use defib_common::text::listed;
 use reqwest::Url;
 use serde_json::Value;
 
-use self::{address::Address, identity::Marks, service::Service};
+use self::{address::Address, identity::SystemIds, service::Service};
 pub use self::{identity::Identity, reset::restart_note, task::Task, update::Component};
 use crate::secrets::{Secret, Secrets};
 
+/// Why a request that changes something has not succeeded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PostError {
-    /// It certainly did not happen: it was never sent, or was clearly refused.
+    /// The operation certainly did not happen: the request was never sent, or was clearly refused.
     #[error("{0}")]
     Refused(String),
-    /// It was sent, and the answer was lost or ambiguous, so it may have happened.
+    /// The request was sent, and the answer was lost or ambiguous, so the operation may have happened.
     #[error("{0}")]
     Unknown(String),
 }
 
+/// A BMC that has been proven to manage this host.
 pub struct Bmc {
     service: Service,
+    /// The service root, as it was read by `connect`.
     root: Value,
-    host: Marks,
+    host: SystemIds,
+    /// The ComputerSystem that is this host.
     system: Url,
     /// The other hosts of a chassis that shares this BMC.
     neighbours: Vec<Url>,
@@ -42,14 +46,14 @@ pub struct Bmc {
 impl Bmc {
     /// Whether the secret names a BMC at all.
     pub fn is_named_in(secret: &Secret, node_name: &str) -> Result<bool, String> {
-        Ok(address::written_in(secret, node_name)?.is_some())
+        Ok(address::find_in_secret(secret, node_name)?.is_some())
     }
 
-    /// Discovers, logs in, and finds the ComputerSystem that is this very host. Changes nothing.
+    /// Reads the BMC's service root, logs in, and finds the ComputerSystem that is this host. Changes nothing.
     pub fn connect(secrets: &Secrets, secret_name: &str, host: &Identity) -> Result<Self, String> {
         let secret = secrets.open(secret_name)?;
         let address = Address::of(&secret, host)?;
-        let host = Marks::of_host(host);
+        let host = SystemIds::of_host(host);
         if !host.can_prove() {
             return Err(format!(
                 "this host has {host}, so no BMC can be proven to be its own; set a UUID with its maker's DMI tool"
@@ -58,13 +62,14 @@ impl Bmc {
         let service = Service::new(address, secrets, &secret)?;
         let root = service.root()?;
         let systems = service.members(&service.link(&root, "Systems")?)?;
-        let (own, others): (Vec<_>, Vec<_>) =
-            systems.iter().partition(|(_, system)| host.matches(&Marks::of_system(system)));
+        let (matching, others): (Vec<_>, Vec<_>) =
+            systems.iter().partition(|(_, system)| host.matches(&SystemIds::of_system(system)));
         let describe = |systems: &[&(Url, Value)]| {
-            let each = systems.iter().map(|(url, system)| format!("{} with {}", url.path(), Marks::of_system(system)));
-            if systems.is_empty() { "no system".into() } else { service.quote(&listed(each)) }
+            let descriptions =
+                systems.iter().map(|(url, system)| format!("{} with {}", url.path(), SystemIds::of_system(system)));
+            if systems.is_empty() { "no system".into() } else { service.quote(&listed(descriptions)) }
         };
-        match own.as_slice() {
+        match matching.as_slice() {
             [(system, _)] => {
                 let neighbours = others.iter().map(|(url, _)| url.clone()).collect();
                 Ok(Self { system: system.clone(), neighbours, service, root, host })
@@ -77,21 +82,22 @@ impl Bmc {
             _ => Err(format!(
                 "{service} has several systems that could be this host: this host has {host}, and the BMC has {}; \
                  give each a UUID of its own",
-                describe(&own)
+                describe(&matching)
             )),
         }
     }
 
-    /// The system as it is now. It is proven again, since the address may have passed to another BMC during a drain.
+    /// Reads the ComputerSystem, and proves again that it is this host, since the address may have passed to another
+    /// BMC during a drain.
     fn proven_system(&self) -> Result<Value, String> {
         let system = self.service.read(&self.system)?;
-        let marks = Marks::of_system(&system);
-        if !self.host.matches(&marks) {
+        let ids = SystemIds::of_system(&system);
+        if !self.host.matches(&ids) {
             return Err(format!(
                 "{} is no longer this host's: this host has {}, and the BMC has {}; give the BMC a fixed address",
                 self.service,
                 self.host,
-                self.service.quote(&marks.to_string())
+                self.service.quote(&ids.to_string())
             ));
         }
         Ok(system)

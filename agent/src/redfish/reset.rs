@@ -9,16 +9,19 @@ use serde_json::json;
 use super::{Bmc, PostError, answer::items, task::has_failed};
 use crate::grant::Grant;
 
-/// Best first. Each ends with the host on, since nobody would be left to follow a ForceOff with an On.
+/// The usable ResetTypes, best first. Each ends with the host on, since no agent would be left to follow a ForceOff
+/// with an On.
 const RESET_TYPES: [&str; 3] = ["PowerCycle", "FullPowerCycle", "ForceRestart"];
 /// Some BMCs answer only once the power has been off for some seconds and is back.
 const RESET_LIMIT: Duration = Duration::from_secs(60);
-const DEED: &str = "the power cycle";
+const OPERATION: &str = "the power cycle";
 
-/// What to tell of a ResetType that is less than a power cycle.
+/// The note for the event, if the ResetType is less than a power cycle.
 pub fn restart_note(reset_type: &str) -> Option<&'static str> {
-    (reset_type == "ForceRestart")
-        .then_some("the BMC offers only ForceRestart, a warm reset that leaves the cards powered")
+    match reset_type {
+        "ForceRestart" => Some("the BMC offers only ForceRestart, a warm reset that leaves the cards powered"),
+        _ => None,
+    }
 }
 
 impl Bmc {
@@ -27,21 +30,24 @@ impl Bmc {
         self.reset_action().map(|(_, reset_type)| reset_type.into())
     }
 
-    /// Success means that the BMC has accepted it. The power may go before this returns, or some time after.
+    /// Asks for a power cycle. Success means that the BMC has accepted the request. The power may go before this method
+    /// returns, or some time after.
     pub fn power_cycle(&self, _: &Grant) -> Result<(), PostError> {
         let (target, reset_type) = self.reset_action().map_err(PostError::Refused)?;
         let body = json!({"ResetType": reset_type}).to_string();
         let service = &self.service;
         let answer = service
-            .post(DEED, &target, RESET_LIMIT, |post| post.header(CONTENT_TYPE, "application/json").body(body))?;
+            .post(OPERATION, &target, RESET_LIMIT, |post| post.header(CONTENT_TYPE, "application/json").body(body))?;
         if answer.problem.is_some() || has_failed(&answer) {
-            return Err(service.unknown(DEED, &format!("it answered {}", service.describe(&answer))));
+            return Err(service.unknown(OPERATION, &format!("it answered {}", service.describe(&answer))));
         }
         Ok(())
     }
 
+    /// The URL of the system's Reset action, and the best ResetType that the BMC allows.
     fn reset_action(&self) -> Result<(Url, &'static str), String> {
-        let (service, system) = (&self.service, self.proven_system()?);
+        let service = &self.service;
+        let system = self.proven_system()?;
         let action = &system["Actions"]["#ComputerSystem.Reset"];
         let target = action["target"].as_str();
         let target =
@@ -55,6 +61,7 @@ impl Bmc {
             let parameters = items(&info["Parameters"]).iter().filter(|parameter| parameter["Name"] == "ResetType");
             allowed.extend(parameters.flat_map(|parameter| items(&parameter["AllowableValues"])).cloned());
         }
+        // A BMC that lists no allowable values is taken to allow them all.
         let chosen =
             RESET_TYPES.into_iter().find(|name| allowed.is_empty() || allowed.iter().any(|value| value == name));
         chosen.map(|reset_type| (target, reset_type)).ok_or_else(|| {

@@ -26,9 +26,9 @@ use crate::{
     secrets::{Login, Secret, Secrets},
 };
 
-/// A busy BMC takes seconds over one resource. This covers the redirects and the body too.
+/// The time limit for one GET, with its redirects and its body. A busy BMC takes seconds over one resource.
 const READ_LIMIT: Duration = Duration::from_secs(30);
-/// Enough for a hundred members at a few seconds each.
+/// The time limit for a whole collection, which is enough for a hundred members at a few seconds each.
 const COLLECTION_LIMIT: Duration = Duration::from_secs(300);
 const MAX_COLLECTION_BYTES: usize = 8 << 20;
 const MAX_MEMBERS: usize = 512;
@@ -36,6 +36,7 @@ const MAX_PAGES: usize = 64;
 const MAX_REDIRECTS: usize = 3;
 const SKIP_VERIFY: &str = "insecureSkipTLSVerify";
 
+/// The HTTP client for one BMC's Redfish service.
 pub struct Service {
     address: Address,
     client: Client,
@@ -71,7 +72,8 @@ impl Service {
         Ok(Self { address, client, login: secret.login()?, secret_name: secret.name.clone() })
     }
 
-    /// It is read without the password, so that a mistyped address that serves something else never sees it.
+    /// Reads the service root. The password is not sent, so that a mistyped address that serves something else never
+    /// sees it.
     pub fn root(&self) -> Result<Value, String> {
         let answer = self.get_as(&self.address.root, None)?;
         if answer.status != StatusCode::OK || !answer.body["Systems"].is_object() {
@@ -86,27 +88,32 @@ impl Service {
         Ok(answer.body)
     }
 
+    /// Sends a GET with the login, and returns the answer whatever its status.
     pub fn get(&self, url: &Url) -> Result<Answer, String> {
         self.get_as(url, Some(&self.login))
     }
 
+    /// The body of a resource. Fails unless the service gives the resource.
     pub fn read(&self, url: &Url) -> Result<Value, String> {
         Ok(self.resource(url)?.body)
     }
 
-    /// Every member of a collection. One that cannot be read is an error, since it may be the one that matters.
+    /// Reads every member of a collection. A member that cannot be read is an error, since it may be the one that
+    /// matters.
     pub fn members(&self, collection: &Url) -> Result<Vec<(Url, Value)>, String> {
-        let excess = |what: &str| format!("{self} {what} for {}; restart the BMC", self.quote(collection.path()));
-        let (started, mut size) = (Instant::now(), 0);
+        let over_limit = |what: &str| format!("{self} {what} for {}; restart the BMC", self.quote(collection.path()));
+        let started = Instant::now();
+        let mut size = 0;
         let mut read = |url: &Url| {
             if started.elapsed() > COLLECTION_LIMIT || size > MAX_COLLECTION_BYTES {
-                return Err(excess("needs over 5 minutes or 8 MiB"));
+                return Err(over_limit("needs over 5 minutes or 8 MiB"));
             }
             let answer = self.resource(url)?;
             size += answer.size;
             Ok(answer.body)
         };
-        let (mut urls, mut page_url) = (Vec::new(), collection.clone());
+        let mut urls = Vec::new();
+        let mut page_url = collection.clone();
         for _ in 0..MAX_PAGES {
             let page = read(&page_url)?;
             for member in items(&page["Members"]) {
@@ -115,7 +122,7 @@ impl Service {
                     urls.push(url);
                 }
                 if urls.len() > MAX_MEMBERS {
-                    return Err(excess(&format!("lists over {MAX_MEMBERS} members")));
+                    return Err(over_limit(&format!("lists over {MAX_MEMBERS} members")));
                 }
             }
             match page["Members@odata.nextLink"].as_str().filter(|link| !link.is_empty()) {
@@ -123,37 +130,39 @@ impl Service {
                 None => return urls.into_iter().map(|url| read(&url).map(|member| (url, member))).collect(),
             }
         }
-        Err(excess(&format!("has over {MAX_PAGES} pages")))
+        Err(over_limit(&format!("has over {MAX_PAGES} pages")))
     }
 
-    /// Sends once, and gives an answer with a 2xx status. `deed` names the request in errors.
+    /// Sends a POST once, and returns the answer if its status is 2xx. `operation` names the request in errors, and
+    /// `add_body` completes the request.
     pub fn post(
         &self,
-        deed: &str,
+        operation: &str,
         url: &Url,
         limit: Duration,
-        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
+        add_body: impl FnOnce(RequestBuilder) -> RequestBuilder,
     ) -> Result<Answer, PostError> {
-        let answer = send(fill(self.client.post(url.clone())), Some(&self.login), limit).map_err(|error| {
+        let answer = send(add_body(self.client.post(url.clone())), Some(&self.login), limit).map_err(|error| {
             if error.is_connect() || error.is_builder() {
                 PostError::Refused(self.unreachable(&error))
             } else {
-                self.unknown(deed, &format!("its answer was lost: {}", https::explain(&error)))
+                self.unknown(operation, &format!("its answer was lost: {}", https::explain(&error)))
             }
         })?;
-        let refused = |why: String| Err(PostError::Refused(format!("{self} refused {deed}: {why}")));
+        let refused = |why: String| Err(PostError::Refused(format!("{self} refused {operation}: {why}")));
         match answer.status.as_u16() {
             200..=299 => Ok(answer),
             301 | 307 | 308 => refused("it redirects, and a POST is never sent twice; update its firmware".into()),
-            400..=499 | 501 => refused(self.error(&answer)),
-            // Without a Redfish error it comes from a web server in front, which may have passed the request on.
-            503 if answer.body["error"].is_object() => refused(self.error(&answer)),
-            _ => Err(self.unknown(deed, &format!("it answered {}", self.describe(&answer)))),
+            400..=499 | 501 => refused(self.describe_with_remedy(&answer)),
+            // A 503 without a Redfish error comes from a web server in front, which may have passed the request on.
+            503 if answer.body["error"].is_object() => refused(self.describe_with_remedy(&answer)),
+            _ => Err(self.unknown(operation, &format!("it answered {}", self.describe(&answer)))),
         }
     }
 
-    pub fn unknown(&self, deed: &str, why: &str) -> PostError {
-        PostError::Unknown(format!("{self} may have started {deed}, but {why}; read its log before trying again"))
+    /// The error for a request that the BMC may or may not have acted on.
+    pub fn unknown(&self, operation: &str, why: &str) -> PostError {
+        PostError::Unknown(format!("{self} may have started {operation}, but {why}; read its log before trying again"))
     }
 
     /// The resource that `resource` links to under `name`.
@@ -166,48 +175,57 @@ impl Service {
         self.resolve_from(&self.address.root, link)
     }
 
-    /// The service's own text, made fit to show. A service can echo the request in it.
+    /// Makes text from the service fit to show. The credentials are masked, since a service can echo the request.
     pub fn quote(&self, text: &str) -> String {
         let Login { username, password } = &self.login;
         let token = BASE64_STANDARD.encode(format!("{username}:{password}"));
         printable(&text.replace(&token, "***").replace(password, "***"), 500)
     }
 
-    /// The status, and what the service said.
+    /// The answer's status, and the messages in its body.
     pub fn describe(&self, answer: &Answer) -> String {
-        match (answer.words(), &answer.problem) {
-            (Some(words), _) => format!("{} ({})", answer.status, self.quote(&words)),
+        match (answer.message_text(), &answer.problem) {
+            (Some(text), _) => format!("{} ({})", answer.status, self.quote(&text)),
             (None, Some(problem)) if answer.status.is_success() => format!("{} with {problem}", answer.status),
             _ => answer.status.to_string(),
         }
     }
 
-    /// The same, with a remedy.
-    pub fn error(&self, answer: &Answer) -> String {
-        let (said, name) = (self.describe(answer), &self.secret_name);
+    /// Describes an answer that is an error, and says what the operator can do about it.
+    pub fn describe_with_remedy(&self, answer: &Answer) -> String {
+        let description = self.describe(answer);
+        let name = &self.secret_name;
         match answer.status.as_u16() {
-            401 => format!("{said}; the credentials are wrong, so correct username and password in secret {name}"),
-            403 => format!("{said}; give the account in secret {name} the right to do this"),
-            _ => format!("{said}; see the BMC's log"),
+            401 => {
+                format!("{description}; the credentials are wrong, so correct username and password in secret {name}")
+            }
+            403 => format!("{description}; give the account in secret {name} the right to do this"),
+            _ => format!("{description}; see the BMC's log"),
         }
     }
 
     fn resource(&self, url: &Url) -> Result<Answer, String> {
         let answer = self.get(url)?;
         if answer.status != StatusCode::OK || !answer.body.is_object() || answer.body["error"].is_object() {
-            return Err(format!("{self} did not give {}: {}", self.quote(url.path()), self.error(&answer)));
+            return Err(format!(
+                "{self} did not give {}: {}",
+                self.quote(url.path()),
+                self.describe_with_remedy(&answer)
+            ));
         }
         Ok(answer)
     }
 
+    /// Sends a GET, and follows the redirects that stay on this BMC.
     fn get_as(&self, url: &Url, login: Option<&Login>) -> Result<Answer, String> {
-        let (started, mut url) = (Instant::now(), url.clone());
+        let started = Instant::now();
+        let mut url = url.clone();
         for _ in 0..=MAX_REDIRECTS {
             let limit = READ_LIMIT.saturating_sub(started.elapsed());
             let answer = send(self.client.get(url.clone()), login, limit).map_err(|error| self.unreachable(&error))?;
-            match answer.location.as_ref().filter(|_| answer.status.is_redirection()) {
-                Some(location) => url = self.resolve_from(&url, location)?,
-                None => return Ok(answer),
+            match &answer.location {
+                Some(location) if answer.status.is_redirection() => url = self.resolve_from(&url, location)?,
+                _ => return Ok(answer),
             }
         }
         Err(format!("{self} keeps redirecting {}; restart the BMC", self.quote(url.path())))
@@ -215,7 +233,7 @@ impl Service {
 
     fn resolve_from(&self, base: &Url, link: &str) -> Result<Url, String> {
         self.address.resolve(base, link).ok_or_else(|| {
-            // The rest of a link can hold credentials of its own.
+            // Only the origin is shown, since the rest of a link can hold credentials of its own.
             let origin = base.join(link).ok().filter(|url| url.origin() != base.origin());
             match origin.map(|url| self.quote(&url.origin().ascii_serialization())) {
                 Some(origin) => format!(
@@ -229,7 +247,8 @@ impl Service {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> String {
-        let (cause, name) = (https::explain(error), &self.secret_name);
+        let cause = https::explain(error);
+        let name = &self.secret_name;
         if https::certificate_error(error).is_some() {
             return format!(
                 "{self} is not trusted: {cause}; check ca.crt in secret {name}, or set {SKIP_VERIFY} there"

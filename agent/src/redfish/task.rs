@@ -7,6 +7,7 @@ use reqwest::{StatusCode, Url};
 
 use super::{Bmc, answer::Answer};
 
+/// The state of work that a BMC does in the background.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
     Running { percent: Option<u8>, ask_again: Duration },
@@ -15,50 +16,53 @@ pub enum Task {
 }
 
 impl Bmc {
-    /// One look. An error means that the answer is not known now, and may be later.
+    /// Polls the task once. An error means that the task's state is not known now, and may be known later.
     pub fn task(&self, path: &str) -> Result<Task, String> {
         let service = &self.service;
         let url = service.resolve(path)?;
         let answer = service.get(&url)?;
-        let (name, state) = (service.quote(url.path()), answer.body["TaskState"].as_str());
+        let name = service.quote(url.path());
+        let state = answer.body["TaskState"].as_str();
         let failed = |how: String| Ok(Task::Failed(format!("task {name} of {service} {how}")));
         match (answer.status.as_u16(), state) {
             (_, Some(state @ ("Completed" | "Exception" | "Killed" | "Cancelled"))) if has_failed(&answer) => {
-                let words = answer.words().map_or("it gave no reason".into(), |words| service.quote(&words));
+                let reason = answer.message_text().map_or("it gave no reason".into(), |text| service.quote(&text));
                 let state = if state == "Completed" { "Completed, with a critical error" } else { state };
-                failed(format!("ended as {state} ({words}); see the BMC's log"))
+                failed(format!("ended as {state} ({reason}); see the BMC's log"))
             }
             (200..=299, Some("Completed")) => Ok(Task::Completed),
             (200..=299, Some(_)) | (202, None) => {
                 let percent = answer.body["PercentComplete"].as_u64().and_then(|percent| u8::try_from(percent).ok());
-                let ask_again = pause(answer.retry_after.as_deref(), Timestamp::now());
+                let ask_again = poll_interval(answer.retry_after.as_deref(), Timestamp::now());
                 Ok(Task::Running { percent: percent.filter(|percent| *percent <= 100), ask_again })
             }
             (404 | 410, _) => failed("has vanished, so its result is unknown; see the BMC's log".into()),
             // A monitor ends with the answer that the request itself would have had. A Task resource never does.
             (200..=299, None) if answer.problem.is_none() && !is_task_resource(url.path()) && !is_task(&answer) => {
                 if has_failed(&answer) {
-                    return failed(format!("failed: {}", service.error(&answer)));
+                    return failed(format!("failed: {}", service.describe_with_remedy(&answer)));
                 }
                 Ok(Task::Completed)
             }
-            // The exceptions are about this look, and not about the task.
+            // 401, 403, 408 and 429 are about this poll, and say nothing of the task.
             (status @ 400..=499, _) if !matches!(status, 401 | 403 | 408 | 429) => {
-                failed(format!("failed: {}", service.error(&answer)))
+                failed(format!("failed: {}", service.describe_with_remedy(&answer)))
             }
-            _ => Err(format!("{service} did not give the state of task {name}: {}", service.error(&answer))),
+            _ => Err(format!(
+                "{service} did not give the state of task {name}: {}",
+                service.describe_with_remedy(&answer)
+            )),
         }
     }
 
-    /// The path at which to follow what a POST has started, or none if it is done. An error completes a sentence.
+    /// The path at which to follow the task that a POST has started, or `None` if the work is already done. An error is
+    /// a clause for `Service::unknown`.
     pub(super) fn task_started_by(&self, answer: &Answer) -> Result<Option<String>, String> {
         let is_accepted = answer.status == StatusCode::ACCEPTED;
-        // The resource is first, since a monitor may give its final answer only once.
-        let links = [
-            answer.body["@odata.id"].as_str().filter(|_| is_task(answer)),
-            answer.location.as_deref().filter(|link| is_accepted || link.to_lowercase().contains("task")),
-            answer.body["TaskMonitor"].as_str(),
-        ];
+        let resource = if is_task(answer) { answer.body["@odata.id"].as_str() } else { None };
+        let location = answer.location.as_deref().filter(|link| is_accepted || link.to_lowercase().contains("task"));
+        // The Task resource comes first, since a monitor may give its final answer only once.
+        let links = [resource, location, answer.body["TaskMonitor"].as_str()];
         let resolved: Vec<_> = links.into_iter().flatten().map(|link| self.service.resolve(link)).collect();
         if let Some(url) = resolved.iter().flatten().next() {
             return Ok(Some(path_and_query(url)));
@@ -95,8 +99,9 @@ fn path_and_query(url: &Url) -> String {
     url.query().map_or(url.path().into(), |query| format!("{}?{query}", url.path()))
 }
 
-/// Retry-After is seconds or a date. The bounds spare the BMC, and keep a wrong clock from stalling an update.
-fn pause(retry_after: Option<&str>, now: Timestamp) -> Duration {
+/// How long to wait before the next poll. Retry-After is seconds or a date. The bounds spare the BMC, and keep a wrong
+/// clock from stalling an update.
+fn poll_interval(retry_after: Option<&str>, now: Timestamp) -> Duration {
     let until = |date| Some(DateTimeParser::new().parse_timestamp(date).ok()?.as_second() - now.as_second());
     let seconds = retry_after.and_then(|text| text.parse().ok().or_else(|| until(text)));
     Duration::from_secs(seconds.unwrap_or(1).clamp(1, 30).unsigned_abs())
@@ -110,8 +115,8 @@ mod tests {
     fn retry_after_is_obeyed_within_bounds() {
         let date = "Thu, 01 Jan 1970 00:00:12 GMT";
         for (text, seconds) in [("7", 7), ("0", 1), ("-4", 1), ("86400", 30), ("soon", 1), (date, 12)] {
-            assert_eq!(pause(Some(text), Timestamp::UNIX_EPOCH).as_secs(), seconds, "{text}");
+            assert_eq!(poll_interval(Some(text), Timestamp::UNIX_EPOCH).as_secs(), seconds, "{text}");
         }
-        assert_eq!(pause(None, Timestamp::UNIX_EPOCH).as_secs(), 1);
+        assert_eq!(poll_interval(None, Timestamp::UNIX_EPOCH).as_secs(), 1);
     }
 }

@@ -14,37 +14,40 @@ use crate::grant::Grant;
 
 /// A BMC can take an image at as little as 100 KiB/s, and some flash it before they answer.
 const PUSH_LIMIT: Duration = Duration::from_secs(900);
-/// Inventories list these images beside the one that runs.
-const COPIES: [&str; 3] = ["backup", "available", "previous"];
-const DEED: &str = "the AMC update";
+/// Words that mark the images that an inventory lists beside the one that runs.
+const INACTIVE_IMAGES: [&str; 3] = ["backup", "available", "previous"];
+const OPERATION: &str = "the AMC update";
 
+/// An AMC in the BMC's firmware inventory. `path` is the path of its Redfish resource.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Component {
     pub path: String,
     pub version: String,
 }
 
-struct Updater {
+/// What the BMC's UpdateService says about pushing firmware to this host's AMCs.
+struct UpdateService {
     push_url: Url,
     max_bytes: Option<u64>,
     amcs: Vec<Component>,
 }
 
 impl Bmc {
-    /// The AMCs and their versions. It is an error if there is none, or no way to push to them.
+    /// This host's AMCs and their versions. Fails if there is no AMC, or no way to push firmware to one.
     pub fn amc_inventory(&self) -> Result<Vec<Component>, String> {
-        Ok(self.updater()?.amcs)
+        Ok(self.update_service()?.amcs)
     }
 
-    /// Pushes the file, under this name, to every AMC. Gives the path of the task, unless the BMC finished at once.
+    /// Pushes the file, under `name`, to every AMC of this host. Returns the path of the BMC's task, unless the BMC
+    /// finished at once.
     pub fn push_amc(&self, _: &Grant, file: &Path, name: &str) -> Result<Option<String>, PostError> {
-        let updater = self.updater().map_err(PostError::Refused)?;
-        let form = self.form(&updater, file, name).map_err(PostError::Refused)?;
-        let answer = self.service.post(DEED, &updater.push_url, PUSH_LIMIT, |post| post.multipart(form))?;
-        self.task_started_by(&answer).map_err(|why| self.service.unknown(DEED, &why))
+        let update_service = self.update_service().map_err(PostError::Refused)?;
+        let form = self.form(&update_service, file, name).map_err(PostError::Refused)?;
+        let answer = self.service.post(OPERATION, &update_service.push_url, PUSH_LIMIT, |post| post.multipart(form))?;
+        self.task_started_by(&answer).map_err(|why| self.service.unknown(OPERATION, &why))
     }
 
-    fn updater(&self) -> Result<Updater, String> {
+    fn update_service(&self) -> Result<UpdateService, String> {
         self.proven_system()?;
         let service = &self.service;
         let updates = service.read(&service.link(&self.root, "UpdateService")?)?;
@@ -57,7 +60,7 @@ impl Bmc {
         let push_url = service.resolve(push_link)?;
         let mut amcs = Vec::new();
         for (url, member) in service.members(&service.link(&updates, "FirmwareInventory")?)? {
-            if !is_running_amc(&member) || self.is_a_neighbours(&member) {
+            if !is_running_amc(&member) || self.belongs_to_neighbour(&member) {
                 continue;
             }
             let Some(version) = member["Version"].as_str().filter(|version| !version.trim().is_empty()) else {
@@ -72,11 +75,15 @@ impl Bmc {
             return Err(format!("{service} lists no AMC of this host; check that the BMC supports these GPUs"));
         }
         // Zero is how some services say that they state no limit.
-        Ok(Updater { push_url, max_bytes: updates["MaxImageSizeBytes"].as_u64().filter(|&bytes| bytes > 0), amcs })
+        Ok(UpdateService {
+            push_url,
+            max_bytes: updates["MaxImageSizeBytes"].as_u64().filter(|&bytes| bytes > 0),
+            amcs,
+        })
     }
 
-    /// Whether the BMC ties it to another host of the chassis, which nobody has drained.
-    fn is_a_neighbours(&self, member: &Value) -> bool {
+    /// Whether the BMC ties the inventory's member to another host of the chassis, which nobody has drained.
+    fn belongs_to_neighbour(&self, member: &Value) -> bool {
         let links = items(&member["RelatedItem"]).iter().filter_map(|item| item["@odata.id"].as_str());
         let folder = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
         links
@@ -84,7 +91,8 @@ impl Bmc {
             .any(|related| self.neighbours.iter().any(|system| folder(&related).starts_with(&folder(system))))
     }
 
-    fn form(&self, updater: &Updater, path: &Path, name: &str) -> Result<Form, String> {
+    /// The multipart body of the push: the AMCs to update, and the image.
+    fn form(&self, update_service: &UpdateService, path: &Path, name: &str) -> Result<Form, String> {
         let name = printable(name, 255);
         let unreadable = |error| format!("{} cannot be read: {error}; fetch {name} again", path.display());
         let file = File::open(path).map_err(unreadable)?;
@@ -93,13 +101,13 @@ impl Bmc {
         if !metadata.is_file() || size == 0 {
             return Err(format!("{name} is empty or not a file; check that it is the AMC's image"));
         }
-        if let Some(limit) = updater.max_bytes.filter(|&limit| size > limit) {
+        if let Some(limit) = update_service.max_bytes.filter(|&limit| size > limit) {
             let service = &self.service;
             return Err(format!(
                 "{name} has {size} bytes, and {service} takes {limit}; check that it is the AMC's image"
             ));
         }
-        let targets: Vec<_> = updater.amcs.iter().map(|amc| &amc.path).collect();
+        let targets: Vec<_> = update_service.amcs.iter().map(|amc| &amc.path).collect();
         let parameters = json!({"Targets": targets, "@Redfish.OperationApplyTime": "Immediate"});
         let typed = |part: Part, media_type| part.mime_str(media_type).map_err(|error| error.to_string());
         // With its length known the request is not chunked, which many BMCs cannot read.
@@ -113,10 +121,11 @@ impl Bmc {
 fn is_running_amc(member: &Value) -> bool {
     let labels = [&member["Id"], &member["Name"]].map(|label| label.as_str().unwrap_or_default());
     let mentions = |prefix: &str| labels.iter().any(|label| starts_a_word(label, prefix));
-    mentions("amc") && !COPIES.into_iter().any(mentions) && member["Status"]["State"] != "Absent"
+    mentions("amc") && !INACTIVE_IMAGES.into_iter().any(mentions) && member["Status"]["State"] != "Absent"
 }
 
-/// A word starts after anything but a letter, and at a capital that follows a small letter.
+/// Whether a word of `text` starts with `prefix`, in any case. A word starts after anything but a letter, and at a
+/// capital that follows a small letter.
 fn starts_a_word(text: &str, prefix: &str) -> bool {
     let bytes = text.as_bytes();
     bytes.windows(prefix.len()).enumerate().any(|(at, window)| {

@@ -10,13 +10,13 @@ use crate::{
     redfish::{Bmc, PostError, restart_note},
 };
 
-/// A file system on a dead server must not put off the power cycle.
+/// How long `sync` may take. A file system on a dead server must not put off the power cycle.
 const SYNC_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct BmcPowerCycle {
     /// The name of the secret with the BMC's address and login.
     secret: Option<String>,
-    /// Set by `check`.
+    /// The connection that `check` has made.
     bmc: Option<Bmc>,
 }
 

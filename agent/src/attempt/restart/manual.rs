@@ -2,13 +2,13 @@
 
 use super::{HostRestart, RestartContext};
 
-/// Time for someone to come in the next morning.
+/// The wait is long enough for someone to come in the next morning.
 const LIMIT_SECONDS: u32 = 24 * 3600;
 
 pub struct ManualPowerCycle;
 
 impl HostRestart for ManualPowerCycle {
-    /// The event's message, from `wait`, is the whole request.
+    /// Does nothing: the person is asked by the event's message, which `wait` gives.
     fn request(&self, _: &RestartContext<'_>) -> Result<(), String> {
         Ok(())
     }

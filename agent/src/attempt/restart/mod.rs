@@ -54,7 +54,7 @@ pub struct RestartContext<'a> {
 }
 
 impl<T: Task> Repair<'_, T> {
-    /// Returns only if the host has not gone down.
+    /// Asks for the restart, unless an earlier agent has, and waits for it. Returns only if the host has not gone down.
     pub fn restart_host(&mut self, restart: &mut dyn HostRestart) -> Halt {
         let asked_at = match self.record.progress.restart_asked_at {
             Some(time) => time,
@@ -63,18 +63,19 @@ impl<T: Task> Repair<'_, T> {
                 Err(halt) => return halt,
             },
         };
-        let (allowed, activity) = restart.wait(self.record.policy.timeouts.reboot_seconds);
-        let deadline = self.deadline_from(asked_at, allowed);
+        let (allowed_seconds, activity) = restart.wait(self.record.policy.timeouts.reboot_seconds);
+        let deadline = self.deadline_from(asked_at, allowed_seconds);
         self.report_wait(Step::Reboot, activity, deadline.saturating_sub(self.host.elapsed()));
         while self.host.elapsed() < deadline {
             self.host.sleep(POLL * 5);
         }
         self.record.progress.can_be_left = false;
-        let why = format!("the host was still up {allowed} s after it was told to restart; it is not told again");
+        let why =
+            format!("the host was still up {allowed_seconds} s after it was told to restart; it is not told again");
         Halt::failed(StateReason::RebootFailed)(why)
     }
 
-    /// Journals the restart, then asks for it. Returns the time of that.
+    /// Journals the restart, then asks for it. Returns the time that it has journalled.
     fn ask_for_restart(&mut self, restart: &mut dyn HostRestart) -> Result<Timestamp, Halt> {
         let failed = Halt::failed(StateReason::RebootFailed);
         let note = restart.check(self.host, self.access).map_err(&failed)?;
@@ -84,7 +85,8 @@ impl<T: Task> Repair<'_, T> {
         let was_committed = self.record.progress.committed;
         let passed = self.pass_point_of_no_return(Step::Reboot, &format!("about to {}", restart.method()));
         self.record.progress.committed |= was_committed;
-        // Once a card has been written to, only a journal that would not know of this restart stands in its way.
+        // Once a card has been written to, a stop no longer prevents the restart. Only a journal that would not know of
+        // the restart does, or an event that was dismissed.
         match passed {
             Err(Halt::Withdrawn(cause))
                 if was_committed && (self.acknowledgement.is_unsaved || self.acknowledgement.is_abandoned) =>

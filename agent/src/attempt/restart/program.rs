@@ -31,6 +31,7 @@ impl HostRestart for ResetByTool {
     }
 }
 
+/// Runs a program that restarts the host. Fails only if the program cannot be run, or exits with an error code.
 fn run(context: &RestartContext<'_>, program: &str, arguments: &[&str]) -> Result<(), String> {
     let command = format!("{program} {}", arguments.join(" "));
     match context.host.run_tool(context.grant, program, arguments, context.time_limit) {

@@ -1,4 +1,4 @@
-//! A repair on the simulator, under an agent that can be made to die.
+//! A test bench that runs a repair on the simulator, under an agent that can be made to die.
 
 use std::{
     cell::{Cell, RefCell},
@@ -21,8 +21,9 @@ use crate::{
 pub struct Bench {
     pub host: Simulator,
     pub journal: RefCell<Record>,
-    /// The agent dies at this checkpoint, counted in halves: before it is saved, then after.
+    /// The point at which the agent dies. Each checkpoint has two such points: before it is saved, and after.
     pub dies_at: Cell<Option<usize>>,
+    /// The host's configuration before the repair.
     before: Vec<String>,
 }
 
@@ -40,7 +41,7 @@ pub fn access() -> Access {
 }
 
 /// All that a repair must leave as it found it.
-fn arrangement(host: &Simulator) -> Vec<String> {
+fn configuration(host: &Simulator) -> Vec<String> {
     host.change(|machine| {
         let functions = machine.functions.iter().map(|(address, found)| {
             let settings =
@@ -61,7 +62,7 @@ fn arrangement(host: &Simulator) -> Vec<String> {
 }
 
 impl Bench {
-    /// With a grant to repair `gpu`, which is surveyed before it is given the fault.
+    /// A bench with a grant to repair `gpu`, which is surveyed before it is given the fault.
     pub fn granted(host: Simulator, gpu: PciAddress, kind: RecoveryType, fault: Injection, paused: &[&str]) -> Self {
         host.change(|machine| machine.skipped_time = Some(Duration::ZERO));
         let tree = Tree::read(&host).unwrap();
@@ -94,7 +95,7 @@ impl Bench {
             progress: Progress { gpu_states, ..Progress::new(Vec::new()) },
             target: Target::Card(CardWork { device, baseline, flash: None }.into()),
         };
-        Self { before: arrangement(&host), host, journal: record.into(), dies_at: Cell::new(None) }
+        Self { before: configuration(&host), host, journal: record.into(), dies_at: Cell::new(None) }
     }
 
     fn maybe_die(&self) {
@@ -105,7 +106,7 @@ impl Bench {
         }
     }
 
-    /// Absent if the agent died.
+    /// Runs the attempt from the journal, as a newly started agent would. Returns `None` if the agent died.
     pub fn run(&self) -> Option<Outcome> {
         let record = self.journal.borrow().clone();
         let grant = Grant::remembered(&record).unwrap();
@@ -123,6 +124,14 @@ impl Bench {
         }));
         self.journal.borrow_mut().restarts += 1;
         outcome.map_err(|panic| assert_eq!(panic.downcast_ref(), Some(&"the agent dies"))).ok()
+    }
+
+    /// Runs the attempt, and once more if the agent dies. Returns the outcome, and whether the agent died.
+    pub fn run_with_restart(&self) -> (Outcome, bool) {
+        match self.run() {
+            Some(outcome) => (outcome, false),
+            None => (self.run().unwrap(), true),
+        }
     }
 
     pub fn writes(&self) -> usize {
@@ -144,17 +153,24 @@ impl Bench {
         })
     }
 
+    /// Asserts that only the card and its peers were reset, that the outcome is truthful, and that the host's
+    /// configuration is as it was.
     #[track_caller]
     pub fn assert_left_whole(&self, outcome: &Outcome, context: &str) {
         let record = self.journal.borrow().clone();
-        let (device, scope) = (record.card().unwrap().device.clone(), record.scope);
+        let device = record.card().unwrap().device.clone();
+        let scope = record.scope;
         let is_cured = self.host.change(|machine| machine.functions[&device.address()].fault.is_none());
-        let own: Vec<_> =
-            device.card.endpoints.iter().map(|own| own.address).chain(scope.peers).map(PciAddress::bus).collect();
-        assert!(self.resets().iter().all(|reset| own.contains(&reset.bus())), "{context}: {:?}", self.resets());
+        let endpoints = device.card.endpoints.iter().map(|endpoint| endpoint.address);
+        let allowed_buses: Vec<_> = endpoints.chain(scope.peers).map(PciAddress::bus).collect();
+        assert!(
+            self.resets().iter().all(|reset| allowed_buses.contains(&reset.bus())),
+            "{context}: {:?}",
+            self.resets()
+        );
         assert!(is_cured || outcome.result != AttemptResult::Succeeded, "{context}: a false success");
         assert!(outcome.touched_hardware || self.writes() == 0, "{context}");
-        let after = arrangement(&self.host);
+        let after = configuration(&self.host);
         let changed: Vec<_> = after.iter().zip(&self.before).filter(|(after, before)| after != before).collect();
         assert!(changed.is_empty(), "{context}: {outcome:?} left {changed:#?}");
     }

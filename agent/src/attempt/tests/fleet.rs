@@ -28,13 +28,18 @@ const T4: u16 = 0x1eb8;
 const MONITORS: [&str; 3] = ["nvidia-dcgm", "nvidia-persistenced", "amd-metrics-exporter"];
 const ALL_SERVICES: [&str; 3] = ["nvidia-dcgm", "nvidia-persistenced", "nvidia-fabricmanager.service"];
 
+/// An HGX board whose GPUs have the PCI device ID `model`. `has_tool` says whether nvidia-smi is installed.
 fn hgx(model: u16, has_tool: bool) -> Simulator {
     let host = Simulator::new(Platform::Nvidia);
     host.change(|machine| {
-        machine.functions.values_mut().filter(|gpu| gpu.class >> 16 == 3).for_each(|gpu| gpu.ids.device_id.0 = model);
+        for gpu in machine.functions.values_mut().filter(|gpu| gpu.class >> 16 == 3) {
+            gpu.ids.device_id.0 = model;
+        }
         machine.tools.has_nvidia_smi = has_tool;
-        // As on a server with PCIe cards.
-        machine.slots.iter_mut().for_each(|slot| slot.has_power_controller = true);
+        // The slots can be switched off, as on a server with PCIe cards.
+        for slot in &mut machine.slots {
+            slot.has_power_controller = true;
+        }
         machine.start_daemons();
     });
     host
@@ -47,26 +52,25 @@ fn nvidia(model: u16, has_tool: bool, kind: RecoveryType, fault: Injection) -> B
 fn amd(kind: RecoveryType, fault: Injection) -> Bench {
     let host = Simulator::new(Platform::Amd);
     host.change(|machine| {
-        machine
-            .functions
-            .values_mut()
-            .filter(|gpu| gpu.hive.is_some())
-            .for_each(|gpu| (gpu.has_partition_modes, gpu.extra_partitions) = (true, 1))
+        for gpu in machine.functions.values_mut().filter(|gpu| gpu.hive.is_some()) {
+            gpu.has_partition_modes = true;
+            gpu.extra_partitions = 1;
+        }
     });
     Bench::granted(host, AMD, kind, fault, &MONITORS)
 }
 
+/// How many functions a reset of this kind would take down, or why it is refused.
 fn affected(host: &Simulator, gpu: PciAddress, kind: RecoveryType) -> Result<usize, String> {
     let tree = Tree::read(host).unwrap();
     let device = DeviceInfo::survey(host, &tree, tree.get(gpu).unwrap(), None);
     pci::scope(host, &tree, &device, kind, Conditions::new(Waking::Allowed)).map(|scope| scope.affected.len())
 }
 
-/// Gives up on holders after a second, and ends those that it may.
+/// Runs the attempt with this policy for holders, and gives up on them after a second.
 fn run_impatiently(bench: &Bench, holders: HolderPolicy) -> Outcome {
-    let policy = &mut bench.journal.borrow().policy.clone();
-    (policy.drain.timeout_seconds, policy.holders) = (1, holders);
-    bench.journal.borrow_mut().policy = policy.clone();
+    bench.journal.borrow_mut().policy.drain.timeout_seconds = 1;
+    bench.journal.borrow_mut().policy.holders = holders;
     bench.run().unwrap()
 }
 
@@ -87,18 +91,20 @@ fn an_agent_that_dies_anywhere_in_a_vendors_reset_leaves_every_gpu_as_it_was() {
         ("a hive", 4, || amd(Flr, AmdgpuResetFails)),
         (UNSEEN, 1, || nvidia(H100, true, Flr, InitFails)),
     ];
-    for ((name, gpus, setting), at_write) in settings.into_iter().flat_map(|one| [(one, false), (one, true)]) {
+    for ((name, gpus, setting), at_write) in
+        settings.into_iter().flat_map(|setting| [(setting, false), (setting, true)])
+    {
         for step in 0.. {
-            let (bench, context) = (setting(), format!("{name}, dying at {step}, at a write: {at_write}"));
+            let bench = setting();
+            let context = format!("{name}, dying at {step}, at a write: {at_write}");
             // Settling is the same for every vendor, and would add forty steps to each setting.
             bench.journal.borrow_mut().policy.timeouts.settle_seconds = 0;
-            match at_write {
-                true => {
-                    bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)))
-                }
-                false => bench.dies_at.set(Some(step)),
+            if at_write {
+                bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)));
+            } else {
+                bench.dies_at.set(Some(step));
             }
-            let (outcome, died) = bench.run().map_or_else(|| (bench.run().unwrap(), true), |outcome| (outcome, false));
+            let (outcome, died) = bench.run_with_restart();
             bench.assert_left_whole(&outcome, &context);
             // Only a job that was journalled and then never started is given up.
             let is_given_up = outcome.cause.message.contains("no record") && bench.resets().is_empty();
@@ -223,7 +229,8 @@ fn a_partitions_render_node_holds_its_gpu() {
 fn a_hive_is_remembered_or_else_taken_at_its_widest_and_a_guests_gpu_in_it_bars_the_reset() {
     let bench = amd(Flr, AmdgpuResetFails);
     bench.host.inject(AMD, Vanished).unwrap();
-    let (tree, device) = (Tree::read(&bench.host).unwrap(), bench.work().device.clone());
+    let tree = Tree::read(&bench.host).unwrap();
+    let device = bench.work().device.clone();
     let amd = crate::vendor::of(&device.function.ids).unwrap();
     let peers = |device: &DeviceInfo| amd.peers(&bench.host, &tree, device, &[]).unwrap().gpus;
     assert_eq!(peers(&device), [at(0x05), HIVE_PEER, at(0x65)]);

@@ -63,16 +63,14 @@ fn an_agent_that_dies_at_any_checkpoint_or_write_finishes_and_leaves_the_host_as
         for at_write in [false, true] {
             for step in 0.. {
                 let bench = Bench::new(scenario);
-                match at_write {
-                    true => {
-                        bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)))
-                    }
-                    false => bench.dies_at.set(Some(step)),
+                if at_write {
+                    bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)));
+                } else {
+                    bench.dies_at.set(Some(step));
                 }
                 let context =
                     format!("{scenario:?}, dying at {} {step}", if at_write { "write" } else { "checkpoint" });
-                let (outcome, died) =
-                    bench.run().map_or_else(|| (bench.run().unwrap(), true), |outcome| (outcome, false));
+                let (outcome, died) = bench.run_with_restart();
                 bench.assert_left_whole(&outcome, &context);
                 let expected =
                     if outcome.touched_hardware { AttemptResult::Succeeded } else { AttemptResult::Withdrawn };
@@ -106,7 +104,7 @@ fn a_write_that_fails_before_the_reset_is_no_success_and_leaves_the_host_as_it_w
 #[test]
 fn a_reset_that_keeps_killing_the_agent_is_not_tried_a_third_time() {
     let bench = Bench::new(scenarios().nth(2).unwrap());
-    // The VFs, two unbinds and then the reset; on the second run only the reset is left.
+    // The first run's writes are the VFs, two unbinds and then the reset. On the second run only the reset is left.
     for step in [3, 0] {
         bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)));
         assert_eq!(bench.run(), None);
@@ -139,7 +137,7 @@ fn a_reset_by_hand_is_refused_under_lockdown() {
 #[test]
 fn a_restarted_repair_still_sees_a_holder_of_a_node_that_has_gone() {
     let bench = Bench::new(scenarios().nth(2).unwrap());
-    // Just after the GPU's unbind, which a process has slipped in ahead of.
+    // The agent dies just after the GPU's unbind, and a process opened the GPU's node just before that unbind.
     bench.host.change(|machine| machine.injected_failure = Some((2, InjectedFailure::AgentDies)));
     assert_eq!(bench.run(), None);
     let holder = defib_common::resources::Holder {
@@ -161,9 +159,11 @@ fn a_restarted_repair_still_sees_a_holder_of_a_node_that_has_gone() {
 fn reflash(kind: RecoveryType, folder: &std::path::Path) -> Bench {
     let bench = Bench::new(Scenario { kind, fault: Injection::Hang, has_reset_subordinate: true });
     let part = |(kind, version): (FirmwareType, &str)| {
-        let (path, digest) = (folder.join(version), Sha256Digest::of(version.as_bytes()));
+        let path = folder.join(version);
+        let digest = Sha256Digest::of(version.as_bytes());
         std::fs::write(&path, version).unwrap();
-        let (name, version) = (version.into(), Some(version.into()));
+        let name = version.into();
+        let version = Some(version.into());
         Part {
             kind,
             name,
@@ -192,14 +192,13 @@ fn an_agent_that_dies_anywhere_in_a_flash_writes_no_file_twice_and_claims_no_suc
         let mut successes = 0;
         for step in 0.. {
             let bench = reflash(kind, folder.path());
-            match at_write {
-                true => {
-                    bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)))
-                }
-                false => bench.dies_at.set(Some(step)),
+            if at_write {
+                bench.host.change(|machine| machine.injected_failure = Some((step, InjectedFailure::AgentDies)));
+            } else {
+                bench.dies_at.set(Some(step));
             }
             let context = format!("{kind}, dying at {} {step}", if at_write { "write" } else { "checkpoint" });
-            let (outcome, died) = bench.run().map_or_else(|| (bench.run().unwrap(), true), |outcome| (outcome, false));
+            let (outcome, died) = bench.run_with_restart();
             bench.assert_left_whole(&outcome, &context);
             let chip = bench.host.change(|machine| machine.functions[&GPU].chip.clone());
             let is_new = (chip.version("GFX"), chip.version("GFX_DATA")) == ("BMG__22.1", "0xff");

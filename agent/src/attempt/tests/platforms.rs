@@ -31,11 +31,12 @@ fn host(platform: Platform, change: impl FnOnce(&mut Machine)) -> Simulator {
 }
 
 /// An HGX board whose driver and daemons are in the GPU Operator's container, with two MIG instances on each of `mig`.
-fn operated(mig: &[PciAddress]) -> Simulator {
+fn gpu_operator_host(mig: &[PciAddress]) -> Simulator {
     host(Platform::Nvidia, |machine| {
         machine.services.clear();
         machine.processes.clear();
-        (machine.driver_container_seconds, machine.tools.has_nvidia_550) = (Some(20 * 60), true);
+        machine.driver_container_seconds = Some(20 * 60);
+        machine.tools.has_nvidia_550 = true;
         machine.start_daemons();
         let instances = [0, 4].map(|start| json!({ "profile": 9, "start": start, "compute_profile": 2 }));
         for &gpu in mig {
@@ -56,14 +57,15 @@ fn is_persistent(bench: &Bench) -> bool {
     })
 }
 
-/// Has the next run finish a reboot that was for `device`.
+/// Reboots the simulated host, and makes the journal say that the reboot was the repair of `device`.
 fn reboot(bench: &Bench, device: PciAddress) {
     let tree = Tree::read(&bench.host).unwrap();
     bench.work().device = DeviceInfo::survey(&bench.host, &tree, tree.get(device).unwrap(), None);
     bench.work().baseline = Baseline { needs_driver: true, ..Baseline::default() };
     let mut record = bench.journal.borrow_mut();
     record.scope = pci::Scope::new(Method::Restart { by_bmc: false }, Vec::new());
-    (record.rebooted, record.progress.committed) = (true, true);
+    record.rebooted = true;
+    record.progress.committed = true;
     bench.host.change(Machine::boot);
 }
 
@@ -76,7 +78,7 @@ fn assert_ends(bench: &Bench, reason: StateReason, words: &str) {
 #[test]
 fn what_only_nvidia_smi_shows_fails_a_repair_with_either_release() {
     use StateReason::*;
-    for (trouble, reason, words) in [
+    for (problem, reason, words) in [
         ("no-fabric", VerificationFailed, "In Progress"),
         ("remap-failure", NeedsReplacement, "must be replaced"),
         ("reset-required", VerificationFailed, "eset"),
@@ -87,13 +89,13 @@ fn what_only_nvidia_smi_shows_fails_a_repair_with_either_release() {
         ("slow-fabric", Verified, "the fabric has taken it in"),
     ] {
         for is_550 in [true, false] {
-            let bench = Bench::granted(operated(&[]), H100, Flr, XidReset, &[]);
+            let bench = Bench::granted(gpu_operator_host(&[]), H100, Flr, XidReset, &[]);
             bench.host.change(|machine| {
                 machine.tools.has_nvidia_550 = is_550;
-                machine.update(H100, |gpu| gpu.nvidia.after_reset = parse(json!(trouble)));
+                machine.update(H100, |gpu| gpu.nvidia.after_reset = parse(json!(problem)));
             });
             assert_ends(&bench, reason, words);
-            assert_eq!(is_persistent(&bench), bench.journal.borrow().progress.persistence_off.is_empty(), "{trouble}");
+            assert_eq!(is_persistent(&bench), bench.journal.borrow().progress.persistence_off.is_empty(), "{problem}");
         }
     }
 }
@@ -101,10 +103,10 @@ fn what_only_nvidia_smi_shows_fails_a_repair_with_either_release() {
 #[test]
 fn persistence_mode_and_mig_instances_are_back_wherever_the_agent_dies() {
     for step in 0.. {
-        let bench = Bench::granted(operated(&[H100]), H100, Flr, XidReset, &[]);
+        let bench = Bench::granted(gpu_operator_host(&[H100]), H100, Flr, XidReset, &[]);
         bench.journal.borrow_mut().policy.timeouts.settle_seconds = 0;
         bench.dies_at.set(Some(step));
-        let (outcome, died) = bench.run().map_or_else(|| (bench.run().unwrap(), true), |outcome| (outcome, false));
+        let (outcome, died) = bench.run_with_restart();
         bench.assert_left_whole(&outcome, &format!("dying at {step}"));
         assert!(is_persistent(&bench), "dying at {step}");
         if !died {
@@ -115,7 +117,7 @@ fn persistence_mode_and_mig_instances_are_back_wherever_the_agent_dies() {
 
 #[test]
 fn fewer_mig_instances_than_before_do_not_pass() {
-    let bench = Bench::granted(operated(&[H100]), H100, Flr, XidReset, &[]);
+    let bench = Bench::granted(gpu_operator_host(&[H100]), H100, Flr, XidReset, &[]);
     bench.host.change(|machine| machine.update(H100, |gpu| gpu.nvidia.after_reset = parse(json!("refuses-mig"))));
     assert_ends(
         &bench,
@@ -126,9 +128,9 @@ fn fewer_mig_instances_than_before_do_not_pass() {
 
 #[test]
 fn mig_instances_do_not_hide_a_failed_row_remap_and_neither_that_nor_a_power_brake_escalates() {
-    for (trouble, words) in [("remap-failure", "must be replaced"), ("power-brake", "power brake")] {
-        let bench = Bench::granted(operated(&[H100]), H100, Flr, XidReset, &[]);
-        bench.host.change(|machine| machine.update(H100, |gpu| gpu.nvidia.after_reset = parse(json!(trouble))));
+    for (problem, words) in [("remap-failure", "must be replaced"), ("power-brake", "power brake")] {
+        let bench = Bench::granted(gpu_operator_host(&[H100]), H100, Flr, XidReset, &[]);
+        bench.host.change(|machine| machine.update(H100, |gpu| gpu.nvidia.after_reset = parse(json!(problem))));
         let outcome = bench.run().unwrap();
         assert!(outcome.is_futile && outcome.cause.message.contains(words), "{outcome:?}");
     }
@@ -149,7 +151,7 @@ fn every_gpu_is_persistent_again_though_the_daemon_starts_without_the_mode() {
 
 #[test]
 fn a_reboot_is_no_success_while_another_gpu_lacks_its_mig_instances() {
-    let bench = Bench::granted(operated(&[OTHER_H100]), H100, Flr, XidReset, &[]);
+    let bench = Bench::granted(gpu_operator_host(&[OTHER_H100]), H100, Flr, XidReset, &[]);
     reboot(&bench, H100);
     bench.host.change(|machine| machine.update(OTHER_H100, |gpu| gpu.nvidia.lasting = parse(json!("refuses-mig"))));
     assert_ends(&bench, StateReason::ResumeFailed, "the card works, but nvidia-smi mig -cgi");
@@ -157,7 +159,7 @@ fn a_reboot_is_no_success_while_another_gpu_lacks_its_mig_instances() {
 
 #[test]
 fn a_gpu_whose_persistence_mode_cannot_be_switched_off_is_refused_at_once() {
-    let bench = Bench::granted(operated(&[]), H100, Flr, XidReset, &[]);
+    let bench = Bench::granted(gpu_operator_host(&[]), H100, Flr, XidReset, &[]);
     bench.host.change(|machine| machine.update(H100, |gpu| gpu.nvidia.lasting = parse(json!("timeouts"))));
     assert_ends(&bench, StateReason::Refused, "persistence mode holds the GPU");
     assert_eq!(bench.resets(), []);
@@ -169,7 +171,7 @@ fn after_a_boot_the_drivers_pod_has_21_minutes_and_every_gpu_gets_its_mig_instan
         (20 * 60, StateReason::Verified, "NVLinks are up"),
         (22 * 60, StateReason::VerificationFailed, "is not loaded"),
     ] {
-        let bench = Bench::granted(operated(&[OTHER_H100]), H100, Flr, XidReset, &[]);
+        let bench = Bench::granted(gpu_operator_host(&[OTHER_H100]), H100, Flr, XidReset, &[]);
         bench.host.change(|machine| machine.driver_container_seconds = Some(seconds));
         reboot(&bench, H100);
         assert_ends(&bench, reason, words);
@@ -180,12 +182,12 @@ fn after_a_boot_the_drivers_pod_has_21_minutes_and_every_gpu_gets_its_mig_instan
 
 #[test]
 fn an_nvswitch_is_proven_by_the_fabric_of_every_gpu() {
-    for (trouble, reason, words) in [
+    for (problem, reason, words) in [
         (None, StateReason::Verified, "the fabric of 8 GPUs is up"),
         (Some("nvlink-down"), StateReason::VerificationFailed, "0000:3a:00.0 that were up"),
     ] {
         let bench = Bench::granted(Simulator::new(Platform::Nvidia), H100, Flr, XidReset, &[]);
-        bench.host.change(|machine| machine.update(OTHER_H100, |gpu| gpu.nvidia.after_reset = parse(json!(trouble))));
+        bench.host.change(|machine| machine.update(OTHER_H100, |gpu| gpu.nvidia.after_reset = parse(json!(problem))));
         reboot(&bench, NVSWITCH);
         assert_ends(&bench, reason, words);
     }
@@ -239,7 +241,10 @@ fn partitions_that_a_boot_has_undone_are_set_up_again_and_counted() {
         [(1, StateReason::Verified, "2 partitions"), (2, StateReason::VerificationFailed, "2 of the 3 partitions")]
     {
         let host = host(Platform::Amd, |machine| {
-            machine.update(INSTINCT, |gpu| (gpu.has_partition_modes, gpu.extra_partitions) = (true, partitions))
+            machine.update(INSTINCT, |gpu| {
+                gpu.has_partition_modes = true;
+                gpu.extra_partitions = partitions;
+            })
         });
         let bench = Bench::granted(host, INSTINCT, Flr, AmdgpuResetFails, &[]);
         reboot(&bench, INSTINCT);
@@ -249,12 +254,14 @@ fn partitions_that_a_boot_has_undone_are_set_up_again_and_counted() {
 
 #[test]
 fn an_instincts_own_switch_is_part_of_its_card_and_a_chipsets_is_not() {
-    let (root, inner) = (PciAddress::new(0, 0, 2, 0), PciAddress::new(0, 0x25, 0, 0));
+    let root = PciAddress::new(0, 0, 2, 0);
+    let inner = PciAddress::new(0, 0x25, 0, 0);
     let host = host(Platform::Amd, |machine| machine.functions.values_mut().for_each(|gpu| gpu.hive = None));
     assert_eq!(scope(&host, INSTINCT, Sbr).unwrap().method, Method::Subordinate { port: root });
     host.change(|machine| {
         let mut usb = machine.functions[&inner].clone();
-        (usb.class, usb.secondary_bus) = (0x0c_03_30, None);
+        usb.class = 0x0c_03_30;
+        usb.secondary_bus = None;
         machine.functions.insert(PciAddress::new(0, 0x25, 1, 0), usb);
     });
     assert_eq!(scope(&host, INSTINCT, Sbr).unwrap().method, Method::Subordinate { port: inner });
