@@ -19,8 +19,9 @@ use crate::threads;
 #[derive(Clone)]
 pub struct Background(Arc<dyn Fn(Report) + Send + Sync>);
 
-/// A message from a job. Only that job's [`Job`] can open it, so one from a job that was dropped is ignored.
+/// A message from a job. Only that job's [`Job`] can open it, so a report from a dropped job is ignored.
 pub struct Report {
+    /// The sender's cancel flag, whose address identifies the job.
     job: Arc<AtomicBool>,
     message: Option<Box<dyn Any + Send>>,
 }
@@ -43,7 +44,7 @@ impl Background {
         Self(Arc::new(deliver))
     }
 
-    /// What `work` returns is the job's last message.
+    /// Runs `work` on a new thread. What `work` returns is the job's last message.
     pub fn start<M: Send + 'static>(
         &self,
         thread_name: &str,
@@ -65,7 +66,7 @@ impl<M: Send + 'static> Outbox<M> {
         self.is_cancelled.load(Ordering::SeqCst)
     }
 
-    /// For functions that watch a flag.
+    /// The flag behind `is_cancelled`, for functions that take a cancel flag.
     pub fn cancel_flag(&self) -> &AtomicBool {
         &self.is_cancelled
     }
@@ -83,7 +84,7 @@ impl<M> Job<M> {
         report.message.take()?.downcast().ok().map(|message| *message)
     }
 
-    /// Asks the thread to end. Its last message still comes, and tells the owner that it has.
+    /// Asks the thread to end. Its last message still comes, and tells the owner that the thread has ended.
     pub fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::SeqCst);
     }
@@ -103,6 +104,7 @@ impl<M> Drop for Job<M> {
 #[derive(Default)]
 pub struct Retry {
     failures: u32,
+    /// When the pause after the last failure ends.
     pub until: Option<Duration>,
 }
 
@@ -110,11 +112,13 @@ impl Retry {
     /// The longest pause for what may involve a password: a BMC locks an account that keeps giving a wrong one.
     pub const LOGIN: Duration = Duration::from_secs(300);
 
+    /// Counts a failure and starts a pause, which grows with each failure up to `longest`.
     pub fn fail(&mut self, clock: Duration, longest: Duration) {
         self.until = Some(clock + backoff(Duration::from_secs(1), self.failures, longest));
         self.failures = self.failures.saturating_add(1);
     }
 
+    /// Whether the pause has ended, or there has been none.
     pub fn is_over(&self, clock: Duration) -> bool {
         self.until.is_none_or(|until| clock >= until)
     }
@@ -138,7 +142,8 @@ mod tests {
 
     #[test]
     fn dropping_a_job_cancels_its_thread() {
-        let ((sender, inbox), (release, released)) = (mpsc::channel(), mpsc::channel());
+        let (sender, inbox) = mpsc::channel();
+        let (release, released) = mpsc::channel();
         let background = Background::new(move |report| drop(sender.send(report)));
         let job = background.start("waits", move |outbox| released.recv().map(|()| outbox.is_cancelled()));
         drop(job.unwrap());

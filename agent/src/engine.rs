@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// How often a broken detector is reopened, a failed save is tried again, and the events' options are worked out anew.
-const HOUSEKEEPING: Duration = Duration::from_secs(5);
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What the engine is started with, besides its `Setup`.
 pub struct Inputs {
@@ -98,7 +98,7 @@ impl Engine {
         true
     }
 
-    /// For a spec that lists all of the node's orders and rollouts. Returns whether the rollouts have changed.
+    /// `spec` must list all of the node's orders and rollouts. Returns whether the rollouts have changed.
     pub fn set_rollouts(&mut self, spec: &NodeSpec, now: Timestamp) -> bool {
         self.order_results.keep_only(&spec.orders);
         if !self.node.spec.set_rollouts(spec) {
@@ -109,7 +109,8 @@ impl Engine {
         true
     }
 
-    /// After a reload of the config folder, by which a tool, a secret or a source may also have been mended.
+    /// Applies a reload of the config folder. A tool, a secret or a source may have been fixed too, so what has failed
+    /// is tried again.
     pub fn reconfigure(&mut self, hooks: Hooks, signatures: Option<Arc<Signatures>>) {
         self.node.setup.hooks = hooks;
         if let Some(signatures) = signatures {
@@ -123,8 +124,8 @@ impl Engine {
         self.node.events.report_damage(&self.node.setup.node_name, damage, now);
     }
 
-    /// Reads new kernel messages. Returns whether there is anything to publish.
-    pub fn listen(&mut self, now: Timestamp) -> bool {
+    /// Returns whether there is anything to publish.
+    pub fn read_kernel_messages(&mut self, now: Timestamp) -> bool {
         self.detector.listen(&mut self.node, now)
     }
 
@@ -132,11 +133,12 @@ impl Engine {
     pub fn receive(&mut self, mut report: Report, now: Timestamp) -> bool {
         let message = self.attempts.open(&mut report);
         if let Some(WorkerMessage::Step(step, text)) = message {
-            // A step is logged now, and saved and published with the next change. A new state is for the notify hook too.
+            // A step is logged now, and saved and published with the next change. A new state of the event cannot wait,
+            // since the notify hook must be told of it.
             self.attempts.note_step(&mut self.node, step, text, now);
             return self.node.events.has_unlogged_state() || !self.log_changes(now).is_empty();
         }
-        // Whatever the kernel said before the report is judged by the rules from before it.
+        // Kernel messages from before the report must be judged by the state from before the report.
         self.detector.catch_up(&mut self.node, now);
         match message {
             Some(WorkerMessage::Checkpoint(checkpoint, answer)) => {
@@ -161,7 +163,7 @@ impl Engine {
     /// Does what has come due.
     pub fn tick(&mut self, now: Timestamp) {
         if self.node.clock() >= self.next_housekeeping {
-            self.next_housekeeping = self.node.clock() + HOUSEKEEPING;
+            self.next_housekeeping = self.node.clock() + HOUSEKEEPING_INTERVAL;
             self.is_refresh_due = true;
             self.detector.mend(&mut self.node, now);
         }
@@ -177,21 +179,24 @@ impl Engine {
 
     /// How long until `tick` or `review` has something to do.
     pub fn idle_time(&self) -> Duration {
-        let (node, clock) = (&self.node, self.node.clock());
-        let retries = [node.preflights.next_retry(), node.devices.next_version_retry(clock)];
-        let deadlines = [self.detector.next_probe(), self.attempts.next_deadline(node)];
-        retries.into_iter().chain(deadlines).flatten().fold(self.next_housekeeping, Duration::min).saturating_sub(clock)
+        let clock = self.node.clock();
+        let retries = [self.node.preflights.next_retry(), self.node.devices.next_version_retry(clock)];
+        let deadlines = [self.detector.next_probe(), self.attempts.next_deadline(&self.node)];
+        let earliest = retries.into_iter().chain(deadlines).flatten().fold(self.next_housekeeping, Duration::min);
+        earliest.saturating_sub(clock)
     }
 
     /// Brings the events up to date for the gate to decide on, and starts the background work that is due.
     pub fn review(&mut self, now: Timestamp) {
         self.kinds.before_review(&mut self.node, &self.detector, now);
-        if std::mem::take(&mut self.is_refresh_due) | self.node.take_changed() {
+        let is_refresh_due = std::mem::take(&mut self.is_refresh_due);
+        let has_node_changed = self.node.take_changed();
+        if is_refresh_due || has_node_changed {
             self.reviewer(now).refresh_all();
         } else {
             self.reviewer(now).update_all();
         }
-        // An update goes by what its events can do, and raises others, which the gate must not see half made.
+        // A firmware update goes by its events' options and may raise others, which the gate must not see unreviewed.
         self.kinds.after_review(&mut self.node, now);
         if self.node.take_changed() {
             self.reviewer(now).refresh_all();
@@ -214,41 +219,40 @@ impl Engine {
     }
 
     /// Carries out the gate's orders and decisions. Returns whether the gate must now decide again.
-    pub fn follow(&mut self, spec: &NodeSpec, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
-        let mut has_moved = false;
+    pub fn apply_spec(&mut self, spec: &NodeSpec, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
+        let mut has_changed = false;
         for order in &spec.orders {
             if !self.order_results.has_answered(order)
                 && let Some(answer) = self.order_handler(now).handle(order)
             {
                 self.order_results.add((order.clone(), answer));
-                has_moved = true;
+                has_changed = true;
             }
         }
-        if has_moved || self.detector.apply_taints(&mut self.node, &spec.health_taints, now) {
+        if has_changed || self.detector.apply_taints(&mut self.node, &spec.health_taints, now) {
             return true;
         }
         let were_tools_barred = std::mem::take(&mut self.are_tools_barred);
-        for event in self.node.events.open().map(|tracked| tracked.event.clone()).collect::<Vec<_>>() {
+        let open_events: Vec<_> = self.node.events.open().map(|tracked| tracked.event.clone()).collect();
+        for event in open_events {
             let Some((decision, work)) = self.attempts.follow(&mut self.node, &event, spec, &self.boot_id, now) else {
                 continue;
             };
             if decision.verdict == Verdict::Abandon {
                 let outcome = attempt::record_abandonment(&mut self.node, &event, decision, work, now);
-                self.kinds.finished(
-                    &mut self.node,
-                    &FinishedAttempt { event_id: &event.id, record: None, outcome: &outcome },
-                    now,
-                );
-                has_moved = true;
-            } else if decision.verdict == Verdict::Grant && self.are_tools_done(&event, work) {
-                has_moved |= self.begin(decision, work, grants, now);
+                let finished = FinishedAttempt { event_id: &event.id, record: None, outcome: &outcome };
+                self.kinds.finished(&mut self.node, &finished, now);
+                has_changed = true;
+            } else if decision.verdict == Verdict::Grant && self.stop_tools_for(&event, work) {
+                has_changed |= self.begin_attempt(decision, work, grants, now);
             }
         }
-        has_moved || (were_tools_barred && !self.are_tools_barred)
+        has_changed || (were_tools_barred && !self.are_tools_barred)
     }
 
-    /// Whether the versions that a flash goes by have been read, and no tool has the cards open. Ends any that has.
-    fn are_tools_done(&mut self, event: &RecoveryEvent, work: &Work) -> bool {
+    /// Cancels the vendors' tools, which have the cards open, and returns whether all have ended. For a flash it first
+    /// lets them read the firmware versions that the flash goes by, and returns false until they have.
+    fn stop_tools_for(&mut self, event: &RecoveryEvent, work: &Work) -> bool {
         let devices = &self.node.devices;
         if work.firmware_digest.is_some() && event.device.is_some_and(|card| !devices.has_current_versions(card)) {
             return false;
@@ -258,17 +262,18 @@ impl Engine {
         !self.detector.cancel_gpu_reading(self.node.clock()) && !devices.is_reading_versions()
     }
 
-    /// Journal, claim, act. Returns whether anything has changed.
-    fn begin(&mut self, decision: &Decision, work: &Work, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
+    /// Saves the attempt in the journal, claims the grant, and starts the attempt. Returns whether anything changed.
+    fn begin_attempt(&mut self, decision: &Decision, work: &Work, grants: &mut dyn GrantStore, now: Timestamp) -> bool {
         if !self.attempts.can_begin(&mut self.node, decision, now) {
             return false;
         }
-        // Act on the present: the decision was made on an earlier look.
+        // Look at the host again: the gate decided on an earlier status.
         self.detector.catch_up(&mut self.node, now);
         self.detector.survey(&mut self.node, now);
         self.review(now);
         let record = self.kinds.record_for(&self.node, &decision.event_id, work);
-        let Some(before) = record.and_then(|record| self.attempts.stage(&mut self.node, record, work, now)) else {
+        let staged = record.and_then(|record| self.attempts.stage(&mut self.node, record, work, now));
+        let Some(before) = staged else {
             self.attempts.pause_claims(&self.node);
             return true;
         };
@@ -297,7 +302,8 @@ impl Engine {
         self.attempts.acknowledge(&self.node, &self.detector, self.file.error(), self.kinds.join_token(&self.node));
     }
 
-    /// Were the node released with an earlier step on disk, a restarted agent would reset a card that is back in use.
+    /// Concludes an attempt that touched hardware only once the journal is saved. If the node were released with an
+    /// earlier step on disk, a restarted agent would reset a card that is back in use.
     fn conclude_once_saved(&mut self, outcome: Outcome, now: Timestamp) {
         if !outcome.touched_hardware || self.save() {
             self.conclude(outcome, now);
@@ -306,6 +312,7 @@ impl Engine {
         }
     }
 
+    /// Ends the running attempt, and records its outcome on its event.
     fn conclude(&mut self, outcome: Outcome, now: Timestamp) {
         let ended = self.attempts.end(&mut self.node, outcome, self.detector.take_relapse());
         let Some(EndedAttempt { record, outcome, dismissal }) = ended else { return };
@@ -363,7 +370,7 @@ impl Engine {
     pub fn save(&mut self) -> bool {
         let cursor = self.detector.listener().cursor;
         if self.detector.save_unknown_messages(&self.node) {
-            // Or the next start would count the same lines again.
+            // Save the cursor too, or the next start would count the same kernel messages again.
             self.file.advance_cursor(cursor);
         }
         let mut state =

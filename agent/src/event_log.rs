@@ -31,8 +31,8 @@ pub fn log_changes(before: Option<&RecoveryEvent>, event: &RecoveryEvent) {
             note(event, &format!("evidence from {}: {}", evidence.source, evidence.message));
         }
     }
-    if let Some(id) =
-        event.approval_id.as_ref().filter(|_| before.is_none_or(|before| before.approval_id != event.approval_id))
+    if let Some(id) = &event.approval_id
+        && before.is_none_or(|before| before.approval_id != event.approval_id)
     {
         let by = event.approved_by.as_ref().map(|who| format!(" by {who}")).unwrap_or_default();
         note(event, &format!("approved{by}, under {id}"));
@@ -43,13 +43,15 @@ pub fn log_changes(before: Option<&RecoveryEvent>, event: &RecoveryEvent) {
         if known.is_none() && attempt.result.is_none() {
             note(event, &format!("{name} begins, and takes down {}", listed(&attempt.affected_devices)));
         }
-        if let Some(result) = attempt.result.filter(|_| known.is_none_or(|known| known.result.is_none())) {
+        if let Some(result) = attempt.result
+            && known.is_none_or(|known| known.result.is_none())
+        {
             let log = if result == AttemptResult::Failed { warn } else { note };
             let ending = result.describe(attempt.reason);
             log(event, &format!("{name} {ending}: {}", attempt.message.as_deref().unwrap_or_default()));
         }
     }
-    if before.is_none_or(|before| (before.state, &before.state_message) != (event.state, &event.state_message)) {
+    if before.is_none_or(|before| before.state != event.state || before.state_message != event.state_message) {
         let line = format!("{}: {}", event.state, event.state_message);
         if event.state == EventState::Failed { entry!(error, event, &line) } else { note(event, &line) }
     }

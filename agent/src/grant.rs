@@ -5,9 +5,10 @@ use defib_common::resources::{Decision, NodeStatus, Verdict};
 /// Proof that the gate granted an attempt and that the agent claimed it before the gate could withdraw it.
 pub struct Grant(());
 
-/// Where decisions are kept: the gate withdraws a grant there, and the agent claims it there, so only one can win.
+/// Where decisions are kept. The gate withdraws a grant and the agent claims it in the same store, so only one can win.
 pub trait GrantStore {
-    /// Succeeds only if `decision` still stands, unchanged. `status` shows the attempt as running: it is the claim.
+    /// Succeeds only if `decision` still stands, unchanged. `status` shows the attempt as running, and storing it is
+    /// the claim.
     fn compare_and_claim(&mut self, decision: &Decision, status: &NodeStatus) -> Result<(), String>;
 }
 
@@ -24,13 +25,13 @@ impl Grant {
         grants.compare_and_claim(decision, status).map(|()| Self(()))
     }
 
-    /// A card's install was granted with its host's network, which has to be set up again after each boot.
+    /// The grant of a DPU's install also covers the host's network, which has to be set up again after each boot.
     pub(crate) fn for_installed(_: &defib_common::resources::Installed) -> Self {
         Self(())
     }
 
-    /// The claim that the journal remembers, so that a started repair can end without the gate.
+    /// Restores a grant whose claim is in the journal, so that a started repair can end without the gate.
     pub(crate) fn remembered(record: &impl ClaimRecord) -> Option<Self> {
-        record.is_claimed().then_some(Self(()))
+        if record.is_claimed() { Some(Self(())) } else { None }
     }
 }

@@ -9,13 +9,16 @@ use crate::{event_log, process};
 
 /// How soon a hook that answered "later" is asked again.
 pub const ASK_AGAIN: Duration = Duration::from_secs(1);
+/// The exit code, from sysexits.h, with which a hook answers "later".
 const EX_TEMPFAIL: i32 = 75;
 
+/// How one run of a hook ended. Each string is a message for the operator.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Done,
+    /// The hook exited with `EX_TEMPFAIL`, or was cancelled.
     Later(String),
-    /// It was still running at its deadline, and was ended.
+    /// The hook was still running at its deadline, and was ended.
     Late(String),
     Failed(String),
 }
@@ -36,17 +39,17 @@ pub fn ask(hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration, ca
         Ok(exit) if exit.code == Some(0) => Answer::Done,
         Ok(exit) if exit.code == Some(EX_TEMPFAIL) => match exit.last_line.as_str() {
             "" => Answer::Later(format!("the {hook} hook is not done yet")),
-            words => Answer::Later(format!("the {hook} hook says: {words}")),
+            line => Answer::Later(format!("the {hook} hook says: {line}")),
         },
         Ok(exit) => Answer::Failed(format!("the {hook} hook {exit}")),
         Err(error) if error.kind() == io::ErrorKind::TimedOut => Answer::Late(format!("the {hook} hook {error}")),
         Err(error) if error.kind() == io::ErrorKind::Interrupted => {
             Answer::Later(format!("the {hook} hook was stopped"))
         }
-        Err(error) => Answer::Failed(format!(
-            "the {hook} hook {}",
-            check_program(program).err().unwrap_or(format!("could not be run: {error}"))
-        )),
+        Err(error) => match check_program(program) {
+            Err(problem) => Answer::Failed(format!("the {hook} hook {problem}")),
+            Ok(()) => Answer::Failed(format!("the {hook} hook could not be run: {error}")),
+        },
     };
     match &answer {
         Answer::Done if hook != Hook::Notify => event_log::note(event, &format!("the {hook} hook is done")),

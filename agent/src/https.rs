@@ -10,7 +10,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 /// `authorities` are files of PEM certificates.
 pub fn builder(authorities: &[PathBuf]) -> Result<ClientBuilder, String> {
-    // It fails only if one is installed already.
+    // Installing fails only if a crypto provider is installed already.
     #[expect(deprecated, reason = "kube uses this provider, and a second would double the cryptography in the program")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // reqwest's own verifier refuses to start on a host with no CAs, where a private one may be all that is needed.
@@ -21,17 +21,18 @@ pub fn builder(authorities: &[PathBuf]) -> Result<ClientBuilder, String> {
         system.iter().filter(is_usable).filter_map(|der| Certificate::from_der(der).ok()).collect();
     for file in authorities {
         let bytes = std::fs::read(file).map_err(|error| format!("{} cannot be read: {error}", file.display()))?;
-        let found = decode(&bytes).and_then(|text| Certificate::from_pem_bundle(text.as_bytes()).ok());
-        let found = found.filter(|found| !found.is_empty());
-        trusted.extend(
-            found.ok_or_else(|| format!("{} holds no PEM certificate; export the CA's as PEM", file.display()))?,
-        );
+        let bundle = decode(&bytes).and_then(|text| Certificate::from_pem_bundle(text.as_bytes()).ok());
+        match bundle {
+            Some(certificates) if !certificates.is_empty() => trusted.extend(certificates),
+            _ => return Err(format!("{} holds no PEM certificate; export the CA's as PEM", file.display())),
+        }
     }
-    let agent = concat!("defib/", env!("CARGO_PKG_VERSION"));
-    Ok(ClientBuilder::new().tls_certs_only(trusted).connect_timeout(CONNECT_LIMIT).user_agent(agent))
+    let user_agent = concat!("defib/", env!("CARGO_PKG_VERSION"));
+    Ok(ClientBuilder::new().tls_certs_only(trusted).connect_timeout(CONNECT_LIMIT).user_agent(user_agent))
 }
 
-/// The innermost cause. The outer ones say little, and quote the URL, whose query may be a credential.
+/// Describes an error by its innermost cause. The outer causes say little, and quote the URL, whose query may be
+/// a credential.
 pub fn explain(error: &(dyn Error + 'static)) -> String {
     let innermost = std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string();
     let cause = printable(innermost.split(" for url (").next().unwrap_or_default(), 300);

@@ -46,10 +46,11 @@ pub struct Journal<T> {
     last_failure: Option<(Duration, String)>,
 }
 
+/// A journal that has just been opened, with the state that was read from it.
 pub struct Opened<T> {
     pub journal: Journal<T>,
     pub state: T,
-    /// If set, `state` is older than the truth, or empty.
+    /// What was wrong with the file. If set, `state` is from the save before the last, or is empty.
     pub damage: Option<String>,
 }
 
@@ -58,7 +59,7 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
         Self::open_expecting(folder, name, false)
     }
 
-    /// A file that is missing is damaged if it `must_exist`, or if its earlier copy is there.
+    /// Opens `NAME.json`. A missing file counts as damaged if it `must_exist`, or if its earlier copy is there.
     pub fn open_expecting(folder: &Path, name: &str, must_exist: bool) -> Result<Opened<T>, OpenError> {
         let path = folder.join(format!("{name}.json"));
         let journal = Self { path: path.clone(), saved: None, error: None, last_failure: None };
@@ -88,6 +89,7 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
         })
     }
 
+    /// Gives the state in `NAME.previous`, or an empty state if that cannot be used either.
     fn fall_back(self, why: &str) -> Opened<T> {
         let bytes = fs::read(self.path.with_extension("previous")).unwrap_or_default();
         let previous = serde_json::from_slice::<Envelope<T>>(&bytes).ok().filter(|envelope| envelope.format <= FORMAT);
@@ -95,33 +97,40 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
         Opened { journal: self, state: previous.map(|envelope| envelope.state).unwrap_or_default(), damage }
     }
 
-    /// Why the last save failed, or one shortly before it.
+    /// Why the last save failed, or why an earlier save failed within `FAILURE_MEMORY`.
     pub fn recent_error(&self) -> Option<&str> {
         let (time, message) = self.last_failure.as_ref()?;
-        (self.error.is_some() || threads::elapsed() < *time + FAILURE_MEMORY).then_some(message)
+        let is_recent = self.error.is_some() || threads::elapsed() < *time + FAILURE_MEMORY;
+        if is_recent { Some(message) } else { None }
     }
 
+    /// Whether `state` is known to be on disk.
     pub fn holds(&self, state: &T) -> bool {
         self.saved.as_ref() == Some(state)
     }
 
-    /// Writes `state` unless it is on disk already. Returns whether it is now.
+    /// Writes `state` unless it is on disk already. Returns whether it is on disk now.
     pub fn save(&mut self, state: &T) -> bool {
         if self.holds(state) {
             return true;
         }
-        let error = threads::write(Write::Journal, || self.write(state))
-            .err()
-            .map(|error| format!("cannot write {}: {error}", self.path.display()));
-        if let Some(message) = error.as_ref().filter(|_| error != self.error) {
-            tracing::error!("{message}; no repair starts until it can be written");
+        match threads::write(Write::Journal, || self.write(state)) {
+            Ok(()) => {
+                self.saved = Some(state.clone());
+                self.error = None;
+                true
+            }
+            Err(error) => {
+                let message = format!("cannot write {}: {error}", self.path.display());
+                if self.error.as_ref() != Some(&message) {
+                    tracing::error!("{message}; no repair starts until it can be written");
+                }
+                self.last_failure = Some((threads::elapsed(), message.clone()));
+                self.saved = None;
+                self.error = Some(message);
+                false
+            }
         }
-        if let Some(message) = &error {
-            self.last_failure = Some((threads::elapsed(), message.clone()));
-        }
-        self.saved = error.is_none().then(|| state.clone());
-        self.error = error;
-        self.error.is_none()
     }
 
     /// Saves `state` once more, so that the earlier copy has it too.
@@ -138,7 +147,7 @@ impl<T: Serialize + DeserializeOwned + Default + Clone + PartialEq> Journal<T> {
         file.write_all_at(&bytes, 0)?;
         file.set_len(bytes.len() as u64)?;
         file.sync_data()?;
-        // The swap fails on the first save, and on a file system that lacks it.
+        // The swap fails on the first save, and on a file system that lacks `RENAME_EXCHANGE`.
         if renameat_with(CWD, &spare, CWD, &self.path, RenameFlags::EXCHANGE).is_err() {
             fs::rename(&spare, &self.path)?;
         }
@@ -183,7 +192,8 @@ mod tests {
     #[test]
     fn a_save_that_works_does_not_hide_the_failure_just_before_it() {
         let folder = tempfile::tempdir().unwrap();
-        let (mut journal, spare) = (open(folder.path()).journal, folder.path().join("j.previous"));
+        let mut journal = open(folder.path()).journal;
+        let spare = folder.path().join("j.previous");
         assert!(journal.save(&vec![1]) && journal.recent_error().is_none());
         std::os::unix::fs::symlink("/dev/full", &spare).unwrap();
         assert!(!journal.save(&vec![1, 2]));

@@ -13,5 +13,8 @@ fn main() -> ExitCode {
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     eprintln!("defib-agent: {error}");
-    ExitCode::from(if matches!(error, Error::Config(_) | Error::TwoAgents(_)) { 2 } else { 1 })
+    match error {
+        Error::Config(_) | Error::TwoAgents(_) => ExitCode::from(2),
+        Error::Other(_) => ExitCode::from(1),
+    }
 }

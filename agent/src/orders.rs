@@ -19,7 +19,7 @@ use crate::{
 /// A message, with the event that it is about; or why the order was refused.
 type Answer = Result<(String, Option<EventId>), String>;
 
-/// The answers to the orders that still stand, by which each is carried out only once.
+/// The answers to the orders that the gate still lists. An order that has an answer is not carried out again.
 pub struct OrderResults(Vec<OrderResult>);
 
 impl OrderResults {
@@ -47,6 +47,7 @@ impl OrderResults {
     }
 }
 
+/// Borrows the parts of the engine that an order can change.
 pub struct OrderHandler<'a> {
     pub node: &'a mut NodeState,
     pub detector: &'a mut FaultDetector,
@@ -57,18 +58,22 @@ pub struct OrderHandler<'a> {
 }
 
 impl OrderHandler<'_> {
-    /// Absent while the order is still being carried out. The gate lists it until it is answered.
+    /// Returns `None` while the order is still being carried out. The gate lists the order until it is answered.
     pub fn handle(&mut self, order: &Order) -> Option<Answer> {
         let request = &order.request;
         match (request.action, request.device, &request.event_id) {
-            // It is the gate that holds.
+            // The gate enforces holds, so the agent has nothing to do or answer.
             (RequestAction::Hold, ..) => None,
             _ if !request.applies(&self.node.setup.node_name, self.now) => {
                 Some(Err("it has expired, or is for another node".into()))
             }
             (RequestAction::Repair, Some(address), _) => Some(self.raise_event(address, request)),
             (RequestAction::Dismiss, _, Some(id)) => self.request_dismissal(id, request),
-            (RequestAction::Replaced, Some(address), _) => self.check_replacement(address, order).err().map(Err),
+            (RequestAction::Replaced, Some(address), _) => match self.check_replacement(address, order) {
+                // The check answers the order when it ends.
+                Ok(()) => None,
+                Err(why) => Some(Err(why)),
+            },
             (RequestAction::Inject, Some(address), _) => Some(self.inject(address, request)),
             _ => Some(Err("this version of the agent does not understand it".into())),
         }
@@ -95,11 +100,11 @@ impl OrderHandler<'_> {
     }
 
     fn inject(&mut self, address: PciAddress, request: &RequestSpec) -> Answer {
-        let real = "this agent looks after real hardware; faults can be injected only into a simulated host";
-        let inject = self.node.setup.fault_injector.as_ref().ok_or(real)?;
+        let refusal = "this agent looks after real hardware; faults can be injected only into a simulated host";
+        let inject = self.node.setup.fault_injector.as_ref().ok_or(refusal)?;
         let fault = request.fault.as_deref().unwrap_or_default();
         inject(address, fault)?;
-        // So that the caller's next command sees what came of it.
+        // Read the fault's kernel messages now, so that the caller's next command sees their effect.
         self.detector.catch_up(self.node, self.now);
         Ok((format!("injected {fault} into {address}"), None))
     }
@@ -120,7 +125,7 @@ impl OrderHandler<'_> {
         Some(Ok((format!("dismissed {id}"), Some(id.clone()))))
     }
 
-    /// A card that is present keeps its fault, as dismissed. One that has gone is forgotten.
+    /// Cancels the event. A card that is present keeps its fault, as dismissed. A card that has gone is forgotten.
     pub fn dismiss(&mut self, id: &EventId, cause: Cause) {
         let Some(tracked) = self.node.events.get(id) else { return };
         self.kinds.note_dismissal(tracked, &cause);
@@ -138,7 +143,7 @@ impl OrderHandler<'_> {
         self.detector.survey(self.node, self.now);
     }
 
-    /// Starts the check that will answer the order, once no other is running.
+    /// Starts the check that will answer a `replaced` order, once no other check of the card is running.
     fn check_replacement(&mut self, address: PciAddress, order: &Order) -> Result<(), String> {
         let device = self.node.devices.get(address).ok_or_else(|| Refusal::no_such_device(address).to_string())?;
         if self.checks.is_running(address) {
@@ -150,7 +155,7 @@ impl OrderHandler<'_> {
         if !device.info.present {
             return Err(format!("there is no card at {address}; if it is gone for good, dismiss its event"));
         }
-        // Where the cards share a serial number, the identity is the address, and this does not match.
+        // Where cards share a serial number, a card's identity is its address, which never equals the event's serial.
         if let Some(TrackedEvent { event, .. }) = self.node.events.open_for(address)
             && event.serial == Some(self.node.devices.identity(address))
         {
@@ -175,8 +180,10 @@ mod tests {
     #[test]
     fn a_check_does_not_outlive_the_dismissal_of_a_card_that_has_gone() {
         let mut test = TestNode::new(Platform::Intel);
-        let (card, now) = (test.gpu(0), Timestamp::now());
-        let (attempts, checks) = (&mut Attempts::new(work::run_attempt), &mut Checks::new(false));
+        let card = test.gpu(0);
+        let now = Timestamp::now();
+        let attempts = &mut Attempts::new(work::run_attempt);
+        let checks = &mut Checks::new(false);
         checks.start(&mut test.node, &mut test.detector, card, None).unwrap();
         test.inject(card, Injection::Vanished);
         let id = test.only_open_event().event.id.clone();

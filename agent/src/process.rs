@@ -20,17 +20,19 @@ use nix::{
     unistd::Pid,
 };
 
-/// Time for a shell's trap to give back a lock.
+/// The time between SIGTERM and SIGKILL, in which a shell's trap can give back a lock.
 const GRACE: Duration = Duration::from_secs(2);
+/// How many bytes are kept from the end of a program's output.
 pub const KEPT_OUTPUT: usize = 1 << 16;
 
+/// How a program ended, and what it printed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exit {
-    /// Absent if a signal ended it.
+    /// Absent if a signal ended the program.
     pub code: Option<i32>,
-    /// The last line that it printed, on either stream.
+    /// The last line that the program printed, on either stream.
     pub last_line: String,
-    /// The end of all that it printed.
+    /// The end of all that the program printed.
     pub output: String,
 }
 
@@ -53,8 +55,8 @@ impl std::fmt::Display for Exit {
     }
 }
 
-/// Past `limit`, or once `cancel` is set, ends the program with all that it started, and fails with `TimedOut` or
-/// `Interrupted`.
+/// Runs `command` with `input` on its standard input. Past `limit`, or once `cancel` is set, ends the program's whole
+/// process group, and fails with `TimedOut` or `Interrupted`.
 pub fn run(command: &mut Command, input: &[u8], limit: Duration, cancel: &AtomicBool) -> io::Result<Exit> {
     // A file in memory, unlike a pipe, cannot block on a program that does not read, and needs no disk space.
     let mut stdin = std::fs::File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC)?);
@@ -81,10 +83,10 @@ pub fn run(command: &mut Command, input: &[u8], limit: Duration, cancel: &Atomic
         }
         if started.elapsed() >= limit {
             end_group(child);
-            let said = Some(Exit::new(None, &output).last_line)
-                .filter(|words| !words.is_empty())
-                .map(|words| format!(": {words}"));
-            let message = format!("was still running at its deadline{}", said.unwrap_or_default());
+            let message = match Exit::new(None, &output).last_line.as_str() {
+                "" => "was still running at its deadline".to_owned(),
+                last_line => format!("was still running at its deadline: {last_line}"),
+            };
             return Err(io::Error::new(io::ErrorKind::TimedOut, message));
         }
         let mut readable = [PollFd::new(std::os::fd::AsFd::as_fd(&reader), PollFlags::POLLIN)];
@@ -109,8 +111,8 @@ fn end_group(mut child: Child) {
     let group = Pid::from_raw(child.id() as i32);
     // Errors mean that the group has gone already.
     let _ = killpg(group, Signal::SIGTERM);
-    let asked = Instant::now();
-    while matches!(child.try_wait(), Ok(None)) && asked.elapsed() < GRACE {
+    let signalled_at = Instant::now();
+    while matches!(child.try_wait(), Ok(None)) && signalled_at.elapsed() < GRACE {
         std::thread::sleep(Duration::from_millis(10));
     }
     let _ = killpg(group, Signal::SIGKILL);

@@ -1,4 +1,4 @@
-//! One look at a host, with no daemon, no state and no writes.
+//! Inspects a host's devices once, with no daemon, no state and no writes.
 
 use std::sync::Arc;
 
@@ -25,6 +25,7 @@ pub struct Scan {
     pub notes: Vec<String>,
 }
 
+/// A device that the scan found, with its repair options.
 #[derive(Serialize)]
 pub struct Scanned {
     #[serde(flatten)]
@@ -32,6 +33,7 @@ pub struct Scanned {
     pub options: Vec<RepairOption>,
 }
 
+/// One PCI function, as a line of the tree that the `defib` command draws.
 pub struct Branch {
     pub address: PciAddress,
     pub parent: Option<PciAddress>,
@@ -46,18 +48,22 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
     let tree = Tree::read(&*host).map_err(|error| anyhow::anyhow!("cannot read the PCI tree: {error}"))?;
     let mut listener = Listener::open(host.clone(), None, None, Some(Arc::new(signatures)))?;
     let backlog = listener.catch_up();
-    let [log, _] = listener.health();
+    let [kernel_log, _] = listener.health();
     let node: Node = this_node(&nix::unistd::gethostname()?.to_string_lossy(), String::new());
     let policies = gate::policies(plans, &node);
 
-    let is_own_fault = |heard: &Observation| matches!(heard, Observation::Signal(signal) if signal.fault.is_some() && !signal.flags.is_secondary);
-    let has_culprit = backlog.iter().any(is_own_fault);
-    let unnamed = backlog.iter().find_map(|heard| match heard {
-        Observation::UnnamedGpuFault { fault, is_secondary } if !(*is_secondary && has_culprit) => Some(fault),
+    // A secondary fault is taken for a side effect if the log also holds a primary one.
+    let has_primary_fault = backlog.iter().any(|observation| match observation {
+        Observation::Signal(signal) => signal.fault.is_some() && !signal.flags.is_secondary,
+        _ => false,
+    });
+    let unnamed_fault = backlog.iter().find_map(|observation| match observation {
+        Observation::UnnamedGpuFault { fault, is_secondary } if !(*is_secondary && has_primary_fault) => Some(fault),
         _ => None,
     });
 
-    let (mut devices, mut card_bridges) = (Vec::new(), Vec::new());
+    let mut devices = Vec::new();
+    let mut card_bridges = Vec::new();
     for function in tree.functions() {
         let plan = policies.iter().find(|named| function.is_covered_by(&named.policy)).map(|named| named.plan.clone());
         if plan.is_none() && !function.is_always_managed() {
@@ -68,16 +74,19 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
         let logged = standing
             .iter()
             .copied()
-            .filter(|signal| !(signal.flags.is_secondary && has_culprit))
+            .filter(|signal| !(signal.flags.is_secondary && has_primary_fault))
             .filter_map(Signal::as_fault);
         let probed = detect::probe(&*host, function, Depth::Thorough);
-        let named = unnamed.and_then(|fault| {
+        // A logged fault that names no GPU is put down to this GPU if its vendor's check says that it needs a reset.
+        let attributed = unnamed_fault.and_then(|fault| {
             let finding = vendor::of(&function.ids)?.needs_reset(&*host, function, &GpuStates::new())?;
             Some(Fault { text: finding.into_text(), ..fault.clone() })
         });
         let host_failure = standing.iter().rfind(|signal| matches!(signal.flags.role, Some(Role::HostFailure(_))));
-        let worst = logged.chain(probed.iter().flatten().cloned()).chain(named).rev().max_by_key(|fault| fault.reason);
-        let (health, message) = match (worst, probed, &log.error) {
+        let faults = logged.chain(probed.iter().flatten().cloned()).chain(attributed);
+        // `max_by_key` takes the last of equals, so reversing makes the first of the worst faults win.
+        let worst = faults.rev().max_by_key(|fault| fault.reason);
+        let (health, message) = match (worst, probed, &kernel_log.error) {
             (Some(fault), ..) => (Health::Faulty, Some(format!("{}: {}", fault.reason, fault.text))),
             (None, Err(error), _) => (Health::Unknown, Some(format!("cannot be read: {error}"))),
             (None, Ok(_), Some(_)) => (Health::Unknown, Some("the kernel log was not read".into())),
@@ -87,18 +96,23 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
             },
         };
         let options = pci::options(&*host, &tree, &info, Waking::Forbidden);
-        card_bridges.extend(info.card.own_bridges.last());
+        if let Some(&upstream_port) = info.card.own_bridges.last() {
+            card_bridges.push(upstream_port);
+        }
         devices.push(Scanned { device: info.describe(plan, health, message), options });
     }
 
-    let root = |address| tree.above(address).last().map_or(address, |port| port.address);
+    let root_port = |address| tree.above(address).last().map_or(address, |port| port.address);
     let is_shown = |function: &&Function| {
-        let own = function.physical.unwrap_or(function.address);
-        devices.iter().any(|found| root(found.device.address) == root(own) || found.device.companions.contains(&own))
+        let physical = function.physical.unwrap_or(function.address);
+        devices.iter().any(|found| {
+            root_port(found.device.address) == root_port(physical) || found.device.companions.contains(&physical)
+        })
     };
     let branches = tree.functions().filter(is_shown).map(|function| branch(&tree, function, &card_bridges)).collect();
-    let notes =
-        log.error.map(|error| format!("cannot read the kernel log ({error}), so faults may be missed; run it as root"));
+    let notes = kernel_log
+        .error
+        .map(|error| format!("cannot read the kernel log ({error}), so faults may be missed; run it as root"));
     Ok(Scan { devices, branches, notes: notes.into_iter().collect() })
 }
 
@@ -106,19 +120,23 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
 fn branch(tree: &Tree, function: &Function, card_bridges: &[PciAddress]) -> Branch {
     let mut children = tree.functions().filter(|child| child.parent == Some(function.address));
     let is_card_switch = function.is_bridge()
-        && card_bridges.iter().any(|&edge| function.address == edge || function.parent == Some(edge));
+        && card_bridges.iter().any(|&port| function.address == port || function.parent == Some(port));
     let parent = tree.above(function.address).next().map(|parent| parent.address);
+    let kind = if !function.is_bridge() {
+        function.kind()
+    } else if is_card_switch {
+        "card's switch"
+    } else if parent.is_none() {
+        "root port"
+    } else {
+        "switch"
+    };
     Branch {
         address: function.address,
         parent,
-        kind: match (function.is_bridge(), parent) {
-            _ if is_card_switch => "card's switch",
-            (true, None) => "root port",
-            (true, Some(_)) => "switch",
-            (false, _) => function.kind(),
-        },
+        kind,
         model: if function.is_bridge() { String::new() } else { function.model() },
-        driver: function.driver.clone().filter(|_| !function.is_bridge()),
+        driver: if function.is_bridge() { None } else { function.driver.clone() },
         slot: children.find_map(|child| Some(tree.slot_of(child.address)?.name.clone())),
     }
 }

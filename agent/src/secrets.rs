@@ -11,9 +11,9 @@ use std::{
 
 use defib_common::text::decode;
 
-/// The limit of a Kubernetes Secret.
+/// The size limit of a Kubernetes Secret.
 const MAX_BYTES: u64 = 1 << 20;
-const AUTHORITY: &str = "ca.crt";
+const CA_FILE: &str = "ca.crt";
 
 #[derive(Clone, Debug)]
 pub struct Secrets {
@@ -26,7 +26,7 @@ pub struct Secret {
     folder: PathBuf,
 }
 
-/// It has no `Debug`, so that it cannot be logged.
+/// A user name and password. The type has no `Debug`, so that it cannot be logged.
 #[derive(Clone)]
 pub struct Login {
     pub username: String,
@@ -50,32 +50,35 @@ impl Secrets {
     /// The files that may hold private CAs: the config folder's own, and the secret's.
     pub fn authorities(&self, secret: Option<&Secret>) -> Vec<PathBuf> {
         let folders = [&self.config_dir].into_iter().chain(secret.map(|secret| &secret.folder));
-        folders.map(|folder| folder.join(AUTHORITY)).filter(|file| file.exists()).collect()
+        folders.map(|folder| folder.join(CA_FILE)).filter(|file| file.exists()).collect()
     }
 }
 
 impl Secret {
-    /// Without the line ending that an editor adds. An empty file is no value.
+    /// Reads the value of `key`, without the line ending that an editor adds. A missing or empty file gives `None`.
     pub fn get(&self, key: &str) -> Result<Option<String>, String> {
         let path = self.folder.join(key);
         let refusal = |what: &str| format!("{} {what}", path.display());
         let unreadable = |error: io::Error| refusal(&format!("cannot be read: {error}"));
-        let file = match fs::metadata(&path) {
+        let metadata = match fs::metadata(&path) {
+            Ok(metadata) => metadata,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            file => file.map_err(unreadable)?,
+            Err(error) => return Err(unreadable(error)),
         };
-        if !file.is_file() || file.len() > MAX_BYTES {
+        if !metadata.is_file() || metadata.len() > MAX_BYTES {
             return Err(refusal("is not a file of at most 1 MiB"));
         }
-        // The kubelet opens a Secret's files to a pod's fsGroup, which is root's here.
-        let is_foreign = file.uid() != 0 && file.uid() != nix::unistd::geteuid().as_raw();
-        if is_foreign || file.mode() & if file.gid() == 0 { 0o027 } else { 0o077 } != 0 {
+        let has_other_owner = metadata.uid() != 0 && metadata.uid() != nix::unistd::geteuid().as_raw();
+        // Root's group may read the file: the kubelet opens a Secret's files to a pod's fsGroup, which is root's here.
+        let forbidden_mode_bits = if metadata.gid() == 0 { 0o027 } else { 0o077 };
+        if has_other_owner || metadata.mode() & forbidden_mode_bits != 0 {
             return Err(refusal("is open to other users; chown it to root, and chmod 600"));
         }
         let mut bytes = Vec::new();
         fs::File::open(&path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes)).map_err(unreadable)?;
         let text = decode(&bytes).ok_or_else(|| refusal("is not text; save it as UTF-8"))?;
-        Ok(Some(text.trim_end_matches(['\r', '\n']).to_owned()).filter(|value| !value.is_empty()))
+        let value = text.trim_end_matches(['\r', '\n']);
+        Ok(if value.is_empty() { None } else { Some(value.to_owned()) })
     }
 
     pub fn require(&self, key: &str) -> Result<String, String> {
@@ -98,7 +101,8 @@ mod tests {
     fn a_value_is_read_as_editors_save_it_and_only_from_a_file_that_others_cannot_read() {
         let config = tempfile::tempdir().unwrap();
         fs::create_dir_all(config.path().join("secrets/bmc")).unwrap();
-        let (secrets, file) = (Secrets::new(config.path()), config.path().join("secrets/bmc/password"));
+        let secrets = Secrets::new(config.path());
+        let file = config.path().join("secrets/bmc/password");
         let read = |bytes: &[u8], mode| {
             fs::write(&file, bytes)
                 .and_then(|()| fs::set_permissions(&file, fs::Permissions::from_mode(mode)))

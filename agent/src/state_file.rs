@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 
 use crate::{host::BOOT_ID, journal::Journal, setup::Setup, state::State};
 
-/// The host's present boot, as against the one in the saved state.
+/// The host's present boot ID, and whether the host has rebooted since the state was saved.
 pub struct Boot {
     pub id: String,
     pub has_rebooted: bool,
@@ -40,7 +40,7 @@ impl StateFile {
         Self { journal, cursor, is_commit_in_both_copies: false }
     }
 
-    /// Has the next save write this cursor, even if nothing else has changed.
+    /// Makes the next save write this cursor, even if nothing else has changed.
     pub fn advance_cursor(&mut self, cursor: Option<u64>) {
         self.cursor = cursor;
     }
@@ -54,13 +54,15 @@ impl StateFile {
             state.cursor = cursor;
         }
         let is_saved = self.journal.save(&state);
-        // If the last save is damaged the one before is used, and that too must say what the repair has to put back.
+        // If the last save is damaged the save before it is used, so both must say what the repair has to put back.
         let is_committed = state.repair.as_ref().is_some_and(|record| record.progress.committed);
         if is_saved && is_committed && !self.is_commit_in_both_copies {
             self.is_commit_in_both_copies = self.journal.save_again(&state);
             return self.is_commit_in_both_copies;
         }
-        self.is_commit_in_both_copies &= is_committed;
+        if !is_committed {
+            self.is_commit_in_both_copies = false;
+        }
         is_saved
     }
 

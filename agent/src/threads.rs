@@ -1,7 +1,7 @@
 //! Where the agent's threads start, wait and change something that outlasts them.
 //!
 //! A simulation installs a [`Scheduler`] on each thread. It then runs one thread at a time, on its own clock, and can
-//! kill the agent between any two steps. Without one, these are the standard library's functions.
+//! kill the agent between any two steps. Without a scheduler, the functions here call the standard library's.
 
 use std::{
     cell::OnceCell,
@@ -18,21 +18,25 @@ pub trait Scheduler: Send + Sync {
     fn spawn(&self, work: Box<dyn FnOnce() + Send>);
     fn elapsed(&self) -> Duration;
     fn pause(&self, pause: Pause);
-    /// An error makes the write that is about to happen fail.
+    /// Called before each write. An error makes the write fail without being carried out.
     fn before(&self, write: Write<'_>) -> io::Result<()>;
+    /// Called after each write that `before` allowed.
     fn after(&self);
 }
 
+/// What a thread waits for when it hands control to the scheduler.
 #[derive(Clone, Copy)]
 pub enum Pause {
     Sleep(Duration),
-    /// Until another thread may have sent something. `is_idle` means that this one has done nothing since its last.
+    /// Waits until another thread may have sent something. `is_idle` means that the waiting thread has done nothing
+    /// since its last pause.
     Listen {
         limit: Duration,
         is_idle: bool,
     },
 }
 
+/// A change that outlasts the agent's process.
 #[derive(Clone, Copy, Debug)]
 pub enum Write<'a> {
     Journal,
@@ -44,7 +48,7 @@ thread_local! {
     static SCHEDULER: OnceCell<Arc<dyn Scheduler>> = const { OnceCell::new() };
 }
 
-/// For the calling thread, once.
+/// Sets the calling thread's scheduler. Later calls on that thread change nothing.
 pub fn install(scheduler: Arc<dyn Scheduler>) {
     SCHEDULER.with(|cell| _ = cell.set(scheduler));
 }
@@ -53,7 +57,8 @@ fn scheduler() -> Option<Arc<dyn Scheduler>> {
     SCHEDULER.with(|cell| cell.get().cloned())
 }
 
-/// A panic ends the process: only a restart, from the journal, is sure to put back what a broken repair took down.
+/// Starts a thread whose panic ends the process: only a restart, from the journal, is sure to put back what a broken
+/// repair took down.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
     if let Some(scheduler) = scheduler() {
         scheduler.spawn(Box::new(work));
@@ -66,16 +71,23 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
 /// A clock that never jumps.
 pub(crate) fn elapsed() -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    scheduler().map_or_else(|| START.elapsed(), |scheduler| scheduler.elapsed())
+    match scheduler() {
+        Some(scheduler) => scheduler.elapsed(),
+        None => START.elapsed(),
+    }
 }
 
 pub(crate) fn sleep(time: Duration) {
-    scheduler().map_or_else(|| std::thread::sleep(time), |scheduler| scheduler.pause(Pause::Sleep(time)));
+    match scheduler() {
+        Some(scheduler) => scheduler.pause(Pause::Sleep(time)),
+        None => std::thread::sleep(time),
+    }
 }
 
 pub(crate) fn receive<T>(receiver: &Receiver<T>, limit: Duration) -> Result<T, RecvTimeoutError> {
     let Some(scheduler) = scheduler() else { return receiver.recv_timeout(limit) };
-    let (deadline, mut is_idle) = (scheduler.elapsed() + limit, false);
+    let deadline = scheduler.elapsed() + limit;
+    let mut is_idle = false;
     loop {
         let limit = deadline.saturating_sub(scheduler.elapsed());
         match receiver.try_recv() {
@@ -88,6 +100,7 @@ pub(crate) fn receive<T>(receiver: &Receiver<T>, limit: Duration) -> Result<T, R
     }
 }
 
+/// Carries out a write, and tells the scheduler before and after, if there is one.
 pub(crate) fn write<T>(what: Write<'_>, carry_out: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let Some(scheduler) = scheduler() else { return carry_out() };
     scheduler.before(what)?;

@@ -14,6 +14,7 @@ use crate::{
 
 pub const DEFAULT_PATH: &str = "/run/defib/agent.sock";
 
+/// The one line that a client sends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Call {
@@ -43,6 +44,7 @@ pub enum Reply {
     Refused(Refusal),
 }
 
+/// The reply to a command that was carried out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Receipt {
@@ -52,6 +54,7 @@ pub struct Receipt {
     pub events: Vec<Coverage>,
 }
 
+/// What a command means for one event.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Coverage {
@@ -123,11 +126,12 @@ pub struct Snapshot {
     pub components: Vec<Component>,
     pub hooks: Vec<String>,
     pub approvals: Vec<ApprovalReport>,
-    /// Those that can never change again, which an agent shares between its snapshots until a client asks for them.
+    /// The approvals that can never change again. An agent shares them between its snapshots, and adds them to
+    /// `approvals` only in the first snapshot that a client is sent.
     #[serde(skip)]
     pub past_approvals: Arc<[ApprovalReport]>,
     pub holds: Vec<RequestSpec>,
-    /// Those that have expired or were released. `expiresAt` is when each ended.
+    /// The holds that have expired or were released. `expiresAt` is when each ended.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ended_holds: Vec<RequestSpec>,
     /// The events for which a `quarantine` or `drain` has not been released.
@@ -137,10 +141,11 @@ pub struct Snapshot {
     pub releasing: bool,
     /// What needs an operator, other than events.
     pub problems: Vec<Problem>,
-    /// What is valid, and may not be what was meant.
+    /// Warnings about settings and requests that are valid, but may not do what was meant.
     pub notes: Vec<String>,
 }
 
+/// An object that the chart defib-stack has deployed, with how many of its parts are ready.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Component {
     pub kind: String,
@@ -170,6 +175,7 @@ pub struct Problem {
     pub message: String,
 }
 
+/// The part of defib that a problem is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]

@@ -12,7 +12,7 @@ use std::{
 
 use defib_common::{
     clock,
-    resources::StateReason,
+    resources::{Detector, StateReason},
     socket::{Area, Problem, Snapshot},
 };
 use jiff::Timestamp;
@@ -30,13 +30,17 @@ use crate::{
     threads,
 };
 
-/// One change can lead to a few more: an order raises an event, which is granted, which begins. This bounds a bug.
+/// One change can lead to a few more: an order raises an event, which is granted, which begins. The limit keeps a bug
+/// from looping for ever.
 const MAX_ROUNDS: usize = 16;
-const MORE_TIME: NotifyState<'_> = NotifyState::ExtendTimeoutUsec(60_000_000);
+/// Asks systemd to wait 60 s more before it times the agent out, so that a running repair can end.
+const EXTEND_TIMEOUT: NotifyState<'_> = NotifyState::ExtendTimeoutUsec(60_000_000);
 
+/// What other threads put in the inbox of the agent's thread.
 pub enum Message {
-    /// The kernel may have said something.
+    /// There may be new kernel messages to read.
     Kernel,
+    /// A background job has sent a message.
     Report(Report),
     Link(LinkMessage),
     /// The sender queues no other reload until this token is dropped.
@@ -44,6 +48,7 @@ pub enum Message {
     Stop,
 }
 
+/// Why the main loop ended.
 #[derive(PartialEq)]
 pub enum Ending {
     Stopped,
@@ -53,7 +58,7 @@ pub enum Ending {
 
 pub struct Agent {
     pub host: Arc<dyn Host>,
-    /// The same as `host`, if that is simulated.
+    /// The simulator behind `host`, if the host is simulated.
     pub simulator: Option<Simulator>,
     pub engine: Engine,
     pub link: Box<dyn Link>,
@@ -62,6 +67,7 @@ pub struct Agent {
     /// Whether a `Message::Kernel` is in the inbox already, so that a flood queues only one.
     pub wake_pending: Arc<AtomicBool>,
     pub snapshots: watch::Sender<Arc<Snapshot>>,
+    /// When the main loop last settled. `/healthz` reports a stall if that was too long ago.
     pub heartbeat: watch::Sender<Instant>,
     pub config_dir: PathBuf,
     /// Why the last reload was refused, or which files were empty at the start.
@@ -76,7 +82,7 @@ impl Agent {
         tracing::warn!("the agent cannot start, but first ends the repair that its last run began");
         self.engine.stop();
         while self.engine.node().must_finish() {
-            notify_systemd(&[MORE_TIME]);
+            notify_systemd(&[EXTEND_TIMEOUT]);
             if let Ok(Message::Report(report)) = threads::receive(&self.messages, self.engine.idle_time()) {
                 self.engine.receive(report, clock::now());
             }
@@ -89,8 +95,13 @@ impl Agent {
 
     pub fn run(mut self) -> Ending {
         let snapshot = self.snapshots.borrow().clone();
-        let modes = [(self.simulated, ", simulated"), (self.dry_run, ", dry run")];
-        let modes: String = modes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect();
+        let mut modes = String::new();
+        if self.simulated {
+            modes.push_str(", simulated");
+        }
+        if self.dry_run {
+            modes.push_str(", dry run");
+        }
         tracing::info!(
             "defib-agent {} is watching {} devices on {}{modes}",
             snapshot.version,
@@ -101,9 +112,18 @@ impl Agent {
         let watchdog = sd_notify::watchdog_enabled().map(|period| period / 3);
 
         let mut due = threads::elapsed();
-        while !(self.engine.node().is_stopping && !self.engine.node().must_finish() && self.link.wind_down()) {
+        loop {
+            // The link is wound down only after any repair that must finish has ended.
+            let may_stop = self.engine.node().is_stopping && !self.engine.node().must_finish();
+            if may_stop && self.link.wind_down() {
+                return Ending::Stopped;
+            }
             let message = threads::receive(&self.messages, due.saturating_sub(threads::elapsed()));
-            if message.is_ok_and(|message| self.handle(message)) || threads::elapsed() >= due {
+            let may_have_changed = match message {
+                Ok(message) => self.handle(message),
+                Err(_) => false,
+            };
+            if may_have_changed || threads::elapsed() >= due {
                 self.settle();
                 let idle = self.engine.idle_time().min(self.link.idle_time(self.host.elapsed()));
                 due = threads::elapsed() + idle.min(watchdog.unwrap_or(Duration::MAX));
@@ -113,13 +133,12 @@ impl Agent {
                 }
             }
             if self.engine.node().is_stopping && self.engine.node().must_finish() {
-                notify_systemd(&[MORE_TIME]);
+                notify_systemd(&[EXTEND_TIMEOUT]);
             }
             if self.simulator.as_ref().is_some_and(Simulator::is_going_down) && !self.engine.node().must_finish() {
                 return Ending::Rebooting;
             }
         }
-        Ending::Stopped
     }
 
     /// Returns whether anything may have changed.
@@ -128,7 +147,7 @@ impl Agent {
         match message {
             Message::Kernel => {
                 self.wake_pending.store(false, Ordering::SeqCst);
-                return self.engine.listen(now);
+                return self.engine.read_kernel_messages(now);
             }
             Message::Report(report) => return self.engine.receive(report, now),
             Message::Link(message) => self.link.receive(message, &|| self.engine.status(), now, self.host.elapsed()),
@@ -149,8 +168,8 @@ impl Agent {
     }
 
     fn reload(&mut self, now: Timestamp) {
-        if let Ok(clock) = NotifyState::monotonic_usec_now() {
-            notify_systemd(&[NotifyState::Reloading, clock]);
+        if let Ok(timestamp) = NotifyState::monotonic_usec_now() {
+            notify_systemd(&[NotifyState::Reloading, timestamp]);
         }
         let configured = self.link.configure(&self.config_dir, EmptyFiles::Refuse, &self.engine.status(), now);
         let problems = configured.err().unwrap_or_default();
@@ -161,52 +180,59 @@ impl Agent {
             self.engine.reconfigure(self.link.hooks().clone(), self.link.signatures());
             tracing::info!("reloaded {}", self.config_dir.display());
         } else {
-            problems.iter().for_each(|problem| tracing::error!("{problem}"));
+            for problem in &problems {
+                tracing::error!("{problem}");
+            }
             tracing::error!("the reload is refused; the last good configuration stays in force");
         }
         notify_systemd(&[NotifyState::Ready]);
     }
 
+    /// Lets the engine and the gate answer each other until neither has anything new, then saves and publishes.
     pub fn settle(&mut self) {
         let now = clock::now();
         self.engine.tick(now);
-        self.link.forgotten().iter().for_each(|loss| self.engine.report_damage(loss, now));
+        if let Some(loss) = self.link.lost_state() {
+            self.engine.report_damage(&loss, now);
+        }
         for _ in 0..MAX_ROUNDS {
             self.engine.review(now);
             let spec = self.link.decide(&self.engine.status(), now);
-            let mut is_news = self.engine.set_policies(&spec.policies, now);
+            let mut has_new_config = self.engine.set_policies(&spec.policies, now);
             if self.link.has_whole_config() {
-                is_news |= self.engine.set_rollouts(&spec, now);
+                has_new_config |= self.engine.set_rollouts(&spec, now);
             }
-            if !is_news && !self.engine.follow(&spec, &mut *self.link, now) {
+            if !has_new_config && !self.engine.apply_spec(&spec, &mut *self.link, now) {
                 break;
             }
         }
-        let moved = self.engine.log_changes(now);
+        let changed_events = self.engine.log_changes(now);
         self.engine.save();
         self.engine.acknowledge();
-        moved.iter().for_each(|event| self.notifier.notify(self.link.hooks(), event));
+        for event in &changed_events {
+            self.notifier.notify(self.link.hooks(), event);
+        }
         let status = self.engine.status();
         let snapshot = self.link.report(status.clone(), now, self.host.elapsed());
         self.publish(snapshot);
         self.link.answer_commands(&status);
     }
 
-    fn publish(&mut self, mut snapshot: Snapshot) {
-        (snapshot.simulated, snapshot.dry_run, snapshot.version) =
-            (self.simulated, self.dry_run, env!("CARGO_PKG_VERSION").into());
-        let config = self.config_problems.iter().map(|problem| (Area::Config, problem.clone()));
-        let baseline = FaultDetector::baseline_error(self.engine.node()).map(|error| (Area::Config, error));
-        let journal = self.engine.recent_journal_error().map(|error| (Area::Journal, error.to_owned()));
-        let detectors =
-            snapshot.status.detectors.iter().filter_map(|detector| Some((Area::Detector, detector.error()?)));
-        let problems: Vec<_> = config
-            .chain(baseline)
-            .chain(journal)
-            .chain(detectors)
-            .map(|(area, message)| Problem { area, message })
-            .collect();
-        snapshot.problems.extend(problems);
+    /// Adds the agent's own problems to those that the link has put in `snapshot`.
+    fn add_problems(&self, snapshot: &mut Snapshot) {
+        let mut add = |area, message| snapshot.problems.push(Problem { area, message });
+        for problem in &self.config_problems {
+            add(Area::Config, problem.clone());
+        }
+        if let Some(error) = FaultDetector::baseline_error(self.engine.node()) {
+            add(Area::Config, error);
+        }
+        if let Some(error) = self.engine.recent_journal_error() {
+            add(Area::Journal, error.to_owned());
+        }
+        for error in snapshot.status.detectors.iter().filter_map(Detector::error) {
+            add(Area::Detector, error);
+        }
         let unwritable =
             snapshot.status.open_events().find(|event| event.state_reason == StateReason::JournalUnwritable);
         if let Some(event) = unwritable
@@ -214,18 +240,31 @@ impl Agent {
         {
             snapshot.problems.push(Problem { area: Area::Journal, message: event.state_message.clone() });
         }
+    }
+
+    /// Completes the link's snapshot. If it has changed, logs what is new and hands it to the socket and the HTTP
+    /// endpoint.
+    fn publish(&mut self, mut snapshot: Snapshot) {
+        snapshot.simulated = self.simulated;
+        snapshot.dry_run = self.dry_run;
+        snapshot.version = env!("CARGO_PKG_VERSION").into();
+        self.add_problems(&mut snapshot);
 
         let before = self.snapshots.borrow().clone();
         if *before == snapshot {
             return;
         }
-        let is_new = |problem: &&Problem| {
-            matches!(problem.area, Area::Detector | Area::Cluster) && !before.problems.contains(problem)
-        };
-        snapshot.problems.iter().filter(is_new).for_each(|problem| tracing::error!("{}", problem.message));
-        snapshot.notes.iter().filter(|note| !before.notes.contains(note)).for_each(|note| tracing::warn!("{note}"));
-        let (devices, open, problems) =
-            (snapshot.status.devices.len(), snapshot.status.open_events().count(), snapshot.problems.len());
+        for problem in &snapshot.problems {
+            if matches!(problem.area, Area::Detector | Area::Cluster) && !before.problems.contains(problem) {
+                tracing::error!("{}", problem.message);
+            }
+        }
+        for note in snapshot.notes.iter().filter(|note| !before.notes.contains(note)) {
+            tracing::warn!("{note}");
+        }
+        let devices = snapshot.status.devices.len();
+        let open = snapshot.status.open_events().count();
+        let problems = snapshot.problems.len();
         notify_systemd(&[NotifyState::Status(&format!(
             "devices: {devices}, open events: {open}, problems: {problems}"
         ))]);
@@ -233,7 +272,7 @@ impl Agent {
     }
 }
 
-/// Outside systemd this does nothing, and inside it a lost message is made good by the next.
+/// Does nothing outside systemd. Errors are ignored, since the next message makes up for a lost one.
 fn notify_systemd(states: &[NotifyState<'_>]) {
     drop(sd_notify::notify(states));
 }

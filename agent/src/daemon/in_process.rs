@@ -8,13 +8,14 @@ use std::{
 use super::{
     Error, Options,
     agent::Message,
-    assembly::{Assembly, Surroundings},
+    assembly::{Assembly, Environment},
 };
 use crate::{detect::Signatures, simulator::Simulator};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// What an agent would otherwise find for itself. Its host can only be a simulated one.
+/// What the caller supplies in place of a kubeconfig, a host, signature files and a tokio runtime. The host can only
+/// be a simulated one.
 pub struct Injected {
     pub client: kube::Client,
     pub simulator: Simulator,
@@ -22,6 +23,7 @@ pub struct Injected {
     pub spawn: Box<dyn Fn(Task) + Send>,
 }
 
+/// An agent that has yet to start. Its inbox exists already, so that `stopper` can be called before `run`.
 pub struct InProcessAgent {
     inbox: mpsc::Sender<Message>,
     messages: mpsc::Receiver<Message>,
@@ -35,20 +37,16 @@ impl Default for InProcessAgent {
 }
 
 impl InProcessAgent {
-    /// Does what SIGTERM does.
+    /// Returns a function that stops the agent as SIGTERM does.
     pub fn stopper(&self) -> impl Fn() + use<> {
         let inbox = self.inbox.clone();
         move || drop(inbox.send(Message::Stop))
     }
 
-    /// Returns when it has stopped, or its host is going down.
+    /// Returns when the agent has stopped, or its host is going down.
     pub fn run(self, options: &Options, injected: &Injected) -> Result<(), Error> {
-        let assembly = Assembly {
-            options,
-            surroundings: Surroundings::Injected(injected),
-            inbox: &self.inbox,
-            serves_http: false,
-        };
+        let assembly =
+            Assembly { options, environment: Environment::Injected(injected), inbox: &self.inbox, serves_http: false };
         assembly.assemble(self.messages)?.run();
         Ok(())
     }

@@ -24,7 +24,7 @@ use tokio::{
 pub use self::in_process::{InProcessAgent, Injected};
 use self::{
     agent::{Agent, Ending, Message},
-    assembly::{Assembly, Surroundings},
+    assembly::{Assembly, Environment},
 };
 use crate::{simulator::Platform, telemetry};
 
@@ -72,7 +72,7 @@ pub struct Options {
 pub enum Error {
     #[error("the configuration is not valid:{}", .0.iter().map(|problem| format!("\n{problem}")).collect::<String>())]
     Config(Vec<Problem>),
-    /// Both a standalone agent and a cluster's are set up on this host. Starting again would not mend that.
+    /// Both a standalone agent and a cluster's are set up on this host. A restart would not fix that.
     #[error("{0}")]
     TwoAgents(String),
     #[error("{0:#}")]
@@ -82,23 +82,25 @@ pub enum Error {
 /// Runs as a service until SIGTERM or SIGINT.
 pub fn run(options: &Options) -> Result<(), Error> {
     telemetry::start_logging();
-    if Daemon::prepare(options, true)?.serve()? == Ending::Stopped {
+    if Daemon::prepare(options, Mode::Service)?.serve()? == Ending::Stopped {
         return Ok(());
     }
     tracing::info!("the simulated host is rebooting");
-    let mut words = std::env::args_os();
-    let error = std::process::Command::new("/proc/self/exe").arg0(words.next().unwrap_or_default()).args(words).exec();
+    let mut arguments = std::env::args_os();
+    let error =
+        std::process::Command::new("/proc/self/exe").arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
     Err(anyhow::Error::from(error).context("cannot start again").into())
 }
 
 /// Runs inside another program, with no log, no HTTP endpoint and no signal handlers, until the handle is dropped.
 pub fn embed(options: &Options) -> Result<Embedded, Error> {
-    let daemon = Daemon::prepare(options, false)?;
+    let daemon = Daemon::prepare(options, Mode::Embedded)?;
     let inbox = daemon.inbox.clone();
     let thread = std::thread::Builder::new().spawn(move || daemon.serve()).context("cannot start a thread")?;
     Ok(Embedded { inbox, thread: Some(thread) })
 }
 
+/// The handle of an agent that runs inside another program. Dropping it stops the agent and waits for its thread.
 pub struct Embedded {
     inbox: mpsc::Sender<Message>,
     thread: Option<std::thread::JoinHandle<Result<Ending, Error>>>,
@@ -106,12 +108,23 @@ pub struct Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        // It may have stopped by itself.
+        // Sending fails if the agent has stopped by itself.
         let _ = self.inbox.send(Message::Stop);
-        drop(self.thread.take().map(std::thread::JoinHandle::join));
+        if let Some(thread) = self.thread.take() {
+            drop(thread.join());
+        }
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// The agent is the program: it handles signals and serves HTTP.
+    Service,
+    /// The agent runs inside another program, and does neither.
+    Embedded,
+}
+
+/// An agent that is ready to run, with its tokio runtime and its locks.
 struct Daemon {
     runtime: tokio::runtime::Runtime,
     agent: Agent,
@@ -121,22 +134,24 @@ struct Daemon {
 }
 
 impl Daemon {
-    fn prepare(options: &Options, is_service: bool) -> Result<Self, Error> {
+    fn prepare(options: &Options, mode: Mode) -> Result<Self, Error> {
+        let is_service = mode == Mode::Service;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
         let entered = runtime.enter();
         let (inbox, messages) = mpsc::channel();
         if is_service {
-            // Before anything slow: SIGHUP's default action is to kill.
+            // Install the handlers before anything slow: SIGHUP's default action is to kill.
             runtime.spawn(relay_signals(inbox.clone()).context("cannot handle signals")?);
         }
         let locks = locks::take(options)?;
         let agent =
-            Assembly { options, surroundings: Surroundings::Own(&runtime), inbox: &inbox, serves_http: is_service }
+            Assembly { options, environment: Environment::Runtime(&runtime), inbox: &inbox, serves_http: is_service }
                 .assemble(messages)?;
         drop(entered);
         Ok(Self { runtime, agent, inbox, socket: options.standalone.then(|| options.socket.clone()), _locks: locks })
     }
 
+    /// Runs the agent on a thread of its own, and drives the tokio runtime on this thread until the agent ends.
     fn serve(self) -> Result<Ending, Error> {
         let Self { runtime, agent, socket, _locks, .. } = self;
         let (alive, ended) = oneshot::channel::<()>();
@@ -147,24 +162,28 @@ impl Daemon {
         let thread = std::thread::Builder::new().name("agent".into()).spawn(run).context("cannot start a thread")?;
         // The channel closes when the thread ends, by a panic too.
         drop(runtime.block_on(ended));
-        drop(socket.map(std::fs::remove_file));
+        if let Some(socket) = socket {
+            drop(std::fs::remove_file(socket));
+        }
         Ok(thread.join().map_err(|_| anyhow::anyhow!("the agent failed"))?)
     }
 }
 
+/// Installs the signal handlers at once, and returns the task that turns signals into the agent's messages.
 fn relay_signals(inbox: mpsc::Sender<Message>) -> io::Result<impl Future<Output = ()>> {
-    let (mut hangup, mut terminate, mut interrupt) =
-        (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
-        let queued = Arc::new(());
+        let reload_token = Arc::new(());
         loop {
             let message = tokio::select! {
                 _ = hangup.recv() => {
-                    // A reload that has yet to begin will read all that this signal is about.
-                    if Arc::strong_count(&queued) > 1 {
+                    // A reload that is still queued will also read the edits that this signal is for.
+                    if Arc::strong_count(&reload_token) > 1 {
                         continue;
                     }
-                    Message::Reload(queued.clone())
+                    Message::Reload(reload_token.clone())
                 }
                 _ = terminate.recv() => Message::Stop,
                 _ = interrupt.recv() => Message::Stop,

@@ -1,4 +1,4 @@
-//! Opens the files of the state folder, each of which vouches for the others: one that is missing beside them is damage.
+//! Opens the files of the state folder. A file that is missing while the others show earlier use counts as damaged.
 
 use std::path::Path;
 
@@ -9,16 +9,18 @@ use crate::{
 };
 
 pub fn open_journal(folder: &Path) -> Result<Opened<State>, OpenError> {
-    let is_used = ["gate.json", "cluster.json"].iter().any(|name| folder.join(name).exists());
-    let mut opened = Journal::<State>::open_expecting(folder, "journal", is_used)?;
+    let is_folder_used = ["gate.json", "cluster.json"].iter().any(|name| folder.join(name).exists());
+    let mut opened = Journal::<State>::open_expecting(folder, "journal", is_folder_used)?;
     if opened.damage.is_none() && opened.state.is_new() {
-        // First of all the files, so that a crash during the first start never looks like its loss.
+        // Save the journal before any other file, so that a crash in the first start never looks like a lost journal.
         opened.journal.save(&opened.state);
     }
     Ok(opened)
 }
 
-/// The agent saves the ledger before it puts anything into the journal. A cluster's agent has no ledger.
+/// A standalone agent saves the ledger before it puts anything into the journal, so a used journal means that the
+/// ledger must exist. The exception is the folder of a cluster's agent, which has no ledger.
 pub fn open_ledger(folder: &Path, state: &State) -> Result<Opened<Ledger>, OpenError> {
-    Journal::open_expecting(folder, "gate", !state.is_new() && !folder.join("cluster.json").exists())
+    let must_exist = !state.is_new() && !folder.join("cluster.json").exists();
+    Journal::open_expecting(folder, "gate", must_exist)
 }

@@ -28,6 +28,7 @@ pub enum EmptyFiles {
     Tolerate,
 }
 
+/// What a link's own threads and tasks put in the agent's inbox.
 pub enum LinkMessage {
     /// The node's `NodeRecovery` has changed, or the API server has come or gone.
     ClusterChanged,
@@ -35,8 +36,10 @@ pub enum LinkMessage {
     Command(Box<SocketRequest>),
 }
 
+/// The agent's connection to its gate. The `clock` arguments are readings of the host's steady clock.
 pub trait Link: GrantStore + Send {
-    /// Reads the config folder, and returns the empty files that it tolerated. If it has problems, nothing changes.
+    /// Reads the config folder, and returns the empty files that it tolerated. If the folder has problems, nothing
+    /// changes.
     fn configure(
         &mut self,
         folder: &Path,
@@ -45,21 +48,22 @@ pub trait Link: GrantStore + Send {
         now: Timestamp,
     ) -> Result<Vec<Problem>, Vec<Problem>>;
     fn hooks(&self) -> &Hooks;
-    /// With the site's rules. Absent until a config folder has been read.
+    /// The kernel message signatures, with the site's rules. Absent until a config folder has been read.
     fn signatures(&self) -> Option<Arc<Signatures>>;
     fn policies(&self) -> Vec<NamedPolicy>;
-    /// The gate's latest word.
+    /// Returns the gate's latest policies, orders and decisions.
     fn decide(&mut self, status: &NodeStatus, now: Timestamp) -> NodeSpec;
-    /// Takes in a status that is in the journal, and sums up the link's own state with it.
+    /// Tells the gate of a status that is in the journal. Returns that status together with the link's own state.
     fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot;
 
-    /// If not, a rollout or a request that the gate does not name may exist all the same, and what is known of it must be kept.
+    /// Whether the gate has all of its configuration. If it does not, a rollout or a request that the spec does not
+    /// name may exist all the same, and what is known of it must be kept.
     fn has_whole_config(&self) -> bool {
         true
     }
 
     /// What the gate has on record and the journal has lost, if that calls for a person.
-    fn forgotten(&self) -> Option<String> {
+    fn lost_state(&self) -> Option<String> {
         None
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::Metrics;
 
-/// The agent's thread beats at least every 5 s.
+/// The agent's main loop sends a heartbeat at least every 5 s.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Endpoint {
@@ -28,13 +28,20 @@ impl Observable for Endpoint {
         self.metrics.encode(&snapshot)
     }
 
-    /// A faulty card is the agent's job, and no ailment. Nor is an API server that is away.
+    /// A faulty card does not make the agent unhealthy, since repairing it is the agent's job. Nor does an API server
+    /// that cannot be reached.
     fn problems(&self) -> Vec<String> {
-        let stalled =
-            (self.heartbeat.borrow().elapsed() > STALL_LIMIT).then(|| "the agent's main loop has stalled".to_owned());
+        let has_stalled = self.heartbeat.borrow().elapsed() > STALL_LIMIT;
         let snapshot = self.snapshots.borrow();
-        let problems =
-            snapshot.problems.iter().filter(|problem| matches!(problem.area, Area::Detector | Area::Journal));
-        problems.map(|problem| problem.message.clone()).chain(stalled).collect()
+        let mut problems: Vec<_> = snapshot
+            .problems
+            .iter()
+            .filter(|problem| matches!(problem.area, Area::Detector | Area::Journal))
+            .map(|problem| problem.message.clone())
+            .collect();
+        if has_stalled {
+            problems.push("the agent's main loop has stalled".to_owned());
+        }
+        problems
     }
 }

@@ -13,26 +13,29 @@ use crate::{
     hooks::{self, ASK_AGAIN, Answer, Hook, Hooks},
 };
 
-/// For one notification, over all its tries.
-const LIMIT: Duration = Duration::from_secs(30);
+/// The time that one notification may take, over all its tries.
+const NOTIFICATION_LIMIT: Duration = Duration::from_secs(30);
 const QUEUE_LENGTH: usize = 256;
 
 type Queue = mpsc::SyncSender<(Hooks, RecoveryEvent)>;
 
-/// It has no thread until there is a hook to run.
 #[derive(Default)]
-pub struct Notifier(Option<Queue>);
+pub struct Notifier {
+    /// Absent until there is a hook to run: only then is the thread started.
+    queue: Option<Queue>,
+}
 
 impl Notifier {
-    fn start() -> io::Result<Queue> {
+    fn start_thread() -> io::Result<Queue> {
         let (sender, queue) = mpsc::sync_channel::<(Hooks, RecoveryEvent)>(QUEUE_LENGTH);
         std::thread::Builder::new().name("notify".into()).spawn(move || {
             for (hooks, event) in queue {
                 let started = Instant::now();
-                let left = || LIMIT.saturating_sub(started.elapsed());
-                while let Answer::Later(why) = hooks::ask(&hooks, Hook::Notify, &event, left(), &AtomicBool::new(false))
+                let time_left = || NOTIFICATION_LIMIT.saturating_sub(started.elapsed());
+                while let Answer::Later(why) =
+                    hooks::ask(&hooks, Hook::Notify, &event, time_left(), &AtomicBool::new(false))
                 {
-                    if left() < 2 * ASK_AGAIN {
+                    if time_left() < 2 * ASK_AGAIN {
                         event_log::warn(&event, &format!("a notification was given up: {why}"));
                         break;
                     }
@@ -47,8 +50,14 @@ impl Notifier {
         if !hooks.has(Hook::Notify) {
             return;
         }
-        self.0 = self.0.take().or_else(|| Self::start().ok());
-        if self.0.as_ref().is_none_or(|queue| queue.try_send((hooks.clone(), event.clone())).is_err()) {
+        if self.queue.is_none() {
+            self.queue = Self::start_thread().ok();
+        }
+        let is_queued = match &self.queue {
+            Some(queue) => queue.try_send((hooks.clone(), event.clone())).is_ok(),
+            None => false,
+        };
+        if !is_queued {
             event_log::warn(event, "a notification was dropped: the notify hook is too far behind");
         }
     }

@@ -18,14 +18,15 @@ use crate::resources::{
 pub struct Approval {
     /// The resource's name, or `PLAN/ID`.
     pub id: String,
-    /// The plan that it is written in.
+    /// The plan that the approval is written in.
     pub plan: Option<String>,
     pub spec: ApprovalSpec,
     #[serde(default)]
     pub consumed: bool,
     #[serde(default)]
     pub status: ApprovalStatus,
-    /// The nodes whose agents were in a dry run when it was given, or `*` for all. It allows nothing real there.
+    /// The nodes whose agents were in a dry run when the approval was given, or `*` for all. The approval allows
+    /// nothing real there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dry_run_nodes: Vec<String>,
 }
@@ -39,14 +40,14 @@ pub enum ApprovalState {
     Spent,
     Expired,
     Revoked,
-    /// It was never used, and no event that it could cover is open.
+    /// The approval was never used, and no event that it could cover is open.
     Unmatched,
-    /// Its file is gone.
+    /// The approval's file is gone.
     Removed,
 }
 
 impl Approval {
-    /// Holds `dry_run_nodes`, separated by commas.
+    /// The annotation of a `RecoveryApproval` that holds `dry_run_nodes`, separated by commas.
     pub const DRY_RUN_ANNOTATION: &str = "defib.dev/dry-run-nodes";
     pub const ALL_NODES: &str = "*";
 
@@ -63,6 +64,7 @@ impl Approval {
         }
     }
 
+    /// The approvals that are written in a plan.
     pub fn of_plan(plan: &GPURecoveryPlan) -> impl Iterator<Item = Self> {
         plan.spec.approvals.iter().map(|entry| {
             let id = format!("{}/{}", plan.name_any(), entry.id.clone().unwrap_or_else(|| content_id(&entry.terms)));
@@ -83,11 +85,12 @@ impl Approval {
         if !self.addresses(event, node) {
             return None;
         }
-        let last = event.last_concluded_attempt();
+        let last_attempt = event.last_concluded_attempt();
         let escalating = event.pending_escalation().is_some();
+        // Recovery types are ordered from the lightest to the heaviest.
         let may_escalate =
             terms.escalate_to.is_some_and(|heaviest| heaviest != RecoveryType::Unknown && wanted <= heaviest);
-        if escalating && may_escalate && last.is_some_and(|last| last.approval_id == self.id) {
+        if escalating && may_escalate && last_attempt.is_some_and(|last| last.approval_id == self.id) {
             return Some(wanted);
         }
         if !terms.persistent {
@@ -96,21 +99,34 @@ impl Approval {
             // An approval restored from a backup has lost its status, but the event still knows that it was used.
             let was_used =
                 event.attempts.iter().any(|attempt| attempt.is_concluded() && attempt.approval_id == self.id);
-            if was_used || last.is_some_and(|last| last.number >= first_attempt) {
+            if was_used || last_attempt.is_some_and(|last| last.number >= first_attempt) {
                 return None;
             }
         }
         let replacement = terms.r#override.as_ref().map(|choice| choice.recovery_type);
         let Some(selector) = &terms.selector else {
             // Only its rollout knows whether the fleet can bear one more flash.
-            return replacement.or(Some(wanted).filter(|&kind| kind != RecoveryType::FirmwareUpdate));
+            return match replacement {
+                Some(kind) => Some(kind),
+                None if wanted == RecoveryType::FirmwareUpdate => None,
+                None => Some(wanted),
+            };
         };
-        let selects = |kind: RecoveryType| selector.recovery_type.map_or(kind.is_reset(), |selected| selected == kind);
+        let selects = |kind: RecoveryType| match selector.recovery_type {
+            Some(selected) => selected == kind,
+            None => kind.is_reset(),
+        };
         if !selects(wanted) {
-            event.recovery_type.refused_type.filter(|&refused| last.is_none() && selects(refused))?;
-            // The first step, which this approval covers, is refused. It goes on as it would from a failed one.
-            let own_choice = replacement.filter(|&kind| kind.is_reset() && event.option(kind).is_ok());
-            return own_choice.or(may_escalate.then_some(wanted));
+            let refused = event.recovery_type.refused_type?;
+            if last_attempt.is_some() || !selects(refused) {
+                return None;
+            }
+            // The first step, which this approval covers, is refused. The approval goes on as if that step had failed.
+            return match replacement {
+                Some(kind) if kind.is_reset() && event.option(kind).is_ok() => Some(kind),
+                _ if may_escalate => Some(wanted),
+                _ => None,
+            };
         }
         // Nobody looked at this event, so a selector swaps one reset for another and nothing more.
         match replacement.filter(|kind| kind.is_reset() && wanted.is_reset()) {
@@ -124,6 +140,7 @@ impl Approval {
         self.dry_run_nodes.iter().any(|name| name == Self::ALL_NODES || *name == node.name)
     }
 
+    /// Whether the selector matches `node`. An approval with no selector matches every node.
     pub fn selects(&self, node: &Node) -> bool {
         self.spec.terms.selector.as_ref().is_none_or(|selector| {
             selector.node_name.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&node.name))
@@ -131,6 +148,7 @@ impl Approval {
         })
     }
 
+    /// Whether the approval is aimed at `event`, by its id or by a selector.
     fn addresses(&self, event: &RecoveryEvent, node: &Node) -> bool {
         if self.plan.is_some() && self.plan != event.plan {
             return false;
@@ -159,21 +177,24 @@ impl Approval {
     fn ended(&self, now: Timestamp) -> Option<ApprovalState> {
         let terms = &self.spec.terms;
         let expired = terms.expires_at.is_some_and(|expiry| now >= expiry);
-        [
-            (terms.revoked, ApprovalState::Revoked),
-            (self.consumed, ApprovalState::Spent),
-            (expired, ApprovalState::Expired),
-        ]
-        .into_iter()
-        .find_map(|(applies, state)| applies.then_some(state))
+        if terms.revoked {
+            Some(ApprovalState::Revoked)
+        } else if self.consumed {
+            Some(ApprovalState::Spent)
+        } else if expired {
+            Some(ApprovalState::Expired)
+        } else {
+            None
+        }
     }
 
+    /// The reason to wait, if the approval has a window and `now` is outside it.
     pub(super) fn closed_window(&self, now: Timestamp) -> Option<Cause> {
         let window = self.spec.terms.window.as_ref().filter(|window| !window.is_open(now))?;
         Some(StateReason::OutsideWindow.because(format!("approval {} applies only {window}", self.id)))
     }
 
-    /// Whether it covers, or may yet cover, an open event of this node.
+    /// Whether the approval covers, or may yet cover, an open event of this node.
     pub fn has_work_on(&self, status: &NodeStatus, node: &Node) -> bool {
         let in_use = |event: &RecoveryEvent| match event.running_attempt() {
             Some(attempt) => attempt.approval_id == self.id,
@@ -198,6 +219,6 @@ impl Approval {
 
 /// An id that outlasts reordering, rewording and revoking, so that none of those makes an old approval new.
 fn content_id(terms: &ApprovalTerms) -> String {
-    let essence = ApprovalTerms { comment: None, revoked: false, ..terms.clone() };
-    crate::text::fingerprint(&serde_json::json!(essence).to_string(), 4)
+    let stable_terms = ApprovalTerms { comment: None, revoked: false, ..terms.clone() };
+    crate::text::fingerprint(&serde_json::json!(stable_terms).to_string(), 4)
 }

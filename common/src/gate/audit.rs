@@ -20,10 +20,11 @@ pub fn note_first_sight<'a>(
         return;
     }
     let terms = &approval.spec.terms;
-    let named = |event: &&RecoveryEvent| !terms.persistent && terms.event_id.as_ref().is_none_or(|id| *id == event.id);
+    let may_cover =
+        |event: &&RecoveryEvent| !terms.persistent && terms.event_id.as_ref().is_none_or(|id| *id == event.id);
     approval.status.first_seen_at = Some(now);
     approval.status.open_events =
-        open_events.filter(named).map(|event| (event.id.clone(), event.attempt_number())).collect();
+        open_events.filter(may_cover).map(|event| (event.id.clone(), event.attempt_number())).collect();
 }
 
 /// Adds the attempts that these decisions allow, or end, to those that were allowed before.
@@ -32,11 +33,11 @@ pub fn note_allowed<'a>(
     decisions: impl IntoIterator<Item = &'a Decision>,
     now: Timestamp,
 ) {
-    let mut current = 0;
+    let mut current_count = 0;
     for decision in decisions {
         let (Verdict::Grant | Verdict::Abandon, Some(work)) = (decision.verdict, &decision.work) else { continue };
-        current += 1;
-        let attempt = |time| AllowedAttempt {
+        current_count += 1;
+        let allowed_at = |time| AllowedAttempt {
             event_id: decision.event_id.clone(),
             attempt: work.attempt,
             approval_id: work.approval_id.clone(),
@@ -44,19 +45,21 @@ pub fn note_allowed<'a>(
             firmware_digest: work.firmware_digest.clone(),
             time,
         };
-        if allowed.iter().all(|known| *known != attempt(known.time)) {
-            allowed.push(attempt(now));
+        // An attempt that is known already keeps the time at which it was first allowed.
+        if allowed.iter().all(|known| *known != allowed_at(known.time)) {
+            allowed.push(allowed_at(now));
         }
     }
     // With less room than the decisions need, each pass would push out one that the next adds again.
-    allowed.drain(..allowed.len().saturating_sub(MAX_ALLOWED.max(current)));
+    allowed.drain(..allowed.len().saturating_sub(MAX_ALLOWED.max(current_count)));
 }
 
-/// Whether a node's word is enough to put an attempt into the audit trail.
+/// Whether a node's own report is enough to put an attempt into the audit trail.
 #[derive(Clone, Copy)]
 pub enum Trust<'a> {
     /// The agent and the gate are one process.
     Standalone,
+    /// Only these attempts, which the gate has allowed, are recorded.
     Only(&'a [AllowedAttempt]),
 }
 
@@ -96,7 +99,7 @@ pub fn record_uses(approval: &mut Approval, node_name: &str, status: &NodeStatus
     uses.drain(..uses.len().saturating_sub(MAX_USES));
 }
 
-/// Absent if the gate never allowed the attempt.
+/// The time to record for an attempt. Absent if the gate never allowed the attempt.
 fn start_of(event: &RecoveryEvent, attempt: &Attempt, trust: Trust<'_>) -> Option<Timestamp> {
     let Trust::Only(allowed) = trust else { return Some(attempt.started_at) };
     let is_same = |allowed: &&AllowedAttempt| {

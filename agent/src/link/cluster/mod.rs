@@ -19,10 +19,8 @@ use defib_common::{
 use jiff::Timestamp;
 use tokio::sync::{mpsc::UnboundedSender, watch};
 
-use self::{
-    projection::Identity,
-    status_writer::{ClusterState, Request, StatusWriter},
-};
+pub use self::projection::Identity;
+use self::status_writer::{ClusterState, Request, StatusWriter};
 use super::{EmptyFiles, Link};
 use crate::{
     detect::Signatures,
@@ -36,30 +34,33 @@ use crate::{
 /// The agent's thread waits for a claim, so this is also how long an API server can delay detection.
 const CLAIM_LIMIT: Duration = Duration::from_secs(5);
 /// How long a stopping agent waits for its last status to be written.
-const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct ClusterLink {
     identity: Identity,
     hooks: Hooks,
     signatures: Option<Arc<Signatures>>,
-    /// The last spec without its decisions, so that an agent that starts with the API server away knows its plans.
+    /// `cluster.json`, which holds `cached_spec`.
     journal: Journal<NodeSpec>,
-    remembered: NodeSpec,
+    /// The last spec without its decisions, so that an agent that starts with the API server away knows its plans.
+    cached_spec: NodeSpec,
     requests: UnboundedSender<Request>,
     state: watch::Receiver<ClusterState>,
     last_sent: Option<NodeStatus>,
+    /// Held here until its task is started.
     status_writer: Option<StatusWriter>,
 }
 
 impl ClusterLink {
-    pub fn new(node_name: &str, simulated: bool, dry_run: bool, opened: Opened<NodeSpec>, wake: Wake) -> Self {
-        let (status_writer, requests, state) = StatusWriter::new(node_name, opened.state.uid.is_empty(), wake);
+    pub fn new(identity: Identity, opened: Opened<NodeSpec>, wake: Wake) -> Self {
+        let is_state_new = opened.state.uid.is_empty();
+        let (status_writer, requests, state) = StatusWriter::new(&identity.node_name, is_state_new, wake);
         Self {
-            identity: Identity { node_name: node_name.into(), simulated, dry_run },
+            identity,
             hooks: Hooks::default(),
             signatures: None,
             journal: opened.journal,
-            remembered: opened.state,
+            cached_spec: opened.state,
             requests,
             state,
             last_sent: None,
@@ -67,7 +68,8 @@ impl ClusterLink {
         }
     }
 
-    /// A cluster that refuses the agent is an error. One that cannot be reached is not: detection must go on.
+    /// Starts the status writer. Fails if the cluster refuses the agent, but not if the cluster cannot be reached:
+    /// detection must go on.
     pub async fn connect(&mut self) -> anyhow::Result<()> {
         let config = kube::Config::infer().await.ok();
         let config = config.context("there is no cluster to join: set KUBECONFIG, or run with --standalone")?;
@@ -76,16 +78,16 @@ impl ClusterLink {
             ("get list watch create", "noderecoveries.defib.dev", None),
             ("patch", "noderecoveries.defib.dev/status", None),
         ];
-        if let Ok(Ok(Err(lack))) =
-            tokio::time::timeout(CLAIM_LIMIT, cluster::preflight(&client, &["NodeRecovery"], &rights)).await
-        {
-            anyhow::bail!(lack);
+        let preflight = cluster::preflight(&client, &["NodeRecovery"], &rights);
+        // The outer two results are a timeout and a failed request, which do not stop the agent.
+        if let Ok(Ok(Err(refusal))) = tokio::time::timeout(CLAIM_LIMIT, preflight).await {
+            anyhow::bail!(refusal);
         }
         tokio::spawn(self.status_writer(client));
         Ok(())
     }
 
-    /// The task that talks to the API server. It ends with the link.
+    /// Returns the task that talks to the API server. The task ends when the link is dropped.
     pub fn status_writer(&mut self, client: kube::Client) -> impl Future<Output = ()> + use<> {
         let status_writer = self.status_writer.take();
         async move {
@@ -130,14 +132,14 @@ impl Link for ClusterLink {
     }
 
     fn policies(&self) -> Vec<NamedPolicy> {
-        self.remembered.policies.clone()
+        self.cached_spec.policies.clone()
     }
 
     fn decide(&mut self, _: &NodeStatus, _: Timestamp) -> NodeSpec {
-        let Some(spec) = self.state.borrow().spec.clone() else { return self.remembered.clone() };
-        self.remembered = NodeSpec { decisions: Vec::new(), allowed_attempts: Vec::new(), ..spec.clone() };
-        // It is only a cache: if it cannot be saved, the engine's own journal will say so.
-        self.journal.save(&self.remembered);
+        let Some(spec) = self.state.borrow().spec.clone() else { return self.cached_spec.clone() };
+        self.cached_spec = NodeSpec { decisions: Vec::new(), allowed_attempts: Vec::new(), ..spec.clone() };
+        // The file is only a cache. If the folder cannot be written, the engine's own journal will report that.
+        self.journal.save(&self.cached_spec);
         spec
     }
 
@@ -147,27 +149,26 @@ impl Link for ClusterLink {
             drop(self.requests.send(Request::Publish(self.identity.project(status.clone()))));
             self.last_sent = Some(status.clone());
         }
-        let problems =
-            self.state.borrow().error.clone().map(|message| socket::Problem { area: Area::Cluster, message });
+        let problem = self.state.borrow().error.clone().map(|message| socket::Problem { area: Area::Cluster, message });
         let node_name = self.identity.node_name.clone();
         Snapshot {
             node_name,
             status,
             hooks: self.hooks.names(),
-            problems: problems.into_iter().collect(),
+            problems: problem.into_iter().collect(),
             ..Snapshot::default()
         }
     }
 
-    fn forgotten(&self) -> Option<String> {
-        self.state.borrow().forgotten.clone()
+    fn lost_state(&self) -> Option<String> {
+        self.state.borrow().lost_state.clone()
     }
 
     fn wind_down(&mut self) -> bool {
         let (done, written) = mpsc::channel();
         drop(self.requests.send(Request::Flush(done)));
-        // Either way the journal has it, for the next start.
-        let _ = threads::receive(&written, FAREWELL_LIMIT);
+        // Whether or not the write lands in time, the journal has the state for the next start.
+        let _ = threads::receive(&written, FLUSH_LIMIT);
         true
     }
 }

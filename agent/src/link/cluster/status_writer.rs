@@ -1,4 +1,4 @@
-//! The one task that talks to the API server. Being one, it cannot overwrite a claim with an older status.
+//! The one task that talks to the API server. With a single writer, an older status cannot overwrite a claim.
 
 use std::{sync::mpsc, time::Duration};
 
@@ -20,34 +20,35 @@ use tokio::{
     time::Instant,
 };
 
-use super::projection::{forgotten, substance};
+use super::projection::{lost_state, urgent_part};
 use crate::host::Wake;
 
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// How long a change that only people read waits for others to join it. A repair has a dozen steps, and a write for each
 /// would also get in the way of the gate's own.
-const GATHERING: Duration = Duration::from_secs(1);
+const BATCH_DELAY: Duration = Duration::from_secs(1);
 /// Each conflict means that the gate has written, which it does a few times a repair.
 const MAX_CONFLICTS: usize = 5;
 
+/// What the agent's thread asks of the status writer.
 pub enum Request {
+    /// Replaces the status that is to be written.
     Publish(NodeStatus),
-    Claim {
-        decision: Box<Decision>,
-        status: NodeStatus,
-        answer: mpsc::Sender<Result<(), String>>,
-    },
+    /// Writes `status` at once, provided that `decision` still stands.
+    Claim { decision: Box<Decision>, status: NodeStatus, answer: mpsc::Sender<Result<(), String>> },
     /// Answered once the requests before it have been tried.
     Flush(mpsc::Sender<()>),
 }
 
+/// What the status writer has learnt from the API server, for the agent's thread to read.
 #[derive(Clone, Default, PartialEq)]
 pub struct ClusterState {
-    /// Absent until the reconciler has written one for this very object.
+    /// Absent until the reconciler has written a spec that carries this `NodeRecovery`'s own UID.
     pub spec: Option<NodeSpec>,
     pub error: Option<String>,
-    /// What an earlier agent had reported, and this one knows nothing of. No status is written until it does.
-    pub forgotten: Option<String>,
+    /// Describes an event that an earlier agent reported and that this agent has no record of. No status is written
+    /// until this agent has raised an event for the loss.
+    pub lost_state: Option<String>,
 }
 
 pub struct StatusWriter {
@@ -55,16 +56,18 @@ pub struct StatusWriter {
     wake: Wake,
     requests: UnboundedReceiver<Request>,
     state: watch::Sender<ClusterState>,
+    /// The node's `NodeRecovery` as last seen.
     object: Option<NodeRecovery>,
+    /// The status that the API server should have.
     wanted: Option<NodeStatus>,
-    /// When what is wanted must be written, however little has changed.
+    /// When `wanted` must be written, however little has changed.
     due: Option<Instant>,
-    /// Set from a start with no state until the first status is written.
-    is_newcomer: bool,
+    /// Set from a start with no cached spec until the first status is written.
+    is_state_new: bool,
     error: Option<String>,
 }
 
-fn completed(status: &NodeStatus, object: &NodeRecovery) -> NodeStatus {
+fn with_uid_and_conditions(status: &NodeStatus, object: &NodeRecovery) -> NodeStatus {
     let earlier = object.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let conditions = Conditions { earlier, generation: object.metadata.generation, now: clock::now() };
     let ready = match status.detectors.iter().find_map(Detector::error) {
@@ -77,35 +80,33 @@ fn completed(status: &NodeStatus, object: &NodeRecovery) -> NodeStatus {
 impl StatusWriter {
     pub fn new(
         name: &str,
-        is_newcomer: bool,
+        is_state_new: bool,
         wake: Wake,
     ) -> (Self, UnboundedSender<Request>, watch::Receiver<ClusterState>) {
-        let ((sender, requests), (state, receiver)) = (unbounded_channel(), watch::channel(ClusterState::default()));
-        (
-            Self {
-                name: name.into(),
-                wake,
-                requests,
-                state,
-                object: None,
-                wanted: None,
-                due: None,
-                is_newcomer,
-                error: None,
-            },
-            sender,
-            receiver,
-        )
+        let (request_sender, requests) = unbounded_channel();
+        let (state, state_receiver) = watch::channel(ClusterState::default());
+        let writer = Self {
+            name: name.into(),
+            wake,
+            requests,
+            state,
+            object: None,
+            wanted: None,
+            due: None,
+            is_state_new,
+            error: None,
+        };
+        (writer, request_sender, state_receiver)
     }
 
     pub async fn run(mut self, client: Client) {
         let api = Api::<NodeRecovery>::all(client);
-        let own = cluster::watch_config().fields(&format!("metadata.name={}", self.name));
-        let mut changes = watcher(api.clone(), own).default_backoff().boxed();
+        let this_node_only = cluster::watch_config().fields(&format!("metadata.name={}", self.name));
+        let mut changes = watcher(api.clone(), this_node_only).default_backoff().boxed();
         let mut flushes = Vec::new();
         loop {
             let mut request = None;
-            let wake = if self.error.is_some() { Some(Instant::now() + RETRY) } else { self.due };
+            let wake_at = if self.error.is_some() { Some(Instant::now() + RETRY_DELAY) } else { self.due };
             tokio::select! {
                 biased;
                 first = self.requests.recv() => match first {
@@ -114,7 +115,7 @@ impl StatusWriter {
                 },
                 Some(change) = changes.next() => match change {
                     Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => self.adopt(object),
-                    // A fresh list may be empty, and then says nothing more.
+                    // `Init` begins a fresh list. If the object is gone the list is empty, and no `Delete` follows.
                     Ok(watcher::Event::Delete(_) | watcher::Event::Init) => self.object = None,
                     Ok(watcher::Event::InitDone) => {}
                     // The read that follows finds out what is wrong, or fills the gap.
@@ -125,7 +126,7 @@ impl StatusWriter {
                     }
                     Err(_) => {}
                 },
-                () = tokio::time::sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+                () = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
             while let Some(next) = request.take().or_else(|| self.requests.try_recv().ok()) {
                 match next {
@@ -140,63 +141,75 @@ impl StatusWriter {
                 }
             }
             self.error = self.publish(&api).await.err().map(|error| cluster::explain(&error));
-            self.is_newcomer &= self.error.is_some() || self.wanted.is_none() || self.forgotten().is_some();
+            let has_published = self.error.is_none() && self.wanted.is_some() && self.lost_state().is_none();
+            if has_published {
+                self.is_state_new = false;
+            }
             self.share_state();
-            flushes.drain(..).for_each(|done| _ = done.send(()));
+            for done in flushes.drain(..) {
+                let _ = done.send(());
+            }
         }
     }
 
-    /// The watch lags behind the answers to this task's own writes.
+    /// Keeps an object from the watch unless it is stale: the watch lags behind the answers to this task's own writes.
     fn adopt(&mut self, object: NodeRecovery) {
         if !self.object.as_ref().is_some_and(|known| cluster::is_stale(&object, known)) {
             self.object = Some(object);
         }
     }
 
-    fn forgotten(&self) -> Option<String> {
-        forgotten(self.object.as_ref().filter(|_| self.is_newcomer)?.status.as_ref()?, self.wanted.as_ref()?)
+    fn lost_state(&self) -> Option<String> {
+        if !self.is_state_new {
+            return None;
+        }
+        let earlier = self.object.as_ref()?.status.as_ref()?;
+        lost_state(earlier, self.wanted.as_ref()?)
     }
 
+    /// Updates the `ClusterState`, and wakes the agent's thread if it has changed.
     fn share_state(&self) {
-        let spec = self
-            .object
-            .as_ref()
-            .filter(|object| !self.is_newcomer && object.uid().as_ref() == Some(&object.spec.uid))
-            .map(|object| object.spec.clone());
-        let state = ClusterState { spec, error: self.error.clone(), forgotten: self.forgotten() };
+        let spec = match &self.object {
+            Some(object) if !self.is_state_new && object.uid().as_ref() == Some(&object.spec.uid) => {
+                Some(object.spec.clone())
+            }
+            _ => None,
+        };
+        let state = ClusterState { spec, error: self.error.clone(), lost_state: self.lost_state() };
         if self.state.send_replace(state.clone()) != state {
             (self.wake)();
         }
     }
 
-    /// The object as it is now, created if it is not there.
+    /// Reads the `NodeRecovery` from the API server, and creates it if it is not there.
     async fn fetch(&mut self, api: &Api<NodeRecovery>) -> kube::Result<NodeRecovery> {
         let object = match cluster::in_time(api.get_opt(&self.name)).await? {
             Some(object) => object,
             None => {
-                cluster::in_time(
-                    api.create(&PostParams::default(), &NodeRecovery::new(&self.name, NodeSpec::default())),
-                )
-                .await?
+                let empty = NodeRecovery::new(&self.name, NodeSpec::default());
+                cluster::in_time(api.create(&PostParams::default(), &empty)).await?
             }
         };
         Ok(self.object.insert(object).clone())
     }
 
+    /// Writes `wanted` if it differs from the object's status. A change that is not urgent waits for `BATCH_DELAY`.
     async fn publish(&mut self, api: &Api<NodeRecovery>) -> kube::Result<()> {
-        let mut object = match self.object.clone().filter(|_| self.error.is_none()) {
-            Some(object) => object,
-            None => self.fetch(api).await?,
+        let mut object = match &self.object {
+            Some(object) if self.error.is_none() => object.clone(),
+            _ => self.fetch(api).await?,
         };
         let due = self.due.take();
-        let Some(status) = self.wanted.as_ref().map(|wanted| completed(wanted, &object)) else { return Ok(()) };
-        if self.forgotten().is_some() {
+        let Some(status) = self.wanted.as_ref().map(|wanted| with_uid_and_conditions(wanted, &object)) else {
+            return Ok(());
+        };
+        if self.lost_state().is_some() {
             return Ok(());
         }
-        let due = due.unwrap_or_else(|| Instant::now() + GATHERING);
+        let due = due.unwrap_or_else(|| Instant::now() + BATCH_DELAY);
         match &object.status {
             Some(written) if *written == status => return Ok(()),
-            Some(written) if Instant::now() < due && substance(written) == substance(&status) => {
+            Some(written) if Instant::now() < due && urgent_part(written) == urgent_part(&status) => {
                 self.due = Some(due);
                 return Ok(());
             }
@@ -215,14 +228,15 @@ impl StatusWriter {
     }
 
     async fn write(&mut self, api: &Api<NodeRecovery>, object: &NodeRecovery, status: &NodeStatus) -> kube::Result<()> {
-        let status = completed(status, object);
+        let status = with_uid_and_conditions(status, object);
         if object.status.as_ref() != Some(&status) {
             self.object = Some(cluster::in_time(cluster::replace_status(api, object, &status)).await?);
         }
         Ok(())
     }
 
-    /// The write carries the version on which the grant was read, as does the gate's withdrawal: only one can land.
+    /// Claims a grant by writing `status`. The write carries the resource version on which the grant was read, as does
+    /// the gate's withdrawal, so only one of them can land.
     async fn claim(&mut self, api: &Api<NodeRecovery>, decision: &Decision, status: NodeStatus) -> Result<(), String> {
         let mut last_error = String::new();
         for _ in 0..MAX_CONFLICTS {
@@ -230,10 +244,11 @@ impl StatusWriter {
                 Some(object) if last_error.is_empty() => object,
                 _ => self.fetch(api).await.map_err(|error| cluster::explain(&error))?,
             };
-            let running = |status: &NodeStatus| status.event(&decision.event_id)?.running_attempt().cloned();
-            // After a lost reply. The attempt's start time tells this claim from an earlier one that was given up.
-            let has_landed =
-                object.status.as_ref().and_then(running).is_some_and(|found| Some(found) == running(&status));
+            let running_attempt = |status: &NodeStatus| status.event(&decision.event_id)?.running_attempt().cloned();
+            // The claim may have landed already, if the reply to its write was lost. The attempt's start time tells
+            // this claim from an earlier one that was given up.
+            let published_attempt = object.status.as_ref().and_then(running_attempt);
+            let has_landed = published_attempt.is_some() && published_attempt == running_attempt(&status);
             if !has_landed {
                 if object.metadata.deletion_timestamp.is_some() {
                     return Err("the NodeRecovery is being deleted".into());

@@ -9,18 +9,22 @@ use tokio::sync::oneshot;
 
 use super::{LocalGate, socket::SocketRequest};
 
+/// A client of the socket that waits for the reply to its command.
 pub struct Caller {
     reply: oneshot::Sender<Reply>,
     awaited: Awaited,
 }
 
+/// What a caller's reply waits for.
 enum Awaited {
+    /// The gate has carried out or refused the command itself, with this outcome.
     Nothing(Result<Receipt, Refusal>),
     /// The agent's answer to the order of this name.
     Order(String),
 }
 
 impl LocalGate {
+    /// Carries out a command, or passes it to the agent as an order. `answer_callers` sends the reply later.
     pub(super) fn admit(
         &mut self,
         SocketRequest { command, caller, reply }: SocketRequest,
@@ -36,9 +40,10 @@ impl LocalGate {
                 let request = RequestSpec { requested_by: Some(caller), released_by: None, ..request };
                 match request.action {
                     RequestAction::Hold => Awaited::Nothing(self.hold(request)),
-                    _ => self
-                        .order(request, status)
-                        .map_or_else(|refusal| Awaited::Nothing(Err(refusal)), Awaited::Order),
+                    _ => match self.order(request, status) {
+                        Ok(name) => Awaited::Order(name),
+                        Err(refusal) => Awaited::Nothing(Err(refusal)),
+                    },
                 }
             }
         };

@@ -16,16 +16,18 @@ use super::{
 };
 use crate::link::Link;
 
-const MAX_COMMENT: usize = 1024;
+const MAX_COMMENT_CHARS: usize = 1024;
 
-fn done(message: String) -> Receipt {
+fn receipt(message: String) -> Receipt {
     Receipt { message, ..Receipt::default() }
 }
 
 fn check_comment(comment: Option<&String>) -> Result<(), Refusal> {
     match comment.map_or(0, |comment| comment.chars().count()) {
-        0..=MAX_COMMENT => Ok(()),
-        length => Err(Refusal::BadInput(format!("the comment has {length} characters; the limit is {MAX_COMMENT}"))),
+        0..=MAX_COMMENT_CHARS => Ok(()),
+        length => {
+            Err(Refusal::BadInput(format!("the comment has {length} characters; the limit is {MAX_COMMENT_CHARS}")))
+        }
     }
 }
 
@@ -34,7 +36,7 @@ impl LocalGate {
         &mut self,
         terms: ApprovalTerms,
         caller: &str,
-        rehearse: bool,
+        is_dry_run: bool,
         status: &NodeStatus,
         now: Timestamp,
     ) -> Result<Receipt, Refusal> {
@@ -47,20 +49,17 @@ impl LocalGate {
             Approval::new(id.clone(), ApprovalSpec { terms, approved_by: Some(caller.into()), revoked_by: None });
         gate::note_first_sight(&mut approval, status.open_events(), now);
         let events = gate::preview(&approval, &[(self.node.clone(), status, &self.policies())])?;
-        if rehearse {
+        if is_dry_run {
             return Ok(Receipt { message: "dry run: nothing was approved".into(), approval_id: None, events });
         }
 
         let before = self.ledger.clone();
-        // Were the earlier one to stay, revoking this one would bring it back into force.
+        // Revoke any earlier approval of the same event. If it stayed, revoking the new one would bring it back into
+        // force.
         let target = &approval.spec.terms.event_id;
-        for earlier in self
-            .ledger
-            .approvals
-            .iter_mut()
-            .filter(|earlier| target.is_some() && earlier.approval.spec.terms.event_id == *target)
-        {
-            if earlier.state(status, &self.node, now) == ApprovalState::Active {
+        for earlier in &mut self.ledger.approvals {
+            let is_for_same_event = target.is_some() && earlier.approval.spec.terms.event_id == *target;
+            if is_for_same_event && earlier.state(status, &self.node, now) == ApprovalState::Active {
                 earlier.revoke(caller);
             }
         }
@@ -87,13 +86,13 @@ impl LocalGate {
         entry.revoke(caller);
         let id = entry.approval.id.clone();
         tracing::info!("{caller} revoked approval {id}");
-        let uses_it = |event: &&RecoveryEvent| event.running_attempt().is_some_and(|attempt| attempt.approval_id == id);
-        let caveat = status
-            .events
-            .iter()
-            .find(uses_it)
-            .map(|event| format!("; the repair of {} stops unless it has touched the card", event.id));
-        self.keep_restriction(format!("revoked {id}{}", caveat.unwrap_or_default()))
+        let uses_approval =
+            |event: &&RecoveryEvent| event.running_attempt().is_some_and(|attempt| attempt.approval_id == id);
+        let caveat = match status.events.iter().find(uses_approval) {
+            Some(event) => format!("; the repair of {} stops unless it has touched the card", event.id),
+            None => String::new(),
+        };
+        self.keep_restriction(format!("revoked {id}{caveat}"))
     }
 
     pub(super) fn hold(&mut self, request: RequestSpec) -> Result<Receipt, Refusal> {
@@ -117,22 +116,25 @@ impl LocalGate {
         let is_hold = |file: &&RecoveryRequest| {
             file.spec.action == RequestAction::Hold && file.spec.applies(&self.node.name, now)
         };
-        let in_files = listed(
-            self.config.documents.requests.iter().filter(is_hold).filter_map(|file| file.metadata.name.as_ref()),
-        );
-        match lifted {
-            _ if !in_files.is_empty() => Err(Refusal::Failed(format!(
+        let file_holds = self.config.documents.requests.iter().filter(is_hold);
+        let in_files = listed(file_holds.filter_map(|file| file.metadata.name.as_ref()));
+        if !in_files.is_empty() {
+            return Err(Refusal::Failed(format!(
                 "lifted {lifted} holds given by command, but still on hold: remove {in_files} from the config folder, and reload"
-            ))),
-            0 => Ok(done("there was no hold".into())),
-            _ => Ok(done(format!("{} is no longer on hold", self.node.name))),
+            )));
+        }
+        if lifted == 0 {
+            Ok(receipt("there was no hold".into()))
+        } else {
+            Ok(receipt(format!("{} is no longer on hold", self.node.name)))
         }
     }
 
-    /// Saying stop takes effect even on a full disk.
+    /// Saves the ledger after a command that stops work, such as a hold or a revocation. The command stays in effect
+    /// even if the save fails, as on a full disk, but then only until the agent restarts.
     pub(super) fn keep_restriction(&mut self, message: String) -> Result<Receipt, Refusal> {
         if self.save() {
-            return Ok(done(message));
+            return Ok(receipt(message));
         }
         Err(Refusal::Failed(format!(
             "{message}, but only until the agent restarts: {}",
@@ -143,12 +145,14 @@ impl LocalGate {
     /// Passes a request on to the agent. Returns the name under which its result will appear.
     pub(super) fn order(&mut self, request: RequestSpec, status: &NodeStatus) -> Result<String, Refusal> {
         check_comment(request.comment.as_ref())?;
-        if let Some(address) =
-            request.device.filter(|&address| status.devices.iter().all(|device| device.address != address))
+        if let Some(address) = request.device
+            && status.devices.iter().all(|device| device.address != address)
         {
             return Err(Refusal::no_such_device(address));
         }
-        if let Some(id) = request.event_id.as_ref().filter(|id| status.event(id).is_none()) {
+        if let Some(id) = &request.event_id
+            && status.event(id).is_none()
+        {
             return Err(Refusal::no_such_event(id));
         }
         let name = format!("socket#{:016x}", fastrand::u64(..));

@@ -14,13 +14,19 @@ pub struct Config {
 }
 
 impl Config {
-    /// All of the folder, or none of it. What to make of `documents.empty_files` is for the caller to decide.
+    /// Loads the whole folder, or fails with all of its problems. Empty files alone do not fail the load: the caller
+    /// decides what to make of `documents.empty_files`.
     pub fn load(folder: &Path) -> Result<Self, Vec<Problem>> {
         let mut documents = Documents::default();
         documents.read_folder(folder);
         let hooks = Hooks::find(&folder.join("hooks"), &mut documents.problems);
-        let signatures = Signatures::with_site_rules(&documents).map_err(|found| documents.problems.extend(found));
-        let signatures = signatures.ok().map(Arc::new);
+        let signatures = match Signatures::with_site_rules(&documents) {
+            Ok(signatures) => Some(Arc::new(signatures)),
+            Err(problems) => {
+                documents.problems.extend(problems);
+                None
+            }
+        };
         if documents.problems.is_empty() {
             Ok(Self { documents, hooks, signatures })
         } else {

@@ -23,25 +23,37 @@ use crate::{
     threads,
 };
 
-/// These two only tell a scheduler something, which takes seconds.
+/// The time limit of the `quarantine` and `release` hooks. They only tell a scheduler something, which takes seconds.
 const HOOK_LIMIT: Duration = Duration::from_secs(60);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 /// Hands a hook's answer to the agent's thread.
 pub type AnswerSender = Arc<dyn Fn(Hook, Answer) + Send + Sync>;
 
-/// What the hooks should have done, by now.
+/// The events for which each hook should have run by now.
 #[derive(Default)]
 pub struct Wanted<'a> {
     pub quarantined: Vec<&'a RecoveryEvent>,
-    /// With the work that it is for, and the time that it has left.
+    /// The event to drain for, the work that needs the drain, and the time that the drain has left.
     pub drained: Option<(&'a RecoveryEvent, &'a Work, Duration)>,
     pub released: Vec<&'a RecoveryEvent>,
 }
 
+/// One hook that is wanted for one event, with its time limit.
+struct WantedHook<'a> {
+    hook: Hook,
+    event: &'a RecoveryEvent,
+    work: Option<&'a Work>,
+    limit: Duration,
+}
+
+/// The progress of one hook for one event, over all its runs.
 struct Job {
+    /// For a drain, the work that needs it.
     work: Option<Work>,
+    /// The answer of the last run.
     answer: Option<Answer>,
+    /// When to run the hook next. `Duration::MAX` means never.
     due: Duration,
     failures: u32,
 }
@@ -49,7 +61,7 @@ struct Job {
 pub struct Fence {
     answer_sender: AnswerSender,
     jobs: BTreeMap<(Hook, EventId), Job>,
-    /// At most one run of each hook, with the means to end it.
+    /// At most one run of each hook, with the flag that cancels it.
     running: BTreeMap<Hook, (EventId, Arc<AtomicBool>)>,
 }
 
@@ -60,30 +72,40 @@ impl Fence {
 
     /// Starts the hooks that are due, and ends a drain that is no longer wanted.
     pub fn pursue(&mut self, hooks: &Hooks, wanted: &Wanted<'_>, clock: Duration) {
-        let quarantines = wanted.quarantined.iter().map(|&event| (Hook::Quarantine, event, None, HOOK_LIMIT));
-        let drain = wanted.drained.map(|(event, work, limit)| (Hook::Drain, event, Some(work), limit));
-        let releases = wanted.released.iter().map(|&event| (Hook::Release, event, None, HOOK_LIMIT));
-        let wanted: Vec<_> = quarantines.chain(drain).chain(releases).filter(|(hook, ..)| hooks.has(*hook)).collect();
+        let mut wanted_hooks = Vec::new();
+        for &event in &wanted.quarantined {
+            wanted_hooks.push(WantedHook { hook: Hook::Quarantine, event, work: None, limit: HOOK_LIMIT });
+        }
+        if let Some((event, work, limit)) = wanted.drained {
+            wanted_hooks.push(WantedHook { hook: Hook::Drain, event, work: Some(work), limit });
+        }
+        for &event in &wanted.released {
+            wanted_hooks.push(WantedHook { hook: Hook::Release, event, work: None, limit: HOOK_LIMIT });
+        }
+        wanted_hooks.retain(|wanted| hooks.has(wanted.hook));
 
         self.jobs.retain(|(hook, id), job| {
-            wanted.iter().any(|want| (want.0, &want.1.id, want.2) == (*hook, id, job.work.as_ref()))
+            wanted_hooks
+                .iter()
+                .any(|wanted| wanted.hook == *hook && wanted.event.id == *id && wanted.work == job.work.as_ref())
         });
         for (hook, (id, cancel)) in &self.running {
             if *hook == Hook::Drain && !self.jobs.contains_key(&(*hook, id.clone())) {
                 cancel.store(true, Ordering::SeqCst);
             }
         }
-        for (hook, event, work, limit) in wanted {
-            let fresh = || Job { work: work.cloned(), answer: None, due: clock, failures: 0 };
+        for WantedHook { hook, event, work, limit } in wanted_hooks {
+            let new_job = || Job { work: work.cloned(), answer: None, due: clock, failures: 0 };
             let may_start = self.may_start(hook, &event.id);
-            let job = self.jobs.entry((hook, event.id.clone())).or_insert_with(fresh);
+            let job = self.jobs.entry((hook, event.id.clone())).or_insert_with(new_job);
             if may_start && clock >= job.due {
                 self.start(hooks, hook, event, limit);
             }
         }
     }
 
-    /// A release must neither overtake what it undoes nor undo what comes after it. A long drain delays no quarantine.
+    /// A release runs alone, so that it neither overtakes the hooks that it undoes nor undoes a later one. A drain and
+    /// a quarantine may overlap if they are for different events, so that a long drain delays no quarantine.
     fn may_start(&self, hook: Hook, id: &EventId) -> bool {
         self.running.iter().all(|(other, (other_id, _))| {
             *other != hook && *other != Hook::Release && hook != Hook::Release && other_id != id
@@ -93,22 +115,26 @@ impl Fence {
     fn start(&mut self, hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration) {
         let cancel = Arc::new(AtomicBool::new(false));
         self.running.insert(hook, (event.id.clone(), cancel.clone()));
-        let (hooks, event, answer_sender) = (hooks.clone(), event.clone(), self.answer_sender.clone());
+        let hooks = hooks.clone();
+        let event = event.clone();
+        let answer_sender = self.answer_sender.clone();
         let run = move || answer_sender(hook, hooks::ask(&hooks, hook, &event, limit, &cancel));
         if let Err(error) = threads::spawn(&hook.to_string(), run) {
             (self.answer_sender)(hook, Answer::Failed(format!("the {hook} hook could not be run: {error}")));
         }
     }
 
+    /// Records the answer of a hook's run, and decides when the hook is to run again.
     pub fn receive(&mut self, hook: Hook, answer: Answer, clock: Duration) {
+        let Some((id, cancel)) = self.running.remove(&hook) else { return };
         // The answer of a drain that was called off must not pass for that of a later one.
-        let Some((id, _)) = self.running.remove(&hook).filter(|(_, cancel)| !cancel.load(Ordering::SeqCst)) else {
+        if cancel.load(Ordering::SeqCst) {
             return;
-        };
+        }
         let Some(job) = self.jobs.get_mut(&(hook, id)) else { return };
         job.due = match answer {
             Answer::Later(_) => clock + ASK_AGAIN,
-            // Someone else may open the host again, as when they end a drain of their own.
+            // Repeat the quarantine: someone else may open the host again, as when they end a drain of their own.
             Answer::Done if hook == Hook::Quarantine => clock + LONGEST_BACKOFF,
             Answer::Done => Duration::MAX,
             Answer::Late(_) | Answer::Failed(_) if hook == Hook::Drain => Duration::MAX,
@@ -121,12 +147,12 @@ impl Fence {
     }
 
     pub fn drain_progress(&self, hooks: &Hooks, id: &EventId, work: &Work) -> DrainProgress {
+        if self.running.contains_key(&Hook::Release) {
+            return DrainProgress::Pending("the release hook is running".into());
+        }
         let job = self.jobs.get(&(Hook::Drain, id.clone())).filter(|job| job.work.as_ref() == Some(work));
         let quarantine = self.jobs.get(&(Hook::Quarantine, id.clone()));
         match job.and_then(|job| job.answer.clone()) {
-            _ if self.running.contains_key(&Hook::Release) => {
-                DrainProgress::Pending("the release hook is running".into())
-            }
             None if !hooks.has(Hook::Drain) && quarantine.is_some_and(|job| job.answer.is_none()) => {
                 DrainProgress::Pending("the quarantine hook is running".into())
             }
@@ -148,7 +174,7 @@ impl Fence {
         self.jobs.iter().any(|((hook, _), job)| *hook == Hook::Release && job.answer.is_none())
     }
 
-    /// The hooks that will be tried again.
+    /// A message for each quarantine or release that has not succeeded and will be tried again.
     pub fn errors(&self) -> impl Iterator<Item = String> {
         self.jobs.iter().filter(|((hook, _), _)| *hook != Hook::Drain).filter_map(|((_, id), job)| match &job.answer {
             Some(Answer::Later(why) | Answer::Late(why) | Answer::Failed(why)) => {
@@ -158,14 +184,17 @@ impl Fence {
         })
     }
 
-    /// When the next hook is to be asked again. One that is due already waits for a running one to answer.
+    /// When the next hook is to be asked again. A hook that is due already is left out: it waits for a running hook to
+    /// answer.
     pub fn next_due(&self, clock: Duration) -> Option<Duration> {
         self.jobs.values().map(|job| job.due).filter(|&due| due > clock && due != Duration::MAX).min()
     }
 
     /// Ends the hooks that are running. Returns whether none is left.
     pub fn wind_down(&self) -> bool {
-        self.running.values().for_each(|(_, cancel)| cancel.store(true, Ordering::SeqCst));
+        for (_, cancel) in self.running.values() {
+            cancel.store(true, Ordering::SeqCst);
+        }
         self.running.is_empty()
     }
 }

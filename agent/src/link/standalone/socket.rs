@@ -22,16 +22,20 @@ use tokio::{
 
 /// A command is a few hundred bytes.
 const MAX_CALL_BYTES: u64 = 64 * 1024;
+/// How long a client may take to send its call.
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 
+/// A command on its way from the socket to the agent's thread.
 pub struct SocketRequest {
     pub command: Command,
+    /// The name of the user who sent the command.
     pub caller: String,
     pub reply: oneshot::Sender<Reply>,
 }
 
 pub type RequestSender = Arc<dyn Fn(SocketRequest) + Send + Sync>;
 
+/// Listens on `path`, and replaces a socket there that nobody listens on any more.
 pub fn bind(path: &Path) -> anyhow::Result<std::os::unix::net::UnixListener> {
     if let Ok(existing) = fs::symlink_metadata(path) {
         if !existing.file_type().is_socket() {
@@ -43,8 +47,11 @@ pub fn bind(path: &Path) -> anyhow::Result<std::os::unix::net::UnixListener> {
     }
     let listen = || {
         fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
-        fs::remove_file(path)
-            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+        if let Err(error) = fs::remove_file(path)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
+        }
         let listener = std::os::unix::net::UnixListener::bind(path)?;
         fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
         listener.set_nonblocking(true).map(|()| listener)
@@ -55,14 +62,14 @@ pub fn bind(path: &Path) -> anyhow::Result<std::os::unix::net::UnixListener> {
 pub async fn serve(listener: UnixListener, request_sender: RequestSender, snapshots: watch::Receiver<Arc<Snapshot>>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(converse(stream, request_sender.clone(), snapshots.clone()))),
-            // Most likely out of descriptors, which only time can mend.
+            Ok((stream, _)) => drop(tokio::spawn(serve_connection(stream, request_sender.clone(), snapshots.clone()))),
+            // The process is most likely out of file descriptors, so wait for some to be closed.
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }
     }
 }
 
-async fn converse(
+async fn serve_connection(
     mut stream: UnixStream,
     request_sender: RequestSender,
     mut snapshots: watch::Receiver<Arc<Snapshot>>,
@@ -75,15 +82,17 @@ async fn converse(
     let mut line = Vec::new();
     tokio::time::timeout(CALL_LIMIT, reader.read_until(b'\n', &mut line)).await??;
 
-    // The socket's mode says the same, but someone may have changed that.
+    // The socket's mode keeps other users out too, but someone may have changed the mode.
     if peer.uid() != 0 && peer.uid() != geteuid().as_raw() {
         return send(Reply::Refused(Refusal::Failed("only root may talk to the agent; use sudo".into()))).await;
     }
     match serde_json::from_slice(&line) {
         Ok(Call::Command(command)) => {
             let (reply, answer) = oneshot::channel();
-            request_sender(SocketRequest { command: *command, caller: caller(&peer), reply });
-            send(answer.await.unwrap_or_else(|_| Reply::Refused(Refusal::Failed("the agent is stopping".into())))).await
+            request_sender(SocketRequest { command: *command, caller: caller_name(&peer), reply });
+            let stopping = |_| Reply::Refused(Refusal::Failed("the agent is stopping".into()));
+            let reply = answer.await.unwrap_or_else(stopping);
+            send(reply).await
         }
         Ok(Call::Time) => send(Reply::Time(clock::now())).await,
         Ok(Call::Watch) => {
@@ -112,14 +121,24 @@ fn with_past_approvals(snapshot: &Snapshot) -> Snapshot {
     whole
 }
 
-/// From the kernel, never from the client. The login uid survives sudo, so it names the person behind root.
-fn caller(peer: &UCred) -> String {
-    let name =
-        |uid| User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name);
-    let login =
-        peer.pid().and_then(|pid| fs::read_to_string(format!("/proc/{pid}/loginuid")).ok()?.trim().parse().ok());
-    match login.filter(|&login| login != u32::MAX && login != peer.uid()) {
-        Some(login) => format!("{} (as {})", name(login), name(peer.uid())),
-        None => name(peer.uid()),
+/// The caller's name, which comes from the kernel and never from the client. The login uid survives sudo, so it names
+/// the person behind root.
+fn caller_name(peer: &UCred) -> String {
+    match login_uid(peer) {
+        Some(login) if login != peer.uid() => format!("{} (as {})", user_name(login), user_name(peer.uid())),
+        _ => user_name(peer.uid()),
+    }
+}
+
+fn login_uid(peer: &UCred) -> Option<u32> {
+    let text = fs::read_to_string(format!("/proc/{}/loginuid", peer.pid()?)).ok()?;
+    // The kernel gives `u32::MAX` for a process that belongs to no login, such as a service.
+    text.trim().parse().ok().filter(|&uid| uid != u32::MAX)
+}
+
+fn user_name(uid: u32) -> String {
+    match User::from_uid(Uid::from_raw(uid)) {
+        Ok(Some(user)) => user.name,
+        Ok(None) | Err(_) => format!("uid {uid}"),
     }
 }
