@@ -23,9 +23,9 @@ pub struct NodeState {
     pub devices: Devices,
     pub events: Events,
     pub preflights: Preflights,
-    /// The running attempt. Only `Attempts` changes it.
+    /// The running attempt. Only `Attempts` changes this field.
     pub repair: Option<Record>,
-    /// The running attempt has a thread, which has kept its last deadline. Only `Attempts` changes it.
+    /// The running attempt has a thread, and that thread has met its last deadline. Only `Attempts` changes this field.
     pub is_repair_responsive: bool,
     /// The agent has been told to stop, so nothing new starts.
     pub is_stopping: bool,
@@ -57,12 +57,17 @@ impl NodeState {
         self.events.store(state);
     }
 
-    /// Whether anything that the events' options go by has changed since the last call.
+    /// Whether anything that the events' options depend on has changed since the last call.
     pub fn take_changed(&mut self) -> bool {
-        [self.devices.take_changed(), self.events.take_changed(), self.preflights.take_changed()].contains(&true)
+        // Every flag must be cleared, so none of these calls may be skipped.
+        let devices_changed = self.devices.take_changed();
+        let events_changed = self.events.take_changed();
+        let preflights_changed = self.preflights.take_changed();
+        devices_changed || events_changed || preflights_changed
     }
 
-    /// Starts to read the firmware versions that are due. Until the gate has spoken, it is not known which are.
+    /// Starts to read the firmware versions that are due. Which are due is unknown until the gate has named the node's
+    /// rollouts.
     pub fn read_versions(&mut self) {
         if self.spec.has_rollouts {
             let events = self
@@ -74,7 +79,7 @@ impl NodeState {
         }
     }
 
-    /// Whether leaving now would leave a repair half done that could still be finished.
+    /// Whether stopping the agent now would leave a repair half done that could still be finished.
     pub fn must_finish(&self) -> bool {
         self.is_repair_responsive && self.repair.as_ref().is_some_and(|record| !record.progress.can_be_left)
     }
@@ -92,6 +97,7 @@ impl NodeState {
         self.policy_of(address).map(|named| named.policy.clone()).unwrap_or_default()
     }
 
+    /// The policy of the event's device, or of the plan that an event for the whole node names, or else the default.
     pub fn policy_for(&self, event: &RecoveryEvent) -> Policy {
         let named = match event.device {
             Some(address) => self.policy_of(address),

@@ -1,4 +1,5 @@
-//! Gets ready, in the background and before any drain, what an attempt will need: its files, a BMC that lets it in.
+//! Prepares what an attempt will need, such as its files and a login to the BMC, in the background and before any
+//! drain.
 
 use std::{
     any::Any,
@@ -13,14 +14,15 @@ use crate::{
     setup::Setup,
 };
 
-/// A retry that fails again within this time leaves the last error on show.
+/// A retry shows no progress for this long, so that one which fails again at once leaves the last error on show.
 const QUIET_RETRY: Duration = Duration::from_secs(2);
 
-/// Something that can fail for a reason outside the card. It is tried until it passes, for as long as it is wanted.
+/// A preparation that can fail for a reason outside the card. It is tried until it passes, for as long as it is wanted.
 pub trait Preflight: PartialEq + Send + Sync + 'static {
     type Output: Send + 'static;
-    /// What an event says while it waits for this.
+    /// What an event says while it waits for this preflight.
     const DOING: &str;
+    /// The reason that an event gives when this preflight has failed.
     const FAILURE: StateReason = StateReason::Refused;
     /// The longest pause between two tries.
     const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -42,8 +44,9 @@ type AnyOutput = Box<dyn Any + Send>;
 pub trait AnyPreflight: Any + Send + Sync {
     fn run_any(&self, setup: &Setup, progress: &dyn Fn(String), cancel: &AtomicBool) -> Result<AnyOutput, String>;
     fn serves_any(&self, wanted: &dyn Any, output: Option<&AnyOutput>) -> bool;
-    fn waiting(&self) -> Cause;
-    fn failure(&self) -> (StateReason, Duration);
+    fn waiting_cause(&self) -> Cause;
+    fn failure_reason(&self) -> StateReason;
+    fn longest_pause(&self) -> Duration;
     fn on_success(&self);
 }
 
@@ -56,12 +59,16 @@ impl<P: Preflight> AnyPreflight for P {
         wanted.downcast_ref().is_some_and(|wanted| self.serves(wanted, output.and_then(|output| output.downcast_ref())))
     }
 
-    fn waiting(&self) -> Cause {
+    fn waiting_cause(&self) -> Cause {
         StateReason::Preparing.because(P::DOING)
     }
 
-    fn failure(&self) -> (StateReason, Duration) {
-        (P::FAILURE, P::LONGEST_PAUSE)
+    fn failure_reason(&self) -> StateReason {
+        P::FAILURE
+    }
+
+    fn longest_pause(&self) -> Duration {
+        P::LONGEST_PAUSE
     }
 
     fn on_success(&self) {
@@ -79,6 +86,7 @@ impl Wanted {
     }
 }
 
+/// What a preflight's thread sends to the agent's thread.
 enum Message {
     Progress(String),
     Done(Result<AnyOutput, String>),
@@ -103,10 +111,11 @@ impl Run {
     }
 
     fn start(&mut self, setup: &Setup) {
-        let (preflight, own_setup) = (self.preflight.clone(), setup.clone());
+        let preflight = self.preflight.clone();
+        let job_setup = setup.clone();
         let work = move |outbox: &Outbox<Message>| {
             let progress = |text| outbox.send(Message::Progress(text));
-            Message::Done(preflight.run_any(&own_setup, &progress, outbox.cancel_flag()))
+            Message::Done(preflight.run_any(&job_setup, &progress, outbox.cancel_flag()))
         };
         self.started = setup.host.elapsed();
         match setup.background.start("preflight", work) {
@@ -124,17 +133,17 @@ impl Run {
                 if result.is_ok() {
                     self.preflight.on_success();
                 }
-                let (reason, longest_pause) = self.preflight.failure();
                 // A large file that keeps failing its checksum must not keep the network busy.
-                let rest = if spent > QUIET_RETRY { spent * 10 } else { Duration::ZERO };
-                self.retry.fail(clock + rest, longest_pause);
+                let extra_pause = if spent > QUIET_RETRY { spent * 10 } else { Duration::ZERO };
+                self.retry.fail(clock + extra_pause, self.preflight.longest_pause());
                 self.job = None;
-                self.result = result.map_err(|why| reason.because(why));
+                self.result = result.map_err(|why| self.preflight.failure_reason().because(why));
             }
         }
     }
 }
 
+/// The preflights that are running, waiting for a retry, or have passed.
 #[derive(Default)]
 pub struct Preflights {
     runs: Vec<Run>,
@@ -147,7 +156,7 @@ impl Preflights {
         self.runs.retain(|run| wanted.0.iter().any(|preflight| run.serves(&**preflight)));
         for preflight in wanted.0 {
             if !self.runs.iter().any(|run| run.serves(&*preflight)) {
-                let result = Err(preflight.waiting());
+                let result = Err(preflight.waiting_cause());
                 self.runs.push(Run { preflight, job: None, started: Duration::ZERO, result, retry: Retry::default() });
                 self.has_changed = true;
             }
@@ -160,10 +169,10 @@ impl Preflights {
         }
     }
 
-    /// The error says what the preflight is doing, or why it has failed.
+    /// The output of a preflight that has passed. The error says what the preflight is doing, or why it has failed.
     pub fn output<P: Preflight>(&self, preflight: &P) -> Result<&P::Output, Cause> {
-        let run = self.runs.iter().find(|run| run.serves(preflight)).ok_or_else(|| preflight.waiting())?;
-        run.result.as_ref().map_err(Cause::clone)?.downcast_ref().ok_or_else(|| preflight.waiting())
+        let run = self.runs.iter().find(|run| run.serves(preflight)).ok_or_else(|| preflight.waiting_cause())?;
+        run.result.as_ref().map_err(Cause::clone)?.downcast_ref().ok_or_else(|| preflight.waiting_cause())
     }
 
     /// When the next retry is due, on the host's steady clock.
@@ -180,13 +189,15 @@ impl Preflights {
         }
     }
 
-    /// For when a tool, a secret or a source may have been mended.
+    /// Forgets the failures, so that those preflights run again at once. Use this when a tool, a secret or a source may
+    /// have been mended.
     pub fn retry_failed(&mut self) {
         self.runs.retain(|run| !run.awaits_try());
         self.has_changed = true;
     }
 
-    /// For when a preflight that has passed may no longer hold, as after a failed flash.
+    /// Forgets every result, so that the preflights run again. Use this when one that has passed may no longer hold, as
+    /// after a failed flash.
     pub fn repeat_all(&mut self) {
         self.runs.retain(|run| run.job.is_some());
         self.has_changed = true;

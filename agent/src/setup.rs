@@ -22,9 +22,12 @@ pub struct Setup {
     pub fault_injector: Option<FaultInjector>,
     pub dry_run: bool,
     pub standalone: bool,
+    /// Whether `slot` is offered in a virtual machine, although most hypervisors then unplug the card for good.
     pub allow_virtual_slots: bool,
     pub hooks: Hooks,
+    /// Fetches firmware files into the cache.
     pub store: Store,
+    /// What the agent needs to log in to this node's BMC.
     pub access: Access,
     /// Wakes the agent's thread, so that it reads the kernel's messages.
     pub wake: Wake,

@@ -29,6 +29,7 @@ impl Spec {
         self.policies.iter().find(|named| function.is_covered_by(&named.policy))
     }
 
+    /// The firmware updates that are not over.
     pub fn live_updates(&self) -> impl Iterator<Item = &UpdateOrder> {
         self.updates.iter().filter(|order| order.stage != UpdateStage::Over)
     }

@@ -1,4 +1,4 @@
-//! Corrects what a signature says of a message by the messages around it. The agent and `defib explain` both use it.
+//! Corrects what a signature says of a message by the messages around it, for the agent and for `defib explain`.
 //!
 //! - A driver that lacks a firmware file or memory, or is the wrong one, says that the GPU failed to start, as it does
 //!   for a broken GPU.
@@ -12,7 +12,8 @@ use serde::Deserialize;
 
 use crate::{Action, Meaning, Phase};
 
-/// A failed page allocation prints a stack and the memory zones before the driver speaks again.
+/// How many lines apart two messages may be and still explain each other. A failed page allocation prints a stack and
+/// the memory zones before the driver's next message.
 const NEARBY_LINES: u64 = 200;
 const NEARBY_TIME: Duration = Duration::from_secs(30);
 /// The longest that each list grows, however many devices a log names.
@@ -47,7 +48,7 @@ pub enum Role {
     HostFailure(HostProblem),
     /// The driver has failed to start the device, and does not say why.
     StartFailure,
-    /// The same, from within the driver's probe, whose error code the kernel prints next.
+    /// A `StartFailure` from within the driver's probe, whose error code the kernel prints next.
     StartFailureInProbe,
     /// The kernel's report of a probe's error code.
     ProbeFailure,
@@ -57,7 +58,7 @@ pub enum Role {
     NonFatalPciError,
     /// The kernel has not recovered from a PCIe error, of either severity.
     UnrecoveredPciError,
-    /// The same, where the error is known to be non-fatal. Only the correlator gives this role.
+    /// An `UnrecoveredPciError` that is known to be non-fatal. Only the correlator gives this role.
     #[serde(skip)]
     UnrecoveredNonFatalPciError,
 }
@@ -66,7 +67,7 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Position {
     pub line: u64,
-    /// Since the boot. The times of a saved log are not read.
+    /// The time since the boot. The times of a saved log are not read.
     pub time: Option<Duration>,
 }
 
@@ -84,6 +85,7 @@ struct Remembered<V> {
     value: V,
 }
 
+/// Replaces what the list has for the device. A full list loses its oldest entry.
 fn remember<V>(list: &mut Vec<Remembered<V>>, new: Remembered<V>) {
     list.retain(|old| old.device != new.device);
     if list.len() == MOST_REMEMBERED {
@@ -104,10 +106,11 @@ enum Severity {
     NonFatal,
 }
 
-/// One for each host's log. `T` is whatever the caller keeps with a message.
+/// Remembers the recent messages of one host's log. `T` is whatever the caller keeps with a message.
 pub struct Correlator<T> {
     host_problems: Vec<Remembered<HostProblem>>,
-    /// Under no device is the latest of all, since the kernel also reports on the neighbours of an error's source.
+    /// Each device's latest PCIe error severity. The entry with no device holds the latest of all, since the kernel
+    /// also reports on the neighbours of an error's source.
     severities: Vec<Remembered<Severity>>,
     /// Failed starts that wait for their probe's error code.
     held: Vec<Remembered<(Meaning, T)>>,
@@ -122,7 +125,8 @@ impl<T> Default for Correlator<T> {
 impl<T> Correlator<T> {
     /// Takes the log's next known message, and gives `emit` each message whose meaning is now settled.
     pub fn push(&mut self, mut meaning: Meaning, position: Position, item: T, mut emit: impl FnMut(Meaning, T)) {
-        let (device, role) = (meaning.address, meaning.flags.role);
+        let device = meaning.address;
+        let role = meaning.flags.role;
         self.host_problems.retain(|problem| problem.position.is_near(position));
         self.severities.retain(|severity| severity.position.is_near(position));
 
@@ -179,9 +183,13 @@ impl<T> Correlator<T> {
         }
     }
 
-    /// A message that names no device may be about any.
+    /// Forgets the device's host problems. A message that names no device may be about any, so it matches them all.
     fn forget_host_problems(&mut self, device: Option<PciAddress>) {
-        self.host_problems.retain(|problem| device.is_some() && problem.device.is_some() && problem.device != device);
+        if device.is_none() {
+            self.host_problems.clear();
+        } else {
+            self.host_problems.retain(|problem| problem.device.is_some() && problem.device != device);
+        }
     }
 
     fn note_severity(&mut self, device: Option<PciAddress>, position: Position, severity: Severity) {
@@ -190,11 +198,11 @@ impl<T> Correlator<T> {
         }
     }
 
-    /// The device's own severity comes first, since a fatal error on one card can cause a non-fatal one on its peers.
-    /// If no severity is known, the fault stands.
+    /// Downgrades an unrecovered PCIe error that was not fatal. The device's own severity comes first, since a fatal
+    /// error on one card can cause a non-fatal one on its peers. If no severity is known, the fault stands.
     fn judge_unrecovered(&mut self, meaning: &mut Meaning, position: Position) {
-        let own = take(&mut self.severities, meaning.address);
-        let Some(severity) = own.or_else(|| take(&mut self.severities, None)) else { return };
+        let device_severity = take(&mut self.severities, meaning.address);
+        let Some(severity) = device_severity.or_else(|| take(&mut self.severities, None)) else { return };
         // In a storm the kernel stops printing non-fatal severities, and goes on printing these messages.
         self.note_severity(None, position, severity.value);
         if severity.value == Severity::NonFatal && matches!(meaning.fault, Some((EventReason::PciError, _))) {
@@ -202,7 +210,9 @@ impl<T> Correlator<T> {
                 "The PCIe error was not fatal; the kernel says this of any driver without an error handler";
             downgrade(meaning, Role::UnrecoveredNonFatalPciError, explanation.into());
             // The kernel resets nothing, so there is no recovery to wait for.
-            meaning.phase.take_if(|phase| *phase == Phase::RecoveryBegins);
+            if meaning.phase == Some(Phase::RecoveryBegins) {
+                meaning.phase = None;
+            }
         }
     }
 }
@@ -212,8 +222,9 @@ fn blame_host(meaning: &mut Meaning, problem: HostProblem) {
     downgrade(meaning, Role::HostFailure(problem), explanation);
 }
 
+/// Turns a fault into a message that is only watched.
 fn downgrade(meaning: &mut Meaning, role: Role, explanation: String) {
-    // A site's rule may have switched the signature off.
+    // A site's rule may have switched the signature off, and then the action stays `None`.
     meaning.action = meaning.action.min(Some(Action::Watch));
     meaning.fault = None;
     meaning.flags.role = Some(role);

@@ -12,7 +12,7 @@ pub enum Remedy {
     PowerCycle,
     Reflash,
     Reboot,
-    /// Nothing that defib can do.
+    /// The card must be replaced, which defib cannot do.
     Replace,
 }
 

@@ -7,29 +7,33 @@ use defib_common::PciAddress;
 #[derive(Debug, PartialEq)]
 pub struct Record {
     pub sequence: u64,
-    /// Since the boot, by a clock that is good only for comparing records.
+    /// The time since the boot, by a clock that is good only for comparing records.
     pub time: Option<Duration>,
-    /// User space can write to the log too, but never as facility 0.
+    /// Whether the kernel wrote the record. User space can write to the log too, but never as facility 0.
     pub from_kernel: bool,
-    /// A message of several lines is one record.
+    /// The whole message. A message of several lines is one record.
     pub text: Vec<u8>,
-    /// The PCI function that the kernel logged it for.
+    /// The PCI function that the kernel logged the message for.
     pub device: Option<PciAddress>,
 }
 
 impl Record {
+    /// Parses `PRIORITY,SEQUENCE,MICROSECONDS,FLAGS;TEXT` and the ` KEY=value` lines that follow it.
     pub fn parse(raw: &[u8]) -> Option<Self> {
         let mut lines = raw.split(|&byte| byte == b'\n');
         let first = lines.next()?;
         let (header, text) = first.split_at(first.iter().position(|&byte| byte == b';')?);
         let mut fields = str::from_utf8(header).ok()?.split(',');
-        let (priority, sequence): (u32, u64) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let priority: u32 = fields.next()?.parse().ok()?;
+        let sequence: u64 = fields.next()?.parse().ok()?;
         let time = fields.next().and_then(|micros| micros.parse().ok()).map(Duration::from_micros);
         let device = lines.find_map(|line| str::from_utf8(line.strip_prefix(b" DEVICE=+pci:")?).ok()?.parse().ok());
-        Some(Self { sequence, time, from_kernel: priority >> 3 == 0, text: unescape(&text[1..]), device })
+        let facility = priority >> 3;
+        Some(Self { sequence, time, from_kernel: facility == 0, text: unescape(&text[1..]), device })
     }
 }
 
+/// Decodes the `\xNN` escapes that the kernel writes for unprintable bytes.
 fn unescape(mut text: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     while let [byte, rest @ ..] = text {

@@ -1,8 +1,8 @@
-//! Gives the kernel's messages their meaning. The agent and `defib explain` share it, so that they cannot disagree.
+//! Gives the kernel's messages their meaning. The agent and `defib explain` share this crate, so they cannot disagree.
 //!
 //! `kmsg` parses a record of the kernel's log. `matching` looks its text up in the files of `tables/` and in a site's
 //! own rules. `correlation` revises a message's meaning by the messages around it, and `observation` is the result.
-//! `unknown` groups the messages that no signature knows. Nothing here reads a file or a clock, or needs Linux.
+//! `unknown` groups the messages that no signature knows. Nothing here reads the log or a clock, or needs Linux.
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]

@@ -9,25 +9,27 @@ use crate::{Remedy, Role};
 #[derive(Debug, PartialEq)]
 pub enum Line {
     Known(Meaning),
-    /// It is about a PCI device, and no signature knows it. `message` begins with the driver's name, and has the
-    /// address taken out.
+    /// The message is about a PCI device, and no signature knows it. `message` begins with the driver's name, and has
+    /// the address taken out.
     Unknown {
         /// Absent for a message of NVIDIA's driver that names no GPU, as most of its messages do.
         address: Option<PciAddress>,
         message: String,
     },
+    /// No signature knows the message, and its text names no PCI device.
     Foreign,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Meaning {
-    /// The signature's, such as `nvidia-xid-79`.
+    /// The signature's name, such as `nvidia-xid-79`.
     pub name: String,
     pub explanation: String,
     /// Absent for a message that is known and of no concern.
     pub action: Option<Action>,
     /// Absent for a message that names no device.
     pub address: Option<PciAddress>,
+    /// Whether the message, when it comes from a port, concerns every device below that port.
     pub reaches_below: bool,
     /// Set exactly if the action is graver than `watch`.
     pub fault: Option<(EventReason, Remedy)>,
@@ -50,7 +52,8 @@ pub enum Action {
 /// What a message says beyond its fault and its phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct SignalFlags {
-    /// One card's fault makes the host's other cards say it too, so it blames its own only if no other is to blame.
+    /// One card's fault makes the host's other cards log this message too, so the card that logs it is blamed only if
+    /// no other is to blame.
     pub is_secondary: bool,
     /// The driver has reset an engine or the chip by itself. Many of these make a device `degraded`.
     pub is_engine_reset: bool,

@@ -6,15 +6,16 @@ use crate::{
     Correlator, Fault, Line, Meaning, Phase, Position, Record, Remedy, SignalFlags, Signatures, matching::prefix::Parts,
 };
 
-/// Enough for any driver's first sentences.
+/// How much of a message is kept as evidence: enough for any driver's first sentences.
 const EVIDENCE_LENGTH: usize = 400;
 
 /// One message from the kernel about one function.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Signal {
     pub address: PciAddress,
-    /// Whether, when it comes from a port, it concerns all below.
+    /// Whether the message, when it comes from a port, concerns every device below that port.
     pub reaches_below: bool,
+    /// Where the message was read, such as `kmsg` or `uevent`.
     pub source: &'static str,
     pub text: String,
     pub fault: Option<(EventReason, Remedy)>,
@@ -52,6 +53,7 @@ pub enum Observation {
 }
 
 impl Observation {
+    /// Whether the PCI tree or a driver's binding may have changed.
     pub fn may_change_tree(&self) -> bool {
         !matches!(self, Self::Signal(_) | Self::UnnamedGpuFault { .. } | Self::Unknown { .. })
     }
@@ -82,14 +84,14 @@ impl Signatures {
             return;
         }
         let line = self.judge(&record.text);
-        let named = match &line {
+        let named_address = match &line {
             Line::Known(Meaning { address, .. }) | Line::Unknown { address, .. } => *address,
             Line::Foreign => None,
         };
-        if named.zip(record.device).is_some_and(|(named, device)| named != device) {
+        if named_address.zip(record.device).is_some_and(|(named_address, device)| named_address != device) {
             return;
         }
-        let address = named.or(record.device);
+        let address = named_address.or(record.device);
         match line {
             Line::Known(meaning) => {
                 let position = Position { line: record.sequence, time: record.time };

@@ -1,11 +1,11 @@
-//! Sorts what was logged before the agent listened into what still holds and what is over.
+//! Picks out, from the messages logged before the agent began to listen, those that still apply to a device.
 
 use super::{Observation, Phase, Relevance, Signal};
 use crate::pci::DeviceInfo;
 
 /// The signals about `device` since its driver last started cleanly, that start included.
 pub fn still_standing<'a>(backlog: &'a [Observation], device: &DeviceInfo) -> Vec<&'a Signal> {
-    let mut standing = Vec::new();
+    let mut signals = Vec::new();
     let mut started_broken = false;
     for observation in backlog {
         let Observation::Signal(signal) = observation else { continue };
@@ -14,10 +14,10 @@ pub fn still_standing<'a>(backlog: &'a [Observation], device: &DeviceInfo) -> Ve
         }
         match signal.phase {
             Some(Phase::DriverStarting) => started_broken = true,
-            Some(Phase::DriverStarted) if !std::mem::take(&mut started_broken) => standing.clear(),
+            Some(Phase::DriverStarted) if !std::mem::take(&mut started_broken) => signals.clear(),
             _ => {}
         }
-        standing.push(signal);
+        signals.push(signal);
     }
-    standing
+    signals
 }

@@ -10,10 +10,11 @@ use defib_common::resources::HealthChecks;
 use super::{HealthSample, HostProblem, Phase, Sensor};
 
 const HOUR: Duration = Duration::from_secs(3600);
-/// So that a card that hovers at its limit does not flap.
+/// How far a hot card must cool below its limit, so that the health of a card that hovers at the limit does not flap.
 const COOLING_DEGREES: i64 = 5;
 const NON_FATAL_ERROR: &str = "a non-fatal PCIe error in the last hour";
 
+/// One reason for which a device is `degraded`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Symptom {
@@ -30,14 +31,14 @@ pub enum Symptom {
 
 /// How much a counter has risen, in all and in the last hour.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
-    last: Option<u64>,
+pub struct HourlyCounter {
+    last_reading: Option<u64>,
     pub total: u64,
-    /// By the minute, so that a storm costs no more memory than a trickle.
+    /// The last hour's increases, summed by the minute, so that a storm costs no more memory than a trickle.
     recent: VecDeque<(Duration, u64)>,
 }
 
-impl Tally {
+impl HourlyCounter {
     pub fn add(&mut self, amount: u64, clock: Duration) {
         self.total = self.total.saturating_add(amount);
         self.recent.retain(|(time, _)| clock - *time < HOUR);
@@ -48,59 +49,73 @@ impl Tally {
         }
     }
 
-    /// What it held at first is of unknown age. It falls when a device that it sums over is found anew.
+    /// Adds the increase since the last reading. The first reading adds nothing, since its errors are of unknown age.
+    /// Nor does a lower one: the counter falls when a device that it sums over is enumerated again.
     fn follow(&mut self, reading: Option<u64>, clock: Duration) {
-        let rise = reading.zip(self.last).map_or(0, |(now, last)| now.saturating_sub(last));
-        self.last = reading.or(self.last);
+        let rise = reading.zip(self.last_reading).map_or(0, |(now, last)| now.saturating_sub(last));
+        self.last_reading = reading.or(self.last_reading);
         self.add(rise, clock);
     }
 
-    fn exceeds(&self, limit: u32) -> bool {
+    fn reaches_hourly_limit(&self, limit: u32) -> bool {
         self.recent.iter().fold(0u64, |sum, (_, amount)| sum.saturating_add(*amount)) >= limit.into()
     }
 }
 
+/// One device's latest sample, its error counts, and the symptoms that follow from them.
 #[derive(Clone, Debug, Default)]
 pub struct Degradation {
     pub sample: HealthSample,
-    pub pcie_corrected: Tally,
-    pub memory_corrected: Tally,
-    pub engine_resets: Tally,
+    pub pcie_corrected: HourlyCounter,
+    pub memory_corrected: HourlyCounter,
+    pub engine_resets: HourlyCounter,
     last_non_fatal_error: Option<Duration>,
     /// When `Symptom::HostSetup` lapses. Absent if it lasts until the driver starts afresh.
     host_failure_until: Option<Duration>,
-    /// Their words hold no reading that moves, since each change is a write to the API server.
+    /// The description of each symptom. None holds a reading that moves, since each change is a write to the API
+    /// server.
     pub symptoms: BTreeMap<Symptom, String>,
 }
 
 impl Degradation {
-    /// `widest` is the most lanes that the card has had, where it does not shed them by itself.
+    /// Updates the symptoms from a new sample. `widest` is the most lanes that the card has had, and is absent for a
+    /// card that narrows its link by itself.
     pub fn follow(&mut self, sample: HealthSample, widest: Option<u8>, limits: &HealthChecks, clock: Duration) {
         self.pcie_corrected.follow(sample.pcie_corrected, clock);
         self.memory_corrected.follow(sample.memory_corrected, clock);
         self.engine_resets.add(0, clock);
-        let (errors, resets) = (limits.corrected_errors_per_hour, limits.engine_resets_per_hour);
-        let hourly =
-            |tally: &Tally, limit, what| tally.exceeds(limit).then(|| format!("{limit} or more {what} in an hour"));
         // Sleep hides neither lanes that were lost nor memory that has failed.
         let link_width = sample.link_width.or(self.sample.link_width);
         let memory_uncorrected = sample.memory_uncorrected.or(self.sample.memory_uncorrected);
-        let lost = link_width.zip(widest).filter(|(width, widest)| width < widest);
-        let uncorrected =
-            memory_uncorrected.filter(|&count| count > 0).map(|_| "its RAS counters show an uncorrected error".into());
-        let non_fatal = self.last_non_fatal_error.filter(|&time| clock - time < HOUR).map(|_| NON_FATAL_ERROR.into());
         if self.host_failure_until.take_if(|until| clock >= *until).is_some() {
             self.set(Symptom::HostSetup, None);
         }
-        let found = [
-            (Symptom::PcieErrors, non_fatal.or(hourly(&self.pcie_corrected, errors, "corrected PCIe errors"))),
-            (Symptom::MemoryErrors, uncorrected.or(hourly(&self.memory_corrected, errors, "corrected RAS errors"))),
-            (Symptom::LinkWidth, lost.map(|(width, widest)| format!("its link is x{width}, and was x{widest}"))),
-            self.heat(Symptom::CoreTemperature, &sample, limits.core_temperature_threshold),
-            self.heat(Symptom::MemoryTemperature, &sample, limits.memory_temperature_threshold),
-            (Symptom::EngineResets, hourly(&self.engine_resets, resets, "engine resets")),
-        ];
-        found.into_iter().for_each(|(symptom, words)| self.set(symptom, words));
+
+        let pcie_errors = if self.last_non_fatal_error.is_some_and(|time| clock - time < HOUR) {
+            Some(NON_FATAL_ERROR.into())
+        } else {
+            describe_rate(&self.pcie_corrected, limits.corrected_errors_per_hour, "corrected PCIe errors")
+        };
+        self.set(Symptom::PcieErrors, pcie_errors);
+
+        let memory_errors = if memory_uncorrected.is_some_and(|count| count > 0) {
+            Some("its RAS counters show an uncorrected error".into())
+        } else {
+            describe_rate(&self.memory_corrected, limits.corrected_errors_per_hour, "corrected RAS errors")
+        };
+        self.set(Symptom::MemoryErrors, memory_errors);
+
+        let lost_lanes = match (link_width, widest) {
+            (Some(width), Some(widest)) if width < widest => Some(format!("its link is x{width}, and was x{widest}")),
+            _ => None,
+        };
+        self.set(Symptom::LinkWidth, lost_lanes);
+
+        self.check_temperature(Symptom::CoreTemperature, &sample, limits.core_temperature_threshold);
+        self.check_temperature(Symptom::MemoryTemperature, &sample, limits.memory_temperature_threshold);
+
+        let engine_resets = describe_rate(&self.engine_resets, limits.engine_resets_per_hour, "engine resets");
+        self.set(Symptom::EngineResets, engine_resets);
         self.sample = HealthSample { link_width, memory_uncorrected, ..sample };
     }
 
@@ -109,27 +124,40 @@ impl Degradation {
         self.set(Symptom::PcieErrors, Some(NON_FATAL_ERROR.into()));
     }
 
-    /// It lapses, because NVIDIA's driver fails again at each open and logs nothing once it succeeds. i915 says it once
-    /// and then stays bound to a wedged GPU, which `phase` shows.
+    /// Notes that the driver could not start the card because of the host.
+    ///
+    /// The symptom lapses after an hour, because NVIDIA's driver fails again at each open and logs nothing once it
+    /// succeeds. i915 reports the failure once and then stays bound to a wedged GPU. `phase` shows that case, in which
+    /// the symptom does not lapse.
     pub fn note_host_failure(&mut self, problem: HostProblem, phase: Option<Phase>, clock: Duration) {
         self.host_failure_until = if phase == Some(Phase::DriverStarting) { None } else { Some(clock + HOUR) };
         self.set(Symptom::HostSetup, Some(format!("its driver could not start it, because {}", problem.description())));
     }
 
-    pub fn set(&mut self, symptom: Symptom, words: Option<String>) {
-        self.symptoms.remove(&symptom);
-        self.symptoms.extend(words.map(|words| (symptom, words)));
+    /// Sets the symptom's description, or clears the symptom if there is none.
+    pub fn set(&mut self, symptom: Symptom, description: Option<String>) {
+        match description {
+            Some(description) => self.symptoms.insert(symptom, description),
+            None => self.symptoms.remove(&symptom),
+        };
     }
 
-    fn heat(&self, symptom: Symptom, sample: &HealthSample, threshold: Option<u32>) -> (Symptom, Option<String>) {
+    /// Sets or clears a temperature symptom. Without a `threshold`, each sensor's critical temperature is the limit.
+    fn check_temperature(&mut self, symptom: Symptom, sample: &HealthSample, threshold: Option<u32>) {
         let is_memory = symptom == Symptom::MemoryTemperature;
         let margin = if self.symptoms.contains_key(&symptom) { COOLING_DEGREES } else { 0 };
-        let passed = |sensor: &Sensor| {
+        let reached_limit = |sensor: &Sensor| {
             threshold.map(i64::from).or(sensor.critical).filter(|limit| sensor.degrees >= limit - margin)
         };
-        let limit = sample.sensors.iter().filter(|sensor| sensor.is_memory == is_memory).find_map(passed);
-        (symptom, limit.map(|limit| format!("its {} has reached {limit} C", if is_memory { "memory" } else { "core" })))
+        let limit = sample.sensors.iter().filter(|sensor| sensor.is_memory == is_memory).find_map(reached_limit);
+        let part = if is_memory { "memory" } else { "core" };
+        self.set(symptom, limit.map(|limit| format!("its {part} has reached {limit} C")));
     }
+}
+
+/// The description of a symptom, if the counter has risen by `limit` or more in the last hour.
+fn describe_rate(counter: &HourlyCounter, limit: u32, what: &str) -> Option<String> {
+    counter.reaches_hourly_limit(limit).then(|| format!("{limit} or more {what} in an hour"))
 }
 
 #[cfg(test)]
@@ -197,14 +225,14 @@ mod tests {
 
         #[test]
         fn a_tally_is_bounded_and_forgets_all_within_an_hour(readings: Vec<(u8, Option<u64>)>) {
-            let (mut tally, mut clock) = (Tally::default(), Duration::ZERO);
+            let (mut counter, mut clock) = (HourlyCounter::default(), Duration::ZERO);
             for (seconds, reading) in readings {
                 clock += Duration::from_secs(seconds.into());
-                tally.follow(reading, clock);
-                prop_assert!(tally.recent.len() <= 61);
+                counter.follow(reading, clock);
+                prop_assert!(counter.recent.len() <= 61);
             }
-            tally.follow(None, clock + HOUR);
-            prop_assert!(!tally.exceeds(1));
+            counter.follow(None, clock + HOUR);
+            prop_assert!(!counter.reaches_hourly_limit(1));
         }
     }
 }

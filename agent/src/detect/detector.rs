@@ -22,19 +22,21 @@ use crate::{
 /// Gives the functions, besides GPUs and those of plans, that the node's rollouts need the agent to manage.
 pub type RolloutDevices = fn(&NodeState) -> Vec<PciAddress>;
 
+/// Turns kernel messages, probes and health samples into events and into each device's health.
 pub struct FaultDetector {
     pub(super) listener: Listener,
     pub(super) monitors: BTreeMap<PciAddress, DeviceMonitor>,
     pub(super) rollout_devices: RolloutDevices,
-    /// The messages in hand are from before the agent started, and of any age.
+    /// The messages being handled are from before the agent started, and may be of any age.
     pub(super) is_catching_up: bool,
-    /// The tree changed while a card was down, which is most likely the repair's own doing.
+    /// A survey has been put off: the PCI tree changed while a card was down, most likely because of the repair.
     pub(super) is_survey_due: bool,
     pub(super) has_degradation_changed: bool,
+    /// The DRA driver's taints as they were last applied, so that each is applied only once.
     pub(super) applied_taints: Vec<HealthTaint>,
     pub(super) unknown_messages: UnknownMessages,
     pub(super) state_reader: StateReader,
-    /// A fault that came back while the running repair was listening.
+    /// A fault that came back while the running repair was watching for one (`Progress::listening`).
     relapse: Option<String>,
 }
 
@@ -46,19 +48,20 @@ pub(super) struct DeviceMonitor {
     pub recovering_until: Option<Duration>,
     /// `Listener::overruns` when that recovery began. Absent if it began under an earlier agent.
     pub overruns_at_recovery: Option<Result<u64, String>>,
-    /// When its event last became graver.
+    /// When the device's event last became graver.
     pub last_fault: Option<Duration>,
     pub degradation: Degradation,
     pub next_sample: Duration,
     pub sampling: Option<Job<HealthSample>>,
-    /// Its driver has said that it is starting broken, so the start proves nothing.
+    /// The driver has said that it is starting with a broken device, so its next start proves no cure.
     pub starts_broken: bool,
-    /// It read all ones once, and is about to be read again.
+    /// The last probe read all ones, or a repair has just ended without success. A reading of all ones counts as a
+    /// fault only while this is set.
     pub is_suspect: bool,
     pub absent_since: Option<Duration>,
     /// What the last probe found.
     pub fault: Option<Fault>,
-    /// Why the last probe could not read it.
+    /// Why the last probe could not read the device.
     pub unreadable: Option<String>,
     /// The first fault since `take_first_fault` was last called.
     pub first_fault: Option<String>,
@@ -105,7 +108,7 @@ impl FaultDetector {
         self.monitors.entry(address).or_default()
     }
 
-    /// Takes the report, if one of detection's jobs sent it.
+    /// Handles the report, if one of detection's background jobs sent it.
     pub fn receive(&mut self, node: &mut NodeState, report: &mut Report, now: Timestamp) {
         self.receive_sample(node, report);
         self.receive_gpu_states(node, report, now);
@@ -126,20 +129,21 @@ impl FaultDetector {
         self.monitors.get(&address)?.fault.as_ref()
     }
 
-    /// Notes a fault against whatever is trying to prove the device. Returns whether that is news to a repair.
+    /// Notes a fault for any check or repair that is trying to prove the device. Returns whether this is the running
+    /// repair's first relapse.
     pub(super) fn note_relapse(&mut self, node: &NodeState, address: PciAddress, text: &str) -> bool {
         self.monitor(address).first_fault.get_or_insert_with(|| text.into());
         let is_listening = |record: &Record| {
             record.progress.listening && (record.address() == Some(address) || record.progress.peers.contains(&address))
         };
-        let is_news = self.relapse.is_none() && node.repair.as_ref().is_some_and(is_listening);
-        if is_news {
+        let is_first_relapse = self.relapse.is_none() && node.repair.as_ref().is_some_and(is_listening);
+        if is_first_relapse {
             self.relapse = Some(text.into());
         }
-        is_news
+        is_first_relapse
     }
 
-    /// A fault that came back while the running repair was listening.
+    /// A fault that came back while the running repair was watching for one (`Progress::listening`).
     pub fn relapse(&self) -> Option<&String> {
         self.relapse.as_ref()
     }

@@ -11,32 +11,35 @@ use jiff::Timestamp;
 use super::{Fault, FaultDetector, Phase, Remedy, Signal};
 use crate::{events::EventChange, node_state::NodeState, state::TrackedEvent};
 
-/// How far back, and how many, harmless messages count as the lead-up to a fault.
+/// Harmless messages this recent become evidence for a fault that follows them.
 const LEAD_UP: Duration = Duration::from_secs(60);
+/// How many harmless messages are kept for each device.
 const LEAD_UP_LENGTH: usize = 6;
-/// Peers notice a dead link by their timeouts, some seconds apart.
+/// How long after a card's fault it takes the blame for its peers' secondary faults. Peers notice a dead link by their
+/// timeouts, some seconds apart.
 const SECONDARY_FAULT_WINDOW: Duration = Duration::from_secs(60);
 
 /// Where a sign of a fault comes from.
 #[derive(Clone, Copy)]
 pub struct Source {
-    /// As the event's evidence names it.
+    /// The source's name in the event's evidence.
     pub name: &'static str,
-    /// The agent has seen it for itself, and has not only been told by another tool.
+    /// The agent has seen the fault for itself, and has not only been told by another tool.
     pub is_first_hand: bool,
 }
 
 impl Source {
-    pub const PROBE: Self = Self::seen("probe");
+    pub const PROBE: Self = Self::first_hand("probe");
     pub const TAINT: Self = Self { name: "taint", is_first_hand: false };
 
-    pub const fn seen(name: &'static str) -> Self {
+    pub const fn first_hand(name: &'static str) -> Self {
         Self { name, is_first_hand: true }
     }
 }
 
 impl FaultDetector {
-    /// Keeps a message that is no fault as evidence, in case one follows. Returns whether an event has gained by it.
+    /// Adds a harmless message to the device's open event, or keeps it in case a fault follows. Returns whether there
+    /// is anything to publish.
     pub(super) fn add_evidence(
         &mut self,
         node: &mut NodeState,
@@ -59,7 +62,7 @@ impl FaultDetector {
         false
     }
 
-    /// For a fault that is certainly the device's own. Returns whether that is news.
+    /// Records a fault that is certainly the device's own. Returns whether there is anything to publish.
     pub(super) fn record_fault(
         &mut self,
         node: &mut NodeState,
@@ -72,7 +75,7 @@ impl FaultDetector {
             |node: &NodeState| node.events.open_for(address).map(|tracked| (tracked.remedy, tracked.event.reason));
         let was_secondary = node.events.open_for(address).is_some_and(|tracked| tracked.is_secondary);
         let before = severity(node);
-        let is_news = self.open_or_update(node, address, source.name, fault, now);
+        let should_publish = self.open_or_update(node, address, source.name, fault, now);
         if severity(node) != before || was_secondary {
             self.absorb_secondary_events(node, address, now);
         }
@@ -80,10 +83,11 @@ impl FaultDetector {
         if is_gravest && source.is_first_hand && !self.is_catching_up {
             node.events.apply(address, EventChange::Confirm, now);
         }
-        is_news
+        should_publish
     }
 
-    /// For a fault that another card's may have caused. Returns whether that is news.
+    /// Records a fault that another card's fault may have caused, on that card's event if there is one. Returns whether
+    /// there is anything to publish.
     pub(super) fn record_secondary_fault(
         &mut self,
         node: &mut NodeState,
@@ -96,7 +100,8 @@ impl FaultDetector {
         if node.events.has_fault(address) {
             return self.open_or_update(node, address, source, fault, now);
         }
-        // A reset takes down the card's links, which its peers report. It gives none of them cause to ask for a reboot.
+        // A reset takes down the card's links, which its peers report. A reset gives no peer cause to ask for a reboot,
+        // so a fault that needs more than a reset is not put down to it.
         if let Some(record) = &node.repair
             && let Some(work) = record.card()
             && record.progress.committed
@@ -106,19 +111,22 @@ impl FaultDetector {
         {
             return node.events.apply(&record.event_id, evidence(), now);
         }
+        // A peer with a fault of its own comes before one that has only secondary faults.
         let culprit = self.recently_faulted_peers(node, address).into_iter().min_by_key(|peer| peer.is_secondary);
         if let Some(culprit) = culprit {
             // A secondary fault may still say that the host needs a reboot, but it does not prolong the window.
-            let (id, fault) = (culprit.event.id.clone(), Fault { reason: culprit.event.reason, ..fault.clone() });
+            let id = culprit.event.id.clone();
+            let fault = Fault { reason: culprit.event.reason, ..fault.clone() };
             let has_worsened = node.events.apply(&id, EventChange::Worsen(&fault), now);
             return node.events.apply(&id, evidence(), now) || has_worsened;
         }
-        let is_news = self.open_or_update(node, address, source, fault, now);
+        let should_publish = self.open_or_update(node, address, source, fault, now);
         node.events.apply(address, EventChange::MarkSecondary, now);
-        is_news
+        should_publish
     }
 
-    /// Adds a fault to the device's open event, raising one if there is none. Returns whether that is news.
+    /// Adds a fault to the device's open event, raising one if there is none. Returns whether there is anything to
+    /// publish.
     fn open_or_update(
         &mut self,
         node: &mut NodeState,
@@ -152,20 +160,24 @@ impl FaultDetector {
     /// The open events of the vendor's other devices that have had a fault just now.
     fn recently_faulted_peers<'a>(&self, node: &'a NodeState, address: PciAddress) -> Vec<&'a TrackedEvent> {
         let clock = node.clock();
-        let is_peer = |other: PciAddress| other != address && vendor_of(node, other) == vendor_of(node, address);
-        let peers = self.monitors.iter().filter(|(other, _)| is_peer(**other));
-        let recent =
-            peers.filter(|(_, monitor)| monitor.last_fault.is_some_and(|time| clock - time < SECONDARY_FAULT_WINDOW));
-        recent.filter_map(|(other, _)| node.events.open_for(*other)).collect()
+        let mut events = Vec::new();
+        for (&other, monitor) in &self.monitors {
+            let is_peer = other != address && vendor_of(node, other) == vendor_of(node, address);
+            if is_peer && monitor.last_fault.is_some_and(|time| clock - time < SECONDARY_FAULT_WINDOW) {
+                events.extend(node.events.open_for(other));
+            }
+        }
+        events
     }
 
-    /// The card has a fault of its own, so a peer's event that rests on secondary faults alone was about this card.
+    /// Merges into this card's event the peers' events that rest on secondary faults alone and have had no attempt. The
+    /// card has a fault of its own, so those events were about this card.
     fn absorb_secondary_events(&mut self, node: &mut NodeState, address: PciAddress, now: Timestamp) {
         node.events.apply(address, EventChange::MarkPrimary, now);
         let peers = self.recently_faulted_peers(node, address).into_iter();
-        let untouched: Vec<_> =
+        let secondary_events: Vec<_> =
             peers.filter(|peer| peer.is_secondary && peer.event.attempts.is_empty()).cloned().collect();
-        for secondary in untouched {
+        for secondary in secondary_events {
             let id = &secondary.event.id;
             if node.events.was_logged(id) {
                 let why = StateReason::Superseded.because(format!("it only echoed the fault of {address}"));

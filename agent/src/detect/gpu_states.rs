@@ -1,7 +1,7 @@
-//! Asks the vendors' tools about GPUs, one question at a time, so that none is started beside one that is stuck.
+//! Queries the vendors' tools about GPUs, one query at a time, so that none is started beside one that is stuck.
 //!
-//! It keeps a reading of each healthy GPU's links and partitions, since a faulty GPU may not answer, or may have lost
-//! them. And it finds the GPU behind a fault that NVIDIA's driver has reported without an address.
+//! The agent keeps a reading of each healthy GPU's links and partitions, since a faulty GPU may not answer, or may have
+//! lost them. The tools also find the GPU behind a fault that NVIDIA's driver has reported without an address.
 
 use std::time::Duration;
 
@@ -17,13 +17,13 @@ use crate::{
 };
 
 const NVIDIA: PciId = PciId(0x10de);
-/// How often the vendors' fingerprints are compared.
-const LOOK_PAUSE: Duration = Duration::from_secs(5);
+/// How often the vendors' fingerprints are compared. A fingerprint changes when a GPU's state may have changed.
+const FINGERPRINT_INTERVAL: Duration = Duration::from_secs(5);
 /// After a change the GPUs are read at once, and then at pauses that double, since links train late after a boot.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// How long a repair waits for a reading to end. A tool that is stuck for longer shows as a holder.
-const YIELD_LIMIT: Duration = Duration::from_secs(120);
+const REPAIR_WAIT_LIMIT: Duration = Duration::from_secs(120);
 
 enum Answer {
     States(GpuStates),
@@ -31,49 +31,59 @@ enum Answer {
     Culprits(Fault, Vec<(PciAddress, VerifyError)>),
 }
 
-/// Times are on the host's steady clock.
+/// Schedules and runs the queries. Times are on the host's steady clock.
 #[derive(Default)]
 pub struct StateReader {
     /// The answer of a cancelled job is thrown away.
     job: Option<Job<Answer>>,
     started: Duration,
     fingerprint: Vec<(PciAddress, Vec<String>)>,
-    next_look: Duration,
+    next_check: Duration,
     next_reading: Duration,
-    /// Since the fingerprint last changed.
+    /// How many readings have been started since the fingerprint last changed.
     readings: u32,
+    /// A fault that named no GPU, and whose GPU has yet to be searched for.
     unnamed_fault: Option<Fault>,
 }
 
 impl StateReader {
-    fn start(&mut self, node: &NodeState, ask: impl FnOnce(&Outbox<Answer>) -> Answer + Send + 'static) {
+    fn start(&mut self, node: &NodeState, query: impl FnOnce(&Outbox<Answer>) -> Answer + Send + 'static) {
         self.started = node.clock();
-        self.job = node.setup.background.start("gpu-states", ask).ok();
+        self.job = node.setup.background.start("gpu-states", query).ok();
     }
 
-    /// Asks about each NVIDIA GPU that has no fault yet.
-    fn search(&mut self, node: &NodeState, fault: Fault) {
+    /// Starts to ask which of the NVIDIA GPUs that have no fault yet need a reset.
+    fn find_culprits(&mut self, node: &NodeState, fault: Fault) {
         let is_candidate = |gpu: &&Function| gpu.ids.vendor_id == NVIDIA && !node.events.has_fault(gpu.address);
         let gpus: Vec<_> =
             node.devices.present().map(|device| &device.info.function).filter(is_candidate).cloned().collect();
-        let (host, states) = (node.setup.host.clone(), node.devices.gpu_states().clone());
+        let host = node.setup.host.clone();
+        let states = node.devices.gpu_states().clone();
         self.start(node, move |_| {
-            let ask = |gpu: &Function| Some((gpu.address, vendor::of(&gpu.ids)?.needs_reset(&*host, gpu, &states)?));
-            Answer::Culprits(fault, gpus.iter().filter_map(ask).collect())
+            let mut culprits = Vec::new();
+            for gpu in &gpus {
+                if let Some(vendor) = vendor::of(&gpu.ids)
+                    && let Some(finding) = vendor.needs_reset(&*host, gpu, &states)
+                {
+                    culprits.push((gpu.address, finding));
+                }
+            }
+            Answer::Culprits(fault, culprits)
         });
     }
 
     fn read_if_due(&mut self, node: &NodeState) {
-        let (host, clock) = (node.setup.host.clone(), node.clock());
-        let (mut gpus, mut fingerprint) = (Vec::new(), Vec::new());
+        let host = node.setup.host.clone();
+        let clock = node.clock();
+        let mut gpus = Vec::new();
+        let mut fingerprint = Vec::new();
         for gpu in node.devices.present().map(|device| &device.info.function).filter(|gpu| is_fit_to_read(node, gpu)) {
             let Some(vendor) = vendor::of(&gpu.ids) else { continue };
-            // A vendor's fingerprint is of all its GPUs.
-            let is_known = gpus.iter().any(|(_, other): &(_, Function)| other.ids.vendor_id == gpu.ids.vendor_id);
-            let Some(own) = (if is_known { Some(Vec::new()) } else { vendor.state_fingerprint(&*host) }) else {
-                continue;
-            };
-            fingerprint.push((gpu.address, own));
+            // A vendor's fingerprint covers all its GPUs, so it is listed only with the first of them.
+            let has_vendor = gpus.iter().any(|(_, other): &(_, Function)| other.ids.vendor_id == gpu.ids.vendor_id);
+            let vendor_fingerprint = if has_vendor { Some(Vec::new()) } else { vendor.state_fingerprint(&*host) };
+            let Some(vendor_fingerprint) = vendor_fingerprint else { continue };
+            fingerprint.push((gpu.address, vendor_fingerprint));
             gpus.push((vendor, gpu.clone()));
         }
         // Until the GPUs or their partitions change, a link that has gone down is still one that the GPU should have.
@@ -89,10 +99,18 @@ impl StateReader {
         self.next_reading = clock + backoff(FIRST_PAUSE, self.readings, LONGEST_PAUSE);
         self.readings += 1;
         self.start(node, move |outbox| {
-            let wanted = gpus.iter().take_while(|_| !outbox.is_cancelled());
-            let awake = wanted.filter(|(_, gpu)| Function::is_awake(&*host, gpu.address));
-            let states = awake.filter_map(|(vendor, gpu)| Some((gpu.address, vendor.read_state(&*host, gpu).ok()??)));
-            Answer::States(states.map(|(gpu, state)| (gpu, state.keeping_links_of(earlier.get(&gpu)))).collect())
+            let mut states = GpuStates::new();
+            for (vendor, gpu) in &gpus {
+                if outbox.is_cancelled() {
+                    break;
+                }
+                if Function::is_awake(&*host, gpu.address)
+                    && let Ok(Some(state)) = vendor.read_state(&*host, gpu)
+                {
+                    states.insert(gpu.address, state.keeping_links_of(earlier.get(&gpu.address)));
+                }
+            }
+            Answer::States(states)
         });
     }
 }
@@ -103,30 +121,31 @@ fn has_faulty_device(node: &NodeState, vendor: PciId) -> bool {
         .any(|device| device.info.function.ids.vendor_id == vendor && node.is_faulty(device.info.address()))
 }
 
-/// One device's fault can take links from the vendor's other GPUs, so none of those is read beside it.
+/// One device's fault can take links from the vendor's other GPUs, so none of them is read while that fault lasts.
 fn is_fit_to_read(node: &NodeState, gpu: &Function) -> bool {
     gpu.is_accelerator() && gpu.driver.is_some() && !has_faulty_device(node, gpu.ids.vendor_id)
 }
 
 impl FaultDetector {
-    /// The driver repeats such a line for as long as the fault lasts, so only the first is kept until it is asked about.
+    /// Queues a search for the GPU behind a fault that names none. The driver repeats such a line for as long as the
+    /// fault lasts, so only the first is kept until the search starts.
     pub(super) fn on_unnamed_gpu_fault(&mut self, node: &NodeState, fault: &Fault, is_secondary: bool) {
-        // A reset takes links down too.
+        // Another GPU's fault explains a secondary fault, and so does a repair, since a reset takes links down too.
         if is_secondary && (node.repair.is_some() || has_faulty_device(node, NVIDIA)) {
             return;
         }
         self.state_reader.unnamed_fault.get_or_insert_with(|| fault.clone());
     }
 
-    /// Starts the next question that is due. The caller sees to it that no repair runs or is about to.
+    /// Starts the next query that is due. The caller makes sure that no repair is running or about to start.
     pub fn read_gpu_states(&mut self, node: &mut NodeState) {
         let reader = &mut self.state_reader;
-        if reader.job.is_some() || node.clock() < reader.next_look {
+        if reader.job.is_some() || node.clock() < reader.next_check {
             return;
         }
-        reader.next_look = node.clock() + LOOK_PAUSE;
+        reader.next_check = node.clock() + FINGERPRINT_INTERVAL;
         if let Some(fault) = reader.unnamed_fault.take() {
-            reader.search(node, fault);
+            reader.find_culprits(node, fault);
         } else {
             node.devices.forget_states_of_removed_gpus();
             reader.read_if_due(node);
@@ -140,7 +159,7 @@ impl FaultDetector {
         }
         match answer {
             Answer::States(mut states) => {
-                // A fault may have come while they were read.
+                // A fault may have come while the states were read.
                 states.retain(|gpu, _| {
                     node.devices.get(*gpu).is_some_and(|device| is_fit_to_read(node, &device.info.function))
                 });
@@ -151,7 +170,7 @@ impl FaultDetector {
                     tracing::warn!("nvidia-smi finds no GPU at fault, though the driver said: {}", fault.text);
                 }
                 for (address, finding) in culprits {
-                    self.record_fault(node, address, Source::seen("kmsg"), &fault, now);
+                    self.record_fault(node, address, Source::first_hand("kmsg"), &fault, now);
                     self.record_fault(
                         node,
                         address,
@@ -164,11 +183,11 @@ impl FaultDetector {
         }
     }
 
-    /// Cancels a question that is under way, and returns whether a repair must wait for it: the tool has the GPUs open.
+    /// Cancels a query that is under way, and returns whether a repair must wait for it: the tool has the GPUs open.
     pub fn cancel_gpu_reading(&mut self, clock: Duration) -> bool {
         let Some(job) = &self.state_reader.job else { return false };
         job.cancel();
         self.state_reader.fingerprint.clear();
-        clock < self.state_reader.started + YIELD_LIMIT
+        clock < self.state_reader.started + REPAIR_WAIT_LIMIT
     }
 }

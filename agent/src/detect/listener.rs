@@ -7,13 +7,17 @@ use defib_common::resources::Detector;
 use super::{Correlator, Observation, Record, Signatures, uevent};
 use crate::host::{Host, Reading, Source, Uevent, Wake};
 
-/// So that a flood cannot keep the caller from its other work. It takes a few milliseconds to read.
+/// The most messages read from a source at once, so that a flood cannot keep the caller from its other work. A batch
+/// takes a few milliseconds to read.
 const BATCH: usize = 4096;
 /// A backlog is held in memory whole, so of its unknown messages only the newest are kept.
 const UNKNOWN_KEPT: usize = BATCH;
+/// The most batches that one call of `Listener::catch_up` reads.
+const MAX_CATCH_UP_BATCHES: usize = 256;
 /// How long a failed start waits for its probe's error code, which the kernel prints once the driver has cleaned up.
 const LONGEST_HOLD: Duration = Duration::from_secs(3);
 
+/// Reads the kernel log and uevents without blocking, and turns them into observations.
 pub struct Listener {
     host: Arc<dyn Host>,
     wake: Option<Wake>,
@@ -27,13 +31,14 @@ pub struct Listener {
     pub cursor: Option<u64>,
 }
 
+/// A source of messages, or the error that closed it, and how often it has dropped messages.
 struct Feed<T> {
     source: io::Result<Box<dyn Source<T>>>,
     overruns: u64,
 }
 
 impl<T> Feed<T> {
-    /// Returns whether there may be more.
+    /// Reads one batch into `found`. Returns whether there may be more.
     fn read(&mut self, found: &mut Vec<Observation>, mut interpret: impl FnMut(T, &mut Vec<Observation>)) -> bool {
         for _ in 0..BATCH {
             let Ok(source) = &mut self.source else { return false };
@@ -50,8 +55,8 @@ impl<T> Feed<T> {
         true
     }
 
-    /// Returns whether it has just come back.
-    fn mend(&mut self, open: impl FnOnce() -> io::Result<Box<dyn Source<T>>>) -> bool {
+    /// Opens the source again if it has failed. Returns whether it has just come back.
+    fn reopen_if_failed(&mut self, open: impl FnOnce() -> io::Result<Box<dyn Source<T>>>) -> bool {
         let was_broken = self.source.is_err();
         if was_broken {
             self.source = open();
@@ -68,25 +73,30 @@ impl<T> Feed<T> {
     }
 }
 
+/// Drops all but the newest `UNKNOWN_KEPT` unknown messages.
 fn drop_oldest_unknown(found: &mut Vec<Observation>) {
     let is_unknown = |observation: &Observation| matches!(observation, Observation::Unknown { .. });
-    let mut left = found.iter().filter(|observation| is_unknown(observation)).count();
+    let mut newer_unknown = found.iter().filter(|observation| is_unknown(observation)).count();
     found.retain(|observation| {
-        left -= usize::from(is_unknown(observation));
-        !is_unknown(observation) || left < UNKNOWN_KEPT
+        newer_unknown -= usize::from(is_unknown(observation));
+        !is_unknown(observation) || newer_unknown < UNKNOWN_KEPT
     });
 }
 
 impl Listener {
-    /// Without `signatures`, it uses the built-in ones.
+    /// Starts to listen after the log record `cursor`. Without `signatures`, the built-in ones are used.
     pub fn open(
         host: Arc<dyn Host>,
         cursor: Option<u64>,
         wake: Option<Wake>,
         signatures: Option<Arc<Signatures>>,
     ) -> anyhow::Result<Self> {
+        let signatures = match signatures {
+            Some(signatures) => signatures,
+            None => Arc::new(Signatures::built_in()?),
+        };
         Ok(Self {
-            signatures: signatures.map_or_else(|| Signatures::built_in().map(Arc::new), Ok)?,
+            signatures,
             correlator: Correlator::default(),
             holding_since: None,
             log: Feed { source: host.kernel_log(wake.clone()), overruns: 0 },
@@ -97,45 +107,55 @@ impl Listener {
         })
     }
 
-    /// For the messages from now on.
+    /// The new signatures apply to the messages that are read from now on.
     pub fn set_signatures(&mut self, signatures: Arc<Signatures>) {
         self.signatures = signatures;
     }
 
-    /// One batch. If there may be more, `wake` is called again.
+    /// Reads one batch. If there may be more, `wake` is called again.
     pub fn read(&mut self) -> Vec<Observation> {
         let mut found = Vec::new();
-        if self.read_batch(&mut found) {
-            self.wake.iter().for_each(|wake| wake());
+        let has_more = self.read_batch(&mut found);
+        if has_more && let Some(wake) = &self.wake {
+            wake();
         }
         let clock = self.host.elapsed();
-        if !self.correlator.is_holding() || clock - *self.holding_since.get_or_insert(clock) >= LONGEST_HOLD {
-            self.release_held(&mut found);
+        if self.correlator.is_holding() {
+            let holding_since = *self.holding_since.get_or_insert(clock);
+            if clock - holding_since < LONGEST_HOLD {
+                return found;
+            }
         }
+        self.release_held(&mut found);
         found
     }
 
-    /// All that the kernel has said so far. It gives up only if the kernel writes faster than this reads, for longer
-    /// than the largest log buffer would last.
+    /// Reads all that the kernel has said so far. Gives up, and reports a gap, only if the kernel writes faster than
+    /// the agent reads for longer than the largest log buffer would last.
     pub fn catch_up(&mut self) -> Vec<Observation> {
         let mut found = Vec::new();
-        let read = |_| {
-            let has_more = self.read_batch(&mut found);
+        let mut has_more = true;
+        for _ in 0..MAX_CATCH_UP_BATCHES {
+            has_more = self.read_batch(&mut found);
             drop_oldest_unknown(&mut found);
-            has_more
-        };
-        if (0..256).all(read) {
+            if !has_more {
+                break;
+            }
+        }
+        if has_more {
             found.push(Observation::Gap);
         }
         self.release_held(&mut found);
         found
     }
 
+    /// Stops waiting for probes' error codes, and adds the messages that the correlator held back to `found`.
     fn release_held(&mut self, found: &mut Vec<Observation>) {
         self.holding_since = None;
         self.correlator.flush(|meaning, record| found.extend(Observation::of_record(meaning, &record)));
     }
 
+    /// Reads one batch from each source. Returns whether either may have more.
     fn read_batch(&mut self, found: &mut Vec<Observation>) -> bool {
         let more_log = self.log.read(found, |raw, found| {
             if let Some(record) = Record::parse(&raw).filter(|record| Some(record.sequence) > self.cursor) {
@@ -143,25 +163,31 @@ impl Listener {
                 self.signatures.observe(record, &mut self.correlator, found);
             }
         });
-        self.uevents.read(found, |uevent, found| found.extend(uevent::interpret(&uevent))) || more_log
+        let more_uevents = self.uevents.read(found, |uevent, found| found.extend(uevent::interpret(&uevent)));
+        more_log || more_uevents
     }
 
-    /// To be called every few seconds. Reopens a source that has failed, and returns whether one came back.
-    pub fn mend(&mut self) -> bool {
+    /// Reopens each source that has failed, and returns whether one came back. Call this every few seconds, since it
+    /// also wakes the agent to release a message that the correlator holds.
+    pub fn reopen_failed_sources(&mut self) -> bool {
         // A silent kernel wakes nobody, and only `read` ends a hold.
         if let Some(wake) = &self.wake
             && self.correlator.is_holding()
         {
             wake();
         }
-        self.log.mend(|| self.host.kernel_log(self.wake.clone()))
-            | self.uevents.mend(|| self.host.uevents(self.wake.clone()))
+        let is_log_back = self.log.reopen_if_failed(|| self.host.kernel_log(self.wake.clone()));
+        let are_uevents_back = self.uevents.reopen_if_failed(|| self.host.uevents(self.wake.clone()));
+        is_log_back || are_uevents_back
     }
 
     /// How often messages have been dropped, or why they cannot be read.
     pub fn overruns(&self) -> Result<u64, String> {
         let health = self.health();
-        health.iter().find_map(Detector::error).map_or(Ok(health.iter().map(|detector| detector.overruns).sum()), Err)
+        match health.iter().find_map(Detector::error) {
+            Some(error) => Err(error),
+            None => Ok(health.iter().map(|detector| detector.overruns).sum()),
+        }
     }
 
     pub fn health(&self) -> [Detector; 2] {
@@ -212,7 +238,7 @@ mod tests {
         let (woken, wakes) = std::sync::mpsc::channel();
         listener.wake = Some(Arc::new(move || woken.send(()).unwrap()));
         simulator.sleep(LONGEST_HOLD);
-        listener.mend();
+        listener.reopen_failed_sources();
         assert_eq!(wakes.try_iter().count(), 1);
         assert_eq!(faults(&listener.read()), 1);
     }

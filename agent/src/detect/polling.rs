@@ -1,4 +1,5 @@
-//! Probes each device from time to time, for what comes with no message: all ones, and survivability mode.
+//! Probes each device from time to time, for the faults that come with no message: config space that reads all ones,
+//! and survivability mode.
 
 use std::time::Duration;
 
@@ -8,8 +9,9 @@ use jiff::Timestamp;
 use super::{Depth, Fault, FaultDetector, faults::Source, probe};
 use crate::{node_state::NodeState, pci::Function};
 
-/// A function reads all ones for a moment during a reset that someone else makes. PCIe gives it 100 ms to answer.
-const SECOND_LOOK: Duration = Duration::from_millis(250);
+/// How soon a device that read all ones is read again. A function reads all ones for a moment during a reset that
+/// someone else makes, and PCIe gives it 100 ms to answer.
+const REPROBE_DELAY: Duration = Duration::from_millis(250);
 
 impl FaultDetector {
     pub(super) fn probe_all(&mut self, node: &mut NodeState, now: Timestamp) {
@@ -23,6 +25,7 @@ impl FaultDetector {
         self.monitors.values().flat_map(|monitor| [Some(monitor.next_probe), monitor.recovering_until]).flatten().min()
     }
 
+    /// Probes the devices whose check is due, and those whose driver has run out of time to recover them.
     pub fn probe_due(&mut self, node: &mut NodeState, now: Timestamp) {
         let clock = node.clock();
         let mut has_woken = false;
@@ -32,7 +35,7 @@ impl FaultDetector {
                 self.give_up_on_recovery(node, address, now);
                 self.probe(node, address, Depth::Thorough, now);
             } else if clock >= monitor.next_probe {
-                self.probe(node, address, Depth::Glance, now);
+                self.probe(node, address, Depth::Quick, now);
             } else {
                 continue;
             }
@@ -43,14 +46,14 @@ impl FaultDetector {
         }
     }
 
-    /// A card's serial number is in its config space, which is not read while it sleeps.
+    /// Whether a card whose serial number is still unread is now awake and answering. The number is in config space,
+    /// which is not read while the card sleeps.
     fn can_now_be_identified(&self, node: &NodeState, address: PciAddress) -> bool {
-        node.devices.get(address).is_some_and(|device| device.info.present && !device.info.identified)
-            && self
-                .monitors
-                .get(&address)
-                .is_some_and(|monitor| monitor.fault.is_none() && monitor.unreadable.is_none())
-            && Function::is_awake(&*node.setup.host, address)
+        let is_unidentified =
+            node.devices.get(address).is_some_and(|device| device.info.present && !device.info.identified);
+        let answers =
+            self.monitors.get(&address).is_some_and(|monitor| monitor.fault.is_none() && monitor.unreadable.is_none());
+        is_unidentified && answers && Function::is_awake(&*node.setup.host, address)
     }
 
     /// Probes the device as if it never had been, so that a fault that is known already counts as new.
@@ -59,18 +62,22 @@ impl FaultDetector {
         self.probe(node, address, Depth::Thorough, now);
     }
 
+    /// Probes one device, records any fault that it shows, and schedules its next probe.
     pub fn probe(&mut self, node: &mut NodeState, address: PciAddress, depth: Depth, now: Timestamp) {
         let clock = node.clock();
         let interval = node.policy_or_default(address).health.check_interval_seconds;
         let Some(device) = node.devices.get(address) else { return };
-        let (is_present, dismissed) = (device.info.present, device.dismissed);
+        let is_present = device.info.present;
+        let dismissed = device.dismissed;
         let monitor = self.monitor(address);
         monitor.next_probe = clock + Duration::from_secs(interval.max(1).into());
         if node.is_taken_down(address) || (is_present && monitor.recovering_until.is_some()) {
             return;
         }
         let found = if is_present {
-            probe(&*node.setup.host, &device.info.function, if dismissed.is_some() { Depth::Thorough } else { depth })
+            // A shallower probe could miss the dismissed fault, which would then count as cleared.
+            let depth = if dismissed.is_some() { Depth::Thorough } else { depth };
+            probe(&*node.setup.host, &device.info.function, depth)
         } else {
             Ok(Some(Fault::lost(format!("{address} has left the PCI tree"))))
         };
@@ -81,17 +88,17 @@ impl FaultDetector {
         let was_suspect = monitor.is_suspect;
         monitor.is_suspect = is_present && reason == Some(EventReason::GpuLost);
         if monitor.is_suspect && !was_suspect {
-            monitor.next_probe = clock + SECOND_LOOK;
+            monitor.next_probe = clock + REPROBE_DELAY;
             return;
         }
-        let is_news = monitor.fault != fault;
+        let has_changed = monitor.fault != fault;
         monitor.fault = fault.clone();
         if dismissed.is_some() && dismissed == reason {
             return;
         }
         node.devices.set_dismissed(address, None);
         if let Some(fault) = fault
-            && (is_news || node.events.open_for(address).is_none())
+            && (has_changed || node.events.open_for(address).is_none())
         {
             self.record_fault(node, address, Source::PROBE, &fault, now);
         }

@@ -11,14 +11,17 @@ use crate::{
     vendor,
 };
 
+/// How far a probe goes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
-    /// A few sysfs reads.
-    Glance,
-    /// May also open the device for a moment.
+    /// The probe makes only a few sysfs reads.
+    Quick,
+    /// The probe may also open the device for a moment.
     Thorough,
 }
 
+/// Returns the fault that the device shows, if any.
+///
 /// An error means that the device's state is unknown, which is not a fault. A sleeping device is left asleep: a driver
 /// does not suspend a device that it has declared wedged.
 pub fn probe(host: &dyn Host, function: &Function, depth: Depth) -> io::Result<Option<Fault>> {
@@ -37,11 +40,11 @@ pub fn probe(host: &dyn Host, function: &Function, depth: Depth) -> io::Result<O
     if is_awake && !pci::answers(host, function.address)? {
         return Ok(Some(Fault::lost(format!("config space of {} reads all ones", function.address))));
     }
-    let seen = vendor.and_then(|vendor| vendor.probe(host, function));
-    if seen.is_some() || !is_awake || depth == Depth::Glance {
-        return Ok(seen);
+    let vendor_fault = vendor.and_then(|vendor| vendor.probe(host, function));
+    if vendor_fault.is_some() || !is_awake || depth == Depth::Quick {
+        return Ok(vendor_fault);
     }
-    // Both signs of a reset, since on a few platforms a bus address of zero is a real one.
+    // Require both signs of a reset, since on a few platforms a bus address of zero is a real one.
     if !pci::decodes_memory(host, function.address)? && !pci::is_configured(host, function.address)? {
         let text = format!("a reset has wiped the config space of {}", function.address);
         return Ok(Some(Fault { reason: EventReason::PciError, remedy: Remedy::Reset, text }));

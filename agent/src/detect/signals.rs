@@ -5,10 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use defib_common::{PciAddress, resources::EventReason};
 use jiff::Timestamp;
 
-use super::{Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, Signal, faults::Source, still_standing};
+use super::{
+    Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, Signal, faults::Source, still_standing,
+    unknown_messages::Mode,
+};
 use crate::{events::EventChange, node_state::NodeState};
 
-/// The kernel waits 60 s for a device after a reset of its own, and a driver's recovery takes less.
+/// How long a recovery may take, unless the plan or the signature says otherwise. The kernel waits 60 s for a device
+/// after a reset of its own, and a driver's recovery takes less.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(75);
 
 impl FaultDetector {
@@ -24,7 +28,8 @@ impl FaultDetector {
         self.on_observations(node, &observations, now);
     }
 
-    /// With no cursor to go by, the log may hold errors from weeks ago that the card has long outlived.
+    /// Applies the messages that were logged while no agent ran. With no cursor to go by, the log may hold errors from
+    /// weeks ago that the card has long outlived, so events that rest on those are marked unconfirmed.
     pub(super) fn read_backlog(&mut self, node: &mut NodeState, has_no_cursor: bool, now: Timestamp) {
         let backlog = self.listener.catch_up();
         for address in node.devices.addresses() {
@@ -52,14 +57,15 @@ impl FaultDetector {
                 self.on_unnamed_gpu_fault(node, fault, *is_secondary);
             }
         }
-        // What a host has said before the agent first ran is all that it can learn from.
-        self.mine_all(node, &backlog, has_no_cursor, now);
+        // The messages from before the agent first ran are all that it has to learn from, so none of them is reported.
+        let mode = if has_no_cursor { Mode::Learn } else { Mode::Report };
+        self.note_unknown_messages(node, &backlog, mode, now);
         if backlog.iter().any(Observation::may_change_tree) {
             self.survey(node, now);
         }
     }
 
-    /// Returns whether there is anything to publish.
+    /// Applies new observations, and probes the devices that they concern. Returns whether there is anything to publish.
     fn on_observations(&mut self, node: &mut NodeState, observations: &[Observation], now: Timestamp) -> bool {
         let mut to_probe = BTreeMap::new();
         for observation in observations {
@@ -80,26 +86,27 @@ impl FaultDetector {
             }
         }
         // The tree comes first, since a signal may be about a card that has only just appeared.
-        let changed = self.follow_tree(node, observations, now);
-        let mut is_news = changed.is_some();
-        for address in changed.into_iter().flatten() {
-            to_probe.entry(address).or_insert(Depth::Glance);
+        let changed_devices = self.survey_if_tree_changed(node, observations, now);
+        let mut should_publish = changed_devices.is_some();
+        for address in changed_devices.into_iter().flatten() {
+            to_probe.entry(address).or_insert(Depth::Quick);
         }
-        is_news |= self.mine_all(node, observations, false, now);
+        should_publish |= self.note_unknown_messages(node, observations, Mode::Report, now);
         for signal in signals_in(observations) {
-            let concerned = node
+            let concerned: Vec<_> = node
                 .devices
                 .iter()
-                .filter_map(|device| Some((device.info.address(), Relevance::of(signal, &device.info)?)));
-            for (address, relevance) in concerned.collect::<Vec<_>>() {
-                is_news |= match relevance {
+                .filter_map(|device| Some((device.info.address(), Relevance::of(signal, &device.info)?)))
+                .collect();
+            for (address, relevance) in concerned {
+                should_publish |= match relevance {
                     Relevance::Direct => self.on_signal(node, address, signal, now),
                     Relevance::Incidental => self.add_evidence(node, address, signal, now),
                 };
                 // A recovery that ends with no fault proves nothing. In a debug mode xe says that it needs none, and
                 // stays wedged; and the kernel may have reset the link after a PCIe error that was not fatal.
                 let claims_recovery = signal.fault.is_none() && signal.phase == Some(Phase::RecoveryEnds);
-                let depth = to_probe.entry(address).or_insert(Depth::Glance);
+                let depth = to_probe.entry(address).or_insert(Depth::Quick);
                 if claims_recovery && !has_reason(node, address, EventReason::PciError) {
                     *depth = Depth::Thorough;
                 }
@@ -111,19 +118,20 @@ impl FaultDetector {
             };
             let before = finding(self);
             self.probe(node, address, depth, now);
-            is_news |= finding(self) != before;
+            should_publish |= finding(self) != before;
         }
-        is_news
+        should_publish
     }
 
-    /// Surveys the tree if it may have changed, other than by a repair. Returns the devices that have, if it did.
-    fn follow_tree(
+    /// Surveys the PCI tree if something other than a repair may have changed it. Returns the devices that have
+    /// changed, or `None` if no survey was made.
+    fn survey_if_tree_changed(
         &mut self,
         node: &mut NodeState,
         observations: &[Observation],
         now: Timestamp,
     ) -> Option<Vec<PciAddress>> {
-        let mut is_pressing = false;
+        let mut must_survey_now = false;
         for observation in observations.iter().filter(|observation| observation.may_change_tree()) {
             let is_by_repair = match observation {
                 Observation::Rebound => node.is_card_down(),
@@ -131,19 +139,18 @@ impl FaultDetector {
                 _ => false,
             };
             self.is_survey_due |= is_by_repair;
-            is_pressing |= !is_by_repair;
+            must_survey_now |= !is_by_repair;
         }
-        if !is_pressing {
+        if !must_survey_now {
             return None;
         }
         let before: Vec<_> = node.devices.iter().cloned().collect();
         self.survey(node, now);
-        Some(
-            node.devices.iter().filter(|device| !before.contains(device)).map(|device| device.info.address()).collect(),
-        )
+        let changed = node.devices.iter().filter(|device| !before.contains(device));
+        Some(changed.map(|device| device.info.address()).collect())
     }
 
-    /// Returns whether there is anything to publish.
+    /// Applies a signal that is about the device itself. Returns whether there is anything to publish.
     pub(super) fn on_signal(
         &mut self,
         node: &mut NodeState,
@@ -151,7 +158,8 @@ impl FaultDetector {
         signal: &Signal,
         now: Timestamp,
     ) -> bool {
-        // The host is to blame, so there is no event. But a repair that ends like this has not brought the card back.
+        // A failure that the host is to blame for raises no event. But a repair that ends in one has not brought the
+        // card back.
         let fails_repair =
             matches!(signal.flags.role, Some(Role::HostFailure(_))) && self.note_relapse(node, address, &signal.text);
         let degrades = self.update_degradation(node, address, signal);
@@ -159,7 +167,7 @@ impl FaultDetector {
     }
 
     fn apply_signal(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
-        let source = Source::seen(signal.source);
+        let source = Source::first_hand(signal.source);
         if let Some(record) = &node.repair
             && node.is_taken_down(address)
         {
@@ -173,7 +181,7 @@ impl FaultDetector {
                 return self.add_evidence(node, address, signal, now);
             }
         }
-        let has_changed = self.follow_driver(node, address, signal);
+        let has_changed = self.track_driver_phase(node, address, signal);
         match signal.as_fault() {
             Some(fault) if signal.flags.is_secondary => {
                 self.record_secondary_fault(node, address, source.name, &fault, now) || has_changed
@@ -188,7 +196,7 @@ impl FaultDetector {
 
     /// Follows the driver's own work on the device. Returns whether a recovery has begun or ended, or the driver has
     /// started afresh.
-    fn follow_driver(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal) -> bool {
+    fn track_driver_phase(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal) -> bool {
         let clock = node.clock();
         let monitor = self.monitors.entry(address).or_default();
         let was_recovering = monitor.recovering_until.is_some();
@@ -211,7 +219,8 @@ impl FaultDetector {
             }
             None => {}
         }
-        monitor.degradation.engine_resets.add((signal.flags.is_engine_reset && !self.is_catching_up).into(), clock);
+        let is_new_engine_reset = signal.flags.is_engine_reset && !self.is_catching_up;
+        monitor.degradation.engine_resets.add(u64::from(is_new_engine_reset), clock);
         if monitor.recovering_until.is_none() {
             node.devices.end_recovery(address);
         }
@@ -224,16 +233,18 @@ impl FaultDetector {
         has_started_afresh || was_recovering != monitor.recovering_until.is_some()
     }
 
-    /// A driver always says how its recovery has ended, so silence is a fault, unless its last word may have been lost.
+    /// Handles a recovery that has run out of time. A driver always says how its recovery has ended, so silence is a
+    /// fault, unless that message may have been lost.
     pub(super) fn give_up_on_recovery(&mut self, node: &mut NodeState, address: PciAddress, now: Timestamp) {
         let Some(beginning) = node.devices.end_recovery(address) else { return };
         let overruns = self.monitor(address).overruns_at_recovery.take();
-        let may_have_missed = overruns.as_ref().is_some_and(|then| then.is_err() || *then != self.listener.overruns());
+        let may_have_missed =
+            overruns.as_ref().is_some_and(|at_start| at_start.is_err() || *at_start != self.listener.overruns());
         if may_have_missed || node.events.has_fault(address) || node.is_taken_down(address) {
             return;
         }
         let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));
-        self.record_fault(node, address, Source::seen("agent"), &fault, now);
+        self.record_fault(node, address, Source::first_hand("agent"), &fault, now);
         if overruns.is_none() {
             let why = "the agent restarted during the recovery, and may have missed its end";
             node.events.apply(address, EventChange::MarkUnconfirmed(why), now);
@@ -241,6 +252,7 @@ impl FaultDetector {
     }
 }
 
+/// Whether the device has an open event with this reason.
 fn has_reason(node: &NodeState, address: PciAddress, reason: EventReason) -> bool {
     node.events.open_for(address).is_some_and(|tracked| tracked.event.reason == reason)
 }

@@ -1,4 +1,5 @@
-//! Has the cards' counters and sensors read from time to time, in the background, and keeps what they add up to.
+//! Samples the cards' counters and sensors from time to time, in the background, and keeps each card's `Degradation` up
+//! to date.
 
 use std::time::Duration;
 
@@ -7,10 +8,11 @@ use defib_common::{PciAddress, resources::HealthChecks, text::listed};
 use super::{Degradation, FaultDetector, HealthSample, Phase, Role, Signal, Symptom};
 use crate::{background::Report, node_state::NodeState, vendor};
 
-/// Asking a driver costs far more than a look at config space, so it is done at every sixth check.
+/// Asking a driver costs far more than a read of config space, so a sample is taken only at every sixth check.
 const CHECKS_PER_SAMPLE: u64 = 6;
 
 impl FaultDetector {
+    /// Starts a background job for each card whose sample is due.
     pub fn sample_due(&mut self, node: &NodeState) {
         if node.repair.is_some() || !node.spec.has_rollouts {
             return;
@@ -27,7 +29,8 @@ impl FaultDetector {
             let interval = node.policy_of(address).map(|named| named.policy.health.check_interval_seconds);
             let interval = interval.unwrap_or(HealthChecks::default().check_interval_seconds);
             monitor.next_sample = clock + Duration::from_secs(CHECKS_PER_SAMPLE * u64::from(interval));
-            let (host, info) = (node.setup.host.clone(), device.info.clone());
+            let host = node.setup.host.clone();
+            let info = device.info.clone();
             monitor.sampling = node.setup.background.start("sample", move |_| HealthSample::read(&*host, &info)).ok();
         }
     }
@@ -46,15 +49,18 @@ impl FaultDetector {
             vendor::of(&device.info.function.ids).is_some_and(|vendor| vendor.narrows_link_when_idle());
         let widest_link = if narrows_by_itself { None } else { device.widest_link.max(sample.link_width) };
         node.devices.set_widest_link(address, widest_link);
-        let (limits, before) = (node.policy_or_default(address).health, self.symptoms(address));
+        let limits = node.policy_or_default(address).health;
+        let before = self.symptoms(address);
         self.monitor(address).degradation.follow(sample, widest_link, &limits, node.clock());
         self.log_degradation(address, before);
         self.has_degradation_changed = true;
     }
 
-    /// For the kernel messages that degrade a device, or end that. Returns whether its health has changed.
+    /// Applies a kernel message that gives the device a symptom or clears one. Returns whether its symptoms have
+    /// changed.
     pub(super) fn update_degradation(&mut self, node: &NodeState, address: PciAddress, signal: &Signal) -> bool {
-        let (before, clock) = (self.symptoms(address), node.clock());
+        let before = self.symptoms(address);
+        let clock = node.clock();
         // A message from before the agent started may be of any age, and a repair causes errors of its own.
         let is_fresh = !self.is_catching_up && !node.is_taken_down(address);
         let monitor = self.monitor(address);
@@ -73,25 +79,30 @@ impl FaultDetector {
         has_changed
     }
 
-    /// Returns whether the device's symptoms differ from `before`.
+    /// Logs the device's symptoms if they differ from `before`, and returns whether they do.
     fn log_degradation(&self, address: PciAddress, before: Option<String>) -> bool {
-        match self.symptoms(address) {
-            now if now == before => return false,
+        let symptoms = self.symptoms(address);
+        if symptoms == before {
+            return false;
+        }
+        match symptoms {
             Some(why) => tracing::warn!(device = %address, "{address} is degraded: {why}"),
             None => tracing::info!(device = %address, "{address} is no longer degraded"),
         }
         true
     }
 
-    /// For a card that has taken another's place.
+    /// Forgets the counters and symptoms at an address where one card has taken another's place.
     pub fn reset_degradation(&mut self, address: PciAddress) {
         self.monitor(address).degradation = Degradation::default();
     }
 
     /// Every device's counters and symptoms, if any has been updated since the last call.
     pub fn take_degradations(&mut self) -> Option<Vec<(PciAddress, Degradation)>> {
-        let all = || self.monitors.iter().map(|(address, monitor)| (*address, monitor.degradation.clone())).collect();
-        std::mem::take(&mut self.has_degradation_changed).then(all)
+        if !std::mem::take(&mut self.has_degradation_changed) {
+            return None;
+        }
+        Some(self.monitors.iter().map(|(address, monitor)| (*address, monitor.degradation.clone())).collect())
     }
 
     /// Why the device is degraded, if it is.

@@ -24,15 +24,18 @@ impl FaultDetector {
         self.probe_all(node, now);
     }
 
-    /// A boot may give cards other addresses. One is missing only if there are fewer of its model than before.
+    /// Handles the cards that are absent after a reboot. A boot may give cards other addresses, so a card is missing
+    /// only if there are fewer of its model than before.
     fn account_for_renumbering(&mut self, node: &mut NodeState, before: &[Function], now: Timestamp) {
         for function in before {
             let address = function.address;
             if node.devices.get(address).is_none_or(|device| device.info.present) {
                 continue;
             }
-            let had = before.iter().filter(|other| other.ids == function.ids).count();
-            if node.devices.iter().filter(|other| other.info.function.ids == function.ids).count() > had {
+            let count_before = before.iter().filter(|other| other.ids == function.ids).count();
+            // The list still has the absent card, so one that has moved is on it twice.
+            let count_listed = node.devices.iter().filter(|other| other.info.function.ids == function.ids).count();
+            if count_listed > count_before {
                 node.devices.remove(address);
                 let moved = StateReason::Superseded.because("the card has another address since the reboot");
                 node.events.apply(address, EventChange::Cancel(moved), now);
@@ -45,6 +48,7 @@ impl FaultDetector {
         }
     }
 
+    /// Reads the PCI tree, updates the list of devices, and records a fault for each device that has left.
     pub fn survey(&mut self, node: &mut NodeState, now: Timestamp) {
         self.take_inventory(node);
         self.notice_absences(node, now);
@@ -55,7 +59,7 @@ impl FaultDetector {
         if self.is_survey_due {
             self.survey(node, now);
         }
-        if self.listener.mend() || node.devices.tree_error().is_some() {
+        if self.listener.reopen_failed_sources() || node.devices.tree_error().is_some() {
             self.survey(node, now);
             self.probe_all(node, now);
             (node.setup.wake)();
@@ -79,6 +83,7 @@ impl FaultDetector {
         }
     }
 
+    /// Notes when each device left the PCI tree, and probes one that has just left, which records the loss.
     fn notice_absences(&mut self, node: &mut NodeState, now: Timestamp) {
         let clock = node.clock();
         self.monitors.retain(|address, _| node.devices.contains(*address));
@@ -88,12 +93,13 @@ impl FaultDetector {
                 monitor.absent_since = None;
             } else if monitor.absent_since.is_none() {
                 monitor.absent_since = Some(clock);
-                self.probe(node, address, Depth::Glance, now);
+                self.probe(node, address, Depth::Quick, now);
             }
         }
     }
 
-    /// Looks afresh at the devices that a repair had taken down. What is wrong with its card now belongs to its event.
+    /// Surveys and probes the devices that a repair had taken down. Whatever is still wrong with the repaired card now
+    /// belongs to the repair's event.
     pub fn survey_after_repair(
         &mut self,
         node: &mut NodeState,

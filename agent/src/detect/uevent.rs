@@ -8,26 +8,31 @@ use crate::host::Uevent;
 pub fn interpret(uevent: &Uevent) -> Option<Observation> {
     let value = |key| uevent.get(key).map(String::as_str);
     let address: PciAddress = value("DEVPATH")?.rsplit('/').find_map(|part| part.parse().ok())?;
-    let signal = |key, reaches_below, fault, phase| {
+    let signal = |key, fault, phase| {
         let text = printable(&format!("{key}={} from {address}", value(key)?), 200);
-        Some(Observation::Signal(Signal {
+        Some(Signal {
             address,
-            reaches_below,
+            reaches_below: false,
             source: "uevent",
             text,
             fault,
             phase: Some(phase),
             flags: Default::default(),
-        }))
+        })
     };
     match (value("SUBSYSTEM")?, value("ACTION")?) {
-        ("drm", "change") => signal("WEDGED", false, wedge(value("WEDGED")?), Phase::RecoveryEnds),
+        ("drm", "change") => {
+            signal("WEDGED", wedge_fault(value("WEDGED")?), Phase::RecoveryEnds).map(Observation::Signal)
+        }
         ("pci", "change") => match value("ERROR_EVENT")? {
-            "BEGIN_RECOVERY" => signal("ERROR_EVENT", false, None, Phase::RecoveryBegins),
-            "SUCCESSFUL_RECOVERY" => signal("ERROR_EVENT", false, None, Phase::RecoveryEnds),
-            // Depending on the kernel, this one comes from the device or from the port above it. It follows non-fatal
-            // errors too, so whether there is a fault is left to the log and to a probe.
-            "FAILED_RECOVERY" => signal("ERROR_EVENT", true, None, Phase::RecoveryEnds),
+            "BEGIN_RECOVERY" => signal("ERROR_EVENT", None, Phase::RecoveryBegins).map(Observation::Signal),
+            "SUCCESSFUL_RECOVERY" => signal("ERROR_EVENT", None, Phase::RecoveryEnds).map(Observation::Signal),
+            // Depending on the kernel, this uevent comes from the device or from the port above it. It follows
+            // non-fatal errors too, so whether there is a fault is left to the log and to a probe.
+            "FAILED_RECOVERY" => {
+                let failed = signal("ERROR_EVENT", None, Phase::RecoveryEnds)?;
+                Some(Observation::Signal(Signal { reaches_below: true, ..failed }))
+            }
             _ => None,
         },
         ("pci", "add" | "remove") => Some(Observation::Plugged(address)),
@@ -36,18 +41,19 @@ pub fn interpret(uevent: &Uevent) -> Option<Observation> {
     }
 }
 
-/// The driver lists the methods that may work, the mildest first. Where it offers a bus reset, that is the one to ask
-/// for: it takes down the same work as a rebind, and cures more.
-fn wedge(methods: &str) -> Option<(EventReason, Remedy)> {
+/// The fault that a `WEDGED` uevent reports. The driver lists the recovery methods that may work, the mildest first.
+/// Where it offers a bus reset, that is the one to ask for: it takes down the same work as a rebind, and cures more.
+fn wedge_fault(methods: &str) -> Option<(EventReason, Remedy)> {
     let offers = |method| methods.split(',').any(|offered| offered == method);
-    Some(match methods {
+    let remedy = match methods {
         "none" => return None,
-        "vendor-specific" => (EventReason::GpuWedged, Remedy::Reflash),
-        _ if offers("bus-reset") => (EventReason::GpuWedged, Remedy::Reset),
-        _ if offers("cold-reset") => (EventReason::GpuWedged, Remedy::PowerCycle),
-        _ if offers("rebind") => (EventReason::GpuWedged, Remedy::Rebind),
-        _ => (EventReason::GpuWedged, Remedy::Reset),
-    })
+        "vendor-specific" => Remedy::Reflash,
+        _ if offers("bus-reset") => Remedy::Reset,
+        _ if offers("cold-reset") => Remedy::PowerCycle,
+        _ if offers("rebind") => Remedy::Rebind,
+        _ => Remedy::Reset,
+    };
+    Some((EventReason::GpuWedged, remedy))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Keeps the table of kernel messages that no signature knows. What it notices is evidence, and never a fault.
+//! Keeps the table of kernel messages that no signature knows. Such a message can be evidence, but never a fault.
 
 use std::{sync::atomic::AtomicBool, time::Duration};
 
@@ -19,13 +19,23 @@ use crate::{
     setup::Setup,
 };
 
-/// A chatty driver must not cost a write for each line.
+/// How long a change to the table may wait to be saved, so that a chatty driver does not cost a write for each line.
 const SAVE_PAUSE: Duration = Duration::from_secs(60);
 
+/// What to do about an unknown message that is new or frequent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// Only add the message to the table.
+    Learn,
+    /// Also log the message, and list it in the status.
+    Report,
+}
+
+/// The table of unknown messages, and the file that it is saved in.
 pub struct UnknownMessages {
     table: Table,
     journal: Journal<Table>,
-    /// Absent while the file has it all.
+    /// When the table is next saved, on the host's steady clock. Absent while the file is up to date.
     save_at: Option<Duration>,
 }
 
@@ -70,12 +80,14 @@ impl Preflight for FetchBaseline {
 }
 
 impl FaultDetector {
+    /// Asks for the baseline of each device's plan to be fetched.
     pub fn want_baselines(node: &NodeState, wanted: &mut Wanted) {
         for fetch in FetchBaseline::all(node) {
             wanted.add(fetch);
         }
     }
 
+    /// Why a plan's baseline could not be fetched or read, if one could not.
     pub fn baseline_error(node: &NodeState) -> Option<String> {
         let mut causes = FetchBaseline::all(node).filter_map(|fetch| node.preflights.output(&fetch).err());
         let failure = causes.find(|cause| cause.reason != StateReason::Preparing)?;
@@ -86,48 +98,55 @@ impl FaultDetector {
         self.unknown_messages.table.notices(clock::now())
     }
 
-    /// Returns whether there is anything to publish.
-    pub(super) fn mine_all(
+    /// Adds the unknown messages among `observations` to the table. Returns whether there is anything to publish.
+    pub(super) fn note_unknown_messages(
         &mut self,
         node: &mut NodeState,
         observations: &[Observation],
-        is_learning: bool,
+        mode: Mode,
         now: Timestamp,
     ) -> bool {
-        let mut is_news = false;
+        let mut should_publish = false;
         for observation in observations {
             if let Observation::Unknown { address, message } = observation {
-                is_news |= self.mine(node, *address, message, is_learning, now);
+                should_publish |= self.note_unknown_message(node, *address, message, mode, now);
             }
         }
-        is_news
+        should_publish
     }
 
-    fn mine(
+    fn note_unknown_message(
         &mut self,
         node: &mut NodeState,
-        named: Option<PciAddress>,
+        named_address: Option<PciAddress>,
         message: &str,
-        is_learning: bool,
+        mode: Mode,
         now: Timestamp,
     ) -> bool {
-        let Some(address) = listed_under(node, named) else { return false };
+        let Some(address) = managed_device_for(node, named_address) else { return false };
         let fetch = FetchBaseline::of(node, address);
         let no_baseline = Baseline::default();
         let baseline = fetch.and_then(|fetch| node.preflights.output(&fetch).ok()).unwrap_or(&no_baseline);
-        // What a reset makes a driver say is no news.
-        let is_by_repair = if named.is_some() { node.is_taken_down(address) } else { node.repair.is_some() };
+        // What a driver says because of a reset is not worth reporting.
+        let is_by_repair = if named_address.is_some() { node.is_taken_down(address) } else { node.repair.is_some() };
+        let is_learning = mode == Mode::Learn || is_by_repair;
         let messages = &mut self.unknown_messages;
-        let notice = messages.table.observe(address, message, now, baseline, is_learning || is_by_repair);
+        let notice = messages.table.observe(address, message, now, baseline, is_learning);
         let save_at = node.clock() + if notice.is_some() { Duration::ZERO } else { SAVE_PAUSE };
         messages.save_at = Some(messages.save_at.map_or(save_at, |earlier| earlier.min(save_at)));
         let Some(notice) = notice else { return false };
         tracing::warn!(device = %address, "a kernel message is unknown and {}: {}", notice.reason, notice.example);
         // A message that names no device may be about any GPU, so it is no evidence against this one.
-        if named.is_some() {
-            let (text, flags) = (format!("unknown and {}: {}", notice.reason, notice.example), Default::default());
-            let signal =
-                Signal { address, reaches_below: false, source: "kmsg", text, fault: None, phase: None, flags };
+        if named_address.is_some() {
+            let signal = Signal {
+                address,
+                reaches_below: false,
+                source: "kmsg",
+                text: format!("unknown and {}: {}", notice.reason, notice.example),
+                fault: None,
+                phase: None,
+                flags: Default::default(),
+            };
             self.add_evidence(node, address, &signal, now);
         }
         true
@@ -144,12 +163,13 @@ impl FaultDetector {
     }
 }
 
-/// The managed device whose card has the function. A message of NVIDIA's driver that names none goes to its first GPU.
-fn listed_under(node: &NodeState, named: Option<PciAddress>) -> Option<PciAddress> {
+/// The managed device whose card has the named function. A message of NVIDIA's driver that names no function goes to
+/// that driver's first GPU.
+fn managed_device_for(node: &NodeState, named_address: Option<PciAddress>) -> Option<PciAddress> {
     let mut devices = node.devices.iter().map(|device| &device.info);
-    let owner = match named {
+    let owner = match named_address {
         Some(address) if node.devices.contains(address) => return Some(address),
-        Some(address) => devices.find(|info| info.card.endpoints.iter().any(|own| own.address == address)),
+        Some(address) => devices.find(|info| info.card.endpoints.iter().any(|function| function.address == address)),
         None => devices.find(|info| info.last_driver.as_deref() == Some("nvidia")),
     };
     owner.map(|info| info.address())

@@ -12,22 +12,23 @@ use crate::{
 };
 
 /// How long the kernel may take over removing one card, its drivers' timeouts included.
-const REMOVAL: Duration = Duration::from_secs(30);
+const REMOVAL_LIMIT: Duration = Duration::from_secs(30);
 
 /// Which functions the agent manages besides GPUs, and which it must not read.
 #[derive(Default)]
 pub struct Selection {
     /// The functions that a plan or a rollout selects.
     pub selected: BTreeSet<PciAddress>,
-    /// The devices with an open event, which stay on the list for as long as it is open.
+    /// The devices with an open event. Each stays on the list for as long as its event is open.
     pub with_event: BTreeSet<PciAddress>,
     /// The functions that a repair has taken down.
     pub taken_down: Vec<PciAddress>,
-    /// `selected` may lack some, so no device leaves the list.
+    /// `selected` may be incomplete, so no device leaves the list.
     pub is_partial: bool,
 }
 
 impl Selection {
+    /// Whether the function belongs on the list. `same_model` is the record at its address, if that is of its model.
     fn manages(&self, function: &Function, same_model: Option<&DeviceRecord>) -> bool {
         let stays = |device: &DeviceRecord| {
             self.with_event.contains(&function.address) || self.is_partial || device.firmware.was_ever_flashed()
@@ -48,10 +49,11 @@ impl Devices {
         self.tree_error.is_none()
     }
 
-    /// Goes by the tree that `read_tree` has read. Returns the addresses at which another card has appeared.
+    /// Updates the list from the tree that `read_tree` has read. Returns the addresses at which another card has
+    /// appeared.
     pub fn take_inventory(&mut self, host: &dyn Host, selection: &Selection) -> Vec<PciAddress> {
         let is_readable = |address: &PciAddress| !selection.taken_down.contains(address);
-        let (mut found, mut swapped) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
         for function in self.tree.functions().filter(|function| is_readable(&function.address)) {
             let earlier = self.records.get(&function.address);
             let same_model = earlier.filter(|device| device.info.function.ids == function.ids);
@@ -62,6 +64,7 @@ impl Devices {
             }
         }
         let mut gone: Vec<_> = self.addresses().into_iter().filter(is_readable).collect();
+        let mut swapped = Vec::new();
         for info in found {
             let address = info.address();
             gone.retain(|other| *other != address);
@@ -78,19 +81,21 @@ impl Devices {
         swapped
     }
 
+    /// Adds or updates the record of a device that is in the tree.
     fn note_present(&mut self, info: DeviceInfo, has_event: bool, clock: Duration) {
         let address = info.address();
         let earlier = self.records.remove(&address);
         let is_swapped = earlier.as_ref().is_some_and(|old| is_another_card(&old.info, &info));
         let is_back = earlier.as_ref().is_some_and(|old| !old.info.present);
-        // A tool sees a card only through its driver.
+        // A vendor's tool sees a card only through its driver, so a change of driver calls for a new reading.
         let has_same_driver = earlier.as_ref().is_some_and(|old| old.info.function.driver == info.function.driver);
         if is_swapped || is_back || !has_same_driver {
             self.versions.mark_stale(address);
         }
 
-        let mut device =
-            earlier.filter(|old| old.info.function.ids == info.function.ids).unwrap_or_else(|| DeviceRecord {
+        let mut device = match earlier {
+            Some(old) if old.info.function.ids == info.function.ids => old,
+            _ => DeviceRecord {
                 info: info.clone(),
                 baseline: Baseline::default(),
                 dismissed: None,
@@ -98,14 +103,15 @@ impl Devices {
                 firmware: Default::default(),
                 widest_link: None,
                 recovery: None,
-            });
+            },
+        };
         device.recheck |= is_back || is_swapped;
         if is_swapped {
             device.firmware = Default::default();
             device.widest_link = None;
         }
         if info.function_count() < device.info.function_count() {
-            let recent = self.before_removal.remove(&address).filter(|(time, _)| clock - *time < REMOVAL);
+            let recent = self.before_removal.remove(&address).filter(|(time, _)| clock - *time < REMOVAL_LIMIT);
             self.before_removal.insert(address, recent.unwrap_or((clock, device.info.clone())));
         }
         if !has_event || device.baseline.link_width.is_none() {
@@ -114,9 +120,10 @@ impl Devices {
         self.records.insert(address, DeviceRecord { info, ..device });
     }
 
-    /// The kernel takes a card apart piece by piece, and it is the whole that a repair must bring back.
+    /// Marks a device as absent, and puts back its description from before the removal began. The kernel removes a card
+    /// one function at a time, and a repair must bring back the whole card.
     fn note_absent(&mut self, address: PciAddress, clock: Duration) {
-        let whole = self.before_removal.remove(&address).filter(|(time, _)| clock - *time < REMOVAL);
+        let whole = self.before_removal.remove(&address).filter(|(time, _)| clock - *time < REMOVAL_LIMIT);
         self.change(address, |device| {
             if let Some((_, info)) = whole {
                 device.info = info;

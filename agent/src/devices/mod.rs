@@ -19,7 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct Devices {
     records: BTreeMap<PciAddress, DeviceRecord>,
-    /// The links and partitions of each GPU when it was last well.
+    /// The links and partitions of each GPU when it was last healthy.
     gpu_states: GpuStates,
     tree: Tree,
     tree_error: Option<String>,
@@ -79,7 +79,8 @@ impl Devices {
         self.tree_error.as_deref()
     }
 
-    /// What the retry limit counts by: the serial number, or the address where a maker gives every card the same one.
+    /// The key by which the retry limit counts a card's repairs: its serial number, or its address if it has none or
+    /// shares it. Some makers give every card the same serial number.
     pub fn identity(&self, address: PciAddress) -> String {
         let is_unique =
             |serial: &String| self.iter().filter(|other| other.info.serial.as_ref() == Some(serial)).count() == 1;
@@ -102,7 +103,7 @@ impl Devices {
         }
     }
 
-    /// Something other than defib may have cured the card.
+    /// Asks for the card to be checked again, since something other than defib may have cured it.
     pub fn request_recheck(&mut self, address: PciAddress) {
         self.change(address, |device| device.recheck = true);
     }
@@ -111,7 +112,7 @@ impl Devices {
         self.change(address, |device| device.recheck = false);
     }
 
-    /// Has the next inventory read the card's serial number again.
+    /// Makes the next inventory read the card's serial number again.
     pub fn forget_identity(&mut self, address: PciAddress) {
         self.change(address, |device| device.info.identified = false);
     }
@@ -120,12 +121,12 @@ impl Devices {
         self.change(address, |device| device.dismissed = reason);
     }
 
-    /// The driver or the kernel has begun to recover the card, with `message`, and is given `limit` for it.
+    /// Notes that the driver or the kernel has begun to recover the card, with `message`, and has `limit` to do so.
     pub fn begin_recovery(&mut self, address: PciAddress, message: &str, limit: Duration) {
         self.change(address, |device| device.recovery = Some((message.into(), limit)));
     }
 
-    /// Returns the message with which the recovery began, if there was one.
+    /// Forgets a recovery that was under way, and returns the message with which it began.
     pub fn end_recovery(&mut self, address: PciAddress) -> Option<String> {
         self.records.get_mut(&address)?.recovery.take().map(|(message, _)| message)
     }

@@ -20,6 +20,7 @@ use crate::{
 
 type Readings = Vec<(PciAddress, Reading)>;
 
+/// The job that reads firmware versions, and the state of each card's last reading.
 #[derive(Default)]
 pub struct VersionReader {
     /// What a cancelled job has read is thrown away.
@@ -29,9 +30,9 @@ pub struct VersionReader {
 
 #[derive(Default)]
 struct LastReading {
-    /// Nothing that could change the card's versions has happened since.
+    /// Nothing that could change the card's versions has happened since the reading.
     is_current: bool,
-    /// For a reading that failed.
+    /// When to try again after a reading that failed.
     retry: Retry,
 }
 
@@ -45,7 +46,7 @@ impl VersionReader {
     }
 }
 
-/// What asks for cards' versions.
+/// The open events and the updates, which may need a card's versions even if that wakes the card.
 pub struct VersionDemand<'a> {
     /// The cards with an open event, each with the type that the event is for.
     pub events: BTreeMap<PciAddress, Option<RecoveryType>>,
@@ -61,6 +62,7 @@ impl VersionDemand<'_> {
             || self.updates.iter().any(|order| order.matches(&device.info.function.ids))
     }
 
+    /// The secret with which an update that matches the device reaches its AMC.
     fn amc_secret(&self, device: &DeviceRecord) -> Option<&str> {
         self.updates
             .iter()
@@ -74,7 +76,8 @@ impl Devices {
         self.versions.cards.get(&address).is_some_and(|last| last.is_current)
     }
 
-    /// Has these cards read again. A reading that is under way may be from before whatever has changed.
+    /// Marks the matching cards to be read again. A reading that is under way is cancelled, since it may be from before
+    /// whatever has changed.
     pub fn invalidate_versions(&mut self, is_concerned: impl Fn(&Function) -> bool) {
         for device in self.records.values().filter(|device| is_concerned(&device.info.function)) {
             self.versions.cards.remove(&device.info.address());
@@ -88,12 +91,13 @@ impl Devices {
         }
     }
 
-    /// While this is so, a vendor's tool may have the cards open.
+    /// Whether a reading is under way, in which case a vendor's tool may have the cards open.
     pub fn is_reading_versions(&self) -> bool {
         self.versions.job.is_some()
     }
 
-    /// A tool wakes every card of its vendor, so one that sleeps is left unread unless an event or an update asks.
+    /// The cards that are due and that one run of a tool can read: those of one vendor and one AMC secret. A tool wakes
+    /// every card of its vendor, so none is read while one sleeps, unless an event or an update asks.
     fn cards_to_read(&self, host: &dyn Host, demand: &VersionDemand<'_>) -> Vec<&DeviceRecord> {
         let clock = host.elapsed();
         let is_due = |device: &&DeviceRecord| {
@@ -103,12 +107,13 @@ impl Devices {
             tool_for(&device.info.function.ids).is_ok() && (!self.has_current_versions(address) || is_retry)
         };
         let vendor = |device: &DeviceRecord| device.info.function.ids.vendor_id;
-        let wakes_none = |card: &DeviceRecord| {
+        let are_all_awake = |card: &DeviceRecord| {
             let mut same_vendor = self.present().filter(|other| vendor(other) == vendor(card));
             same_vendor.all(|other| Function::is_awake(host, other.info.address()))
         };
         let mut due: Vec<_> = self.present().filter(is_due).collect();
-        let first = due.iter().find(|card| demand.asks_for(card)).or_else(|| due.iter().find(|card| wakes_none(card)));
+        let first =
+            due.iter().find(|card| demand.asks_for(card)).or_else(|| due.iter().find(|card| are_all_awake(card)));
         let Some(&first) = first else { return Vec::new() };
         due.retain(|other| vendor(other) == vendor(first) && demand.amc_secret(other) == demand.amc_secret(first));
         due
@@ -124,14 +129,16 @@ impl Devices {
         let Ok(tool) = tool_for(&first.info.function.ids) else { return };
         let secret = demand.amc_secret(first).map(String::from);
         let cards: Vec<_> = cards.iter().map(|card| card.info.address()).collect();
-        let (host, access) = (setup.host.clone(), setup.access.clone());
+        let host = setup.host.clone();
+        let access = setup.access.clone();
         let read = move |outbox: &Outbox<Readings>| {
-            let wanted = cards.iter().copied().take_while(|_| !outbox.is_cancelled());
-            wanted.zip(access.read(&*host, tool, &cards, secret.as_deref())).collect()
+            let until_cancelled = cards.iter().copied().take_while(|_| !outbox.is_cancelled());
+            until_cancelled.zip(access.read(&*host, tool, &cards, secret.as_deref())).collect()
         };
         self.versions.job = setup.background.start("versions", read).ok();
     }
 
+    /// Stores the readings in the report, if the job that reads versions sent it.
     pub fn receive(&mut self, report: &mut Report, clock: Duration) {
         let Some(readings) = self.versions.job.as_ref().and_then(|job| job.open(report)) else { return };
         if self.versions.job.take().is_some_and(|job| !job.is_cancelled()) {
@@ -141,6 +148,7 @@ impl Devices {
         }
     }
 
+    /// Stores a reading of the card's versions, and schedules a retry if it failed.
     pub fn take_reading(&mut self, address: PciAddress, reading: Reading, clock: Duration) {
         let last = self.versions.cards.entry(address).or_default();
         last.is_current = true;
@@ -158,7 +166,7 @@ impl Devices {
         self.versions.cards.values().filter_map(|last| last.retry.until).filter(|&until| until > clock).min()
     }
 
-    /// The card's running versions, and why there are none.
+    /// The card's running versions, and why they could not be read, if they could not.
     pub fn describe_firmware(&self, address: PciAddress) -> (Versions, Option<String>) {
         let Some(device) = self.get(address) else { return Default::default() };
         let Reading { readout, error, .. } = device.firmware.reading.clone();

@@ -21,16 +21,18 @@ pub enum EventChange<'a> {
     Worsen(&'a Fault),
     /// Takes over the remedy and the evidence of an event that was only a secondary fault of this one.
     Absorb(&'a TrackedEvent),
-    /// Every sign of the fault is one that another card's fault can cause.
+    /// Notes that every sign of the fault is one that another card's fault can cause.
     MarkSecondary,
-    /// The card has shown a fault of its own.
+    /// Notes that the card has shown a fault of its own.
     MarkPrimary,
     /// Says why the fault may not be real.
     MarkUnconfirmed(&'a str),
+    /// Undoes `MarkUnconfirmed`: the agent has seen the fault for itself.
     Confirm,
     /// Says why only an approval that names the event will do. An earlier reason stands.
     RequireManualApproval(String),
-    /// Sets what each type would do to the event's card, and notes which card that is if the event has yet to.
+    /// Sets what each recovery type would do to the event's card, and notes that card's serial number and model if the
+    /// event lacks them.
     SetCardOptions {
         options: Vec<RepairOption>,
         card: &'a DeviceInfo,
@@ -57,20 +59,21 @@ pub enum EventChange<'a> {
     /// Shows the state that follows from the gate's decision, or from its silence.
     Project(Option<&'a Decision>),
     BeginAttempt(&'a Work),
-    /// Shows the running attempt's step, as blocked if processes hold the card. A closed event ignores it.
+    /// Shows the running attempt's step, as blocked if processes hold the card. A closed event ignores this change.
     ShowStep {
         step: Step,
         message: String,
         holders: Vec<Holder>,
     },
-    /// A closed event ignores it.
+    /// Sets the event's state and its cause. A closed event ignores this change.
     Show(EventState, Cause),
     EndAttempt(&'a Outcome, &'a Policy),
     Cancel(Cause),
 }
 
 impl EventChange<'_> {
-    /// Returns false for a repeated fault or message, and for evidence in a storm. Those are not worth a write.
+    /// Makes the change, and returns whether it is worth a write. A repeated fault or message is not, nor is evidence
+    /// in a storm.
     pub(super) fn apply_to(self, tracked: &mut TrackedEvent, now: Timestamp) -> bool {
         match self {
             Self::AddEvidence { source, message } => return tracked.add_evidence(source, message, now),

@@ -1,4 +1,4 @@
-//! Which type to suggest, and which to escalate to.
+//! Chooses which recovery type to suggest, and which to escalate to.
 
 use defib_common::resources::{Attempt, DeviceIds, Policy, RecoveryType, RepairOption};
 use defib_signatures::Remedy;
@@ -9,9 +9,10 @@ fn is_possible(options: &[RepairOption], kind: RecoveryType) -> bool {
     options.iter().any(|option| option.r#type == kind && option.refusal.is_none())
 }
 
-/// A plan's own choice stands even where it is refused: only the plan's escalation, or the operator, picks another.
+/// The recovery type for a remedy. A plan's default reset type stands even where it is refused: only the plan's
+/// escalation, or the operator, picks another.
 pub fn choose(remedy: Remedy, model: Option<DeviceIds>, policy: &Policy, options: &[RepairOption]) -> RecoveryType {
-    use RecoveryType::*;
+    use RecoveryType::{Amc, Flr, Rebind, Reboot, Reflash, Sbr, Slot};
     let preferred: &[RecoveryType] = match remedy {
         Remedy::Reflash => return Reflash,
         Remedy::Reboot => return Reboot,
@@ -27,7 +28,7 @@ pub fn choose(remedy: Remedy, model: Option<DeviceIds>, policy: &Policy, options
     policy.default_reset_type.or_else(automatic).unwrap_or(preferred[0])
 }
 
-/// The plan's first possible step after `first`, if that is a reset and is refused outright.
+/// The plan's first possible step after `first`, if `first` is a reset whose refusal will not lift by itself.
 pub fn step_after_refusal(policy: &Policy, first: RecoveryType, options: &[RepairOption]) -> Option<RecoveryType> {
     let option = options.iter().find(|option| option.r#type == first && first.is_reset())?;
     if option.refusal.is_none() || option.refusal_reason.is_some() {
@@ -36,7 +37,8 @@ pub fn step_after_refusal(policy: &Policy, first: RecoveryType, options: &[Repai
     policy.escalation_after(first).iter().copied().find(|&kind| is_possible(options, kind))
 }
 
-/// The plan's next step after the last of `attempts` has failed: one that is possible, and not yet tried in this climb.
+/// The plan's next step after the last of `attempts` has failed. The step must be possible, and not yet tried in this
+/// escalation.
 pub fn escalation(policy: &Policy, attempts: &[Attempt], options: &[RepairOption]) -> Option<RecoveryType> {
     let mut concluded = attempts.iter().rev().filter(|attempt| attempt.is_concluded());
     let last = concluded.next()?.r#type;

@@ -32,19 +32,19 @@ pub struct Events {
     has_changed: bool,
 }
 
-/// Names an event: by its id, or as the open event of the device at an address.
+/// Identifies an event: by its id, or as the open event of the device at an address.
 pub trait EventKey {
-    fn names(&self, tracked: &TrackedEvent) -> bool;
+    fn matches(&self, tracked: &TrackedEvent) -> bool;
 }
 
 impl EventKey for &EventId {
-    fn names(&self, tracked: &TrackedEvent) -> bool {
+    fn matches(&self, tracked: &TrackedEvent) -> bool {
         tracked.event.id == **self
     }
 }
 
 impl EventKey for PciAddress {
-    fn names(&self, tracked: &TrackedEvent) -> bool {
+    fn matches(&self, tracked: &TrackedEvent) -> bool {
         tracked.is_open() && tracked.event.device == Some(*self)
     }
 }
@@ -70,11 +70,11 @@ impl Events {
     }
 
     pub fn get(&self, id: &EventId) -> Option<&TrackedEvent> {
-        self.iter().find(|tracked| id.names(tracked))
+        self.iter().find(|tracked| id.matches(tracked))
     }
 
     pub fn open_for(&self, address: PciAddress) -> Option<&TrackedEvent> {
-        self.iter().find(|tracked| address.names(tracked))
+        self.iter().find(|tracked| address.matches(tracked))
     }
 
     /// Whether the device has an open event for a fault, as against one for a request or an update.
@@ -82,6 +82,7 @@ impl Events {
         self.open_for(address).is_some_and(|tracked| tracked.remedy.is_some())
     }
 
+    /// The open event that was raised for the assignment.
     pub fn open_under(&self, assignment: &Assignment) -> Option<&TrackedEvent> {
         self.open().find(|tracked| assignment.is_for(&tracked.event))
     }
@@ -97,7 +98,7 @@ impl Events {
     }
 
     fn find_mut(&mut self, key: impl EventKey) -> Option<&mut TrackedEvent> {
-        self.events.iter_mut().find(|tracked| key.names(tracked))
+        self.events.iter_mut().find(|tracked| key.matches(tracked))
     }
 
     pub fn add(&mut self, tracked: TrackedEvent) {
@@ -108,9 +109,9 @@ impl Events {
     /// Returns whether there is such an event, and the change is worth publishing at once.
     pub fn apply(&mut self, key: impl EventKey, change: EventChange<'_>, now: Timestamp) -> bool {
         let affects_options = matches!(change, EventChange::Worsen(_) | EventChange::RequireManualApproval(_));
-        let is_news = self.find_mut(key).is_some_and(|tracked| change.apply_to(tracked, now));
-        self.has_changed |= is_news && affects_options;
-        is_news
+        let should_publish = self.find_mut(key).is_some_and(|tracked| change.apply_to(tracked, now));
+        self.has_changed |= should_publish && affects_options;
+        should_publish
     }
 
     /// Cancels an event and returns a copy under a new id, so that no approval carries over. The caller adds the copy.
@@ -125,14 +126,15 @@ impl Events {
         Some(self.find_mut(key)?.supersede(kind, why, now))
     }
 
-    /// Adds what `supersede` returned, where the options that it has inherited still hold.
+    /// Adds the event that `supersede` returned. Unlike `add`, this asks for no new options, so use it only where the
+    /// inherited ones still hold.
     pub fn add_successor(&mut self, successor: TrackedEvent) {
         self.events.push(successor);
     }
 
     /// Drops an event without a trace.
     pub fn discard(&mut self, id: &EventId) {
-        self.events.retain(|tracked| !id.names(tracked));
+        self.events.retain(|tracked| !id.matches(tracked));
     }
 
     /// Puts an event back as it was before an attempt that could not be claimed.
@@ -160,6 +162,7 @@ impl Events {
         tracked.end_attempt(outcome, &record.policy, now);
     }
 
+    /// How many repairs count against the retry limit of `card`, which is a `Devices::identity`.
     pub fn recent_repairs(&self, card: &str, window_seconds: u32, now: Timestamp) -> u32 {
         self.repairs.count(card, window_seconds, now)
     }
@@ -168,7 +171,7 @@ impl Events {
         self.repairs.forget(card);
     }
 
-    /// Gives the events of a dry run new ids, so that no approval that was given for a rehearsal carries over.
+    /// Gives the events of a dry run new ids, so that no approval that was given for the dry run carries over.
     pub fn end_dry_run(&mut self, was_dry_run: bool, now: Timestamp) {
         let why = "the dry run has ended, and its approvals with it";
         let mut successors = Vec::new();
@@ -181,14 +184,15 @@ impl Events {
             if tracked.event.ordered_by().is_none() {
                 successors.push(tracked.supersede(kind, why, now));
             } else if tracked.event.attempts.is_empty() && !tracked.event.unproven {
-                // Its rollout raises another.
+                // The event's rollout raises another in its place.
                 tracked.cancel(StateReason::Withdrawn.because(why), now);
             }
         }
         self.events.extend(successors);
     }
 
-    /// The host was told to restart under the event `cause`. No approval from before may bring about a second restart.
+    /// Supersedes or cancels the other events that would restart the host, now that it has been told to restart under
+    /// the event `cause`. No approval from before may bring about a second restart.
     pub fn void_other_restarts(&mut self, cause: &EventId, now: Timestamp) {
         let why = format!("the host was told to restart under {cause}");
         let mut successors = Vec::new();
@@ -198,8 +202,8 @@ impl Events {
                 continue;
             }
             if tracked.needs_proof() {
-                successors
-                    .push(TrackedEvent { manual_reason: Some(why.clone()), ..tracked.supersede(kind, &why, now) });
+                let successor = tracked.supersede(kind, &why, now);
+                successors.push(TrackedEvent { manual_reason: Some(why.clone()), ..successor });
             } else {
                 tracked.cancel(StateReason::Superseded.because(&why), now);
             }
@@ -207,7 +211,8 @@ impl Events {
         self.events.extend(successors);
     }
 
-    /// Some of the record is lost, so the node is fenced and nothing is repaired unasked until a person has looked.
+    /// Raises an event for a damaged journal. Some of the state is lost, so the node is fenced and nothing is repaired
+    /// unasked until a person has looked.
     pub fn report_damage(&mut self, node_name: &str, damage: &str, now: Timestamp) {
         if self.damage().is_none() {
             self.events.push(TrackedEvent::open(node_name, None, EventReason::JournalDamaged, now));
@@ -226,6 +231,7 @@ impl Events {
         self.logged.iter().any(|logged| logged.id == *id)
     }
 
+    /// Whether any event is new, or has changed its state, since `log_changes` last ran.
     pub fn has_unlogged_state(&self) -> bool {
         let is_logged = |event: &RecoveryEvent| {
             self.logged.iter().any(|logged| logged.id == event.id && logged.state == event.state)
@@ -233,8 +239,10 @@ impl Events {
         !self.iter().all(|tracked| is_logged(&tracked.event))
     }
 
-    /// Stamps and logs the events that have changed, and gives each to `on_change` with what it was before.
-    /// Returns those that have a new state or have ended an attempt. Forgets the oldest finished ones but `repairing`.
+    /// Stamps and logs the events that have changed, and gives each to `on_change` with what it was before. Returns the
+    /// events that have a new state or have concluded an attempt.
+    ///
+    /// Also forgets the oldest finished events, except `repairing`, whose attempt is still running.
     pub fn log_changes(
         &mut self,
         repairing: Option<&EventId>,
@@ -242,7 +250,7 @@ impl Events {
         mut on_change: impl FnMut(Option<&RecoveryEvent>, &RecoveryEvent),
     ) -> Vec<RecoveryEvent> {
         let concluded = |event: &RecoveryEvent| event.last_concluded_attempt().map(|attempt| attempt.number);
-        let mut moved = Vec::new();
+        let mut transitions = Vec::new();
         for TrackedEvent { event, .. } in &mut self.events {
             let before = self.logged.iter().find(|logged| logged.id == event.id);
             if before != Some(event) {
@@ -250,10 +258,16 @@ impl Events {
                 event_log::log_changes(before, event);
                 on_change(before, event);
                 if before.is_none_or(|before| before.state != event.state || concluded(before) != concluded(event)) {
-                    moved.push(event.clone());
+                    transitions.push(event.clone());
                 }
             }
         }
+        self.forget_oldest_finished(repairing);
+        self.logged = self.published();
+        transitions
+    }
+
+    fn forget_oldest_finished(&mut self, repairing: Option<&EventId>) {
         let others = self.iter().filter(|tracked| Some(&tracked.event.id) != repairing);
         let mut finished: Vec<_> =
             others.filter_map(|tracked| Some((tracked.event.finished_at?, tracked.event.id.clone()))).collect();
@@ -262,7 +276,5 @@ impl Events {
         for (_, id) in finished {
             self.discard(&id);
         }
-        self.logged = self.published();
-        moved
     }
 }

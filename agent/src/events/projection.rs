@@ -5,7 +5,7 @@ use defib_common::resources::{Cause, Decision, EventState, StateReason, Verdict}
 use crate::state::TrackedEvent;
 
 impl TrackedEvent {
-    /// With no decision, the gate has not seen the event as it is now.
+    /// Sets the event's state from the gate's decision. With no decision, the gate has not seen the event as it is now.
     pub(super) fn project(&mut self, decision: Option<&Decision>) {
         let is_new = self.event.attempts.is_empty() || self.event.final_failure().is_some();
         let verdict = if is_new { Verdict::Wait } else { Verdict::Block };
@@ -22,43 +22,52 @@ impl TrackedEvent {
             self.event.claims_blocking_reset = decision.claims_blocking_reset.clone();
         }
         let work = decision.work.as_ref();
-        let last = self.event.last_concluded_attempt().cloned();
-        let failed = self.event.final_failure().filter(|_| work.is_none()).map(|attempt| attempt.r#type);
+        let last_attempt = self.event.last_concluded_attempt().cloned();
+        let failed_type = if work.is_none() { self.event.final_failure().map(|attempt| attempt.r#type) } else { None };
         let event = &mut self.event;
-        event.recovery_type.r#type = work.map(|work| work.r#type).or(failed).or(event.wanted_type());
-        (event.approval_id, event.approved_by) = match (work, last) {
-            (Some(work), _) => (Some(work.approval_id.clone()), work.approved_by.clone()),
-            (None, Some(last)) if failed.is_some() => (Some(last.approval_id), last.approved_by),
-            _ => (None, None),
-        };
+        event.recovery_type.r#type = work.map(|work| work.r#type).or(failed_type).or(event.wanted_type());
+        if let Some(work) = work {
+            event.approval_id = Some(work.approval_id.clone());
+            event.approved_by = work.approved_by.clone();
+        } else if failed_type.is_some()
+            && let Some(last_attempt) = last_attempt
+        {
+            event.approval_id = Some(last_attempt.approval_id);
+            event.approved_by = last_attempt.approved_by;
+        } else {
+            event.approval_id = None;
+            event.approved_by = None;
+        }
         event.drain_started_at = decision.drain_started_at;
 
         let (state, cause) = match decision.verdict {
-            Verdict::Wait => self.unapproved(decision),
+            Verdict::Wait => self.state_while_waiting(decision),
             Verdict::Drain | Verdict::Grant => (EventState::Draining, decision.cause.clone()),
-            _ => blocked(decision.cause.clone()),
+            _ => blocked_state(decision.cause.clone()),
         };
         self.show(state, cause);
     }
 
-    fn unapproved(&self, decision: &Decision) -> (EventState, Cause) {
+    /// The state to show when the gate's verdict is to wait.
+    fn state_while_waiting(&self, decision: &Decision) -> (EventState, Cause) {
         let event = &self.event;
         if let Some(cause) = &event.not_ready {
             return (EventState::Blocked, cause.clone());
         }
-        if let Some(failure) =
-            self.event.final_failure().filter(|_| decision.cause.reason != StateReason::OutsideWindow)
+        if let Some(failure) = event.final_failure()
+            && decision.cause.reason != StateReason::OutsideWindow
         {
             let reason = failure.reason.unwrap_or(StateReason::Unknown);
             return (EventState::Failed, reason.because(failure.message.clone().unwrap_or_default()));
         }
-        event
-            .wanted_type()
-            .and_then(|kind| event.refusal_of(kind))
-            .map_or((EventState::WaitingApproval, decision.cause.clone()), blocked)
+        match event.wanted_type().and_then(|kind| event.refusal_of(kind)) {
+            Some(refusal) => blocked_state(refusal),
+            None => (EventState::WaitingApproval, decision.cause.clone()),
+        }
     }
 }
 
-fn blocked(cause: Cause) -> (EventState, Cause) {
-    (if cause.reason == StateReason::NoFirmware { EventState::MissingFirmware } else { EventState::Blocked }, cause)
+fn blocked_state(cause: Cause) -> (EventState, Cause) {
+    let state = if cause.reason == StateReason::NoFirmware { EventState::MissingFirmware } else { EventState::Blocked };
+    (state, cause)
 }

@@ -1,4 +1,4 @@
-//! The rules for one event. Only `Events` applies those that change it.
+//! The rules for one event. Only `Events` calls the methods that change an event which it holds.
 
 use std::collections::BTreeSet;
 
@@ -16,8 +16,8 @@ use jiff::Timestamp;
 use super::choice;
 use crate::{pci::DeviceInfo, state::TrackedEvent};
 
-/// The first signs of a fault say the most, so those are kept for good and only the last few give way to newer ones.
 const MAX_EVIDENCE: usize = 24;
+/// The first signs of a fault say the most, so this many are kept for good and only the rest give way to newer ones.
 const LASTING_EVIDENCE: usize = 16;
 const MAX_ATTEMPTS: usize = 16;
 
@@ -32,13 +32,14 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// For an attempt that ended before its first step.
+    /// The outcome of an attempt that ended before its first step.
     pub fn untouched(result: AttemptResult, cause: Cause) -> Self {
         Self { result, cause, touched_hardware: false, is_futile: false }
     }
 }
 
 impl TrackedEvent {
+    /// Makes a new event with a random id.
     pub fn open(node_name: &str, device: Option<PciAddress>, reason: EventReason, now: Timestamp) -> Self {
         let event = RecoveryEvent {
             id: EventId::from_random(fastrand::u64(..)),
@@ -88,17 +89,17 @@ impl TrackedEvent {
         self.event.state.is_open()
     }
 
-    /// Whether it has a fault, or its hardware was written to and has not been proven since.
+    /// Whether the event has a fault, or its hardware was written to and has not been proven since.
     pub fn needs_proof(&self) -> bool {
         self.remedy.is_some() || self.event.unproven
     }
 
-    /// Whether it is open, and no attempt is running.
+    /// Whether the event is open, and no attempt is running.
     pub fn is_idle(&self) -> bool {
         self.is_open() && self.event.running_attempt().is_none()
     }
 
-    /// Whether this is still the card that the event was raised for, and so the one that an approval meant.
+    /// Whether `device` is still the card that the event was raised for, and so the one that an approval meant.
     pub fn is_about(&self, device: &DeviceInfo) -> bool {
         let serials = self.event.serial.as_ref().zip(device.serial.as_ref());
         self.ids.is_none_or(|ids| ids == device.function.ids) && serials.is_none_or(|(raised, found)| raised == found)
@@ -110,9 +111,10 @@ impl TrackedEvent {
         format!("old serial {}, new serial {}", serial(&self.event.serial), serial(&device.serial))
     }
 
-    /// Returns whether this is worth telling at once. In a storm of repeats, it is not.
+    /// Adds or counts the message. Returns whether that is worth publishing at once, which a repeat or a storm is not.
     pub fn add_evidence(&mut self, source: &str, message: &str, now: Timestamp) -> bool {
-        let (evidence, message) = (&mut self.event.evidence, printable(message, 400));
+        let evidence = &mut self.event.evidence;
+        let message = printable(message, 400);
         if let Some(known) = evidence.iter_mut().find(|known| known.message == message) {
             known.count = known.count.saturating_add(1);
             return false;
@@ -125,42 +127,49 @@ impl TrackedEvent {
         !overflows
     }
 
-    /// Severity only rises. Returns whether it did.
+    /// Raises the event's remedy and reason to the fault's, and never lowers them. Returns whether either rose.
     pub(super) fn worsen(&mut self, fault: &Fault) -> bool {
         let before = (self.remedy, self.event.reason);
-        // From here on it is a repair, whatever an update had in mind.
+        // An event that a rollout ordered becomes a repair, whatever the rollout had in mind.
         if self.event.ordered_by().is_some() {
             self.requested = None;
             self.event.recovery_type = TypeChoice::default();
-            self.event.rollout.take_if(|_| self.event.attempts.is_empty());
+            if self.event.attempts.is_empty() {
+                self.event.rollout = None;
+            }
         }
         self.remedy = self.remedy.max(Some(fault.remedy));
         self.event.reason = self.event.reason.max(fault.reason);
         before != (self.remedy, self.event.reason)
     }
 
+    /// The heavier of the type that the fault calls for and the type that was requested. With neither, a reset.
     pub fn suggestion(&self, policy: &Policy) -> RecoveryType {
         let choose = |remedy| choice::choose(remedy, self.ids, policy, &self.event.options);
-        let for_fault = self.remedy.map(choose).map(|first| self.in_place_of(first, policy).unwrap_or(first));
+        let for_fault = self.remedy.map(choose).map(|first| self.substitute_for(first, policy).unwrap_or(first));
         for_fault.max(self.requested).unwrap_or_else(|| choose(Remedy::Reset))
     }
 
     /// The reset that the fault calls for, if it is refused and a later step of the plan is suggested in its place.
     pub fn refused_first_step(&self, policy: &Policy) -> Option<RecoveryType> {
         let first = choice::choose(self.remedy?, self.ids, policy, &self.event.options);
-        self.in_place_of(first, policy).map(|_| first)
+        self.substitute_for(first, policy).map(|_| first)
     }
 
-    /// The steps of one escalation are one repair, which is counted at the first of them that touches the hardware.
+    /// Whether the retry limit has already counted the current repair. The steps of one escalation are one repair,
+    /// which is counted at the first of them that touches the hardware.
     pub fn is_in_history(&self) -> bool {
         let concluded = self.event.attempts.iter().rev().filter(|attempt| attempt.is_concluded());
         concluded.take_while(|attempt| attempt.escalates_to.is_some()).any(|attempt| attempt.touched_hardware)
     }
 
-    /// Once an attempt has been made, its own escalation says what follows.
-    fn in_place_of(&self, first: RecoveryType, policy: &Policy) -> Option<RecoveryType> {
-        let may_go_on = self.remedy != Some(Remedy::Replace) && self.event.last_concluded_attempt().is_none();
-        choice::step_after_refusal(policy, first, &self.event.options).filter(|_| may_go_on)
+    /// The plan's step to suggest in place of `first`, if `first` is refused. There is none once an attempt has
+    /// concluded, since that attempt's own escalation says what follows.
+    fn substitute_for(&self, first: RecoveryType, policy: &Policy) -> Option<RecoveryType> {
+        if self.remedy == Some(Remedy::Replace) || self.event.last_concluded_attempt().is_some() {
+            return None;
+        }
+        choice::step_after_refusal(policy, first, &self.event.options)
     }
 
     /// Ends this event and returns the one that takes its place, so that no approval carries over.
@@ -205,6 +214,7 @@ impl TrackedEvent {
         }
     }
 
+    /// Records the running attempt's outcome. A success closes the event, and a failure may name the next step.
     pub(super) fn end_attempt(&mut self, outcome: &Outcome, policy: &Policy, now: Timestamp) {
         let Some(attempt) = self.event.attempts.last_mut().filter(|attempt| attempt.result.is_none()) else { return };
         attempt.finished_at = Some(now);
@@ -216,9 +226,8 @@ impl TrackedEvent {
         let did_not_cure = matches!(outcome.cause.reason, StateReason::VerificationFailed | StateReason::ResetFailed);
         // Some refusals show only after the drain, such as that of a GPU which nvidia-smi cannot let go of.
         let was_refused = outcome.cause.reason == StateReason::Refused && self.remedy.is_some();
-        if ((did_not_cure && outcome.touched_hardware && !outcome.is_futile) || was_refused)
-            && self.event.rollout.is_none()
-        {
+        let calls_for_escalation = (did_not_cure && outcome.touched_hardware && !outcome.is_futile) || was_refused;
+        if calls_for_escalation && self.event.rollout.is_none() {
             // No reset mends firmware, but restarting the host may load what a reflash has written.
             let has_reflashed =
                 self.event.attempts.iter().any(|tried| tried.r#type == RecoveryType::Reflash && tried.touched_hardware);

@@ -21,25 +21,29 @@ use crate::{
     vendor::GpuStates,
 };
 
+/// The running attempt, with all that a restarted agent needs to go on with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub event_id: EventId,
     pub r#type: RecoveryType,
     pub scope: Scope,
-    /// As it was at the grant, whatever becomes of the plan.
+    /// The plan's policy as it was at the grant, whatever becomes of the plan.
     pub policy: Policy,
+    /// Whether the agent has claimed the grant, which it must do before any hardware write.
     pub claimed: bool,
     /// How often the agent has started with this attempt unfinished.
     pub restarts: u32,
-    /// The grant was for another boot, so it allows no more hardware writes, but for setting up partitions again.
+    /// The grant was for another boot, so it allows no more hardware writes, except to set up partitions again.
     pub rebooted: bool,
-    /// Whether a standalone agent began it, or one in a cluster. Absent if the agent did not record that.
+    /// Whether a standalone agent began the attempt, as against one in a cluster. Absent if the agent did not record
+    /// that.
     pub standalone: Option<bool>,
     pub progress: Progress,
     pub target: Target,
 }
 
+/// What an attempt works on: one card, the node's driver, or the node's BlueFields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Target {
@@ -48,6 +52,7 @@ pub enum Target {
     Dpus(Box<DpuWork>),
 }
 
+/// The card that an attempt resets or flashes, and the healthy state that it must come back to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardWork {
     pub device: DeviceInfo,
@@ -56,7 +61,7 @@ pub struct CardWork {
 }
 
 impl Record {
-    /// Absent for work on the whole node.
+    /// The card that the attempt works on. Absent for work on the whole node.
     pub fn card(&self) -> Option<&CardWork> {
         if let Target::Card(work) = &self.target { Some(work) } else { None }
     }
@@ -81,17 +86,20 @@ impl ClaimRecord for Record {
     }
 }
 
+/// How far an attempt has come, and what it must undo.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     pub step: Step,
     pub stopped_services: Vec<String>,
+    /// The pause hook may have run, so the resume hook must.
     pub owes_resume_hook: bool,
-    /// Physical functions first.
+    /// The functions as they were before the repair, physical functions first.
     pub saved: Vec<Saved>,
-    /// The nodes of the affected functions. A process may hold one long after sysfs has forgotten it.
+    /// The device nodes of the affected functions. A process may hold one long after sysfs has forgotten it.
     pub nodes: Vec<DeviceNode>,
-    /// Settled just before the first write, since a card that stops answering needs another way to the same reset.
+    /// How the reset is made. The method is settled just before the first write, since a card that stops answering
+    /// needs another way to the same reset.
     pub method: Option<Method>,
     /// The devices whose faults count besides the card's own. They are settled with the method.
     #[serde(default)]
@@ -107,7 +115,7 @@ pub struct Progress {
     pub flashed: usize,
     pub pending: Option<Pending>,
     pub restart_asked_at: Option<Timestamp>,
-    /// It only waits for what goes on without the agent, which may therefore stop.
+    /// The attempt only waits for something that goes on without the agent, so the agent may stop.
     #[serde(default)]
     pub can_be_left: bool,
     /// Why the hardware's part failed. A restarted agent must not try that part again.
@@ -164,14 +172,17 @@ impl Progress {
 pub struct Saved {
     pub function: Function,
     pub driver_override: Option<String>,
+    /// The content of the function's `reset_method` file.
     pub reset_methods: Option<String>,
     pub enabled_vfs: u16,
+    /// The content of the function's `sriov_drivers_autoprobe` file.
     pub vf_autoprobe: Option<String>,
+    /// The paths of the function's device nodes.
     pub nodes: Vec<String>,
 }
 
 impl Saved {
-    /// Of two records of one function, the earlier is the one from before the fault.
+    /// Joins two lists. Of two records of one function the earlier is kept, since it is the one from before the fault.
     pub fn merge(mut earlier: Vec<Self>, mut later: Vec<Self>) -> Vec<Self> {
         later.retain(|new| earlier.iter().all(|old| old.function.address != new.function.address));
         earlier.extend(later);
@@ -185,11 +196,13 @@ impl Saved {
 pub struct Pending {
     /// `Flash` or `Reset`.
     pub step: Step,
+    /// What the tool or the task is doing, as messages show it.
     pub doing: String,
     pub started_at: Timestamp,
     pub handle: Handle,
 }
 
+/// How a restarted agent finds a running program or a BMC's task again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Handle {
@@ -206,9 +219,9 @@ pub enum Handle {
 /// What a program must print, besides exiting with 0.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
-    /// One of these, if there are any.
+    /// The output must contain one of these, if there are any.
     pub success: Vec<String>,
-    /// All of these.
+    /// The output must contain all of these.
     #[serde(default)]
     pub confirmations: Vec<String>,
 }

@@ -18,7 +18,7 @@ pub struct DeviceRecord {
     pub baseline: Baseline,
     /// A dismissed fault that a probe can still see. It raises nothing again until it has cleared once.
     pub dismissed: Option<EventReason>,
-    /// Something other than defib may have cured the card.
+    /// The card is due for a check, since something other than defib may have cured it.
     pub recheck: bool,
     #[serde(default)]
     pub firmware: CardFirmware,

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::pci::{Baseline, DeviceInfo};
 
+/// What an attempt installs, and on which of the node's BlueFields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DpuWork {
+    /// The `run` of the assignment, which tells one rollout from another of the same name.
     pub run: String,
     pub cards: Vec<DpuCard>,
     pub wanted: Installed,

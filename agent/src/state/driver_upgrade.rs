@@ -10,13 +10,14 @@ use crate::pci::{Baseline, DeviceInfo};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DriverWork {
+    /// The `run` of the assignment, which tells one rollout from another of the same name.
     pub run: String,
-    /// As it was at the grant.
+    /// The task as it was at the grant.
     pub task: DriverTask,
     pub before: DriverState,
 }
 
-/// The node before the first attempt, which every later one must bring back too.
+/// The node as it was before the first attempt. Every later attempt must bring back the same devices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DriverState {
@@ -24,7 +25,8 @@ pub struct DriverState {
     pub revision: Option<String>,
     /// Each loaded module's version and srcversion, as far as it has them.
     pub modules: BTreeMap<String, Vec<String>>,
-    /// What a revision that failed has left loaded. It is no proof of the next, whose pod may not have begun to load.
+    /// The modules that a failed revision has left loaded. They are no proof of the next revision, whose pod may not
+    /// have begun to load its own.
     #[serde(default)]
     pub left_over: Option<BTreeMap<String, Vec<String>>>,
     /// The devices that were bound, and had no fault.

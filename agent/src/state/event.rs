@@ -18,9 +18,9 @@ use crate::host::rshim::Findings;
 #[serde(rename_all = "camelCase")]
 pub struct TrackedEvent {
     pub event: RecoveryEvent,
-    /// The model that it was raised for.
+    /// The model of the card that the event was raised for.
     pub ids: Option<DeviceIds>,
-    /// Absent until there is a fault.
+    /// The least that can cure the fault. Absent until there is a fault.
     #[serde(rename = "need")]
     pub remedy: Option<Remedy>,
     /// The type that a `repair` request asked for.
@@ -37,10 +37,10 @@ pub struct TrackedEvent {
     /// The GPUs whose persistence mode an earlier attempt could not switch on again.
     #[serde(default)]
     pub persistence_off: BTreeSet<PciAddress>,
-    /// Every sign of its fault is one that another card's fault can cause.
+    /// Every sign of the fault is one that another card's fault can cause.
     #[serde(rename = "isEcho", default)]
     pub is_secondary: bool,
-    /// For work on the whole node.
+    /// Present only for work on the whole node.
     #[serde(rename = "mandate")]
     pub node_work: Option<NodeWorkState>,
 }
@@ -52,7 +52,7 @@ pub struct NodeWorkState {
     /// `run` and `retry` are those of the assignment that the event was raised for.
     pub run: String,
     pub retry: u32,
-    /// Set by the first attempt that has a driver's pod replaced.
+    /// The node as it was before the first attempt that had a driver's pod replaced.
     pub before: Option<DriverState>,
     /// The BlueFields that an earlier attempt of this event has installed, which the next does not install again.
     pub installed: BTreeMap<PciAddress, Findings>,

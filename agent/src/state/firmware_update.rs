@@ -24,11 +24,11 @@ pub struct UpdateProgress {
 #[serde(rename_all = "camelCase", default)]
 pub struct CardProgress {
     pub event_id: Option<EventId>,
-    /// Set when its first event is raised.
+    /// The card's versions when its first event was raised.
     pub before: Option<Versions>,
-    /// When it was first written to in this run, perhaps before a retry.
+    /// When the card was first written to in this run, perhaps before a retry.
     pub touched_at: Option<Timestamp>,
-    /// It has had a flash of its own, which it gets once for each retry.
+    /// The card has had a flash of its own, which it gets once for each retry.
     pub had_flash: bool,
     pub had_activation: bool,
     /// `Failed` or `Skipped`, which stands until a retry.

@@ -41,10 +41,10 @@ pub struct State {
     pub(crate) events: Vec<TrackedEvent>,
     pub(crate) history: History,
     pub(crate) repair: Option<Record>,
-    /// A fault that came back while the running repair was listening.
+    /// A fault that came back while the running repair was watching for one (`Progress::listening`).
     pub(crate) relapse: Option<String>,
     pub(crate) order_results: Vec<OrderResult>,
-    /// By the update's name.
+    /// The progress of each firmware update, by the update's name.
     #[serde(rename = "chronicles", default)]
     pub(crate) update_progress: BTreeMap<String, UpdateProgress>,
     #[serde(rename = "heededTaints", default)]
@@ -55,13 +55,13 @@ pub struct State {
     /// The assignments whose event was dismissed, with who did that.
     #[serde(default)]
     pub(crate) declined: Vec<AssignmentReport>,
-    /// The links and partitions of each GPU when it was last well.
+    /// The links and partitions of each GPU when it was last healthy.
     #[serde(default)]
     pub(crate) gpu_states: GpuStates,
 }
 
 impl State {
-    /// Whether no agent has run on it yet.
+    /// Whether no agent has run with this journal yet.
     pub fn is_new(&self) -> bool {
         self.boot_id.is_empty()
     }
@@ -70,7 +70,8 @@ impl State {
         self.repair.is_some()
     }
 
-    /// The event of an unfinished repair that the other kind of agent began, under its own plans and hooks.
+    /// The event of an unfinished repair that the other kind of agent (standalone or cluster) began, under its own
+    /// plans and hooks.
     pub fn foreign_repair(&self, standalone: bool) -> Option<&EventId> {
         self.repair.as_ref().filter(|record| record.standalone == Some(!standalone)).map(|record| &record.event_id)
     }

@@ -11,48 +11,49 @@ use std::collections::BTreeMap;
 use self::{prefix::Parts, table::Signature};
 use crate::{Line, Meaning};
 
+/// The signatures in use, indexed for matching.
 #[derive(Debug)]
 pub struct Signatures {
-    /// The first that matches wins.
-    worded: Vec<Signature>,
-    /// For each byte, the places in `worded` of those that may match a message that begins with it.
+    /// The signatures that are not for Xids. The first that matches wins.
+    by_pattern: Vec<Signature>,
+    /// For each byte, the indices in `by_pattern` of the signatures that may match a message that begins with it.
     by_first_byte: Vec<Box<[usize]>>,
-    /// For each code, those that depend on its words come first.
+    /// The signatures of each Xid code. Those that have a pattern come first.
     xids: BTreeMap<u32, Vec<Signature>>,
 }
 
 impl Signatures {
     pub fn built_in() -> anyhow::Result<Self> {
-        let mut signatures = Self { worded: Vec::new(), by_first_byte: Vec::new(), xids: BTreeMap::new() };
+        let mut signatures = Self { by_pattern: Vec::new(), by_first_byte: Vec::new(), xids: BTreeMap::new() };
         for (_, table) in table::TABLES {
             for row in table::rows(table)? {
                 for (code, signature) in row.signatures()? {
                     match code {
                         Some(code) => signatures.xids.entry(code).or_default().push(signature),
-                        None => signatures.worded.push(signature),
+                        None => signatures.by_pattern.push(signature),
                     }
                 }
             }
         }
-        signatures.worded.shrink_to_fit();
+        signatures.by_pattern.shrink_to_fit();
         signatures.xids.values_mut().for_each(Vec::shrink_to_fit);
-        signatures.index();
+        signatures.build_index();
         Ok(signatures)
     }
 
-    fn index(&mut self) {
+    fn build_index(&mut self) {
         let may_begin =
-            |place: usize, byte| self.worded[place].pattern.as_ref().is_some_and(|words| words.may_begin(byte));
-        let places = |byte| (0..self.worded.len()).filter(|&place| may_begin(place, byte)).collect();
-        self.by_first_byte = (0..=u8::MAX).map(places).collect();
+            |index: usize, byte| self.by_pattern[index].pattern.as_ref().is_some_and(|pattern| pattern.may_begin(byte));
+        let indices = |byte| (0..self.by_pattern.len()).filter(|&index| may_begin(index, byte)).collect();
+        self.by_first_byte = (0..=u8::MAX).map(indices).collect();
     }
 
-    /// `text` is one whole message, without any timestamp. Its lines are joined by newlines.
+    /// Looks a message up. `text` is one whole message, without any timestamp, and its lines are joined by newlines.
     pub fn judge(&self, text: &[u8]) -> Line {
         let parts = Parts::of(text);
-        let places = parts.message.first().map_or(&[][..], |&first| &self.by_first_byte[usize::from(first)]);
-        let worded = places.iter().map(|&place| &self.worded[place]).find(|signature| signature.knows(&parts));
-        match worded.map(|signature| signature.meaning(&parts)).or_else(|| self.judge_xid(&parts)) {
+        let indices = parts.message.first().map_or(&[][..], |&first| &self.by_first_byte[usize::from(first)]);
+        let matched = indices.iter().map(|&index| &self.by_pattern[index]).find(|signature| signature.matches(&parts));
+        match matched.map(|signature| signature.meaning(&parts)).or_else(|| self.judge_xid(&parts)) {
             Some(meaning) => Line::Known(meaning),
             None if parts.address.is_some() || parts.is_from_nvidia() => {
                 Line::Unknown { address: parts.address, message: parts.without_address() }
@@ -63,8 +64,9 @@ impl Signatures {
 
     fn judge_xid(&self, parts: &Parts<'_>) -> Option<Meaning> {
         let (code, verdict) = xid::read(parts)?;
-        let is_meant = |signature: &&Signature| signature.pattern.as_ref().is_none_or(|words| words.matches(verdict));
-        Some(match self.xids.get(&code).into_iter().flatten().find(is_meant) {
+        let matches_verdict =
+            |signature: &&Signature| signature.pattern.as_ref().is_none_or(|pattern| pattern.matches(verdict));
+        Some(match self.xids.get(&code).into_iter().flatten().find(matches_verdict) {
             Some(signature) => signature.meaning(parts),
             None => xid::unlisted(code).meaning(parts),
         })

@@ -14,30 +14,32 @@ use super::{
 };
 use crate::{Action, Line, Phase, SignalFlags};
 
-/// Over all files. Each is compiled at once, and stays in memory.
+/// The most patterns that a site may add, over all its files. Each is compiled at once, and stays in memory.
 const MAX_PATTERNS: usize = 64;
 
 impl Signatures {
-    /// The built-in signatures with the documents' rules, provided that every rule is sound and knows its examples.
+    /// The built-in signatures with the documents' rules, provided that every rule is valid and matches its examples.
     pub fn with_site_rules(documents: &Documents) -> Result<Self, Vec<Problem>> {
         let broken = |error| vec![Problem::with_file("the built-in signatures".as_ref(), format!("{error:#}"))];
         let mut signatures = Self::built_in().map_err(broken)?;
-        let (rules, mut added, mut problems) = (&documents.site_rules, Vec::new(), Vec::new());
+        let rules = &documents.site_rules;
+        let mut added = Vec::new();
+        let mut problems = Vec::new();
         for (index, site) in rules.iter().enumerate() {
             let outcome = match rules[..index].iter().find(|other| other.rule.name == site.rule.name) {
                 Some(other) => Err(site.problem("name", format!("is also used at {}; keep one rule", other.place()))),
-                None if site.rule.pattern.is_none() => signatures.amend(site),
+                None if site.rule.pattern.is_none() => signatures.override_built_in(site),
                 None if added.len() == MAX_PATTERNS => {
                     let message = format!("is past the limit of {MAX_PATTERNS} patterns; join some with |");
                     problems.push(site.problem("pattern", message));
                     break;
                 }
-                None => signatures.addition(site).map(|signature| added.push(signature)),
+                None => signatures.new_signature(site).map(|signature| added.push(signature)),
             };
             problems.extend(outcome.err());
         }
-        signatures.worded.splice(..0, added);
-        signatures.index();
+        signatures.by_pattern.splice(..0, added);
+        signatures.build_index();
         if problems.is_empty() {
             problems = rules.iter().flat_map(|site| signatures.run_examples(site)).collect();
         }
@@ -45,10 +47,11 @@ impl Signatures {
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
-        self.worded.iter().chain(self.xids.values().flatten()).map(|signature| signature.name.as_str())
+        self.by_pattern.iter().chain(self.xids.values().flatten()).map(|signature| signature.name.as_str())
     }
 
-    fn addition(&self, site: &SiteRule) -> Result<Signature, Problem> {
+    /// The signature for a rule that has a pattern.
+    fn new_signature(&self, site: &SiteRule) -> Result<Signature, Problem> {
         let rule = &site.rule;
         if self.names().any(|name| name == rule.name) {
             let message = "is a built-in signature; choose another name, or remove pattern and driver to override it";
@@ -76,17 +79,20 @@ impl Signatures {
         })
     }
 
-    fn amend(&mut self, site: &SiteRule) -> Result<(), Problem> {
+    /// Applies a rule that has no pattern to the built-in signature of its name.
+    fn override_built_in(&mut self, site: &SiteRule) -> Result<(), Problem> {
         let rule = &site.rule;
         if rule.driver.is_some() {
             return Err(site.problem("driver", "has no use without a pattern; add one, or remove the driver"));
         }
         let code = rule.name.strip_prefix(xid::NAME_PREFIX).and_then(|code| code.parse::<u32>().ok());
-        // Only an example tells a new code from a slip of the finger.
-        if let Some(code) = code.filter(|_| !rule.examples.is_empty()) {
+        // Only an example tells a new code from a typing error.
+        if let Some(code) = code
+            && !rule.examples.is_empty()
+        {
             self.xids.entry(code).or_insert_with(|| vec![xid::unlisted(code)]);
         }
-        let mut all = self.worded.iter_mut().chain(self.xids.values_mut().flatten());
+        let mut all = self.by_pattern.iter_mut().chain(self.xids.values_mut().flatten());
         let Some(signature) = all.find(|signature| signature.name == rule.name) else {
             let hint = nearest(&rule.name, self.names()).map(|name| format!(" (did you mean {name}?)"));
             let remedy = if code.is_some() { "a new Xid needs an example" } else { "a new one needs a pattern" };
@@ -98,8 +104,10 @@ impl Signatures {
             signature.remedy = None;
         }
         if action.is_none() {
-            // The end of a recovery must still be heard, or the wait for it would raise a fault.
-            signature.phase = signature.phase.filter(|&phase| phase != Phase::RecoveryBegins);
+            // The end of a recovery must still be noticed, or the wait for it would raise a fault.
+            if signature.phase == Some(Phase::RecoveryBegins) {
+                signature.phase = None;
+            }
             // Silencing a cause must not turn the message that it explains into a fault.
             signature.flags = SignalFlags { role: signature.flags.role, ..SignalFlags::default() };
         }
@@ -111,16 +119,18 @@ impl Signatures {
 
     fn run_examples(&self, site: &SiteRule) -> Vec<Problem> {
         let examples = site.rule.examples.iter().enumerate();
-        let failed = examples.filter_map(|(index, example)| Some((index, self.error(site, example)?)));
+        let failed = examples.filter_map(|(index, example)| Some((index, self.example_error(site, example)?)));
         failed.map(|(index, error)| site.problem(&format!("examples[{index}]"), error)).collect()
     }
 
-    fn error(&self, site: &SiteRule, example: &str) -> Option<String> {
+    /// Why the example does not show that the rule works, if it does not.
+    fn example_error(&self, site: &SiteRule, example: &str) -> Option<String> {
         let text = example.lines().map(without_timestamp).collect::<Vec<_>>().join("\n");
         let verdict = match self.judge(text.as_bytes()) {
             Line::Known(meaning) if meaning.name == site.rule.name => {
-                let is_futile = meaning.fault.is_some() && meaning.address.is_none();
-                return is_futile.then(|| "names no device, so it cannot raise a fault; use a line that does".into());
+                let lacks_device = meaning.fault.is_some() && meaning.address.is_none();
+                return lacks_device
+                    .then(|| "names no device, so it cannot raise a fault; use a line that does".into());
             }
             Line::Known(meaning) => format!("is matched by {} instead", meaning.name),
             Line::Unknown { .. } | Line::Foreign => "is not matched".into(),
@@ -138,7 +148,7 @@ impl Signatures {
     }
 }
 
-/// Any of dmesg's bracketed times.
+/// Strips a leading time, in any of dmesg's bracketed formats.
 fn without_timestamp(line: &str) -> &str {
     let is_time = |inside: &str| !inside.starts_with("drm") && inside.contains(|letter: char| letter.is_ascii_digit());
     let bracketed = line.trim_start().strip_prefix('[').and_then(|rest| rest.split_once("] "));

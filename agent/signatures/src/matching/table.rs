@@ -1,16 +1,19 @@
-//! The built-in signatures, as the YAML files beside this one give them.
+//! The built-in signatures, as the YAML files in `tables/` give them.
 
 use anyhow::anyhow;
-use defib_common::resources::{EventReason, RuleAction};
+use defib_common::{
+    PciAddress,
+    resources::{EventReason, RuleAction},
+};
 use serde::Deserialize;
 
 use super::{
     pattern::Pattern,
-    prefix::{Parts, address},
+    prefix::{Parts, parse_address},
 };
 use crate::{Action, Meaning, Phase, Remedy, Role, SignalFlags};
 
-/// With their titles, in the order in which they are tried.
+/// Each table's title and YAML text, in the order in which the tables are tried.
 pub const TABLES: [(&str, &str); 8] = [
     ("Intel", include_str!("../../tables/intel.yaml")),
     ("Problems of the host", include_str!("../../tables/host.yaml")),
@@ -22,14 +25,16 @@ pub const TABLES: [(&str, &str); 8] = [
     ("PCI Express", include_str!("../../tables/pci.yaml")),
 ];
 
+/// One entry of a table.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Row {
-    /// Sites' rules refer to it, so it must never change. With `xids`, `{}` in it and in the examples is each code.
+    /// Sites' rules refer to the name, so it must never change. With `xids`, `{}` in the name and in the examples
+    /// stands for each code.
     pub name: String,
     #[serde(default)]
     pub xids: Vec<u32>,
-    /// None means the driver of any PCI device.
+    /// The drivers that log the message. An empty list means the driver of any PCI device.
     #[serde(default)]
     drivers: Vec<String>,
     /// Alternatives, matched from the start of `Parts::message` or of an Xid's verdict. A group named `device` finds an
@@ -37,26 +42,28 @@ pub struct Row {
     #[serde(default)]
     patterns: Vec<String>,
     pub action: RuleAction,
-    /// If not `device-error`.
+    /// The event's reason, if that is not `device-error`.
     reason: Option<EventReason>,
-    /// If not the one that goes with the action.
+    /// The remedy, if that is not the one that goes with the action.
     #[serde(rename = "need")]
     remedy: Option<Remedy>,
     phase: Option<Phase>,
     recovery_seconds: Option<u32>,
     /// For a message whose meaning depends on those around it, or theirs on it. correlation.rs has the rules.
     role: Option<Role>,
+    /// See `Meaning::reaches_below`.
     #[serde(default)]
     below: bool,
-    #[serde(default)]
-    echo: bool,
+    /// See `SignalFlags::is_secondary`.
+    #[serde(default, rename = "echo")]
+    is_secondary: bool,
     #[serde(default)]
     engine_reset: bool,
     pub explanation: String,
     /// A file of the driver's or the kernel's source. An Xid's is NVIDIA's catalog unless it says otherwise.
     #[cfg_attr(not(test), expect(dead_code, reason = "it is for the list in the docs"))]
     pub source: Option<String>,
-    /// The device in them is `0000:03:00.0`, and the workload is `python3`.
+    /// Lines that the signature must match. The device in them is `0000:03:00.0`, and the workload is `python3`.
     #[serde(default)]
     #[cfg_attr(not(test), expect(dead_code, reason = "only the tests run them"))]
     pub examples: Vec<String>,
@@ -67,7 +74,7 @@ pub fn rows(table: &str) -> anyhow::Result<Vec<Row>> {
 }
 
 impl Row {
-    /// One, or one for each Xid.
+    /// The row's signature, or one for each of its Xids, with that Xid's code.
     pub fn signatures(&self) -> anyhow::Result<Vec<(Option<u32>, Signature)>> {
         if self.xids.is_empty() {
             return Ok(vec![(None, self.signature(self.name.clone())?)]);
@@ -87,7 +94,7 @@ impl Row {
             phase: self.phase,
             reaches_below: self.below,
             flags: SignalFlags {
-                is_secondary: self.echo,
+                is_secondary: self.is_secondary,
                 is_engine_reset: self.engine_reset,
                 recovery_seconds: self.recovery_seconds,
                 role: self.role,
@@ -108,6 +115,7 @@ pub fn action_of(action: RuleAction) -> Option<Action> {
     }
 }
 
+/// A row of a table or a site's rule, ready for matching.
 #[derive(Debug)]
 pub struct Signature {
     pub name: String,
@@ -141,17 +149,16 @@ impl Signature {
         }
     }
 
-    pub fn knows(&self, parts: &Parts<'_>) -> bool {
+    pub fn matches(&self, parts: &Parts<'_>) -> bool {
         let Some(pattern) = &self.pattern else { return false };
-        let is_theirs = || match &self.drivers[..] {
+        let is_from_its_driver = match &self.drivers[..] {
             [] => parts.address.is_some(),
             drivers => drivers.iter().any(|driver| driver.as_bytes() == parts.driver),
         };
-        is_theirs() && pattern.matches(parts.message)
+        is_from_its_driver && pattern.matches(parts.message)
     }
 
     pub fn meaning(&self, parts: &Parts<'_>) -> Meaning {
-        let named = || address(self.pattern.as_ref().filter(|_| self.may_name_device)?.device(parts.message)?);
         let usual_remedy = match self.action {
             None | Some(Action::Watch) => None,
             Some(Action::Reset) => Some(Remedy::Reset),
@@ -163,11 +170,19 @@ impl Signature {
             name: self.name.clone(),
             explanation: self.explanation.clone(),
             action: self.action,
-            address: parts.address.or_else(named),
+            address: parts.address.or_else(|| self.captured_address(parts)),
             reaches_below: self.reaches_below,
             fault: usual_remedy.map(|usual| (self.reason, self.remedy.unwrap_or(usual))),
             phase: self.phase,
             flags: self.flags,
         }
+    }
+
+    /// The address that the pattern's `device` group finds in the message.
+    fn captured_address(&self, parts: &Parts<'_>) -> Option<PciAddress> {
+        if !self.may_name_device {
+            return None;
+        }
+        parse_address(self.pattern.as_ref()?.device(parts.message)?)
     }
 }

@@ -17,7 +17,7 @@ const WORKLOAD: &str = "python3";
 
 static BUILT_IN: LazyLock<Signatures> = LazyLock::new(|| Signatures::built_in().unwrap());
 
-/// Each with the name of the signature that must know it.
+/// The tables' examples, each after the name of the signature that must match it.
 static EXAMPLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
     let mut all = Vec::new();
     for mut row in table::TABLES.iter().flat_map(|(_, table)| table::rows(table).unwrap()) {
@@ -28,7 +28,9 @@ static EXAMPLES: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
         for example in &row.examples {
             let fill = |code: &u32| [&row.name, example].map(|text| text.replace("{}", &code.to_string())).into();
             all.extend(row.xids.iter().map::<(String, String), _>(fill));
-            all.extend(row.xids.is_empty().then(|| (row.name.clone(), example.clone())));
+            if row.xids.is_empty() {
+                all.push((row.name.clone(), example.clone()));
+            }
         }
     }
     all
@@ -75,7 +77,7 @@ fn every_signature_is_the_first_to_match_its_examples_and_finds_their_device() {
 
 #[test]
 fn names_are_unique_and_the_catalog_has_no_gaps() {
-    let all: Vec<_> = BUILT_IN.worded.iter().chain(BUILT_IN.xids.values().flatten()).collect();
+    let all: Vec<_> = BUILT_IN.by_pattern.iter().chain(BUILT_IN.xids.values().flatten()).collect();
     let names: std::collections::BTreeSet<_> = all.iter().map(|signature| &signature.name).collect();
     assert_eq!(names.len(), all.len());
     assert!(all.iter().all(|signature| signature.reason != EventReason::Unknown));
@@ -229,9 +231,10 @@ proptest! {
     #[test]
     fn a_process_name_changes_no_verdict(name in hostile_name()) {
         for (_, example) in &*EXAMPLES {
-            let text = match example.contains(WORKLOAD) {
-                true => example.split(WORKLOAD).map(str::as_bytes).collect::<Vec<_>>().join(&name[..]),
-                false => [example.as_bytes(), b"\nin process ", &name, b" [7]"].concat(),
+            let text = if example.contains(WORKLOAD) {
+                example.split(WORKLOAD).map(str::as_bytes).collect::<Vec<_>>().join(&name[..])
+            } else {
+                [example.as_bytes(), b"\nin process ", &name, b" [7]"].concat()
             };
             prop_assert_eq!(BUILT_IN.judge(&text), BUILT_IN.judge(example.as_bytes()), "{}", text.escape_ascii());
         }
@@ -298,7 +301,9 @@ fn every_field_line_gets_its_action_and_device() {
             Line::Known(Meaning { fault: Some(_), .. }) => panic!("{line}"),
             _ => (RuleAction::None.to_string(), "-".into()),
         };
-        wrong.extend((found != (action.into(), device.into())).then(|| format!("{found:?} for {row}")));
+        if found != (action.into(), device.into()) {
+            wrong.push(format!("{found:?} for {row}"));
+        }
     }
     assert!(table.lines().count() > 1 && wrong.is_empty(), "{wrong:#?}");
 }

@@ -10,7 +10,7 @@ const HEADING: &str = "defib-baseline";
 const VERSION: &str = "1";
 const LONGEST_LINE: usize = 300;
 
-/// Each template has the most lines that it had in one healthy log.
+/// The templates of healthy hosts, each with the most lines that it had in one healthy log.
 #[derive(Clone, Debug, Default)]
 pub struct Baseline(BTreeMap<Template, u32>);
 
@@ -52,7 +52,7 @@ impl Baseline {
         }
         let mut baseline = Self::default();
         for (number, line) in lines {
-            let row = line.split_once([' ', '\t']).filter(|_| line.len() <= LONGEST_LINE);
+            let row = if line.len() <= LONGEST_LINE { line.split_once([' ', '\t']) } else { None };
             let Some((Ok(count), template)) = row.map(|(count, template)| (count.parse(), template)) else {
                 return Err(format!("line {number} is not a count and a template of at most {LONGEST_LINE} bytes"));
             };
@@ -64,7 +64,7 @@ impl Baseline {
         Ok(baseline)
     }
 
-    /// Absent if healthy hosts do not say such a thing.
+    /// The count of the template that is closest to `message`. Absent if healthy hosts log nothing like it.
     pub fn count_of(&self, message: &Template) -> Option<u32> {
         self.0.values().nth(closest(self.0.keys(), message)?).copied()
     }

@@ -9,26 +9,29 @@ use serde::{Deserialize, Serialize};
 
 use super::Template;
 
+/// The messages that share one template.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Group<Notes> {
     pub template: Template,
     /// Whatever the caller keeps about the group.
     pub notes: Notes,
-    /// The number of its last message.
+    /// The value of `Miner::messages` at the group's last message.
     last: u64,
 }
 
+/// Sorts messages into a bounded number of groups.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Miner<Notes: Default> {
     groups: Vec<Group<Notes>>,
+    /// How many messages have been added.
     messages: u64,
 }
 
 impl<Notes: Default> Miner<Notes> {
-    /// The message's group, and whether the message has founded it. Beyond `capacity` groups, the one that has been
-    /// silent for longest is forgotten.
+    /// Adds a message. Returns its group, and whether that group is new. Beyond `capacity` groups, the one that has
+    /// been silent for longest is forgotten.
     pub fn add(&mut self, message: &Template, capacity: usize) -> (&mut Group<Notes>, bool) {
         let found = closest(self.groups.iter().map(|group| &group.template), message);
         let index = found.unwrap_or_else(|| {
@@ -47,16 +50,16 @@ impl<Notes: Default> Miner<Notes> {
         (group, found.is_none())
     }
 
-    /// Oldest first.
+    /// The groups, oldest first.
     pub fn groups(&self) -> &[Group<Notes>] {
         &self.groups
     }
 }
 
-/// The place of the template that `message` belongs to. Of equals, the first wins.
+/// The index of the template that `message` belongs to. Of equally similar templates, the first wins.
 pub(super) fn closest<'a>(templates: impl Iterator<Item = &'a Template>, message: &Template) -> Option<usize> {
-    let alike = templates.enumerate().filter_map(|(index, template)| Some((template.likeness(message)?, index)));
-    alike.min_by_key(|&(likeness, _)| Reverse(likeness)).map(|(_, index)| index)
+    let alike = templates.enumerate().filter_map(|(index, template)| Some((template.similarity(message)?, index)));
+    alike.min_by_key(|&(similarity, _)| Reverse(similarity)).map(|(_, index)| index)
 }
 
 #[cfg(test)]

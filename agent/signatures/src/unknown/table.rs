@@ -8,7 +8,7 @@ use super::{Baseline, Miner, Template, rate::Rate};
 
 const MOST_TEMPLATES: usize = 500;
 const MOST_NOTICES: usize = 20;
-/// Room for the first lines of one incident. Each notice is a write to the API server.
+/// This limit leaves room for the first lines of one incident. Each notice is a write to the API server.
 const MOST_NOTICES_AN_HOUR: usize = 8;
 const NOTICE_LIFE: SignedDuration = SignedDuration::from_hours(24);
 const LONGEST_TEXT: usize = 200;
@@ -21,7 +21,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// Gives a notice if `message`, a `Line::Unknown`'s, is the first of its template or begins a burst of it.
+    /// Counts the message of a `Line::Unknown`. Returns a notice if it is the first of its template or begins a burst,
+    /// unless `is_learning` is set.
     pub fn observe(
         &mut self,
         device: PciAddress,
@@ -36,15 +37,15 @@ impl Table {
         if is_learning || !(is_first || begins_burst) {
             return None;
         }
-        // In either direction, so that a clock that was set back silences nothing for long.
+        // The hour counts in either direction, so that a clock that was set back silences nothing for long.
         let is_recent = |notice: &&UnknownMessage| now.duration_since(notice.noticed_at).as_hours() == 0;
-        let is_spent = self.notices.iter().filter(is_recent).count() >= MOST_NOTICES_AN_HOUR;
-        if is_spent || (is_first && baseline.count_of(&masked).is_some()) {
+        let is_at_hourly_limit = self.notices.iter().filter(is_recent).count() >= MOST_NOTICES_AN_HOUR;
+        if is_at_hourly_limit || (is_first && baseline.count_of(&masked).is_some()) {
             return None;
         }
         let notice = UnknownMessage {
             template: printable(&group.template.to_string(), LONGEST_TEXT),
-            // Twice, since escapes lengthen the text.
+            // The text is shortened twice, since escapes lengthen it.
             example: printable(&printable(message, LONGEST_TEXT), LONGEST_TEXT),
             device,
             reason: if is_first { "new" } else { "frequent" }.into(),
@@ -55,7 +56,7 @@ impl Table {
         Some(notice)
     }
 
-    /// Those of the last day, oldest first.
+    /// The notices of the last day, oldest first.
     pub fn notices(&self, now: Timestamp) -> Vec<UnknownMessage> {
         self.notices
             .iter()

@@ -11,20 +11,23 @@ const MOST_BYTES: usize = 160;
 /// Masking looks no further, so that a long line costs no more than a short one.
 const MOST_MESSAGE_BYTES: usize = 1024;
 
-/// Printable ASCII, of bounded length. The first word is the driver's name.
+/// A message's masked words, in printable ASCII and of bounded length. The first word is the driver's name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Template(Vec<String>);
 
 impl Template {
-    /// Drain's usual 40% would merge most of a driver's short messages.
+    /// The share of words that a message must have in common with a template. Drain's usual 40% would merge most of a
+    /// driver's short messages.
     pub const SIMILARITY_PERCENT: usize = 70;
 
+    /// Masks the numbers and addresses in a message, and drops its tags.
     pub fn of(message: &str) -> Self {
         let message = &message.as_bytes()[..message.len().min(MOST_MESSAGE_BYTES)];
         let mut words = message.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        let driver: String = words.next().unwrap_or_default().iter().take(32).map(|&byte| plain(byte)).collect();
-        // Drivers put these before everything, so they would make unrelated messages look alike.
+        let driver: String =
+            words.next().unwrap_or_default().iter().take(32).map(|&byte| printable_char(byte)).collect();
+        // Drivers put these tags before everything, so they would make unrelated messages look alike.
         let is_tag = |word: &String| matches!(word.as_str(), "[drm]" | "Tile<N>:" | "GT<N>:") || *word == driver;
         let mut bytes = driver.len();
         let fits = |word: &String| {
@@ -35,13 +38,15 @@ impl Template {
         Self([driver.clone()].into_iter().chain(rest).take(MOST_WORDS).collect())
     }
 
-    /// How many words are equal and how many of ours are wildcards, if `message` is alike enough to belong here.
-    pub(super) fn likeness(&self, message: &Self) -> Option<(usize, usize)> {
+    /// How many words are equal and how many of this template's are wildcards, if `message` is similar enough to belong
+    /// to it.
+    pub(super) fn similarity(&self, message: &Self) -> Option<(usize, usize)> {
         let length = self.0.len();
         if length != message.0.len() || self.0.first() != message.0.first() {
             return None;
         }
-        let (mut unequal, mut wildcards) = (0, 0);
+        let mut unequal = 0;
+        let mut wildcards = 0;
         for (ours, theirs) in self.0.iter().zip(&message.0) {
             if ours != theirs {
                 unequal += 1;
@@ -54,6 +59,7 @@ impl Template {
         Some((length - unequal, wildcards))
     }
 
+    /// Replaces each word that differs from the message's with a wildcard.
     pub(super) fn widen_to(&mut self, message: &Self) {
         for (ours, theirs) in self.0.iter_mut().zip(&message.0) {
             if ours != theirs {
@@ -63,8 +69,8 @@ impl Template {
     }
 }
 
-/// Also without what JSON would escape, so that a template's stored size is bounded too.
-fn plain(byte: u8) -> char {
+/// Maps a byte to printable ASCII that JSON need not escape, so that a template's stored size is bounded too.
+fn printable_char(byte: u8) -> char {
     match byte {
         b'"' => '\'',
         b'\\' => '/',
@@ -73,14 +79,15 @@ fn plain(byte: u8) -> char {
     }
 }
 
+/// Replaces each address and number in a word with `<N>`.
 fn masked(mut word: &[u8]) -> String {
     let mut text = String::with_capacity(word.len());
     let mut is_inside_name = false;
     while let Some(&first) = word.first() {
-        let whole = if is_inside_name { None } else { address_length(word).or_else(|| hex_length(word)) };
-        let length = whole.unwrap_or_else(|| run(word, u8::is_ascii_digit).len());
+        let token_length = if is_inside_name { None } else { address_length(word).or_else(|| hex_length(word)) };
+        let length = token_length.unwrap_or_else(|| leading(word, u8::is_ascii_digit).len());
         if length == 0 {
-            text.push(plain(first));
+            text.push(printable_char(first));
         } else {
             text.push_str(NUMBER);
         }
@@ -90,22 +97,23 @@ fn masked(mut word: &[u8]) -> String {
     text
 }
 
-fn run(text: &[u8], belongs: impl Fn(&u8) -> bool) -> &[u8] {
+fn leading(text: &[u8], belongs: impl Fn(&u8) -> bool) -> &[u8] {
     &text[..text.iter().position(|byte| !belongs(byte)).unwrap_or(text.len())]
 }
 
-/// A PCI or MAC address, whose parts may have no digit.
+/// The length of the PCI or MAC address that `text` begins with. The parts of an address may have no digit.
 fn address_length(text: &[u8]) -> Option<usize> {
-    let found = run(text, |byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'.'));
+    let found = leading(text, |byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'.'));
     let length = found.iter().rposition(u8::is_ascii_hexdigit)? + 1;
     let colons = found[..length].iter().filter(|&&byte| byte == b':').count();
     let is_whole = found[0].is_ascii_hexdigit() && !text.get(length).is_some_and(u8::is_ascii_alphanumeric);
     (colons >= 2 && is_whole).then_some(length)
 }
 
-/// Short runs of letters are words, such as `add` and `dead`.
+/// The length of the hexadecimal number that `text` begins with. Short runs of letters, such as `add` and `dead`, are
+/// words.
 fn hex_length(text: &[u8]) -> Option<usize> {
-    let name = run(text, u8::is_ascii_alphanumeric);
+    let name = leading(text, u8::is_ascii_alphanumeric);
     let is_hex = name.strip_prefix(b"0x").unwrap_or(name).iter().all(u8::is_ascii_hexdigit);
     (is_hex && (name.len() >= 8 || name.iter().any(u8::is_ascii_digit))).then_some(name.len())
 }
@@ -122,10 +130,15 @@ impl From<Template> for String {
     }
 }
 
-/// From the text of a template, not of a message.
+/// Parses the text of a template. For a message, use `Template::of`.
 impl From<String> for Template {
     fn from(text: String) -> Self {
-        Self(text.split_ascii_whitespace().take(MOST_WORDS).map(|word| word.bytes().map(plain).collect()).collect())
+        Self(
+            text.split_ascii_whitespace()
+                .take(MOST_WORDS)
+                .map(|word| word.bytes().map(printable_char).collect())
+                .collect(),
+        )
     }
 }
 

@@ -10,7 +10,8 @@ pub struct AerCounters;
 
 impl HealthSource for AerCounters {
     fn read(&self, host: &dyn Host, device: &DeviceInfo, sample: &mut HealthSample) {
-        let (address, card) = (device.address(), &device.card);
+        let address = device.address();
+        let card = &device.card;
         let on_link = [&address].into_iter().chain(&card.own_bridges).chain(card.ports.first());
         let corrected =
             |&function| counter(&host.read(&attribute(function, "aer_dev_correctable")).ok()?, "TOTAL_ERR_COR");

@@ -15,7 +15,8 @@ use crate::{
 
 const SOURCES: &[&dyn HealthSource] = &[&ras::RasCounters, &link::LinkWidth, &hwmon::Temperatures, &aer::AerCounters];
 
-/// Sources are read off the main thread, one card to a thread, since a driver may take long to answer or never do.
+/// One source of counters or sensors. Sources are read off the main thread, one card to a thread, since a driver may
+/// take long to answer or never do so.
 trait HealthSource {
     /// Fills in this source's fields of `sample`.
     fn read(&self, host: &dyn Host, device: &DeviceInfo, sample: &mut HealthSample);
@@ -55,7 +56,7 @@ fn counter(text: &str, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
 }
 
-/// Absent if none of the counters could be read.
+/// The sum of the counters that could be read. Absent if none could.
 fn total(counters: impl Iterator<Item = Option<u64>>) -> Option<u64> {
     counters.flatten().reduce(u64::saturating_add)
 }
