@@ -110,7 +110,7 @@ pub struct Retry {
 
 impl Retry {
     /// The longest pause for what may involve a password: a BMC locks an account that keeps giving a wrong one.
-    pub const LOGIN: Duration = Duration::from_secs(300);
+    pub const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(300);
 
     /// Counts a failure and starts a pause, which grows with each failure up to `longest`.
     pub fn fail(&mut self, clock: Duration, longest: Duration) {

@@ -165,7 +165,7 @@ impl Engine {
         if self.node.clock() >= self.next_housekeeping {
             self.next_housekeeping = self.node.clock() + HOUSEKEEPING_INTERVAL;
             self.is_refresh_due = true;
-            self.detector.mend(&mut self.node, now);
+            self.detector.retry_survey_and_sources(&mut self.node, now);
         }
         self.detector.probe_due(&mut self.node, now);
         self.attempts.notice_overdue(&mut self.node, now);

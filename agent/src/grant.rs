@@ -31,7 +31,7 @@ impl Grant {
     }
 
     /// Restores a grant whose claim is in the journal, so that a started repair can end without the gate.
-    pub(crate) fn remembered(record: &impl ClaimRecord) -> Option<Self> {
+    pub(crate) fn from_journal(record: &impl ClaimRecord) -> Option<Self> {
         if record.is_claimed() { Some(Self(())) } else { None }
     }
 }

@@ -19,7 +19,7 @@ pub enum Answer {
     /// The hook exited with `EX_TEMPFAIL`, or was cancelled.
     Later(String),
     /// The hook was still running at its deadline, and was ended.
-    Late(String),
+    TimedOut(String),
     Failed(String),
 }
 
@@ -42,7 +42,7 @@ pub fn ask(hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration, ca
             line => Answer::Later(format!("the {hook} hook says: {line}")),
         },
         Ok(exit) => Answer::Failed(format!("the {hook} hook {exit}")),
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => Answer::Late(format!("the {hook} hook {error}")),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Answer::TimedOut(format!("the {hook} hook {error}")),
         Err(error) if error.kind() == io::ErrorKind::Interrupted => {
             Answer::Later(format!("the {hook} hook was stopped"))
         }
@@ -53,7 +53,7 @@ pub fn ask(hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration, ca
     };
     match &answer {
         Answer::Done if hook != Hook::Notify => event_log::note(event, &format!("the {hook} hook is done")),
-        Answer::Late(why) | Answer::Failed(why) => event_log::warn(event, why),
+        Answer::TimedOut(why) | Answer::Failed(why) => event_log::warn(event, why),
         _ => {}
     }
     answer

@@ -69,7 +69,7 @@ impl NodeState {
     /// Starts to read the firmware versions that are due. Which are due is unknown until the gate has named the node's
     /// rollouts.
     pub fn read_versions(&mut self) {
-        if self.spec.has_rollouts {
+        if self.spec.are_rollouts_known {
             let events = self
                 .events
                 .open()

@@ -21,7 +21,7 @@ const QUIET_RETRY: Duration = Duration::from_secs(2);
 pub trait Preflight: PartialEq + Send + Sync + 'static {
     type Output: Send + 'static;
     /// What an event says while it waits for this preflight.
-    const DOING: &str;
+    const WAITING_MESSAGE: &str;
     /// The reason that an event gives when this preflight has failed.
     const FAILURE: StateReason = StateReason::Refused;
     /// The longest pause between two tries.
@@ -60,7 +60,7 @@ impl<P: Preflight> AnyPreflight for P {
     }
 
     fn waiting_cause(&self) -> Cause {
-        StateReason::Preparing.because(P::DOING)
+        StateReason::Preparing.because(P::WAITING_MESSAGE)
     }
 
     fn failure_reason(&self) -> StateReason {
@@ -220,7 +220,7 @@ mod tests {
 
     impl Preflight for Exists {
         type Output = u64;
-        const DOING: &str = "looking";
+        const WAITING_MESSAGE: &str = "looking";
 
         fn run(&self, _: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<u64, String> {
             self.0.metadata().map(|file| file.len()).map_err(|_| "it is missing".into())

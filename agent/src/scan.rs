@@ -18,23 +18,23 @@ use crate::{
 };
 
 pub struct Scan {
-    pub devices: Vec<Scanned>,
+    pub devices: Vec<ScannedDevice>,
     /// Every function that shares a root port with one of the devices.
-    pub branches: Vec<Branch>,
+    pub branches: Vec<TreeEntry>,
     /// What could not be looked at.
     pub notes: Vec<String>,
 }
 
 /// A device that the scan found, with its repair options.
 #[derive(Serialize)]
-pub struct Scanned {
+pub struct ScannedDevice {
     #[serde(flatten)]
     pub device: Device,
     pub options: Vec<RepairOption>,
 }
 
 /// One PCI function, as a line of the tree that the `defib` command draws.
-pub struct Branch {
+pub struct TreeEntry {
     pub address: PciAddress,
     pub parent: Option<PciAddress>,
     pub kind: &'static str,
@@ -70,7 +70,7 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
             continue;
         }
         let info = DeviceInfo::survey(&*host, &tree, function, None);
-        let standing = detect::still_standing(&backlog, &info);
+        let standing = detect::signals_since_driver_start(&backlog, &info);
         let logged = standing
             .iter()
             .copied()
@@ -99,7 +99,7 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
         if let Some(&upstream_port) = info.card.own_bridges.last() {
             card_bridges.push(upstream_port);
         }
-        devices.push(Scanned { device: info.describe(plan, health, message), options });
+        devices.push(ScannedDevice { device: info.describe(plan, health, message), options });
     }
 
     let root_port = |address| tree.above(address).last().map_or(address, |port| port.address);
@@ -117,7 +117,7 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
 }
 
 /// `card_bridges` holds the upstream port of each card's own switch.
-fn branch(tree: &Tree, function: &Function, card_bridges: &[PciAddress]) -> Branch {
+fn branch(tree: &Tree, function: &Function, card_bridges: &[PciAddress]) -> TreeEntry {
     let mut children = tree.functions().filter(|child| child.parent == Some(function.address));
     let is_card_switch = function.is_bridge()
         && card_bridges.iter().any(|&port| function.address == port || function.parent == Some(port));
@@ -131,7 +131,7 @@ fn branch(tree: &Tree, function: &Function, card_bridges: &[PciAddress]) -> Bran
     } else {
         "switch"
     };
-    Branch {
+    TreeEntry {
         address: function.address,
         parent,
         kind,

@@ -10,18 +10,18 @@ pub struct Spec {
     pub updates: Vec<UpdateOrder>,
     pub assignments: Vec<Assignment>,
     /// False until the gate has named the node's rollouts. Till then, a rollout that is not listed may still exist.
-    pub has_rollouts: bool,
+    pub are_rollouts_known: bool,
 }
 
 impl Spec {
     /// Returns whether the updates or the assignments have changed.
     pub fn set_rollouts(&mut self, spec: &NodeSpec) -> bool {
-        if self.has_rollouts && self.updates == spec.updates && self.assignments == spec.assignments {
+        if self.are_rollouts_known && self.updates == spec.updates && self.assignments == spec.assignments {
             return false;
         }
         self.updates = spec.updates.clone();
         self.assignments = spec.assignments.clone();
-        self.has_rollouts = true;
+        self.are_rollouts_known = true;
         true
     }
 

@@ -186,7 +186,7 @@ impl Attempts {
             record.restarts += 1;
         }
         record.rebooted |= has_rebooted;
-        let Some(grant) = Grant::remembered(record) else {
+        let Some(grant) = Grant::from_journal(record) else {
             let cause = StateReason::Withdrawn.because("the agent restarted before it began");
             return Some(Outcome::untouched(AttemptResult::Withdrawn, cause));
         };
@@ -270,7 +270,7 @@ impl Attempts {
             overruns: Some(detector.listener().overruns()),
             relapse: detector.relapse().cloned(),
             event: tracked.map(|tracked| tracked.event.clone()),
-            assignment: node.spec.has_rollouts.then(|| assignment.cloned()),
+            assignment: node.spec.are_rollouts_known.then(|| assignment.cloned()),
             token: token.cloned(),
         });
     }

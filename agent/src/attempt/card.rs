@@ -72,7 +72,7 @@ impl Repair<'_> {
     /// Prepares, flashes and resets, skipping the steps that an earlier agent has done.
     fn flash_and_reset(&mut self) -> Result<(), Halt> {
         let Record { restarts, rebooted, .. } = self.record;
-        self.resumable()?;
+        self.require_resumable()?;
         if rebooted {
             if self.record.restarts_host() {
                 return Ok(());
@@ -142,7 +142,7 @@ impl Repair<'_> {
     /// Does all that comes before the first write to the card. When the card is to be flashed or reset, the last step
     /// journals everything that must be restored afterwards.
     fn prepare(&mut self) -> Result<(), Halt> {
-        self.refuse_beside_job()?;
+        self.require_no_running_job()?;
         self.confirm_firmware()?;
         if matches!(self.method(), Method::Amc { .. }) {
             self.amc_invocation()?;

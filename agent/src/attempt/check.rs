@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use defib_common::resources::{RecoveryEvent, Timeouts};
 
-use super::{PATIENCE, POLL, insist, verify::inspect};
+use super::{PATIENCE, POLL, run_hook_until_done, verify::inspect};
 use crate::{
     hooks::{Hook, Hooks},
     host::Host,
@@ -53,7 +53,7 @@ impl Check {
         let _running = keep_running().map_err(VerifyError::into_text)?;
         host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
         if let Some(event) = &self.event {
-            insist(host, hooks, Hook::Validate, event, self.step_limit())?;
+            run_hook_until_done(host, hooks, Hook::Validate, event, self.step_limit())?;
         }
         inspect_card().map_err(VerifyError::into_text)
     }

@@ -26,7 +26,7 @@ impl Repair<'_> {
     pub(super) fn confirm_firmware(&mut self) -> Result<(), Halt> {
         let Some(plan) = self.work.flash.clone().filter(|plan| plan.due().next().is_some()) else { return Ok(()) };
         self.report(Step::Flash, "checking the firmware and the card again");
-        self.may_go_on()?;
+        self.stop_if_asked()?;
         let failed = Halt::failed(StateReason::FlashFailed);
         for part in plan.due() {
             source::verify(&part.path, &part.digest).map_err(&failed)?;
@@ -111,7 +111,7 @@ impl Repair<'_> {
         self.report(Step::Verify, "reading the firmware's versions");
         let is_staging = self.method() == Method::Keep;
         // An outer `Err` is retried. The inner verdict is final.
-        let judged = self.eventually(|repair| {
+        let judged = self.retry(|repair| {
             let after = repair.read_firmware(&repair.work.device, &plan)?;
             match plan.judge(&plan.before, &after) {
                 Err(_) if is_staging => {
@@ -127,7 +127,7 @@ impl Repair<'_> {
         for other in &plan.others {
             let address = other.device.address();
             self.report(Step::Verify, &format!("checking {address}"));
-            let proven = self.eventually(|repair| {
+            let proven = self.retry(|repair| {
                 inspect(repair.host, &other.device, &other.baseline, &[], &GpuStates::new())
                     .map_err(VerifyError::into_text)?;
                 repair.read_firmware(&other.device, &plan)

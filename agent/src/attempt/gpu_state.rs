@@ -32,7 +32,7 @@ impl Repair<'_> {
             return Ok(());
         };
         self.report(Step::Pause, "reading the GPUs' links and partitions");
-        self.may_go_on()?;
+        self.stop_if_asked()?;
         // After an earlier attempt that was never proven, the GPUs' present state is not the one to restore.
         if self.acknowledgement.event.as_ref().is_some_and(|event| event.unproven) {
             return Ok(());
@@ -74,7 +74,7 @@ impl Repair<'_> {
             }
             let is_new = self.record.progress.persistence_off.insert(gpu);
             self.report(Step::Pause, &format!("switching off the persistence mode of {gpu}"));
-            self.may_go_on()?;
+            self.stop_if_asked()?;
             if let Err(why) = vendor.set_persistence(self.host, self.grant, gpu, Persistence::Off) {
                 if is_new && vendor.is_persistent(self.host, gpu) {
                     self.record.progress.persistence_off.remove(&gpu);

@@ -63,7 +63,7 @@ impl<T: Task> Repair<'_, T> {
             let why = format!("the journal cannot be written, so {doing} was not begun");
             return Err(Halt::Failed(StateReason::JournalUnwritable.because(why)));
         }
-        self.may_go_on()
+        self.stop_if_asked()
     }
 
     /// Runs a vendor's firmware tool as a job, and waits for its end.
@@ -202,7 +202,7 @@ impl<T: Task> Repair<'_, T> {
 
     /// Fails unless it is certain that no job is running. A job can outlive the journal that knew of it, and a reset in
     /// the middle of a flash would kill the card.
-    pub fn refuse_beside_job(&self) -> Result<(), Halt> {
+    pub fn require_no_running_job(&self) -> Result<(), Halt> {
         let refused = |why: String| Err(Halt::Failed(StateReason::NodeBusy.because(why)));
         match self.host.job() {
             Ok(Some(job)) if job.state == JobState::Running => {

@@ -206,7 +206,7 @@ impl<T: Task> Repair<'_, T> {
 
     /// Fails if a restarted agent must not go on with the attempt: it has already failed, or it had not yet touched the
     /// hardware.
-    pub fn resumable(&self) -> Result<(), Halt> {
+    pub fn require_resumable(&self) -> Result<(), Halt> {
         if let Some(cause) = &self.record.progress.failure {
             return Err(Halt::Failed(cause.clone()));
         }
@@ -269,7 +269,7 @@ impl<T: Task> Repair<'_, T> {
 
     /// Obeys the latest acknowledgement. An abandoned attempt fails unless its reset is done, and a stop withdraws the
     /// attempt while the hardware is untouched.
-    pub fn may_go_on(&mut self) -> Result<(), Halt> {
+    pub fn stop_if_asked(&mut self) -> Result<(), Halt> {
         if self.acknowledgement.is_abandoned && !self.record.progress.reset_done {
             return Err(Halt::Failed(
                 StateReason::Interrupted.because("its event was dismissed, so the repair went no further"),
@@ -309,7 +309,7 @@ impl<T: Task> Repair<'_, T> {
     }
 
     /// Retries `operation` until it succeeds or its time runs out, and then returns its last result.
-    pub fn eventually<R>(&self, operation: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
+    pub fn retry<R>(&self, operation: impl Fn(&Self) -> Result<R, String>) -> Result<R, String> {
         // After a boot, the kernel may still be finding the host's devices.
         let patience = if self.record.rebooted { Duration::MAX } else { PATIENCE };
         let deadline = self.host.elapsed() + patience.min(self.step_limit());
@@ -333,12 +333,12 @@ impl<T: Task> Repair<'_, T> {
             .event
             .as_ref()
             .ok_or_else(|| format!("the {hook} hook was not run: its event is gone"))?;
-        insist(self.host, self.hooks, hook, event, self.step_limit())
+        run_hook_until_done(self.host, self.hooks, hook, event, self.step_limit())
     }
 }
 
 /// Runs a hook again and again until it is done, has failed, or has used up `limit` over all its runs.
-pub fn insist(
+pub fn run_hook_until_done(
     host: &dyn Host,
     hooks: &Hooks,
     hook: Hook,
@@ -350,7 +350,9 @@ pub fn insist(
         match hooks::ask(hooks, hook, event, deadline.saturating_sub(host.elapsed()), &AtomicBool::new(false)) {
             Answer::Done => return Ok(()),
             Answer::Later(_) if host.elapsed() + ASK_AGAIN < deadline => host.sleep(ASK_AGAIN),
-            Answer::Later(why) | Answer::Late(why) => return Err(format!("with {} s allowed, {why}", limit.as_secs())),
+            Answer::Later(why) | Answer::TimedOut(why) => {
+                return Err(format!("with {} s allowed, {why}", limit.as_secs()));
+            }
             Answer::Failed(why) => return Err(why),
         }
     }

@@ -22,7 +22,7 @@ pub fn record_outcome(node: &mut NodeState, record: &Record, outcome: &Outcome, 
     let card = repaired.map(|work| node.devices.identity(work.device.address()));
     node.events.end_repair(record, outcome, card.as_deref(), now);
     if record.progress.committed && record.progress.restart_asked_at.is_some() {
-        node.events.void_other_restarts(&record.event_id, now);
+        node.events.supersede_other_restarts(&record.event_id, now);
     }
 }
 
@@ -97,6 +97,6 @@ fn record_flash(node: &mut NodeState, record: &Record, card: PciAddress, plan: &
     if let Some(reading) = &record.progress.after
         && has_succeeded
     {
-        node.devices.take_reading(card, reading.clone(), node.clock());
+        node.devices.store_reading(card, reading.clone(), node.clock());
     }
 }

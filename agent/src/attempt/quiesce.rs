@@ -28,7 +28,7 @@ impl<T: Task> Repair<'_, T> {
         if self.hooks.has(Hook::Pause) || self.hooks.has(Hook::Resume) {
             self.record.progress.owes_resume_hook = true;
             self.report(Step::Pause, "pausing what uses the card");
-            if let Err(halt) = self.may_go_on() {
+            if let Err(halt) = self.stop_if_asked() {
                 self.record.progress.owes_resume_hook = false;
                 return Err(halt);
             }
@@ -48,7 +48,7 @@ impl<T: Task> Repair<'_, T> {
             }
             self.record.progress.stopped_services.push(unit.clone());
             self.report(Step::Pause, &format!("stopping {unit}"));
-            self.may_go_on()?;
+            self.stop_if_asked()?;
             self.systemctl_checked("stop", &unit).map_err(&failed)?;
         }
         Ok(())
@@ -107,7 +107,7 @@ impl<T: Task> Repair<'_, T> {
                 format!("waiting up to {} s", limit.as_secs())
             };
             self.report_holders(Step::CheckHolders, &format!("{doing}: {names}"), holders);
-            self.may_go_on()?;
+            self.stop_if_asked()?;
             let now = self.host.elapsed();
             if now - started >= limit {
                 return Err(Halt::Failed(

@@ -85,7 +85,7 @@ impl Repair<'_> {
         for address in self.functions_to_unbind()? {
             if self.host.read(&attribute(address, "sriov_numvfs")).is_ok_and(|count| count != "0") {
                 self.show_step(Step::Unbind, &format!("disabling the VFs of {address}"));
-                self.may_go_on()?;
+                self.stop_if_asked()?;
                 self.await_no_holders()?;
                 self.write(Control::Device(address, "sriov_numvfs"), "0").map_err(&failed)?;
             }
@@ -101,7 +101,7 @@ impl Repair<'_> {
         for address in self.functions_to_unbind()?.into_iter().rev() {
             if let Some(driver) = Function::driver_of(self.host, address) {
                 self.show_step(Step::Unbind, &format!("unbinding {driver} from {address}"));
-                self.may_go_on()?;
+                self.stop_if_asked()?;
                 self.await_no_holders()?;
                 self.write(Control::Driver(&driver, "unbind"), &address.to_string()).map_err(&failed)?;
             }
@@ -114,7 +114,7 @@ impl Repair<'_> {
     pub(super) fn reset(&mut self) -> Result<(), Halt> {
         let method = self.method();
         self.show_step(Step::Reset, &method.to_string());
-        self.may_go_on()?;
+        self.stop_if_asked()?;
         self.refuse_other_devices_below_port(&method).map_err(Halt::failed(StateReason::Refused))?;
         let address = self.work.device.address();
         match &method {
@@ -153,7 +153,7 @@ impl Repair<'_> {
         let control = Control::Device(port, "reset_subordinate");
         let failed = |error| format!("writing \"1\" to {control} failed: {error}");
         // An outer `Err` is retried. The inner result is final.
-        self.eventually(|repair| {
+        self.retry(|repair| {
             let started = repair.host.elapsed();
             let Err(error) = repair.host.write(repair.grant, control, "1") else { return Ok(Ok(())) };
             match error.raw_os_error().map(Errno::from_raw) {

@@ -41,7 +41,7 @@ impl Repair<'_> {
             || saved.iter().map(|saved| &saved.function).filter(|function| function.physical.is_none());
         let is_listed = |function: &Function| self.host.exists(&attribute(function.address, "vendor"));
         let method = self.method();
-        self.eventually(|_| {
+        self.retry(|_| {
             match &method {
                 Method::Slot { name, .. } if !self.is_powered(name)? => {
                     if let Err(why) = self.write(Control::SlotPower(name), "1") {
@@ -128,7 +128,7 @@ impl<T: Task> Repair<'_, T> {
         self.show_step(Step::Rebind, &format!("binding {driver} to {address}"));
         // Re-enumeration forgets an override, and hands the function to its usual driver.
         if let Some(other_driver) = bound {
-            self.eventually(|repair| {
+            self.retry(|repair| {
                 let holders =
                     pci::device_nodes(repair.host, &saved.function).and_then(|nodes| repair.host.holders(&nodes));
                 let holder =

@@ -21,7 +21,7 @@ impl Repair<'_> {
         self.disable_vfs()?;
         self.await_no_holders()?;
         self.report(Step::Reset, &self.method().to_string());
-        self.may_go_on()?;
+        self.stop_if_asked()?;
         // A child process does the read, since the read queues behind a recovery that hangs, and then only a reboot
         // will do. The child is given up early enough for the attempt to fail, and escalate, before it would be
         // overdue.

@@ -4,7 +4,7 @@ use super::{Observation, Phase, Relevance, Signal};
 use crate::pci::DeviceInfo;
 
 /// The signals about `device` since its driver last started cleanly, that start included.
-pub fn still_standing<'a>(backlog: &'a [Observation], device: &DeviceInfo) -> Vec<&'a Signal> {
+pub fn signals_since_driver_start<'a>(backlog: &'a [Observation], device: &DeviceInfo) -> Vec<&'a Signal> {
     let mut signals = Vec::new();
     let mut started_broken = false;
     for observation in backlog {

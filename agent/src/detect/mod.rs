@@ -26,7 +26,7 @@ pub use defib_signatures::{
 };
 
 pub use self::{
-    backlog::still_standing,
+    backlog::signals_since_driver_start,
     listener::Listener,
     probe::{Depth, probe},
     relevance::Relevance,

@@ -6,8 +6,8 @@ use defib_common::{PciAddress, resources::EventReason};
 use jiff::Timestamp;
 
 use super::{
-    Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, Signal, faults::Source, still_standing,
-    unknown_messages::Mode,
+    Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, Signal, faults::Source,
+    signals_since_driver_start, unknown_messages::Mode,
 };
 use crate::{events::EventChange, node_state::NodeState};
 
@@ -39,7 +39,7 @@ impl FaultDetector {
                     .filter(|signal| Relevance::of(signal, &device.info) == Some(Relevance::Direct))
                     .collect()
             } else {
-                still_standing(&backlog, &device.info)
+                signals_since_driver_start(&backlog, &device.info)
             };
             // xe and i915 stay wedged until they restart, which the log would show. Other cures leave no line.
             let logs_its_cure = matches!(device.info.last_driver.as_deref(), Some("xe" | "i915"));

@@ -14,7 +14,7 @@ const CHECKS_PER_SAMPLE: u64 = 6;
 impl FaultDetector {
     /// Starts a background job for each card whose sample is due.
     pub fn sample_due(&mut self, node: &NodeState) {
-        if node.repair.is_some() || !node.spec.has_rollouts {
+        if node.repair.is_some() || !node.spec.are_rollouts_known {
             return;
         }
         let clock = node.clock();

@@ -55,7 +55,7 @@ impl FaultDetector {
     }
 
     /// Makes up for a survey that was put off or has failed, and reopens a broken source of messages.
-    pub fn mend(&mut self, node: &mut NodeState, now: Timestamp) {
+    pub fn retry_survey_and_sources(&mut self, node: &mut NodeState, now: Timestamp) {
         if self.is_survey_due {
             self.survey(node, now);
         }
@@ -76,7 +76,7 @@ impl FaultDetector {
             selected: in_plans.map(|function| function.address).chain((self.rollout_devices)(node)).collect(),
             with_event: node.events.open().filter_map(|tracked| tracked.event.device).collect(),
             taken_down: node.taken_down().to_vec(),
-            is_partial: !node.spec.has_rollouts,
+            is_partial: !node.spec.are_rollouts_known,
         };
         for swapped in node.devices.take_inventory(&*node.setup.host, &selection) {
             self.reset_degradation(swapped);

@@ -63,8 +63,8 @@ impl FetchBaseline {
 
 impl Preflight for FetchBaseline {
     type Output = Baseline;
-    const DOING: &str = "fetching the baseline";
-    const LONGEST_PAUSE: Duration = Retry::LOGIN;
+    const WAITING_MESSAGE: &str = "fetching the baseline";
+    const LONGEST_PAUSE: Duration = Retry::LONGEST_LOGIN_PAUSE;
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), cancel: &AtomicBool) -> Result<Baseline, String> {
         let fetched = setup.store.fetch(&self.0, &drop, cancel)?;

@@ -143,21 +143,21 @@ impl Devices {
         let Some(readings) = self.versions.job.as_ref().and_then(|job| job.open(report)) else { return };
         if self.versions.job.take().is_some_and(|job| !job.is_cancelled()) {
             for (address, reading) in readings {
-                self.take_reading(address, reading, clock);
+                self.store_reading(address, reading, clock);
             }
         }
     }
 
     /// Stores a reading of the card's versions, and schedules a retry if it failed.
-    pub fn take_reading(&mut self, address: PciAddress, reading: Reading, clock: Duration) {
+    pub fn store_reading(&mut self, address: PciAddress, reading: Reading, clock: Duration) {
         let last = self.versions.cards.entry(address).or_default();
         last.is_current = true;
         if reading.error.is_some() {
-            last.retry.fail(clock, Retry::LOGIN);
+            last.retry.fail(clock, Retry::LONGEST_LOGIN_PAUSE);
         } else {
             last.retry = Retry::default();
         }
-        self.change(address, |device| device.firmware.take_reading(reading));
+        self.change(address, |device| device.firmware.store_reading(reading));
         self.has_changed = true;
     }
 

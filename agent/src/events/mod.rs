@@ -193,7 +193,7 @@ impl Events {
 
     /// Supersedes or cancels the other events that would restart the host, now that it has been told to restart under
     /// the event `cause`. No approval from before may bring about a second restart.
-    pub fn void_other_restarts(&mut self, cause: &EventId, now: Timestamp) {
+    pub fn supersede_other_restarts(&mut self, cause: &EventId, now: Timestamp) {
         let why = format!("the host was told to restart under {cause}");
         let mut successors = Vec::new();
         for tracked in self.events.iter_mut().filter(|tracked| tracked.is_open() && tracked.event.id != *cause) {

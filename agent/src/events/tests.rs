@@ -60,7 +60,7 @@ fn after_a_restart_another_event_that_wants_one_needs_an_approval_by_name() {
     let other = raise(&mut events, OTHER_CARD, &Fault::lost("gone"));
     events.apply(OTHER_CARD, EventChange::Suggest(RecoveryType::Reboot), NOW);
     events.apply(OTHER_CARD, EventChange::Project(None), NOW);
-    events.void_other_restarts(&cause, NOW);
+    events.supersede_other_restarts(&cause, NOW);
     let successor = events.open_for(OTHER_CARD).unwrap();
     assert_ne!(successor.event.id, other);
     assert!(successor.manual_reason.is_some());

@@ -54,7 +54,7 @@ impl Access {
     /// Whether AMC firmware goes by Redfish under this secret, and not through the vendor's tool.
     pub fn names_bmc(&self, secret: &str) -> Result<bool, String> {
         let secret = self.secrets.open(secret)?;
-        secret.login().and_then(|_| Bmc::is_named_in(&secret, &self.node_name))
+        secret.login().and_then(|_| Bmc::has_address_in(&secret, &self.node_name))
     }
 
     /// The AMC version that the BMC reports. A BMC does not say which AMC is on which card, so the oldest version

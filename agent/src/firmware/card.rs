@@ -80,7 +80,7 @@ impl CardFirmware {
 
     /// Stores a reading. A flash that it shows to be running is marked so. One that it shows to have failed, or to have
     /// been replaced since, is forgotten.
-    pub fn take_reading(&mut self, reading: Reading) {
+    pub fn store_reading(&mut self, reading: Reading) {
         self.flashed.retain_mut(|flashed| {
             let found = reading.version(flashed.kind);
             let has_changed = found.is_some() && found != flashed.version.as_ref();

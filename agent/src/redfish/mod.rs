@@ -45,7 +45,7 @@ pub struct Bmc {
 
 impl Bmc {
     /// Whether the secret names a BMC at all.
-    pub fn is_named_in(secret: &Secret, node_name: &str) -> Result<bool, String> {
+    pub fn has_address_in(secret: &Secret, node_name: &str) -> Result<bool, String> {
         Ok(address::find_in_secret(secret, node_name)?.is_some())
     }
 

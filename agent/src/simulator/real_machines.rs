@@ -13,7 +13,7 @@ use super::{
 use crate::{
     detect::Signatures,
     pci,
-    scan::{self, Scanned},
+    scan::{self, ScannedDevice},
     vendor::{self, GpuStates, VerifyError},
 };
 
@@ -184,14 +184,14 @@ fn machine(file: &str, change: impl FnOnce(&mut Machine)) -> Simulator {
     host
 }
 
-fn scanned(host: Simulator, plans: &Documents) -> Vec<Scanned> {
+fn scanned(host: Simulator, plans: &Documents) -> Vec<ScannedDevice> {
     scan::scan(Arc::new(host), &plans.plans, Signatures::built_in().unwrap()).unwrap().devices
 }
 
 /// How many devices are offered each set of resets. A reset is given with the number of functions that it takes down.
-fn offers(devices: &[Scanned]) -> Vec<(usize, String)> {
+fn offers(devices: &[ScannedDevice]) -> Vec<(usize, String)> {
     let mut counts = BTreeMap::new();
-    for Scanned { options, .. } in devices {
+    for ScannedDevice { options, .. } in devices {
         let possible = options.iter().filter(|option| option.refusal.is_none());
         let words: Vec<_> =
             possible.map(|option| format!("{} {}", option.r#type, option.affected_devices.len())).collect();

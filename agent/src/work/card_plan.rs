@@ -32,8 +32,8 @@ pub struct BmcLogin(pub String);
 impl Preflight for BmcLogin {
     /// The ResetType that the BMC would be sent.
     type Output = String;
-    const DOING: &str = "logging in to the BMC";
-    const LONGEST_PAUSE: Duration = Retry::LOGIN;
+    const WAITING_MESSAGE: &str = "logging in to the BMC";
+    const LONGEST_PAUSE: Duration = Retry::LONGEST_LOGIN_PAUSE;
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<String, String> {
         setup.access.bmc(&*setup.host, &self.0)?.reset_type()

@@ -37,7 +37,7 @@ pub struct FetchedFirmware {
 
 impl Preflight for FetchFirmware {
     type Output = FetchedFirmware;
-    const DOING: &str = "fetching the firmware";
+    const WAITING_MESSAGE: &str = "fetching the firmware";
     const FAILURE: StateReason = StateReason::NoFirmware;
 
     fn run(&self, setup: &Setup, progress: &dyn Fn(String), cancel: &AtomicBool) -> Result<FetchedFirmware, String> {

@@ -85,7 +85,7 @@ impl Kinds {
 
     /// Raises and withdraws the events of the gate's assignments, and runs the preflights that are then wanted.
     pub fn before_review(&mut self, node: &mut NodeState, detector: &FaultDetector, now: Timestamp) {
-        if node.spec.has_rollouts {
+        if node.spec.are_rollouts_known {
             self.assignments.sync(node, detector, &self.kinds, now);
         }
         let mut wanted = Wanted::default();

@@ -95,7 +95,7 @@ impl Review<'_> {
     /// Works out the one option of each event that is about the whole node.
     fn refresh_node_options(&mut self) {
         // The devices of a running attempt cannot be read.
-        if self.node.repair.is_some() || !self.node.spec.has_rollouts {
+        if self.node.repair.is_some() || !self.node.spec.are_rollouts_known {
             return;
         }
         let mut changes = Vec::new();

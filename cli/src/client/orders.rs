@@ -96,7 +96,7 @@ impl Cluster {
         let nodes: Vec<_> = nodes.collect();
         let mut approval =
             Approval::new(id.clone(), ApprovalSpec { terms, approved_by: self.caller()?, revoked_by: None });
-        gate::note_first_sight(
+        gate::record_first_seen(
             &mut approval,
             nodes.iter().flat_map(|(_, status, _)| status.open_events()),
             clock::now(),

@@ -1,6 +1,6 @@
 //! `scan`: the PCI tree, then each device with its resets.
 
-use defib_agent::scan::{Branch, Scan, Scanned};
+use defib_agent::scan::{Scan, ScannedDevice, TreeEntry};
 use defib_common::{
     PciAddress,
     resources::Device,
@@ -26,7 +26,7 @@ pub fn scan(scan: &Scan) -> String {
 }
 
 /// Draws `branch` after `prefix`, then everything below it, whose lines begin with `child_prefix`.
-fn draw(text: &mut String, scan: &Scan, branch: &Branch, prefix: &str, child_prefix: &str) {
+fn draw(text: &mut String, scan: &Scan, branch: &TreeEntry, prefix: &str, child_prefix: &str) {
     text.push_str(&format!("{prefix}{}\n", label(scan, branch)));
     let children = children(scan, branch.address);
     for (index, child) in children.iter().enumerate() {
@@ -35,11 +35,11 @@ fn draw(text: &mut String, scan: &Scan, branch: &Branch, prefix: &str, child_pre
     }
 }
 
-fn children(scan: &Scan, parent: PciAddress) -> Vec<&Branch> {
+fn children(scan: &Scan, parent: PciAddress) -> Vec<&TreeEntry> {
     scan.branches.iter().filter(|branch| branch.parent == Some(parent)).collect()
 }
 
-fn label(scan: &Scan, branch: &Branch) -> String {
+fn label(scan: &Scan, branch: &TreeEntry) -> String {
     let health = scan
         .devices
         .iter()
@@ -55,7 +55,7 @@ fn label(scan: &Scan, branch: &Branch) -> String {
     printable(&format!("{}  {}", branch.address, listed(parts.into_iter().flatten())), 300)
 }
 
-fn details(Scanned { device, options: resets }: &Scanned, devices: &[Device]) -> String {
+fn details(ScannedDevice { device, options: resets }: &ScannedDevice, devices: &[Device]) -> String {
     let why = device.health_message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let facts = [
         device.serial.as_ref().map(|serial| format!("serial {serial}")),

@@ -11,7 +11,7 @@ const MAX_USES: usize = 200;
 const MAX_ALLOWED: usize = 16;
 
 /// Fixes the events that a one-shot approval may cover. Later calls change nothing.
-pub fn note_first_sight<'a>(
+pub fn record_first_seen<'a>(
     approval: &mut Approval,
     open_events: impl Iterator<Item = &'a RecoveryEvent>,
     now: Timestamp,

@@ -19,7 +19,7 @@ use kube::ResourceExt;
 
 pub use self::{
     approval::{Approval, ApprovalState},
-    audit::{Trust, note_allowed, note_first_sight, record_uses},
+    audit::{Trust, note_allowed, record_first_seen, record_uses},
     preview::preview,
 };
 use crate::resources::{

@@ -21,7 +21,7 @@ fn check_approvable(event: &RecoveryEvent) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// What `approval` would allow for each event. `note_first_sight` must have been called on it. Each node comes with its
+/// What `approval` would allow for each event. `record_first_seen` must have been called on it. Each node comes with its
 /// status and its policies.
 pub fn preview(approval: &Approval, nodes: &[(Node, &NodeStatus, &[NamedPolicy])]) -> Result<Vec<Coverage>, Refusal> {
     let terms = &approval.spec.terms;

@@ -54,7 +54,7 @@ impl Scene {
     fn approve(&mut self, spec: Value) {
         let mut approval = Approval::new(format!("a{}", self.approvals.len()), serde_json::from_value(spec).unwrap());
         self.now += SignedDuration::from_secs(1);
-        note_first_sight(&mut approval, self.status.open_events(), self.now);
+        record_first_seen(&mut approval, self.status.open_events(), self.now);
         self.approvals.push(approval);
     }
 

@@ -53,7 +53,7 @@ pub async fn follow(
         .collect();
     let within_reach =
         nodes.iter().filter(|(node, _)| approval.selects(node)).flat_map(|(_, status)| status.open_events());
-    gate::note_first_sight(approval, within_reach.collect::<Vec<_>>().into_iter(), now);
+    gate::record_first_seen(approval, within_reach.collect::<Vec<_>>().into_iter(), now);
     for recovery in &recoveries {
         if let Some(status) = &recovery.status {
             gate::record_uses(approval, &recovery.name_any(), status, Trust::Only(&recovery.spec.allowed_attempts));

@@ -23,7 +23,7 @@ fn a_secret_names_a_bmc_only_for_nodes_that_it_has_an_address_for() {
     let node = Node::new();
     node.set("address.gpu-8", "127.0.0.1");
     let secret = Secrets::new(node.config.path()).open(SECRET).unwrap();
-    let named = || ["gpu-7", "gpu-8"].map(|name| Bmc::is_named_in(&secret, name).unwrap());
+    let named = || ["gpu-7", "gpu-8"].map(|name| Bmc::has_address_in(&secret, name).unwrap());
     assert_eq!(named(), [false, true]);
     node.assert_turned_away(&["names no BMC", "address.gpu-7"]);
     node.set("address", "127.0.0.1");

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{HostRestart, RestartContext};
-use crate::{attempt::insist, hooks::Hook};
+use crate::{attempt::run_hook_until_done, hooks::Hook};
 
 /// A plain reboot: by the site's `reboot` hook if there is one, and else by systemd.
 pub struct Reboot;
@@ -20,7 +20,7 @@ impl HostRestart for Reboot {
             return run(context, "systemctl", &["reboot"]);
         }
         let event = context.event.ok_or("the reboot hook was not run: its event is gone")?;
-        insist(context.host, context.hooks, Hook::Reboot, event, context.time_limit)
+        run_hook_until_done(context.host, context.hooks, Hook::Reboot, event, context.time_limit)
     }
 }
 

@@ -109,7 +109,7 @@ impl Bench {
     /// Runs the attempt from the journal, as a newly started agent would. Returns `None` if the agent died.
     pub fn run(&self) -> Option<Outcome> {
         let record = self.journal.borrow().clone();
-        let grant = Grant::remembered(&record).unwrap();
+        let grant = Grant::from_journal(&record).unwrap();
         let access = access();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let environment = Environment {

@@ -47,7 +47,7 @@ impl LocalGate {
         let id = random_name("apr", fastrand::u64(..));
         let mut approval =
             Approval::new(id.clone(), ApprovalSpec { terms, approved_by: Some(caller.into()), revoked_by: None });
-        gate::note_first_sight(&mut approval, status.open_events(), now);
+        gate::record_first_seen(&mut approval, status.open_events(), now);
         let events = gate::preview(&approval, &[(self.node.clone(), status, &self.policies())])?;
         if is_dry_run {
             return Ok(Receipt { message: "dry run: nothing was approved".into(), approval_id: None, events });
@@ -92,7 +92,7 @@ impl LocalGate {
             Some(event) => format!("; the repair of {} stops unless it has touched the card", event.id),
             None => String::new(),
         };
-        self.keep_restriction(format!("revoked {id}{caveat}"))
+        self.save_restriction(format!("revoked {id}{caveat}"))
     }
 
     pub(super) fn hold(&mut self, request: RequestSpec) -> Result<Receipt, Refusal> {
@@ -100,7 +100,7 @@ impl LocalGate {
         let message = format!("{} is {}", self.node.name, gate::describe_hold(&request));
         tracing::info!("{message}");
         self.ledger.holds.push(request);
-        self.keep_restriction(message)
+        self.save_restriction(message)
     }
 
     pub(super) fn release_holds(&mut self, caller: &str, now: Timestamp) -> Result<Receipt, Refusal> {
@@ -132,7 +132,7 @@ impl LocalGate {
 
     /// Saves the ledger after a command that stops work, such as a hold or a revocation. The command stays in effect
     /// even if the save fails, as on a full disk, but then only until the agent restarts.
-    pub(super) fn keep_restriction(&mut self, message: String) -> Result<Receipt, Refusal> {
+    pub(super) fn save_restriction(&mut self, message: String) -> Result<Receipt, Refusal> {
         if self.save() {
             return Ok(receipt(message));
         }

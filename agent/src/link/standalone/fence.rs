@@ -71,7 +71,7 @@ impl Fence {
     }
 
     /// Starts the hooks that are due, and ends a drain that is no longer wanted.
-    pub fn pursue(&mut self, hooks: &Hooks, wanted: &Wanted<'_>, clock: Duration) {
+    pub fn run_due_hooks(&mut self, hooks: &Hooks, wanted: &Wanted<'_>, clock: Duration) {
         let mut wanted_hooks = Vec::new();
         for &event in &wanted.quarantined {
             wanted_hooks.push(WantedHook { hook: Hook::Quarantine, event, work: None, limit: HOOK_LIMIT });
@@ -137,8 +137,8 @@ impl Fence {
             // Repeat the quarantine: someone else may open the host again, as when they end a drain of their own.
             Answer::Done if hook == Hook::Quarantine => clock + LONGEST_BACKOFF,
             Answer::Done => Duration::MAX,
-            Answer::Late(_) | Answer::Failed(_) if hook == Hook::Drain => Duration::MAX,
-            Answer::Late(_) | Answer::Failed(_) => {
+            Answer::TimedOut(_) | Answer::Failed(_) if hook == Hook::Drain => Duration::MAX,
+            Answer::TimedOut(_) | Answer::Failed(_) => {
                 job.failures += 1;
                 clock + backoff(ASK_AGAIN, job.failures, LONGEST_BACKOFF)
             }
@@ -159,7 +159,7 @@ impl Fence {
             None if !hooks.has(Hook::Drain) => DrainProgress::Done,
             None => DrainProgress::Pending("the drain hook is running".into()),
             Some(Answer::Done) => DrainProgress::Done,
-            Some(Answer::Later(why) | Answer::Late(why)) => DrainProgress::Pending(why),
+            Some(Answer::Later(why) | Answer::TimedOut(why)) => DrainProgress::Pending(why),
             Some(Answer::Failed(why)) => DrainProgress::Failed(why),
         }
     }
@@ -177,7 +177,7 @@ impl Fence {
     /// A message for each quarantine or release that has not succeeded and will be tried again.
     pub fn errors(&self) -> impl Iterator<Item = String> {
         self.jobs.iter().filter(|((hook, _), _)| *hook != Hook::Drain).filter_map(|((_, id), job)| match &job.answer {
-            Some(Answer::Later(why) | Answer::Late(why) | Answer::Failed(why)) => {
+            Some(Answer::Later(why) | Answer::TimedOut(why) | Answer::Failed(why)) => {
                 Some(format!("{id}: {why}; it will be asked again"))
             }
             _ => None,

@@ -116,7 +116,7 @@ impl Entry {
     }
 
     fn follow(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
-        gate::note_first_sight(&mut self.approval, status.open_events(), now);
+        gate::record_first_seen(&mut self.approval, status.open_events(), now);
         gate::record_uses(&mut self.approval, &node.name, status, Trust::Standalone);
         let is_concerned = |event: &RecoveryEvent| {
             (event.state.is_open() && self.approval.status.open_events.contains_key(&event.id))

@@ -184,7 +184,7 @@ impl LocalGate {
         // A quarantine goes ahead even unrecorded: keeping work off a dead card matters more than undoing it later.
         self.journal.save(&self.ledger);
         let released = self.ledger.marks.values().filter(|_| is_clear).collect();
-        self.fence.pursue(hooks, &Wanted { quarantined, drained, released }, clock);
+        self.fence.run_due_hooks(hooks, &Wanted { quarantined, drained, released }, clock);
     }
 
     fn save(&mut self) -> bool {

@@ -141,6 +141,6 @@ impl LocalGate {
         let (rollout, controls) = rollout.zip(controls).ok_or_else(|| Refusal::no_such_rollout(name))?;
         let message = steering.apply(&rollout, controls)?;
         tracing::info!("by {caller}: {message}");
-        self.keep_restriction(message)
+        self.save_restriction(message)
     }
 }

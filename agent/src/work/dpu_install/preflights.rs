@@ -30,7 +30,7 @@ impl FetchBfb {
 
 impl Preflight for FetchBfb {
     type Output = Fetched;
-    const DOING: &str = "fetching the BFB";
+    const WAITING_MESSAGE: &str = "fetching the BFB";
     const FAILURE: StateReason = StateReason::NoFirmware;
 
     fn run(&self, setup: &Setup, progress: &dyn Fn(String), cancel: &AtomicBool) -> Result<Fetched, String> {
@@ -54,7 +54,7 @@ pub struct FindRshims(pub Vec<PciAddress>);
 
 impl Preflight for FindRshims {
     type Output = ();
-    const DOING: &str = "looking at the cards";
+    const WAITING_MESSAGE: &str = "looking at the cards";
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<(), String> {
         self.0.iter().try_for_each(|&card| bluefield::find_rshim(&*setup.host, card).map(drop))
@@ -71,7 +71,7 @@ pub struct RestoreHostNetwork {
 
 impl Preflight for RestoreHostNetwork {
     type Output = ();
-    const DOING: &str = "looking at the cards";
+    const WAITING_MESSAGE: &str = "looking at the cards";
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<(), String> {
         network::set_up(&*setup.host, &Grant::for_installed(&self.installed), &self.ports, &self.network).map(drop)

@@ -12,8 +12,9 @@ use defib_common::{
 use super::{bluefield, network};
 use crate::{
     attempt::{
-        Halt, Repair, Task, Wait, WaitResult, insist, inspect, interrupted,
+        Halt, Repair, Task, Wait, WaitResult, inspect, interrupted,
         restart::{BmcPowerCycle, HostRestart, ManualPowerCycle, ResetByTool},
+        run_hook_until_done,
     },
     firmware::{is_same_version, source},
     hooks::Hook,
@@ -37,7 +38,7 @@ impl DpuWork {
 
 impl Task for DpuWork {
     fn carry_out(repair: &mut Repair<'_, Self>) -> Result<String, Halt> {
-        repair.resumable()?;
+        repair.require_resumable()?;
         if !repair.record.progress.committed {
             repair.prepare()?;
         }
@@ -97,10 +98,10 @@ impl Repair<'_, DpuWork> {
         let failed = Halt::failed(StateReason::DrainFailed);
         let limit = Duration::from_secs(self.work.host.timeout_seconds.into());
         self.checkpoint(Step::Pause, "running the node-effect hook", Vec::new(), Some(limit));
-        self.may_go_on()?;
+        self.stop_if_asked()?;
         match &self.acknowledgement.event {
             Some(event) if self.hooks.has(Hook::NodeEffect) => {
-                insist(self.host, self.hooks, Hook::NodeEffect, event, limit).map_err(failed)
+                run_hook_until_done(self.host, self.hooks, Hook::NodeEffect, event, limit).map_err(failed)
             }
             _ => Err(failed("the node-effect hook has gone".to_owned())),
         }
@@ -108,7 +109,7 @@ impl Repair<'_, DpuWork> {
 
     /// Runs every step that comes before the first write to a card.
     fn prepare(&mut self) -> Result<(), Halt> {
-        self.refuse_beside_job()?;
+        self.require_no_running_job()?;
         if self.work.has_custom_action {
             self.run_node_effect_hook()?;
         }
@@ -205,7 +206,7 @@ impl Repair<'_, DpuWork> {
             Vec::new(),
             Some(self.step_limit() + SHUTDOWN_LIMIT),
         );
-        self.may_go_on()?;
+        self.stop_if_asked()?;
         let device = bluefield::find_rshim(self.host, card).map_err(&failed)?;
         // Display level 2 makes the rshim device show the card's log.
         self.write(Control::Rshim(&device), "DISPLAY_LEVEL 2").map_err(&failed)?;
@@ -237,9 +238,8 @@ impl Repair<'_, DpuWork> {
         for card in self.work.cards.clone() {
             self.report(Step::Network, &format!("setting up the VFs of {}", card.device.address()));
             let ports = card.device.card.network_ports();
-            let set_up = self.eventually(|repair| {
-                network::set_up(repair.host, repair.grant, &ports, &repair.work.host.host_network)
-            });
+            let set_up =
+                self.retry(|repair| network::set_up(repair.host, repair.grant, &ports, &repair.work.host.host_network));
             evidence.push(set_up.map_err(Halt::failed(StateReason::NetworkFailed))?);
         }
         evidence.dedup();
@@ -254,7 +254,7 @@ impl Repair<'_, DpuWork> {
             let failed = Halt::failed(StateReason::VerificationFailed);
             self.report(Step::Verify, &format!("reading the firmware of {address}"));
             let readout = self
-                .eventually(|repair| tool_for(&card.device.function.ids)?.read(repair.host, address))
+                .retry(|repair| tool_for(&card.device.function.ids)?.read(repair.host, address))
                 .map_err(&failed)?;
             let running = readout.running.into_values().next().unwrap_or_default();
             let from_bfb = self.record.progress.installed.get(&address).and_then(|found| found.nic_firmware.clone());

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use super::kind::{AttemptPlan, FinishedAttempt, WorkKind};
 use crate::{
-    attempt::insist,
+    attempt::run_hook_until_done,
     detect::FaultDetector,
     events::EventChange,
     hooks::Hook,
@@ -134,7 +134,7 @@ impl DriverCheck {
 impl Preflight for DriverCheck {
     /// The evidence that the driver works.
     type Output = String;
-    const DOING: &str = "looking at the cards";
+    const WAITING_MESSAGE: &str = "looking at the cards";
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<String, String> {
         let host = &*setup.host;
@@ -142,7 +142,7 @@ impl Preflight for DriverCheck {
             || self.work.before.inspect(host, &self.work.task, &self.saved).map_err(VerifyError::into_text);
         inspect_driver()?;
         host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
-        insist(
+        run_hook_until_done(
             host,
             &setup.hooks,
             Hook::Validate,

@@ -14,9 +14,9 @@ use crate::{
 
 impl Task for DriverWork {
     fn carry_out(repair: &mut Repair<'_, Self>) -> Result<String, Halt> {
-        repair.resumable()?;
+        repair.require_resumable()?;
         if !repair.record.progress.committed {
-            repair.refuse_beside_job()?;
+            repair.require_no_running_job()?;
             repair.pause()?;
             repair.await_no_holders()?;
             repair.record.progress.saved =

@@ -113,7 +113,7 @@ impl WorkKind for FirmwareUpdates {
     }
 
     fn after_review(&mut self, node: &mut NodeState, now: Timestamp) {
-        if node.spec.has_rollouts {
+        if node.spec.are_rollouts_known {
             self.sync_events(node, now);
         }
     }
