@@ -41,8 +41,8 @@ impl Dice {
             "succeeded",
         ]);
         json!({
-            "id": "evt-a", "nodeName": "", "update": "test", "rollout": "test", "recoveryType": {}, "state": state,
-            "reason": if self.one_in(6) { "gpu-wedged" } else { reason }, "device": (reason == "firmware-update").then_some("03:00.0"),
+            "id": "evt-a", "nodeName": "", "rollout": "test", "recoveryType": {}, "state": state,
+            "reason": if self.one_in(6) { "gpu-wedged" } else { reason }, "gpuBDF": (reason == "firmware-update").then_some("03:00.0"),
             "stateReason": self.pick(&["Repairing", "Repairing", "Overdue", "Refused", "OnHold", "NeedsApproval", "AwaitingGate"]),
             "stateMessage": state, "detectedAt": then, "lastUpdated": then, "unproven": self.one_in(8),
             "finishedAt": (state == "succeeded").then_some(then), "approvalId": self.one_in(2).then_some("a"),
@@ -52,11 +52,7 @@ impl Dice {
 
     fn events(&mut self, reason: &str, now: Timestamp) -> Vec<RecoveryEvent> {
         let count = self.pick(&[0, 0, 0, 1, 1, 2]);
-        let typed = |mut event: Value, by_update: bool| {
-            event.as_object_mut().unwrap().remove(if by_update { "rollout" } else { "update" });
-            serde_json::from_value(event).unwrap()
-        };
-        (0..count).map(|_| typed(self.event(reason, now), reason == "firmware-update")).collect()
+        (0..count).map(|_| serde_json::from_value(self.event(reason, now)).unwrap()).collect()
     }
 
     fn members<'a>(&mut self, statuses: &'a [NodeStatus]) -> Vec<Member<'a>> {
@@ -180,7 +176,7 @@ fn compare_whole_nodes(dice: &mut Dice, states: &mut Vec<UpdateState>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 40, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 40, max_shrink_iters: 0, rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn statuses_are_equal_in_every_state(seed: u64) {

@@ -106,7 +106,7 @@ impl Fleet {
         }];
         let attempt = json!({ "number": 1, "type": "firmware-update", "affectedDevices": [], "approvalId": "", "startedAt": self.now });
         let event = json!({
-            "id": "evt-a", "nodeName": "", "update": "test", "reason": "firmware-update", "recoveryType": {}, "attempts": [attempt],
+            "id": "evt-a", "nodeName": "", "rollout": "test", "gpuBDF": "03:00.0", "reason": "firmware-update", "recoveryType": {}, "attempts": [attempt],
             "state": "in-progress", "stateReason": "Repairing", "stateMessage": "", "detectedAt": self.now, "lastUpdated": self.now,
         });
         agent.status.events =
