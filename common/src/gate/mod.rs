@@ -4,12 +4,6 @@
 
 mod approval;
 mod audit;
-#[cfg(test)]
-mod comparison;
-#[cfg(test)]
-mod old_rollout;
-#[cfg(test)]
-mod old_turns;
 mod preview;
 pub mod rollout;
 

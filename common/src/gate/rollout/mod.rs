@@ -10,7 +10,7 @@ mod schedule;
 mod status;
 mod steering;
 pub mod summary;
-pub(super) mod whole_node;
+mod whole_node;
 
 use jiff::SignedDuration;
 
