@@ -47,13 +47,7 @@ impl Observable for Context {
             overwhelmed,
         );
         let stopped = Family::<[(&str, String); 2], Gauge>::default();
-        let (updates, upgrades, sets) = (self.updates.all(), self.upgrades.all(), self.dpu_sets.all());
-        let rollouts = updates
-            .iter()
-            .map(|update| Rollout::of_update(update))
-            .chain(upgrades.iter().map(|upgrade| Rollout::of_upgrade(upgrade)));
-        for Rollout { kind, name, status, .. } in
-            rollouts.chain(sets.iter().map(|set| Rollout::of_set(set, Vec::new())))
+        for Rollout { kind, name, status, .. } in self.rollouts.running().flat_map(|controller| controller.summaries())
         {
             stopped.get_or_create(&[("kind", kind.to_string()), ("rollout", name)]).set(status.is_stopped().into());
         }
@@ -64,15 +58,13 @@ impl Observable for Context {
             ("RecoveryApproval", self.approvals.unreadable()),
             ("RecoveryRequest", self.requests.unreadable()),
             ("NodeRecovery", self.recoveries.unreadable()),
-            ("GPUFirmwareUpdate", self.updates.unreadable()),
-            ("DriverUpgrade", self.upgrades.unreadable()),
-            ("BFB", self.bfbs.unreadable()),
-            ("DPUFlavor", self.flavors.unreadable()),
-            ("DPUSet", self.dpu_sets.unreadable()),
-            ("DPU", self.dpus.unreadable()),
-            ("DPUCluster", self.dpu_clusters.unreadable()),
         ] {
             unreadable.get_or_create(&[("kind", kind)]).set(names.len() as i64);
+        }
+        for controller in self.rollouts.running() {
+            for (kind, count) in controller.crds().iter().zip(controller.unreadable()) {
+                unreadable.get_or_create(&[("kind", kind)]).set(count as i64);
+            }
         }
         registry.register(
             "unreadable_objects",

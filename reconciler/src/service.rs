@@ -12,7 +12,6 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use crate::{
     node,
     node::budget,
-    rollouts,
     runtime::{context::Context, election::Election, queue::Key, watches},
     status,
     status::old_requests,
@@ -49,16 +48,16 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
     let config = kube::Config::infer().await.ok().context("there is no cluster to work on: set KUBECONFIG")?;
     let client = cluster::client(config).context("cannot use the kubeconfig")?;
-    check_access(&client, &options.namespace).await?;
-    let address = options.metrics_address;
-    let listener = tokio::net::TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
-    tracing::info!("serving /metrics and /healthz on http://{}", listener.local_addr()?);
-
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "defib-reconciler".into());
     let identity = format!("{host}-{:08x}", fastrand::u32(..));
     let mut election = Election::new(client.clone(), &options.namespace, &identity);
     let context = Arc::new(Context::new(client, options, identity));
+    check_access(&context).await?;
+
+    let address = context.options.metrics_address;
+    let listener = tokio::net::TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address}; choose another --metrics-address"))?;
+    tracing::info!("serving /metrics and /healthz on http://{}", listener.local_addr()?);
     tokio::spawn(defib_common::http::serve(listener, context.clone()));
 
     let work = async {
@@ -84,32 +83,16 @@ pub async fn run_unelected(client: kube::Client, options: Options) -> anyhow::Re
     dispatch(&context, leadership.subscribe()).await
 }
 
-async fn check_access(client: &kube::Client, namespace: &str) -> anyhow::Result<()> {
-    let own = Some(namespace);
-    let rights = [
+async fn check_access(context: &Context) -> anyhow::Result<()> {
+    let own = Some(context.options.namespace.as_str());
+    let mut rights = vec![
         ("get list watch", "gpurecoveryplans.defib.dev", None),
         ("get list watch", "recoveryapprovals.defib.dev", None),
         ("list watch patch delete", "recoveryrequests.defib.dev", None),
-        ("get list watch", "gpufirmwareupdates.defib.dev", None),
         ("get list watch patch", "noderecoveries.defib.dev", None),
         ("patch", "gpurecoveryplans.defib.dev/status", None),
         ("patch", "recoveryapprovals.defib.dev/status", None),
         ("patch", "recoveryrequests.defib.dev/status", None),
-        ("patch", "gpufirmwareupdates.defib.dev/status", None),
-        ("patch", "driverupgrades.defib.dev/status", None),
-        ("patch", "dpusets.defib.dev/status", None),
-        ("patch", "bfbs.defib.dev/status", None),
-        ("patch", "dpuflavors.defib.dev/status", None),
-        ("patch", "dpuclusters.defib.dev/status", None),
-        ("patch", "dpus.defib.dev/status", None),
-        ("get list watch", "driverupgrades.defib.dev", None),
-        ("get list watch", "dpusets.defib.dev", None),
-        ("list watch patch", "bfbs.defib.dev", None),
-        ("list watch patch", "dpuflavors.defib.dev", None),
-        ("list watch patch", "dpuclusters.defib.dev", None),
-        ("list watch create patch delete", "dpus.defib.dev", None),
-        ("list watch", "daemonsets.apps", None),
-        ("list", "controllerrevisions.apps", None),
         ("get list watch patch", "nodes", None),
         ("patch", "nodes/status", None),
         ("list watch", "pods", None),
@@ -122,20 +105,12 @@ async fn check_access(client: &kube::Client, namespace: &str) -> anyhow::Result<
         ("create", "configmaps", own),
         ("create", "leases.coordination.k8s.io", own),
     ];
-    let kinds = [
-        "GPURecoveryPlan",
-        "RecoveryApproval",
-        "RecoveryRequest",
-        "GPUFirmwareUpdate",
-        "DriverUpgrade",
-        "BFB",
-        "DPUFlavor",
-        "DPUSet",
-        "DPU",
-        "DPUCluster",
-        "NodeRecovery",
-    ];
-    cluster::preflight(client, &kinds, &rights)
+    let mut kinds = cluster::CORE_KINDS.to_vec();
+    for controller in context.rollouts.running() {
+        kinds.extend(controller.crds());
+        rights.extend(controller.rights().iter().map(|&(verbs, resource)| (verbs, resource, None)));
+    }
+    cluster::preflight(&context.client, &kinds, &rights)
         .await
         .map_err(|error| anyhow!(cluster::explain(&error)))?
         .map_err(|lack| anyhow!(lack))
@@ -169,9 +144,10 @@ async fn pass(context: &Arc<Context>, key: Key) {
             Key::Node(name) => node::reconcile(context, name).await,
             Key::Approval(name) => status::approval(context, name).await,
             Key::Request(name) => status::request(context, name).await,
-            Key::Update(name) => rollouts::firmware::reconcile(context, name).await,
-            Key::Upgrade(name) => rollouts::driver::reconcile(context, name).await,
-            Key::DpuSets => rollouts::dpu::reconcile(context).await,
+            Key::Rollout(kind, name) => match context.rollouts.of_kind(*kind) {
+                Some(controller) => controller.reconcile(context, name).await,
+                None => Ok(None),
+            },
             Key::Plans => status::plans(context).await,
             Key::OldRequests => old_requests::tidy(context).await,
         }

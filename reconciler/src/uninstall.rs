@@ -2,9 +2,7 @@
 
 use defib_common::{
     cluster,
-    resources::{
-        BFB, DPUCluster, DPUFlavor, Decision, NodeRecovery, RecoveryEvent, RecoveryRequest, StateReason, Verdict,
-    },
+    resources::{Decision, NodeRecovery, RecoveryEvent, RecoveryRequest, StateReason, Verdict},
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client, ResourceExt, api::ListParams, core::DeserializeGuard};
@@ -16,7 +14,7 @@ use crate::{
         ledger::Ledger,
         publish,
     },
-    rollouts::dpu::refs,
+    rollouts,
     status::close_if_forced,
 };
 
@@ -63,8 +61,7 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
             fence::drop_finalizer(client, &guard).await?;
         }
     }
-    sweep.wrote |=
-        release::<BFB>(client).await? | release::<DPUFlavor>(client).await? | release::<DPUCluster>(client).await?;
+    sweep.wrote |= rollouts::release_finalizers(client).await?;
     let rule_kind = fence::discover_taint_rules(client).await?;
     for node in Api::<Node>::all(client.clone()).list(&ListParams::default()).await? {
         if !sweep.busy.contains(&node.name_any()) && (Marks::are_on(&node) || publish::has_condition(&node)) {
@@ -82,13 +79,4 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
 fn stop_work_on(event: &RecoveryEvent) -> Decision {
     let verdict = if event.running_attempt().is_some() { Verdict::Stop } else { Verdict::Block };
     Decision::new(&event.id, verdict, StateReason::OnHold.because("defib is being uninstalled"), None)
-}
-
-/// Returns whether any was held.
-async fn release<K: refs::Kept>(client: &Client) -> kube::Result<bool> {
-    let mut wrote = false;
-    for object in Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await? {
-        wrote |= refs::hold(client, &object, false).await?;
-    }
-    Ok(wrote)
 }

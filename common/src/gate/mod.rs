@@ -4,37 +4,24 @@
 
 mod approval;
 mod audit;
+mod node;
 mod preview;
 pub mod rollout;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::ResourceExt;
 
 pub use self::{
     approval::{Approval, ApprovalState},
     audit::{Trust, note_allowed, record_first_seen, record_uses},
+    node::{FenceReason, Node, policies},
     preview::preview,
 };
 use crate::resources::{
     Activation, Assignment, AssignmentStage, Attempt, Cause, Decision, Drain, DrainScope, EventId, EventReason,
-    GPURecoveryPlan, Labels, NamedPolicy, NodeStatus, Order, PlanSpec, RecoveryEvent, RecoveryType, RequestAction,
-    RequestSpec, StateReason, UpdateOrder, UpdateStage, Verdict, Work,
+    GPURecoveryPlan, NodeStatus, Order, PlanSpec, RecoveryEvent, RecoveryType, RequestAction, RequestSpec, StateReason,
+    UpdateOrder, UpdateStage, Verdict, Work,
 };
-
-#[derive(Clone)]
-pub struct Node {
-    pub name: String,
-    pub labels: Labels,
-    /// The UID of the node's `NodeRecovery`.
-    pub uid: String,
-}
-
-impl Node {
-    pub fn has_labels(&self, wanted: &Labels) -> bool {
-        wanted.iter().all(|(key, value)| self.labels.get(key) == Some(value))
-    }
-}
 
 /// How the drain for one attempt is going.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,24 +38,6 @@ pub fn share(limit: &IntOrString, total: usize, floor: usize) -> usize {
         IntOrString::Int(count) => usize::try_from(*count).unwrap_or(0),
         IntOrString::String(text) => floor.max(total * text.trim_end_matches('%').parse().unwrap_or(0) / 100),
     }
-}
-
-/// The policies of the plans that select `node`, the winner first.
-pub fn policies(plans: &[GPURecoveryPlan], node: &Node) -> Vec<NamedPolicy> {
-    let mut plans: Vec<_> = plans.iter().filter(|plan| node.has_labels(&plan.spec.node_selector)).collect();
-    plans.sort_by_key(|plan| {
-        let policy = &plan.spec.policy;
-        let no_sub_ids = policy.sub_vendor_id.is_none() && policy.sub_device_id.is_none();
-        let no_selector = plan.spec.node_selector.is_empty();
-        (no_sub_ids, policy.device_id.is_none(), no_selector, policy.vendor_id.is_none(), plan.name_any())
-    });
-    let named = |plan: &GPURecoveryPlan| {
-        let mut policy = plan.spec.policy.clone();
-        let resolved = plan.status.as_ref().and_then(|status| status.resolved_image.as_deref());
-        policy.firmware.iter_mut().for_each(|firmware| firmware.source.pin(resolved));
-        NamedPolicy { plan: plan.name_any(), policy }
-    };
-    plans.into_iter().map(named).collect()
 }
 
 /// All that bears on one node's decisions.
@@ -173,20 +142,6 @@ impl Gate<'_> {
         Some(Decision { verdict: Verdict::Abandon, cause, claim_by: None, ..old.clone() })
     }
 
-    /// Whether the node must stay closed to new work for this event's sake.
-    pub fn fences(&self, event: &RecoveryEvent, decision: Option<&Decision>) -> bool {
-        event.state.is_open()
-            && (self.quarantines(event) || event.unproven || decision.is_some_and(Decision::is_active))
-    }
-
-    pub fn quarantines(&self, event: &RecoveryEvent) -> bool {
-        event.state.is_open()
-            && match event.reason {
-                EventReason::JournalDamaged => true,
-                reason => reason.is_fault() && self.plan_of(event).is_some_and(|plan| plan.quarantine),
-            }
-    }
-
     pub fn drain_settings(&self, event: &RecoveryEvent, kind: RecoveryType) -> Drain {
         let ordered =
             self.update_of(event).map(|order| &order.drain).or(self.assignment_of(event).map(|own| &own.drain));
@@ -288,7 +243,7 @@ impl Gate<'_> {
         let Ok(option) = event.option(work.r#type) else { return event.refusal_of(work.r#type) };
         // Flashing first would leave unproven firmware for whichever boot comes next.
         let leads_to_reboot = self.update_of(event).is_some_and(|order| order.activation == Activation::Reboot)
-            || self.assignment_of(event).is_some_and(|own| own.dpus.is_some() && own.drain.enable);
+            || self.assignment_of(event).is_some_and(|own| own.restarts_host() && own.drain.enable);
         if let Some(why) = self.undrainable.filter(|_| work.r#type.restarts_host() || leads_to_reboot) {
             return Some(StateReason::Refused.because(format!("the host cannot be restarted: {why}")));
         }

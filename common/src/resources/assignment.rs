@@ -58,7 +58,17 @@ impl Assignment {
 
     /// The name that the `node-effect` hook is given, if the work asks for that hook.
     pub fn custom_action(&self) -> Option<&String> {
-        self.dpus.as_ref()?.node_effect.as_ref()?.custom_action.as_ref()
+        self.node_effect()?.custom_action.as_ref()
+    }
+
+    /// Whether the work ends in a restart of the host.
+    pub fn restarts_host(&self) -> bool {
+        self.dpus.is_some()
+    }
+
+    /// What the work asks to have done to the Node, besides defib's own fence.
+    pub fn node_effect(&self) -> Option<&NodeEffect> {
+        self.dpus.as_ref()?.node_effect.as_ref()
     }
 
     /// Whether `event` was raised for this assignment's rollout.

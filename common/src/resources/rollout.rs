@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::{Condition, EventReason, RecoveryType, UpdateState, UpdateStatus};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 pub enum RolloutKind {
     #[default]
     GPUFirmwareUpdate,

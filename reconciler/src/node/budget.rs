@@ -2,7 +2,7 @@
 
 use defib_common::{
     gate::share,
-    resources::{Cause, GPUFirmwareUpdate, GPURecoveryPlan, RecoveryEvent, RolloutKind, StateReason},
+    resources::{Cause, GPURecoveryPlan, RecoveryEvent, RolloutKind, StateReason},
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -35,13 +35,8 @@ pub struct Limits {
 impl Limits {
     pub fn new(context: &Context, event: &RecoveryEvent) -> Self {
         let (plan, overall) = (account(event), share(&context.options.max_unavailable, context.recoveries.count(), 1));
-        let size = |update: &GPUFirmwareUpdate| update.status.as_ref().map_or(0, |status| status.all_nodes.len());
         let of_plan = match RolloutKind::split(&plan) {
-            // Their own limits are kept by the turns that they give out.
-            Some((RolloutKind::DriverUpgrade | RolloutKind::DPUSet, _)) => Some(usize::MAX),
-            Some((_, name)) => {
-                context.updates.get(name).map(|found| share(&found.spec.max_unavailable, size(&found), 1))
-            }
+            Some((kind, name)) => context.rollouts.of_kind(kind).map(|controller| controller.max_slots(name)),
             None => {
                 let matched = context.fleet_index().of_plan(&plan).nodes;
                 context.plans.get(&plan).map(|found| share(&found.spec.max_unavailable, matched, 1))

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use defib_common::{
     clock,
-    gate::{self, Approval, DrainProgress, Gate, rollout},
+    gate::{self, Approval, DrainProgress, FenceReason, Gate},
     resources::{
-        Assignment, Cause, Decision, Device, GPUFirmwareUpdate, GPURecoveryPlan, HealthTaint, Labels, NodeRecovery,
-        NodeSpec, NodeStatus, Order, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec,
-        StateReason, UpdateOrder, Verdict, Work,
+        Assignment, Cause, Decision, Device, GPURecoveryPlan, HealthTaint, Labels, NodeRecovery, NodeSpec, NodeStatus,
+        Order, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec, StateReason, Verdict,
+        Work,
     },
 };
 use jiff::Timestamp;
@@ -20,7 +20,7 @@ use crate::{
         budget,
         fence::{Marks, Wanted},
     },
-    rollouts::Assignee,
+    rollouts::{Assignee, NodeOrders},
     runtime::{context::Context, watches::is_addressed},
     status::close_if_forced,
 };
@@ -36,8 +36,7 @@ pub struct NodeContext {
     pub plans: Vec<GPURecoveryPlan>,
     pub approvals: Vec<Approval>,
     pub holds: Vec<Order>,
-    pub updates: Vec<UpdateOrder>,
-    pub assignments: Vec<Assignment>,
+    pub rollout_orders: NodeOrders,
     /// Why no new work may start.
     pub closed: Option<Cause>,
     pub working_since: Timestamp,
@@ -106,23 +105,19 @@ impl NodeContext {
             _ => context.requests.unreadable().first().map(|name| unreadable(name)),
         };
         let identity = identity(&recovery, node.as_deref());
-        // Without its Node's labels, there is no telling which updates select it.
-        let updates = match node {
-            Some(_) => {
-                context.updates.all().iter().filter_map(|update| rollout::firmware::order(update, &identity)).collect()
+        let rollout_orders = match &node {
+            Some(node) => context.rollouts.assign(&Assignee { recovery: &recovery, node, identity: &identity }),
+            // Without the Node's labels, there is no telling which rollouts select the node.
+            None => {
+                NodeOrders { updates: recovery.spec.updates.clone(), assignments: recovery.spec.assignments.clone() }
             }
-            None => recovery.spec.updates.clone(),
         };
         let now = clock::now();
         Self {
             working_since: context.remember(&identity.name, |memory| memory.working_since(now)),
-            assignments: node.as_ref().map_or_else(
-                || recovery.spec.assignments.clone(),
-                |node| Assignee::new(context, &recovery, node).all(),
-            ),
             taints: context.taints.on(&identity.name),
             identity,
-            updates,
+            rollout_orders,
             marks: node.as_deref().map(Marks::of).unwrap_or_default(),
             holds: holds(requests.iter().map(|request| &**request)),
             now,
@@ -142,17 +137,9 @@ impl NodeContext {
         &self.identity.name
     }
 
-    /// Replaces what the cache had of one update.
-    pub fn learn_update(&mut self, name: &str, update: Option<&GPUFirmwareUpdate>) {
-        self.updates.retain(|order| order.name != name);
-        self.updates.extend(update.and_then(|update| rollout::firmware::order(update, &self.identity)));
-        self.updates.sort_by(|a, b| a.name.cmp(&b.name));
-    }
-
-    /// The same, for a driver upgrade or a DPU set.
-    pub fn learn_assignment(&mut self, id: &str, fresh: Option<Assignment>) {
-        self.assignments.retain(|own| own.id != id || fresh.is_some());
-        self.assignments.iter_mut().filter(|own| own.id == id).zip(fresh).for_each(|(own, fresh)| *own = fresh);
+    /// Absent if the cluster has no Node of this name.
+    pub fn assignee(&self) -> Option<Assignee<'_>> {
+        Some(Assignee { recovery: &self.recovery, node: self.node.as_deref()?, identity: &self.identity })
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -165,8 +152,8 @@ impl NodeContext {
             plans: &self.plans,
             approvals: &self.approvals,
             orders: &self.holds,
-            updates: &self.updates,
-            assignments: &self.assignments,
+            updates: &self.rollout_orders.updates,
+            assignments: &self.rollout_orders.assignments,
             undrainable: None,
             dry_run: self.is_dry_run(),
             closed: self.closed.clone(),
@@ -189,34 +176,30 @@ impl NodeContext {
         Some((self.status.event(&decision.event_id)?.clone(), decision.clone(), decision.work?))
     }
 
+    /// What the node's `NodeRecovery` must say under these decisions.
     pub fn spec(&self, decisions: Vec<Decision>) -> NodeSpec {
-        // Without its Node's labels, there is no telling which plans select it.
-        let policies = if self.node.is_some() {
-            gate::policies(&self.plans, &self.identity)
-        } else {
-            self.recovery.spec.policies.clone()
-        };
-        let (earlier, mut allowed_attempts) = (&self.recovery.spec, self.recovery.spec.allowed_attempts.clone());
-        // The earlier decisions too, for a grant that version 0.1 wrote.
-        gate::note_allowed(&mut allowed_attempts, earlier.decisions.iter().chain(&decisions), self.now);
-        NodeSpec {
-            allowed_attempts,
-            uid: self.identity.uid.clone(),
-            policies,
-            orders: self.orders.clone(),
-            updates: self.updates.clone(),
-            assignments: self.assignments.clone(),
-            health_taints: self.taints.clone(),
-            decisions,
+        let earlier = &self.recovery.spec;
+        let mut spec = self.gate().spec(self.orders.clone(), decisions);
+        if self.node.is_none() {
+            // Without the Node's labels, there is no telling which plans select the node.
+            spec.policies = earlier.policies.clone();
         }
+        spec.health_taints = self.taints.clone();
+        spec.allowed_attempts = earlier.allowed_attempts.clone();
+        // The earlier decisions count too, for a grant that version 0.1 wrote.
+        gate::note_allowed(&mut spec.allowed_attempts, earlier.decisions.iter().chain(&spec.decisions), self.now);
+        spec
     }
 
     /// What must be on the Node under these decisions.
     pub fn wanted(&self, decisions: &[Decision]) -> Wanted {
-        let (gate, mut wanted, mut effect_labels) = (self.gate(), Wanted::default(), Labels::new());
-        for event in self.status.open_events().filter(|_| !self.is_dry_run()) {
-            let decision = decisions.iter().find(|decision| decision.event_id == event.id);
-            if let Some(decision) = decision.filter(|decision| decision.is_active()) {
+        let gate = self.gate();
+        let mut wanted = Wanted::default();
+        let mut effect_labels = Labels::new();
+        for FenceReason { event, work, is_quarantine } in
+            gate.fence_reasons(&self.status, decisions, self.marks.quarantined)
+        {
+            if let Some(decision) = work {
                 let affected = decision.work.as_ref().map(|work| &work.affected_devices);
                 let affected = affected.or(event.running_attempt().map(|attempt| &attempt.affected_devices));
                 wanted.devices.extend(affected.into_iter().flatten());
@@ -226,22 +209,22 @@ impl NodeContext {
                 wanted.is_granted |= decision.verdict != Verdict::Drain;
                 let pause = gate.plan_of(event).map(|plan| plan.policy.pause.clone()).unwrap_or_default();
                 wanted.restart_pods = pause.restart_pods;
-                // Until then, the drain says which labels are due.
+                // Until the grant, the drain says which labels are due.
                 if wanted.is_granted {
                     wanted.labels = pause.node_labels;
                 }
             }
-            let effect = gate.assignment_of(event).and_then(|own| own.dpus.as_ref()?.node_effect.as_ref());
-            if let Some(effect) = effect.filter(|_| event.unproven || decision.is_some_and(Decision::is_active)) {
+            if let Some(effect) = gate.assignment_of(event).and_then(Assignment::node_effect)
+                && (work.is_some() || event.unproven)
+            {
                 effect_labels.extend(effect.custom_label.clone().unwrap_or_default());
                 wanted.taint = wanted.taint.take().or(effect.taint.clone());
             }
-            let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.overwhelmed.contains(plan));
-            if event.unproven || (gate.quarantines(event) && (!is_overwhelmed || self.marks.quarantined)) {
+            if is_quarantine || event.unproven {
                 let device = self.status.devices.iter().find(|device| Some(device.address) == event.device);
                 wanted.devices.extend(event.device);
                 wanted.devices.extend(device.iter().flat_map(|device| &device.virtual_functions));
-                wanted.quarantined.push(event.device.filter(|_| device.is_some_and(lists_every_vf)));
+                wanted.quarantined.push(if device.is_some_and(lists_every_vf) { event.device } else { None });
             }
         }
         wanted.labels.extend(effect_labels);

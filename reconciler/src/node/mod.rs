@@ -1,6 +1,7 @@
 //! The work on one node: its decisions, its place in the budget, its fence and its drain.
 
 pub mod budget;
+mod consent;
 pub mod context;
 pub mod drain;
 pub mod fence;

@@ -7,29 +7,25 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     cluster,
-    gate::{Approval, DrainProgress},
-    resources::{
-        DPUSet, Decision, DriverUpgrade, GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval,
-        RecoveryEvent, RecoveryRequest, RolloutKind, Verdict, Work,
-    },
+    gate::DrainProgress,
+    resources::{Decision, NodeRecovery, Verdict},
 };
 use k8s_openapi::api::core::v1::Node;
-use kube::{Resource, ResourceExt, api::ListParams, core::DeserializeGuard};
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
     node::{
         budget::Limits,
-        context::{NodeContext, holds, unreadable},
+        consent,
+        context::NodeContext,
         drain::{self, DrainStatus},
         fence::{self, FINALIZER, Marks, Wanted, has_finalizer},
         ledger::{self, Entry},
         publish,
     },
-    rollouts::{Assignee, driver},
     runtime::{context::Context, freshness, watches},
-    status::old_requests,
 };
 
 /// Deadlines, windows and disruption budgets send no event.
@@ -136,7 +132,9 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
         ledger::enter(context, &name, Entry::Record(limits)).await?;
     }
     mark(context, node_context, &wanted, drain_status.needs_cordon).await?;
-    driver::pod::replace(context, node_context).await?;
+    for controller in context.rollouts.running() {
+        controller.assist_agent(context, node_context).await?;
+    }
     if !wanted.is_working {
         drain::end(context, &name);
         if let Some(stamp) = stamp {
@@ -193,7 +191,7 @@ async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube
     }
     let drain_status = drain::advance(context, node_context, &event, &decision, &work, is_fenced).await?;
     if drain_status.progress == DrainProgress::Done && previous != Some(Verdict::Grant) {
-        read_consent_afresh(context, node_context, &event, &work).await?;
+        consent::reread(context, node_context, &event, &work).await?;
         // What was drained for is all that may be granted.
         if node_context.candidate().is_some_and(|(_, _, now)| now != work) {
             return Ok(DrainStatus::pending("the approval has changed"));
@@ -206,48 +204,6 @@ async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube
         }
     }
     Ok(drain_status)
-}
-
-/// A watch can freeze without a word, and a revocation or a hold must not be missed for that.
-async fn read_consent_afresh(
-    context: &Context,
-    node_context: &mut NodeContext,
-    event: &RecoveryEvent,
-    work: &Work,
-) -> kube::Result<()> {
-    let named = |kind: RolloutKind| event.ordered_by().filter(|_| event.reason == kind.reason());
-    let resource = Some(work.approval_id.as_str()).filter(|id| !id.contains([':', '/']));
-    let all = context.api::<DeserializeGuard<RecoveryRequest>>();
-    let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
-    let (requests, plan, approval, update, upgrade, set) = tokio::try_join!(
-        all.list(&unfinished),
-        freshness::get::<GPURecoveryPlan>(context, event.plan.as_deref()),
-        freshness::get::<RecoveryApproval>(context, resource),
-        freshness::get::<GPUFirmwareUpdate>(context, named(RolloutKind::GPUFirmwareUpdate)),
-        freshness::get::<DriverUpgrade>(context, named(RolloutKind::DriverUpgrade)),
-        freshness::get::<DPUSet>(context, named(RolloutKind::DPUSet)),
-    )?;
-    // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
-    let cached = context.requests.all();
-    let labelled = cached.iter().map(|request| &**request).filter(|request| old_requests::is_labelled(request));
-    node_context.holds = holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
-    node_context.closed = requests.iter().find(|guard| guard.0.is_err()).map(|guard| unreadable(&guard.name_any()));
-    node_context.approvals.retain(|approval| approval.id != work.approval_id);
-    if let Some(name) = &event.plan {
-        node_context
-            .approvals
-            .extend(plan.iter().flat_map(Approval::of_plan).filter(|approval| approval.id == work.approval_id));
-        node_context.plans.retain(|old| old.metadata.name.as_ref() != Some(name));
-        node_context.plans.extend(plan);
-    }
-    named(RolloutKind::GPUFirmwareUpdate).into_iter().for_each(|name| node_context.learn_update(name, update.as_ref()));
-    if let Some((id, node)) = event.rollout_id().zip(node_context.node.clone()) {
-        let assignee = Assignee::new(context, &node_context.recovery, &node);
-        let fresh = upgrade.and_then(|upgrade| assignee.of_upgrade(&upgrade)).or_else(|| assignee.of_set(&set?));
-        node_context.learn_assignment(&id, fresh);
-    }
-    node_context.approvals.extend(approval.as_ref().map(Approval::of_resource));
-    Ok(())
 }
 
 /// The owner references that it should have, if it does not. They make it go when its Node does.

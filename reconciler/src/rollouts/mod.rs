@@ -1,134 +1,74 @@
-//! A controller for each kind of rollout, and what they share. The order of their nodes is the gate's to decide.
+//! A controller for each kind of rollout. This is the only file of the reconciler that lists the kinds.
 
-pub mod dpu;
-pub mod driver;
-pub mod firmware;
+mod controller;
+mod dpu;
+mod driver;
+mod firmware;
+mod fleet;
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use defib_common::{
-    gate::{
-        self,
-        rollout::{Member, dpu::Set, driver::Upgrade, report_of},
-    },
-    resources::{
-        Assignment, BFB, DPUFlavor, DPUSet, DpuRecord, DpuReport, DriverUpgrade, NodeRecovery, RolloutKind, UpdateState,
-    },
+use defib_common::resources::RolloutKind;
+
+pub use self::{
+    controller::{Assignee, NodeOrders, RolloutController},
+    dpu::release_finalizers,
+    driver::reads_annotation,
 };
-use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
+use crate::runtime::queue::{Key, Queue};
 
-use crate::{
-    node::{context::identity, fence::Marks},
-    runtime::{context::Context, trim::READY},
-};
+/// Many nodes may change at once, and a rollout's status sums them all. Its nodes wait on it for their turns, though.
+const STATUS_DELAY: Duration = Duration::from_millis(100);
 
-/// Soaks and nodes' deadlines end with no event.
-const WHILE_ROLLING: std::time::Duration = std::time::Duration::from_secs(1);
-
-fn log_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
-    if let Some(state) = now.filter(|_| now != earlier) {
-        tracing::info!("{kind} {name} {}: {message}", state.as_predicate());
-    }
+pub struct Rollouts {
+    controllers: Vec<Box<dyn RolloutController>>,
 }
 
-/// Ends its task when it is dropped.
-pub struct Owned(pub tokio::task::JoinHandle<()>);
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
-pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == READY && condition.status == "True")
-}
-
-pub fn member<'a>(recovery: Option<&'a NodeRecovery>, node: &Node) -> Member<'a> {
-    let status = recovery.and_then(|recovery| recovery.status.as_ref());
-    let is_dry_run = status.and_then(|status| status.summary.as_ref()).is_some_and(|summary| summary.dry_run);
-    let absences = [
-        (recovery.is_none(), "it has no agent"),
-        (!is_ready(node), "the node is not Ready"),
-        (is_dry_run, "its agent runs with --dry-run"),
-    ];
-    Member {
-        name: node.name_any(),
-        status,
-        absence: absences.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why.into()),
-        is_fenced: Marks::of(node).is_fence(),
-        is_cordoned: node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false),
-    }
-}
-
-/// The resources that a set names.
-pub struct DpuSetRefs {
-    bfb: Option<Arc<BFB>>,
-    flavor: Option<Arc<DPUFlavor>>,
-    pub cluster: Result<Option<String>, String>,
-}
-
-impl DpuSetRefs {
-    pub fn of(context: &Context, set: &DPUSet) -> Self {
-        let (template, known) = (&set.spec.dpu_template.spec, context.dpu_clusters.names());
-        let cluster = match (&template.cluster.name, &known[..]) {
-            _ if !template.cluster.join => Ok(None),
-            (Some(name), _) if known.contains(name) => Ok(Some(name.clone())),
-            (Some(name), _) => Err(format!("there is no DPUCluster named {name}; create it")),
-            (None, [only]) => Ok(Some(only.clone())),
-            (None, []) => Err("there is no DPUCluster; create one, or set cluster.join to false".into()),
-            (None, _) => Err("there are several DPUClusters; name one in cluster.name".into()),
-        };
-        Self { bfb: context.bfbs.get(&template.bfb.name), flavor: context.flavors.get(&template.dpu_flavor), cluster }
+impl Rollouts {
+    pub fn new() -> Self {
+        Self {
+            controllers: vec![
+                Box::new(firmware::FirmwareUpdates::default()),
+                Box::new(dpu::DpuSets::default()),
+                Box::new(driver::DriverUpgrades::default()),
+            ],
+        }
     }
 
-    pub fn with<'a>(&'a self, resource: &'a DPUSet) -> Set<'a> {
-        Set { resource, bfb: self.bfb.as_deref(), flavor: self.flavor.as_deref(), cluster: self.cluster.clone() }
-    }
-}
-
-/// One node, for working out its assignments.
-pub struct Assignee<'a> {
-    context: &'a Context,
-    recovery: &'a NodeRecovery,
-    node: &'a Node,
-    identity: gate::Node,
-}
-
-impl<'a> Assignee<'a> {
-    pub fn new(context: &'a Context, recovery: &'a NodeRecovery, node: &'a Node) -> Self {
-        Self { context, recovery, node, identity: identity(recovery, Some(node)) }
+    pub fn running(&self) -> impl Iterator<Item = &dyn RolloutController> {
+        self.controllers.iter().map(|controller| &**controller)
     }
 
-    pub fn all(&self) -> Vec<Assignment> {
-        let (sets, upgrades) = (self.context.dpu_sets.all(), self.context.upgrades.all());
-        sets.iter()
-            .filter_map(|set| self.of_set(set))
-            .chain(upgrades.iter().filter_map(|upgrade| self.of_upgrade(upgrade)))
-            .collect()
+    /// Absent if that kind's controller is not running.
+    pub fn of_kind(&self, kind: RolloutKind) -> Option<&dyn RolloutController> {
+        self.running().find(|controller| controller.kind() == kind)
     }
 
-    pub fn of_upgrade(&self, resource: &DriverUpgrade) -> Option<Assignment> {
-        let Some((revision, pod)) =
-            self.context.daemon_sets.look(resource, |seen| (seen.revision(), seen.pod_on(self.node, resource)))
-        else {
-            // A new leader has yet to list the pods, and its silence must not pass for the end of the upgrade.
-            let id = RolloutKind::DriverUpgrade.id(&resource.name_any());
-            return self.recovery.spec.assignments.iter().find(|earlier| earlier.id == id).cloned();
-        };
-        Upgrade { resource, revision }.assignment(&self.identity, self.recovery.status.as_ref(), pod)
+    /// What all rollouts ask of one node, going by the caches.
+    pub fn assign(&self, node: &Assignee<'_>) -> NodeOrders {
+        let mut all = NodeOrders::default();
+        for controller in self.running() {
+            let orders = controller.assign(node);
+            all.updates.extend(orders.updates);
+            all.assignments.extend(orders.assignments);
+        }
+        all
     }
 
-    pub fn of_set(&self, resource: &DPUSet) -> Option<Assignment> {
-        let refs = DpuSetRefs::of(self.context, resource);
-        let set = refs.with(resource);
-        let cards = report_of(self.recovery.status.as_ref(), &set.id()).into_iter().flat_map(|report| &report.dpus);
-        let record = |card: &DpuReport| {
-            let status = self.context.dpus.get(&card.name)?.status.clone()?;
-            Some(DpuRecord { address: card.record.address, serial: status.serial, installed: Some(status.installed?) })
-        };
-        set.assignment(&self.identity, cards.filter(|card| !card.is_known).filter_map(record).collect())
+    pub fn enqueue_all(&self, queue: &Queue) {
+        for controller in self.running() {
+            for name in controller.passes() {
+                queue.push(Key::Rollout(controller.kind(), name));
+            }
+        }
+    }
+
+    /// Queues the rollouts that a change of a node may move on.
+    pub fn enqueue_for_node_change(&self, queue: &Queue) {
+        for controller in self.running() {
+            for name in controller.passes_over_nodes() {
+                queue.push_after(Key::Rollout(controller.kind(), name), STATUS_DELAY);
+            }
+        }
     }
 }

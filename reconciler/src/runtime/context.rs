@@ -7,8 +7,7 @@ use std::{
 };
 
 use defib_common::resources::{
-    BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, EventId, EventState, GPUFirmwareUpdate, GPURecoveryPlan,
-    NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent, RecoveryRequest,
+    EventId, EventState, GPURecoveryPlan, NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent, RecoveryRequest,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -26,8 +25,8 @@ use crate::{
         ledger::{Ledger, LedgerBatcher},
         taints::{self, Taints},
     },
-    rollouts::{Owned, dpu::cluster::Links, driver::daemon_set::DaemonSets},
-    runtime::{cache::Cache, fleet_index::FleetIndex, queue::Queue, trim},
+    rollouts::Rollouts,
+    runtime::{cache::Cache, fleet_index::FleetIndex, queue::Queue, task::OwnedTask, trim},
 };
 
 /// A draining node is looked at every second, so a longer gap between two passes is an outage.
@@ -40,15 +39,7 @@ pub struct Context {
     pub plans: Cache<GPURecoveryPlan>,
     pub approvals: Cache<RecoveryApproval>,
     pub requests: Cache<RecoveryRequest>,
-    pub updates: Cache<GPUFirmwareUpdate>,
-    pub upgrades: Cache<DriverUpgrade>,
-    pub daemon_sets: DaemonSets,
-    pub bfbs: Cache<BFB>,
-    pub flavors: Cache<DPUFlavor>,
-    pub dpu_sets: Cache<DPUSet>,
-    pub dpus: Cache<DPU>,
-    pub dpu_clusters: Cache<DPUCluster>,
-    pub links: Links,
+    pub rollouts: Rollouts,
     pub recoveries: Cache<NodeRecovery>,
     pub nodes: Cache<Node>,
     pub ledgers: Cache<ConfigMap>,
@@ -70,7 +61,7 @@ pub struct Context {
 #[derive(Default)]
 pub struct Memory {
     pub published: Option<Vec<(EventId, EventState)>>,
-    pub pod_watch: Option<Owned>,
+    pub pod_watch: Option<OwnedTask>,
     /// During this drain, the pods that were evicted, by owner, after the drain had begun.
     pub returns: HashMap<String, u32>,
     pub refusals: Refusals,
@@ -99,15 +90,7 @@ impl Context {
             plans: Cache::default(),
             approvals: Cache::default(),
             requests: Cache::default(),
-            updates: Cache::default(),
-            upgrades: Cache::default(),
-            daemon_sets: DaemonSets::default(),
-            bfbs: Cache::default(),
-            flavors: Cache::default(),
-            dpu_sets: Cache::default(),
-            dpus: Cache::default(),
-            dpu_clusters: Cache::default(),
-            links: Links::default(),
+            rollouts: Rollouts::new(),
             recoveries: Cache::trimmed(trim::recovery),
             nodes: Cache::trimmed(trim::node),
             ledgers: Cache::default(),

@@ -6,5 +6,6 @@ pub mod election;
 pub mod fleet_index;
 pub mod freshness;
 pub mod queue;
+pub mod task;
 pub mod trim;
 pub mod watches;

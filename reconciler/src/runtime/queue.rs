@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use defib_common::backoff;
+use defib_common::{backoff, resources::RolloutKind};
 use tokio::{sync::Notify, time::Instant};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,10 +16,8 @@ pub enum Key {
     Node(String),
     Approval(String),
     Request(String),
-    Update(String),
-    Upgrade(String),
-    /// All sets at once, since they share BFBs, flavors, clusters and cards.
-    DpuSets,
+    /// One of the passes of a kind's controller, by name.
+    Rollout(RolloutKind, String),
     /// All plans at once, since each is a sum over the same nodes.
     Plans,
     OldRequests,

@@ -1,16 +1,19 @@
 //! Drops from an object what no decision reads, before it is cached. The reconciler patches, and never writes one back.
 
-use defib_common::resources::{NodeRecovery, SAFE_LOAD_SUFFIX};
+use defib_common::resources::NodeRecovery;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use kube::ResourceExt;
 
-use crate::node::{fence::MARKS, publish::CONDITION};
+use crate::{
+    node::{fence::MARKS, publish::CONDITION},
+    rollouts,
+};
 
 pub const READY: &str = "Ready";
 
 /// Its image list and others' annotations would be most of the reconciler's memory.
 pub fn node(node: &mut Node) {
-    node.annotations_mut().retain(|key, _| key == MARKS || key.ends_with(SAFE_LOAD_SUFFIX));
+    node.annotations_mut().retain(|key, _| key == MARKS || rollouts::reads_annotation(key));
     let mut conditions = node.status.take().and_then(|status| status.conditions).unwrap_or_default();
     conditions.retain(|condition| [CONDITION, READY].contains(&condition.type_.as_str()));
     conditions.shrink_to_fit();

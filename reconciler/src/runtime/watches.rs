@@ -1,25 +1,21 @@
 //! Which passes a change calls for. A change in one place never wakes the fleet unless it bears on the fleet.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use defib_common::{
-    Sha256Digest, cluster,
-    gate::rollout,
+    cluster,
     resources::{
-        ApprovalStatus, DPU, DPUSet, DriverUpgrade, GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval,
-        RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec, StateReason, UpdateState,
+        ApprovalStatus, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction,
+        RequestSpec, StateReason,
     },
 };
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{Api, Resource, ResourceExt};
 use tokio::task::JoinSet;
 
 use crate::{
-    node::{context::identity, fence::Marks, ledger::Ledger},
+    node::{fence::Marks, ledger::Ledger},
     runtime::{
         cache::Change,
         context::{Context, events, open_events},
@@ -30,9 +26,6 @@ use crate::{
 
 /// Many nodes may change at once, and the status of a plan or an approval sums them all.
 const STATUS_DELAY: Duration = Duration::from_millis(500);
-
-/// So does an update's, but its nodes wait on it for their turns.
-const UPDATE_STATUS_DELAY: Duration = Duration::from_millis(100);
 
 const TIDY_DELAY: Duration = Duration::from_secs(2);
 
@@ -47,17 +40,7 @@ pub async fn start(context: &Arc<Context>) -> JoinSet<()> {
             context.plans.follow(context.api(), all(), |change| plan_changed(context, change)),
             context.approvals.follow(context.api(), all(), |change| approval_changed(context, change)),
             context.requests.follow(context.api(), all(), |change| request_changed(context, change)),
-            context.updates.follow(context.api(), all(), |change| update_changed(context, change)),
-            context.upgrades.follow(context.api(), all(), |change| upgrade_changed(context, change)),
-            context.dpu_sets.follow(context.api(), all(), |change| set_changed(context, change)),
-            context.dpus.follow(context.api(), all(), |change| dpu_changed(context, change)),
-            context.bfbs.follow(context.api(), all(), |change| dpu_set_refs_changed(context, change, |bfb| bfb
-                .status
-                .as_ref()?
-                .checksum
-                .clone())),
-            context.flavors.follow(context.api(), all(), |change| dpu_set_refs_changed(context, change, |_| None)),
-            context.dpu_clusters.follow(context.api(), all(), |change| dpu_set_refs_changed(context, change, |_| None)),
+            join_all(context.rollouts.running().map(|controller| controller.watch(context))),
             context.recoveries.follow(context.api(), all(), |change| recovery_changed(context, change)),
             context.nodes.follow(context.api(), all(), |change| node_changed(context, change)),
             crate::node::taints::follow(context),
@@ -70,13 +53,7 @@ pub async fn start(context: &Arc<Context>) -> JoinSet<()> {
         context.plans.filled(),
         context.approvals.filled(),
         context.requests.filled(),
-        context.updates.filled(),
-        context.upgrades.filled(),
-        context.dpu_sets.filled(),
-        context.dpus.filled(),
-        context.bfbs.filled(),
-        context.flavors.filled(),
-        context.dpu_clusters.filled(),
+        join_all(context.rollouts.running().map(|controller| controller.filled())),
         context.recoveries.filled(),
         context.nodes.filled(),
         context.slices.filled(),
@@ -114,34 +91,11 @@ pub fn enqueue_everything(context: &Context) {
         .chain(requests)
         .chain([Key::Plans, Key::OldRequests])
         .for_each(|key| context.queue.push(key));
-    context.updates.names().into_iter().for_each(|name| context.queue.push(Key::Update(name)));
-    context
-        .upgrades
-        .names()
-        .into_iter()
-        .map(Key::Upgrade)
-        .chain([Key::DpuSets])
-        .for_each(|key| context.queue.push(key));
+    context.rollouts.enqueue_all(&context.queue);
 }
 
 pub fn enqueue_all_nodes(context: &Context) {
     context.recoveries.names().into_iter().for_each(|name| context.queue.push(Key::Node(name)));
-}
-
-pub fn enqueue_rollouts(context: &Context) {
-    let sets = (context.dpu_sets.count() > 0).then_some(Key::DpuSets);
-    context
-        .upgrades
-        .names()
-        .into_iter()
-        .map(Key::Upgrade)
-        .chain(sets)
-        .for_each(|key| context.queue.push_after(key, UPDATE_STATUS_DELAY));
-    for update in context.updates.all() {
-        if update.status.as_ref().is_none_or(|status| status.state != Some(UpdateState::Completed)) {
-            context.queue.push_after(Key::Update(update.name_any()), UPDATE_STATUS_DELAY);
-        }
-    }
 }
 
 fn enqueue_nodes(context: &Context, among: Vec<Arc<NodeRecovery>>, concerned: impl Fn(&NodeRecovery) -> bool) {
@@ -167,68 +121,10 @@ fn plan_changed(context: &Context, (_, before, now): Change<'_, GPURecoveryPlan>
     context.queue.push_after(Key::Plans, if is_edited(before, now) { Duration::ZERO } else { STATUS_DELAY });
 }
 
-fn update_changed(context: &Context, (name, before, now): Change<'_, GPUFirmwareUpdate>) {
-    enqueue_nodes(context, context.recoveries.all(), |recovery| {
-        let node = identity(recovery, context.nodes.get(&recovery.name_any()).as_deref());
-        let order = |update: Option<&GPUFirmwareUpdate>| rollout::firmware::order(update?, &node);
-        order(before) != order(now)
-    });
-    context.queue.push(Key::Update(name.into()));
-}
-
-/// The nodes for which two maps differ.
-fn enqueue_differing<T: PartialEq>(
-    context: &Context,
-    before: Option<&BTreeMap<String, T>>,
-    now: Option<&BTreeMap<String, T>>,
-) {
-    let differs = |node: &&String| before.and_then(|map| map.get(*node)) != now.and_then(|map| map.get(*node));
-    before
-        .into_iter()
-        .chain(now)
-        .flat_map(BTreeMap::keys)
-        .filter(differs)
-        .for_each(|node| context.queue.push(Key::Node(node.clone())));
-}
-
-fn is_edited<K: Resource>(before: Option<&K>, now: Option<&K>) -> bool {
+/// Whether the object was created, deleted, or had its spec changed.
+pub fn is_edited<K: Resource>(before: Option<&K>, now: Option<&K>) -> bool {
     let version = |object: &K| (object.meta().uid.clone(), object.meta().generation);
     before.map(version) != now.map(version)
-}
-
-fn upgrade_changed(context: &Context, (name, before, now): Change<'_, DriverUpgrade>) {
-    if is_edited(before, now) {
-        enqueue_all_nodes(context);
-    }
-    let [before, now] = [before, now].map(|upgrade| Some(&upgrade?.status.as_ref()?.turns));
-    enqueue_differing(context, before, now);
-    context.queue.push(Key::Upgrade(name.into()));
-}
-
-fn set_changed(context: &Context, (_, before, now): Change<'_, DPUSet>) {
-    if is_edited(before, now) {
-        enqueue_all_nodes(context);
-    }
-    let [before, now] = [before, now].map(|set| set?.status.as_ref());
-    enqueue_differing(context, before.map(|status| &status.rollout.turns), now.map(|status| &status.rollout.turns));
-    enqueue_differing(context, before.map(|status| &status.joins), now.map(|status| &status.joins));
-    context.queue.push(Key::DpuSets);
-}
-
-fn dpu_changed(context: &Context, (_, before, now): Change<'_, DPU>) {
-    now.or(before).into_iter().for_each(|dpu| context.queue.push(Key::Node(dpu.spec.node_name.clone())));
-    context.queue.push_after(Key::DpuSets, UPDATE_STATUS_DELAY);
-}
-
-fn dpu_set_refs_changed<K: Resource>(
-    context: &Context,
-    (_, before, now): Change<'_, K>,
-    checksum: fn(&K) -> Option<Sha256Digest>,
-) {
-    if context.dpu_sets.count() > 0 && (is_edited(before, now) || before.and_then(checksum) != now.and_then(checksum)) {
-        enqueue_all_nodes(context);
-    }
-    context.queue.push(Key::DpuSets);
 }
 
 fn approval_changed(context: &Context, (name, before, now): Change<'_, RecoveryApproval>) {
@@ -280,7 +176,7 @@ fn recovery_changed(context: &Context, (name, before, now): Change<'_, NodeRecov
     if before.map(|recovery| &recovery.status) == now.map(|recovery| &recovery.status) {
         return;
     }
-    enqueue_rollouts(context);
+    context.rollouts.enqueue_for_node_change(&context.queue);
     let Some(recovery) = now.or(before) else { return };
     if events(recovery).next().is_some() {
         let ids: BTreeSet<_> = events(recovery).map(|event| &event.id).collect();
@@ -316,7 +212,7 @@ fn node_changed(context: &Context, (name, before, now): Change<'_, Node>) {
         && (context.recoveries.exists(name) || now.or(before).is_some_and(Marks::are_on))
     {
         context.queue.push(Key::Node(name.into()));
-        enqueue_rollouts(context);
+        context.rollouts.enqueue_for_node_change(&context.queue);
     }
 }
 

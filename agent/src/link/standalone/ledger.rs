@@ -8,16 +8,14 @@ use std::{
 use defib_common::{
     document::Documents,
     gate::{self, Approval, ApprovalState, Trust},
-    resources::{
-        DpuRecord, DpuSetStatus, EventId, GPURecoveryPlan, NodeStatus, RecoveryEvent, RequestSpec, UpdateStatus,
-    },
+    resources::{EventId, GPURecoveryPlan, NodeStatus, RecoveryEvent, RequestSpec},
     socket::ApprovalReport,
 };
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::rollouts::Kept;
+use super::rollouts::KeptRollouts;
 
 /// Approvals that can do nothing more, and holds that have ended, are kept for the audit trail. They go by number and
 /// never by age, so that a wrong clock erases nothing.
@@ -44,20 +42,8 @@ pub struct Ledger {
     pub holds: Vec<RequestSpec>,
     /// The events for which `quarantine` or `drain` may have run and `release` has not, each as last seen.
     pub marks: BTreeMap<EventId, RecoveryEvent>,
-    /// By the update's name.
-    #[serde(default)]
-    pub updates: BTreeMap<String, Kept<UpdateStatus>>,
-    #[serde(default)]
-    pub dpu_sets: BTreeMap<String, Kept<DpuSetStatus>>,
-    /// By `KIND/NAME`, a fingerprint of each resource that cannot change.
-    #[serde(default)]
-    pub immutables: BTreeMap<String, String>,
-    /// By the BFB's name, what its URL first gave.
-    #[serde(default)]
-    pub bfb_checksums: BTreeMap<String, defib_common::Sha256Digest>,
-    /// A second record of what each BlueField has, so that a lost journal erases none.
-    #[serde(default)]
-    pub dpus: BTreeMap<defib_common::PciAddress, DpuRecord>,
+    #[serde(flatten)]
+    pub rollouts: KeptRollouts,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,6 @@
 mod callers;
 mod commands;
 mod config;
-mod dpu_sets;
 mod fence;
 mod ledger;
 mod rollouts;
@@ -15,7 +14,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use defib_common::{
     clock,
     document::Problem,
-    gate::{self, Gate, Node},
+    gate::{self, FenceReason, Gate, Node},
     resources::{
         Cause, Decision, EventId, NamedPolicy, NodeSpec, NodeStatus, Order, RecoveryEvent, RequestSpec, StateReason,
         Verdict, Work,
@@ -147,27 +146,15 @@ impl LocalGate {
             return;
         }
         let gate = self.gate(&[], &[], now);
-        let decision =
-            |event: &RecoveryEvent| self.spec.decisions.iter().find(|decision| decision.event_id == event.id);
-        let fenced: Vec<_> = status.events.iter().filter(|event| gate.fences(event, decision(event))).collect();
-        let drained = fenced.iter().find_map(|&event| {
-            let decision =
-                decision(event).filter(|decision| matches!(decision.verdict, Verdict::Drain | Verdict::Grant))?;
-            let settings =
-                Some(gate.drain_settings(event, decision.work.as_ref()?.r#type)).filter(|settings| settings.enable)?;
-            let left = SignedDuration::from_secs(settings.timeout_seconds.into())
-                - now.duration_since(decision.drain_started_at?);
-            Some((event, decision.work.as_ref()?, Duration::try_from(left).unwrap_or_default()))
-        });
-        let quarantined = fenced.iter().copied().filter(|event| gate.quarantines(event)).collect();
+        let fenced = gate.fence_reasons(status, &self.spec.decisions, false);
+        let drained = fenced.iter().find_map(|reason| drain_for(&gate, reason, now));
+        let quarantined = fenced.iter().filter(|reason| reason.is_quarantine).map(|reason| reason.event).collect();
 
         let marks = &mut self.ledger.marks;
-        for event in status
-            .events
-            .iter()
-            .filter(|event| marks.contains_key(&event.id) || fenced.contains(event))
-            .collect::<Vec<_>>()
-        {
+        for event in &status.events {
+            if !marks.contains_key(&event.id) && fenced.iter().all(|reason| reason.event.id != event.id) {
+                continue;
+            }
             // Rewriting the mark for every step of a repair would double the writes.
             if marks
                 .get(&event.id)
@@ -192,6 +179,23 @@ impl LocalGate {
     }
 }
 
+/// The drain that the event calls for now, with the work that it is for and the time that it has left.
+fn drain_for<'a>(
+    gate: &Gate<'_>,
+    reason: &FenceReason<'a>,
+    now: Timestamp,
+) -> Option<(&'a RecoveryEvent, &'a Work, Duration)> {
+    let decision = reason.work.filter(|decision| matches!(decision.verdict, Verdict::Drain | Verdict::Grant))?;
+    let work = decision.work.as_ref()?;
+    let settings = gate.drain_settings(reason.event, work.r#type);
+    if !settings.enable {
+        return None;
+    }
+    let left =
+        SignedDuration::from_secs(settings.timeout_seconds.into()) - now.duration_since(decision.drain_started_at?);
+    Some((reason.event, work, Duration::try_from(left).unwrap_or_default()))
+}
+
 impl Link for LocalGate {
     fn configure(
         &mut self,
@@ -203,9 +207,7 @@ impl Link for LocalGate {
         let mut config = Config::load(folder)?;
         let documents = &mut config.documents;
         if documents.empty_files.is_empty() {
-            self.check_immutables(documents)?;
-            self.adopt_updates(&documents.updates, folder)?;
-            self.adopt_sets(documents);
+            self.adopt_rollouts(documents, folder)?;
             self.ledger.adopt(documents);
         } else if empty_files == EmptyFiles::Refuse {
             return Err(config.documents.empty_files);
@@ -239,8 +241,7 @@ impl Link for LocalGate {
     fn decide(&mut self, status: &NodeStatus, now: Timestamp) -> NodeSpec {
         self.ledger.follow(status, &self.node, now);
         if self.has_whole_config() {
-            self.spec.updates = self.advance_updates(status, now);
-            self.spec.assignments = self.advance_sets(status, now);
+            (self.spec.updates, self.spec.assignments) = self.advance_rollouts(status, now);
         }
         if self.is_damaged {
             self.ledger.revoke_one_shots(status, &self.node, now);
@@ -264,13 +265,7 @@ impl Link for LocalGate {
                 (decision.verdict, decision.cause, decision.drain_started_at) = (Verdict::Block, cause.clone(), None);
             }
         }
-        self.spec = NodeSpec {
-            uid: self.node.uid.clone(),
-            policies: self.policies(),
-            orders,
-            decisions,
-            ..std::mem::take(&mut self.spec)
-        };
+        self.spec = self.gate(&[], &[], now).spec(orders, decisions);
         self.spec.clone()
     }
 
@@ -278,8 +273,8 @@ impl Link for LocalGate {
         self.ledger.follow(&status, &self.node, now);
         self.enforce(&status, now, clock);
         if self.has_whole_config() {
-            self.has_news = (self.advance_updates(&status, now) != self.spec.updates)
-                | (self.advance_sets(&status, now) != self.spec.assignments);
+            let (updates, assignments) = self.advance_rollouts(&status, now);
+            self.has_news = updates != self.spec.updates || assignments != self.spec.assignments;
         }
         self.snapshot(status, now)
     }

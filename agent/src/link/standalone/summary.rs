@@ -84,7 +84,7 @@ impl LocalGate {
             .iter()
             .map(ToString::to_string)
             .chain(requests)
-            .chain(self.notes_on_sets())
+            .chain(self.notes_on_rollouts())
             .collect()
     }
 }

@@ -33,8 +33,7 @@ use crate::{
         context::NodeContext,
         fence::{self, kmm},
     },
-    rollouts::Owned,
-    runtime::{context::Context, freshness, queue::Key},
+    runtime::{context::Context, freshness, queue::Key, task::OwnedTask},
 };
 
 const MAX_BLOCKERS_SHOWN: usize = 20;
@@ -110,7 +109,7 @@ pub async fn advance(
     let gate = node_context.gate();
     let mut policy = gate.plan_of(event).map(|plan| plan.policy.clone()).unwrap_or_default();
     policy.drain = gate.drain_settings(event, work.r#type);
-    let assignment = node_context.assignments.iter().find(|assignment| assignment.is_for(event));
+    let assignment = node_context.rollout_orders.assignments.iter().find(|assignment| assignment.is_for(event));
     let drainer = Drainer {
         context,
         node_context,
@@ -142,11 +141,13 @@ pub async fn advance(
     }
 }
 
-fn watch_pods(context: Arc<Context>, node: String, field: &str) -> Owned {
+fn watch_pods(context: Arc<Context>, node: String, field: &str) -> OwnedTask {
     let changes =
         watcher(context.api::<PartialObjectMeta<Pod>>(), cluster::watch_config().fields(field)).default_backoff();
     // A broken watch costs only speed: a draining node is looked at every second, and its list would show the error.
-    Owned(tokio::spawn(async move { changes.for_each(async |_| context.queue.push(Key::Node(node.clone()))).await }))
+    OwnedTask(tokio::spawn(
+        async move { changes.for_each(async |_| context.queue.push(Key::Node(node.clone()))).await },
+    ))
 }
 
 impl Drainer<'_> {

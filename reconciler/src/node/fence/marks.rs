@@ -24,10 +24,10 @@ pub struct Wanted {
     /// As `EVENT/NUMBER`.
     pub attempt: Option<String>,
     pub is_granted: bool,
-    /// Node labels: a DPU set's node effect, and the plan's `pause.nodeLabels` as the drain comes to them.
+    /// Node labels: a rollout's node effect, and the plan's `pause.nodeLabels` as the drain comes to them.
     pub labels: Labels,
     pub restart_pods: Vec<PodSet>,
-    /// A DPU set's node effect.
+    /// The taint of a rollout's node effect.
     pub taint: Option<NodeTaint>,
     /// The devices that new work must stay off. An empty entry is the whole node.
     pub quarantined: Vec<Option<PciAddress>>,
@@ -42,7 +42,7 @@ pub struct Marks {
     /// It was defib that set `unschedulable`.
     pub owns_cordon: bool,
     pub labels: BTreeMap<String, LabelMark>,
-    /// A DPU set's. It is recorded only if it was defib that added it.
+    /// The taint of a rollout's node effect. It is recorded only if it was defib that added it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taint: Option<NodeTaint>,
     /// DeviceTaintRules by name, each with its device.

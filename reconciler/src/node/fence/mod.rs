@@ -5,15 +5,18 @@ pub mod kmm;
 mod marks;
 mod rules;
 
+use std::fmt::Debug;
+
 use defib_common::{
     cluster,
     resources::{NodeRecovery, PodSet},
 };
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, ListParams, Patch, PatchParams},
 };
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use self::{
@@ -21,7 +24,7 @@ pub use self::{
     marks::{MARKS, Marks, TAINT, Wanted},
     rules::discover as discover_taint_rules,
 };
-use crate::{node::drain, rollouts::dpu::refs::Kept, runtime::context::Context};
+use crate::{node::drain, runtime::context::Context};
 
 /// On a `NodeRecovery` while its node is fenced.
 pub const FINALIZER: &str = "defib.dev/fence";
@@ -136,7 +139,10 @@ async fn restart(client: &Client, node: &str, set: &PodSet) -> kube::Result<()> 
     Ok(())
 }
 
-pub async fn drop_finalizer<K: Kept>(client: &Client, recovery: &K) -> kube::Result<Option<K>> {
+pub async fn drop_finalizer<K>(client: &Client, recovery: &K) -> kube::Result<Option<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
     let others: Vec<_> = recovery.finalizers().iter().filter(|finalizer| *finalizer != FINALIZER).collect();
     if others.len() == recovery.finalizers().len() {
         return Ok(None);

@@ -20,7 +20,7 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::runtime::context::Context;
+use crate::runtime::{cache::Cache, context::Context};
 
 /// So that a new fleet's objects do not keep the sets' turns waiting.
 const WRITES_PER_PASS: usize = 100;
@@ -98,7 +98,7 @@ impl Cards {
     }
 
     /// Returns whether all is written.
-    pub async fn write(self, context: &Context) -> kube::Result<bool> {
+    pub async fn write(self, dpus: &Cache<DPU>, context: &Context) -> kube::Result<bool> {
         let (api, mut writes) = (context.api::<DPU>(), 0);
         let is_unheard =
             |dpu: &DPU| self.unheard.contains(&(owner(dpu).cloned().unwrap_or_default(), dpu.spec.node_name.clone()));
@@ -110,8 +110,7 @@ impl Cards {
             }
             None => !is_unheard(dpu),
         };
-        for dpu in context
-            .dpus
+        for dpu in dpus
             .all()
             .iter()
             .filter(|dpu| is_obsolete(dpu) && dpu.metadata.deletion_timestamp.is_none())
@@ -131,13 +130,14 @@ impl Cards {
             if writes >= WRITES_PER_PASS {
                 return Ok(false);
             }
-            writes += match context.dpus.get(name) {
+            writes += match dpus.get(name) {
                 Some(found) if is_obsolete(&found) => 0,
-                Some(found) => card.update(context, DPU::clone(&found)).await?,
-                None if context.dpus.exists(name) => 0,
+                Some(found) => card.update(dpus, context, DPU::clone(&found)).await?,
+                None if dpus.exists(name) => 0,
                 None => {
                     1 + card
                         .update(
+                            dpus,
                             context,
                             api.create(&PostParams::default(), &DPU { status: None, ..card.wanted.clone() }).await?,
                         )
@@ -151,7 +151,7 @@ impl Cards {
 
 impl Card {
     /// Returns the number of writes.
-    async fn update(&self, context: &Context, mut found: DPU) -> kube::Result<usize> {
+    async fn update(&self, dpus: &Cache<DPU>, context: &Context, mut found: DPU) -> kube::Result<usize> {
         let spec = DpuSpec {
             bfb: found.spec.bfb.clone(),
             dpu_flavor: found.spec.dpu_flavor.clone(),
@@ -183,7 +183,7 @@ impl Card {
             conditions.of("UpToDate", !self.is_due, if self.is_due { "Outdated" } else { "UpToDate" }, ""),
         ];
         if status != earlier {
-            context.dpus.learn(cluster::replace_status(&context.api(), &found, &status).await?, |_| ());
+            dpus.learn(cluster::replace_status(&context.api(), &found, &status).await?, |_| ());
         }
         Ok(usize::from(is_edited) + usize::from(status != earlier))
     }

@@ -16,11 +16,12 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    rollouts::{Owned, is_ready},
+    rollouts::fleet::is_ready,
     runtime::{
         cache::{Cache, Change},
         context::Context,
-        trim, watches,
+        task::OwnedTask,
+        trim,
     },
 };
 
@@ -37,7 +38,7 @@ pub struct Link {
     pub prolonged: Mutex<HashMap<String, Instant>>,
     nodes: Arc<Cache<Node>>,
     kubeconfig: Vec<u8>,
-    _watch: Owned,
+    _watch: OwnedTask,
 }
 
 /// A phase, and why.
@@ -49,10 +50,10 @@ pub type Connection = Result<Arc<Link>, NotConnected>;
 pub struct Links(Mutex<HashMap<String, (Instant, Connection)>>);
 
 impl Links {
-    pub async fn refresh(&self, context: &Arc<Context>) -> HashMap<String, Connection> {
+    pub async fn refresh(&self, clusters: &Cache<DPUCluster>, context: &Arc<Context>) -> HashMap<String, Connection> {
         let mut links = self.0.lock().await;
-        links.retain(|name, _| context.dpu_clusters.exists(name));
-        for resource in context.dpu_clusters.all() {
+        links.retain(|name, _| clusters.exists(name));
+        for resource in clusters.all() {
             let earlier = links.get(&resource.name_any());
             if earlier.is_none_or(|(due, _)| Instant::now() >= *due) {
                 let connection =
@@ -154,7 +155,7 @@ impl Link {
         let changed = move |(_, before, now): Change<'_, Node>| {
             let essence = |node: &Node| (node.metadata.labels.clone(), node.status.clone());
             if before.map(essence) != now.map(essence) {
-                watches::enqueue_rollouts(&context);
+                context.rollouts.enqueue_for_node_change(&context.queue);
             }
         };
         let watch = tokio::spawn(async move { cache.follow(api, cluster::watch_config(), changed).await });
@@ -165,7 +166,7 @@ impl Link {
             prolonged: Mutex::default(),
             nodes,
             kubeconfig,
-            _watch: Owned(watch),
+            _watch: OwnedTask(watch),
         })
     }
 

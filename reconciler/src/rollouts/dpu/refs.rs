@@ -1,29 +1,75 @@
 //! The status of each BFB, flavor and DPUCluster, and the finalizer that keeps one for as long as it is in use.
 
-use std::{collections::HashMap, fmt::Debug};
+use std::{collections::HashMap, fmt::Debug, sync::Arc};
 
 use defib_common::{
     clock, cluster,
-    gate::rollout::report_of,
-    resources::{BFB, BfbStatus, Condition, Conditions, DpuClusterStatus, FlavorStatus, RolloutKind, StateReason},
+    gate::rollout::{dpu::Set, report_of},
+    resources::{
+        BFB, BfbStatus, Condition, Conditions, DPUCluster, DPUFlavor, DPUSet, DpuClusterStatus, FlavorStatus,
+        RolloutKind, StateReason,
+    },
     text::printable,
 };
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt, api::ListParams, core::DeserializeGuard};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use crate::{
-    rollouts::{DpuSetRefs, dpu::cluster::Connection},
+    rollouts::dpu::{DpuSets, cluster::Connection},
     runtime::context::Context,
 };
 
+/// The resources that a set names.
+pub struct DpuSetRefs {
+    bfb: Option<Arc<BFB>>,
+    flavor: Option<Arc<DPUFlavor>>,
+    pub cluster: Result<Option<String>, String>,
+}
+
+impl DpuSetRefs {
+    pub fn of(controller: &DpuSets, set: &DPUSet) -> Self {
+        let (template, known) = (&set.spec.dpu_template.spec, controller.clusters.names());
+        let cluster = match (&template.cluster.name, &known[..]) {
+            _ if !template.cluster.join => Ok(None),
+            (Some(name), _) if known.contains(name) => Ok(Some(name.clone())),
+            (Some(name), _) => Err(format!("there is no DPUCluster named {name}; create it")),
+            (None, [only]) => Ok(Some(only.clone())),
+            (None, []) => Err("there is no DPUCluster; create one, or set cluster.join to false".into()),
+            (None, _) => Err("there are several DPUClusters; name one in cluster.name".into()),
+        };
+        Self {
+            bfb: controller.bfbs.get(&template.bfb.name),
+            flavor: controller.flavors.get(&template.dpu_flavor),
+            cluster,
+        }
+    }
+
+    pub fn with<'a>(&'a self, resource: &'a DPUSet) -> Set<'a> {
+        Set { resource, bfb: self.bfb.as_deref(), flavor: self.flavor.as_deref(), cluster: self.cluster.clone() }
+    }
+}
+
 const IN_USE: &str = "defib.dev/in-use";
 
-pub trait Kept: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
+trait Kept: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Kept for K {}
 
-/// Returns whether it wrote.
-pub async fn hold(client: &Client, object: &impl Kept, is_in_use: bool) -> kube::Result<bool> {
+/// Takes defib's finalizer off every BFB, flavor and DPUCluster, for an uninstall. Returns whether any had it.
+pub async fn release_finalizers(client: &Client) -> kube::Result<bool> {
+    Ok(release::<BFB>(client).await? | release::<DPUFlavor>(client).await? | release::<DPUCluster>(client).await?)
+}
+
+async fn release<K: Kept>(client: &Client) -> kube::Result<bool> {
+    let mut wrote = false;
+    for object in Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await? {
+        wrote |= hold(client, &object, false).await?;
+    }
+    Ok(wrote)
+}
+
+/// Puts the finalizer on or takes it off. Returns whether that took a write.
+async fn hold(client: &Client, object: &impl Kept, is_in_use: bool) -> kube::Result<bool> {
     async fn write<K: Kept>(client: &Client, object: &K, finalizers: Vec<&str>) -> kube::Result<K> {
         cluster::replace_parts(&Api::all(client.clone()), object, &[("/metadata/finalizers", json!(finalizers))]).await
     }
@@ -55,31 +101,31 @@ fn in_use(object: &impl Kept, earlier: &[Condition], user: Option<&String>) -> V
     vec![conditions.of("InUse", user.is_some(), if user.is_some() { "InUse" } else { "Unused" }, message)]
 }
 
-pub async fn report(context: &Context, links: &HashMap<String, Connection>) -> kube::Result<()> {
+pub async fn report(controller: &DpuSets, context: &Context, links: &HashMap<String, Connection>) -> kube::Result<()> {
     let mut users = HashMap::new();
     let mut note = |user: String, bfb: &String, flavor: &String, cluster: Option<String>| {
         for key in [("BFB", bfb.clone()), ("DPUFlavor", flavor.clone()), ("DPUCluster", cluster.unwrap_or_default())] {
             users.entry(key).or_insert_with(|| user.clone());
         }
     };
-    for set in context.dpu_sets.all() {
+    for set in controller.sets.all() {
         let template = &set.spec.dpu_template.spec;
         note(
             format!("DPUSet {}", set.name_any()),
             &template.bfb.name,
             &template.dpu_flavor,
-            DpuSetRefs::of(context, &set).cluster.ok().flatten(),
+            DpuSetRefs::of(controller, &set).cluster.ok().flatten(),
         );
     }
-    for dpu in context.dpus.all() {
+    for dpu in controller.dpus.all() {
         note(format!("DPU {}", dpu.name_any()), &dpu.spec.bfb, &dpu.spec.dpu_flavor, dpu.spec.cluster.name.clone());
     }
-    for bfb in context.bfbs.all() {
-        let (user, mut status) = (users.get(&("BFB", bfb.name_any())), bfb_status(context, &bfb));
+    for bfb in controller.bfbs.all() {
+        let (user, mut status) = (users.get(&("BFB", bfb.name_any())), bfb_status(controller, context, &bfb));
         status.conditions = in_use(&*bfb, &status.conditions, user);
         keep(context, &*bfb, user, bfb.status.as_ref(), status).await?;
     }
-    for flavor in context.flavors.all() {
+    for flavor in controller.flavors.all() {
         let (user, earlier) = (users.get(&("DPUFlavor", flavor.name_any())), flavor.status.clone().unwrap_or_default());
         keep(
             context,
@@ -90,7 +136,7 @@ pub async fn report(context: &Context, links: &HashMap<String, Connection>) -> k
         )
         .await?;
     }
-    for cluster in context.dpu_clusters.all() {
+    for cluster in controller.clusters.all() {
         let Some(connection) = links.get(&cluster.name_any()) else { continue };
         let (user, earlier) =
             (users.get(&("DPUCluster", cluster.name_any())), cluster.status.clone().unwrap_or_default());
@@ -107,15 +153,15 @@ pub async fn report(context: &Context, links: &HashMap<String, Connection>) -> k
 }
 
 /// The reconciler fetches nothing, so this is the word of the nodes that have. The first checksum stands.
-fn bfb_status(context: &Context, bfb: &BFB) -> BfbStatus {
+fn bfb_status(controller: &DpuSets, context: &Context, bfb: &BFB) -> BfbStatus {
     let (mut status, recoveries) = (bfb.status.clone().unwrap_or_default(), context.with_open_events());
-    let sets = context
-        .dpu_sets
+    let sets = controller
+        .sets
         .all()
         .into_iter()
         .filter(|set| Some(&set.spec.dpu_template.spec.bfb.name) == bfb.metadata.name.as_ref());
     let runs: Vec<_> = sets
-        .map(|set| (RolloutKind::DPUSet.id(&set.name_any()), DpuSetRefs::of(context, &set).with(&set).current_run()))
+        .map(|set| (RolloutKind::DPUSet.id(&set.name_any()), DpuSetRefs::of(controller, &set).with(&set).current_run()))
         .collect();
     let reports = recoveries.iter().flat_map(|recovery| {
         runs.iter().filter_map(|(id, run)| report_of(recovery.status.as_ref(), id).filter(|report| report.run == *run))

@@ -15,15 +15,18 @@ use defib_common::{
 };
 use kube::ResourceExt;
 
-use super::{cards::Cards, refs};
+use super::{
+    DpuSets,
+    cards::Cards,
+    refs::{self, DpuSetRefs},
+};
 use crate::{
     rollouts::{
-        DpuSetRefs,
         dpu::{
             bootstrap::Tokens,
             cluster::{Connection, Link},
         },
-        member,
+        fleet::{WHILE_ROLLING, log_state, member},
     },
     runtime::context::Context,
 };
@@ -31,18 +34,18 @@ use crate::{
 /// A DPUCluster that goes away sends no word.
 const AT_REST: Duration = Duration::from_secs(30);
 
-pub async fn reconcile(context: &Arc<Context>) -> kube::Result<Option<Duration>> {
-    let (sets, links) = (context.dpu_sets.all(), context.links.refresh(context).await);
+pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Result<Option<Duration>> {
+    let (sets, links) = (controller.sets.all(), controller.links.refresh(&controller.clusters, context).await);
     if context.ledger().stopped {
         return Ok(None);
     }
-    refs::report(context, &links).await?;
+    refs::report(controller, context, &links).await?;
     let recoveries = if sets.is_empty() { Vec::new() } else { context.recoveries.all() };
     let nodes: Vec<_> =
         recoveries.iter().filter_map(|recovery| Some((recovery, context.nodes.get(&recovery.name_any())?))).collect();
     let (mut cards, mut is_rolling) = (Cards::default(), links.values().any(Result::is_err));
     for resource in &sets {
-        let refs = DpuSetRefs::of(context, resource);
+        let refs = DpuSetRefs::of(controller, resource);
         let set = refs.with(resource);
         let members: Vec<_> = nodes
             .iter()
@@ -54,7 +57,7 @@ pub async fn reconcile(context: &Arc<Context>) -> kube::Result<Option<Duration>>
             .clone()
             .ok()
             .flatten()
-            .and_then(|name| Some((context.dpu_clusters.get(&name)?, links.get(&name)?)));
+            .and_then(|name| Some((controller.clusters.get(&name)?, links.get(&name)?)));
         let mut pass = Pass { set: &set, members: &members, absences: BTreeMap::new() };
         let (status, membership) = match cluster {
             Some((cluster, connection)) => pass.advance_with(&cluster, connection, &recoveries).await,
@@ -62,15 +65,15 @@ pub async fn reconcile(context: &Arc<Context>) -> kube::Result<Option<Duration>>
         };
         if resource.status.as_ref() != Some(&status) {
             let (earlier, now) = (resource.status.as_ref().and_then(|earlier| earlier.rollout.state), &status.rollout);
-            crate::rollouts::log_state(RolloutKind::DPUSet, &resource.name_any(), earlier, now.state, &now.message);
+            log_state(RolloutKind::DPUSet, &resource.name_any(), earlier, now.state, &now.message);
             cluster::replace_status(&context.api(), &**resource, &status).await?;
         }
         is_rolling |= !status.rollout.turns.is_empty() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
     }
-    Ok(match cards.write(context).await? {
+    Ok(match cards.write(&controller.dpus, context).await? {
         false => Some(Duration::ZERO),
-        true if is_rolling => Some(crate::rollouts::WHILE_ROLLING),
+        true if is_rolling => Some(WHILE_ROLLING),
         true => (!links.is_empty()).then_some(AT_REST),
     })
 }

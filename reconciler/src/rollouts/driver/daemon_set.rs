@@ -24,14 +24,12 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{
-    rollouts::Owned,
-    runtime::{
-        cache::{Cache, Change},
-        context::Context,
-        queue::Key,
-        watches,
-    },
+use crate::runtime::{
+    cache::{Cache, Change},
+    context::Context,
+    queue::Key,
+    task::OwnedTask,
+    watches,
 };
 
 const REVISION_LABEL: &str = "controller-revision-hash";
@@ -41,7 +39,7 @@ pub const TERMINATING: &str = "terminating";
 
 /// By the upgrade's name.
 #[derive(Default)]
-pub struct DaemonSets(Mutex<HashMap<String, (DaemonSetName, Shared, Owned)>>);
+pub struct DaemonSets(Mutex<HashMap<String, (DaemonSetName, Shared, OwnedTask)>>);
 
 type Shared = Arc<Mutex<Seen>>;
 
@@ -157,7 +155,7 @@ impl DaemonSets {
                 target: target.clone(),
                 seen: Shared::default(),
             };
-            watches.insert(name.into(), (target.clone(), watch.seen.clone(), Owned(tokio::spawn(watch.run()))));
+            watches.insert(name.into(), (target.clone(), watch.seen.clone(), OwnedTask(tokio::spawn(watch.run()))));
         }
     }
 }
@@ -176,7 +174,7 @@ impl Watch {
 
     fn wake_all(&self) {
         watches::enqueue_all_nodes(&self.context);
-        self.context.queue.push(Key::Upgrade(self.upgrade.clone()));
+        self.context.queue.push(Key::Rollout(super::KIND, self.upgrade.clone()));
     }
 
     async fn run(self) {
@@ -269,7 +267,7 @@ impl Watch {
             }
             if is_news && seen.are_pods_listed {
                 self.context.queue.push(Key::Node(node));
-                watches::enqueue_rollouts(&self.context);
+                self.context.rollouts.enqueue_for_node_change(&self.context.queue);
             }
         };
         let listed = async {

@@ -14,7 +14,7 @@ use crate::{
 /// Only once the agent has claimed its grant, journalled what must come back, and found no holder.
 pub async fn replace(context: &Context, node_context: &mut NodeContext) -> kube::Result<()> {
     let asked = |event: &RecoveryEvent| {
-        let assignment = node_context.assignments.iter().find(|assignment| assignment.is_for(event))?;
+        let assignment = node_context.rollout_orders.assignments.iter().find(|assignment| assignment.is_for(event))?;
         let is_granted = event.running_attempt()?.firmware_digest == Some(assignment.digest());
         assignment.driver.clone().filter(|task| is_granted && event.step == Some(Step::Reload) && task.is_due())
     };

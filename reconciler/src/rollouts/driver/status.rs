@@ -12,40 +12,46 @@ use defib_common::{
 };
 use kube::ResourceExt;
 
-use crate::{rollouts::member, runtime::context::Context};
+use super::DriverUpgrades;
+use crate::{
+    rollouts::fleet::{WHILE_ROLLING, log_state, member},
+    runtime::context::Context,
+};
 
-pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Option<Duration>> {
-    let resource = context.upgrades.get(name);
-    context.daemon_sets.keep_watch(context, name, resource.as_ref().map(|resource| &resource.spec.daemon_set));
-    let Some(resource) = resource else { return Ok(None) };
-    let Some((revision, with_pods)) = context.daemon_sets.look(&resource, |seen| (seen.revision(), seen.nodes()))
-    else {
-        return Ok(None);
-    };
-    let upgrade = Upgrade { resource: &resource, revision };
-    // A node is between two pods for a moment.
-    let at_work = context
-        .with_open_events()
-        .into_iter()
-        .filter(|recovery| event_of(recovery.status.as_ref(), &upgrade.id()).is_some());
-    let names: BTreeSet<_> = at_work.map(|recovery| recovery.name_any()).chain(with_pods).collect();
-    let found: Vec<_> =
-        names.iter().filter_map(|name| Some((context.nodes.get(name)?, context.recoveries.get(name)))).collect();
-    let nodes = found.iter().map(|(node, recovery)| DriverNode {
-        member: member(recovery.as_deref(), node),
-        labels: node.labels(),
-        pod: context.daemon_sets.look(&resource, |seen| seen.pod_on(node, &resource)).flatten(),
-    });
-    let status = upgrade.advance(&nodes.collect::<Vec<_>>(), clock::now());
-    if resource.status.as_ref() != Some(&status) {
-        crate::rollouts::log_state(
-            RolloutKind::DriverUpgrade,
-            name,
-            resource.status.as_ref().and_then(|earlier| earlier.state),
-            status.state,
-            &status.message,
-        );
-        cluster::replace_status(&context.api(), &*resource, &status).await?;
+impl DriverUpgrades {
+    pub(super) async fn write_status(&self, context: &Arc<Context>, name: &str) -> kube::Result<Option<Duration>> {
+        let resource = self.upgrades.get(name);
+        self.daemon_sets.keep_watch(context, name, resource.as_ref().map(|resource| &resource.spec.daemon_set));
+        let Some(resource) = resource else { return Ok(None) };
+        let Some((revision, with_pods)) = self.daemon_sets.look(&resource, |seen| (seen.revision(), seen.nodes()))
+        else {
+            return Ok(None);
+        };
+        let upgrade = Upgrade { resource: &resource, revision };
+        // A node is between two pods for a moment.
+        let at_work = context
+            .with_open_events()
+            .into_iter()
+            .filter(|recovery| event_of(recovery.status.as_ref(), &upgrade.id()).is_some());
+        let names: BTreeSet<_> = at_work.map(|recovery| recovery.name_any()).chain(with_pods).collect();
+        let found: Vec<_> =
+            names.iter().filter_map(|name| Some((context.nodes.get(name)?, context.recoveries.get(name)))).collect();
+        let nodes = found.iter().map(|(node, recovery)| DriverNode {
+            member: member(recovery.as_deref(), node),
+            labels: node.labels(),
+            pod: self.daemon_sets.look(&resource, |seen| seen.pod_on(node, &resource)).flatten(),
+        });
+        let status = upgrade.advance(&nodes.collect::<Vec<_>>(), clock::now());
+        if resource.status.as_ref() != Some(&status) {
+            log_state(
+                RolloutKind::DriverUpgrade,
+                name,
+                resource.status.as_ref().and_then(|earlier| earlier.state),
+                status.state,
+                &status.message,
+            );
+            cluster::replace_status(&context.api(), &*resource, &status).await?;
+        }
+        Ok((!status.turns.is_empty() || !status.pending_nodes.is_empty()).then_some(WHILE_ROLLING))
     }
-    Ok((!status.turns.is_empty() || !status.pending_nodes.is_empty()).then_some(crate::rollouts::WHILE_ROLLING))
 }

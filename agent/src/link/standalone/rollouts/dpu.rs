@@ -17,7 +17,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::LocalGate;
+use super::Kept;
+use crate::link::standalone::LocalGate;
 
 fn immutables(documents: &Documents) -> BTreeMap<String, String> {
     let bfbs = documents
@@ -35,7 +36,7 @@ impl LocalGate {
     pub(super) fn check_immutables(&self, documents: &Documents) -> Result<(), Vec<Problem>> {
         let changed = immutables(documents)
             .into_iter()
-            .filter(|(key, new)| self.ledger.immutables.get(key).is_some_and(|old| old != new));
+            .filter(|(key, new)| self.ledger.rollouts.immutables.get(key).is_some_and(|old| old != new));
         let error = |(key, _): (String, String)| {
             let (kind, name) = key.split_once('/').unwrap_or_default();
             Problem::with_file(
@@ -47,7 +48,7 @@ impl LocalGate {
     }
 
     pub(super) fn adopt_sets(&mut self, documents: &Documents) {
-        let ledger = &mut self.ledger;
+        let ledger = &mut self.ledger.rollouts;
         ledger.immutables = immutables(documents);
         ledger.bfb_checksums.retain(|name, _| documents.bfbs.iter().any(|bfb| bfb.name_any() == *name));
         ledger.dpu_sets.retain(|name, _| documents.dpu_sets.iter().any(|set| set.name_any() == *name));
@@ -60,7 +61,7 @@ impl LocalGate {
 
     /// As an API server would have them, in its order.
     fn sets(&self) -> Vec<DPUSet> {
-        let complete = |(name, kept): (&String, &super::rollouts::Kept<DpuSetStatus>)| {
+        let complete = |(name, kept): (&String, &Kept<DpuSetStatus>)| {
             let mut set = self.config.documents.dpu_sets.iter().find(|set| set.name_any() == *name)?.clone();
             (set.spec.suspend, set.spec.retry) = (kept.steered.suspend, kept.steered.retry);
             (set.metadata.uid, set.status) = (Some(kept.uid.clone()), kept.status.clone());
@@ -72,12 +73,12 @@ impl LocalGate {
                 .take_if(|effect| effect.taint.is_some() || effect.custom_label.is_some());
             Some(set)
         };
-        self.ledger.dpu_sets.iter().filter_map(complete).collect()
+        self.ledger.rollouts.dpu_sets.iter().filter_map(complete).collect()
     }
 
     pub(super) fn advance_sets(&mut self, status: &NodeStatus, now: Timestamp) -> Vec<Assignment> {
         let known = status.assignments.iter().flat_map(|report| &report.dpus).filter(|card| card.is_known);
-        self.ledger.dpus.extend(known.map(|card| (card.record.address, card.record.clone())));
+        self.ledger.rollouts.dpus.extend(known.map(|card| (card.record.address, card.record.clone())));
         let mut assignments = Vec::new();
         for mut resource in self.sets() {
             let (documents, template) = (&self.config.documents, resource.spec.dpu_template.spec.clone());
@@ -89,16 +90,20 @@ impl LocalGate {
                 .and_then(|report| report.checksum.clone());
             let member = set.selects(&self.node.labels).then(|| self.member(status));
             resource.status = Some(set.advance(member.as_slice(), &Membership::default(), now));
-            let checksums = &mut self.ledger.bfb_checksums;
+            let checksums = &mut self.ledger.rollouts.bfb_checksums;
             found.into_iter().for_each(|checksum| _ = checksums.entry(template.bfb.name.clone()).or_insert(checksum));
             bfb.iter_mut().for_each(|bfb| {
                 bfb.status =
                     Some(BfbStatus { checksum: checksums.get(&template.bfb.name).cloned(), ..BfbStatus::default() })
             });
-            self.ledger.dpu_sets.entry(resource.name_any()).and_modify(|kept| kept.status = resource.status.clone());
+            self.ledger
+                .rollouts
+                .dpu_sets
+                .entry(resource.name_any())
+                .and_modify(|kept| kept.status = resource.status.clone());
             assignments.extend(
                 Set { resource: &resource, bfb: bfb.as_ref(), flavor, cluster: Ok(None) }
-                    .assignment(&self.node, self.ledger.dpus.values().cloned().collect()),
+                    .assignment(&self.node, self.ledger.rollouts.dpus.values().cloned().collect()),
             );
         }
         assignments
@@ -126,16 +131,11 @@ impl LocalGate {
     pub(super) fn notes_on_sets(&self) -> impl Iterator<Item = String> {
         let documents = &self.config.documents;
         let strays = documents.dpu_sets.iter().filter(|set| !set.spec.node_selector.matches(&self.node.labels));
-        let strays = strays.map(|set| {
+        strays.map(|set| {
             format!(
                 "DPUSet {} does not select this host, which has only the labels kubernetes.io/hostname, os and arch",
                 set.name_any()
             )
-        });
-        let upgrades = documents
-            .upgrades
-            .iter()
-            .map(|upgrade| format!("DriverUpgrade {} has no effect without a cluster", upgrade.name_any()));
-        strays.chain(upgrades)
+        })
     }
 }

@@ -1,19 +1,41 @@
 //! Rollouts on a host that stands alone: each has one node, and its status is kept in the ledger.
 
-use std::path::Path;
+mod dpu;
+mod firmware;
+
+use std::{collections::BTreeMap, path::Path};
 
 use defib_common::{
-    document::Problem,
-    gate::rollout::{self, Controls, Member, Steering, summary::Rollout},
-    resources::{
-        FROZEN_ADVICE, FROZEN_FIELDS, GPUFirmwareUpdate, NodeStatus, RolloutKind, UpdateOrder, UpdateSpec, UpdateStatus,
-    },
+    document::{Documents, Problem},
+    gate::rollout::{Controls, Member, Steering, summary::Rollout},
+    resources::{Assignment, DpuRecord, DpuSetStatus, NodeStatus, RolloutKind, UpdateOrder, UpdateStatus},
     socket::{Receipt, Refusal},
 };
 use jiff::Timestamp;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::LocalGate;
+
+/// The ledger's part for rollouts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptRollouts {
+    /// By the update's name.
+    #[serde(default)]
+    updates: BTreeMap<String, Kept<UpdateStatus>>,
+    #[serde(default)]
+    dpu_sets: BTreeMap<String, Kept<DpuSetStatus>>,
+    /// By `KIND/NAME`, a fingerprint of each resource that cannot change.
+    #[serde(default)]
+    immutables: BTreeMap<String, String>,
+    /// By the BFB's name, what its URL first gave.
+    #[serde(default)]
+    bfb_checksums: BTreeMap<String, defib_common::Sha256Digest>,
+    /// A second record of what each BlueField has, so that a lost journal erases none.
+    #[serde(default)]
+    dpus: BTreeMap<defib_common::PciAddress, DpuRecord>,
+}
 
 /// What an API server would keep of a rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,10 +49,6 @@ pub struct Kept<S> {
     /// Of what the file rolls out.
     #[serde(default)]
     content: String,
-}
-
-fn name_of(update: &GPUFirmwareUpdate) -> String {
-    update.metadata.name.clone().unwrap_or_default()
 }
 
 impl<S> Default for Kept<S> {
@@ -55,50 +73,42 @@ impl<S> Kept<S> {
 }
 
 impl LocalGate {
-    pub(super) fn adopt_updates(&mut self, updates: &[GPUFirmwareUpdate], folder: &Path) -> Result<(), Vec<Problem>> {
-        let breaks_freeze = |update: &&GPUFirmwareUpdate| {
-            let status = self.ledger.updates.get(&name_of(update)).and_then(|kept| kept.status.as_ref());
-            status.is_some_and(|status| status.is_running() && status.revision != update.spec.revision())
-        };
-        let error = |update| format!("update {}: {} {FROZEN_ADVICE}", name_of(update), FROZEN_FIELDS.join(", "));
-        let problems: Vec<_> =
-            updates.iter().filter(breaks_freeze).map(|update| Problem::with_file(folder, error(update))).collect();
-        if !problems.is_empty() {
-            return Err(problems);
-        }
-        self.ledger.updates.retain(|name, _| updates.iter().any(|update| name_of(update) == *name));
-        for update in updates {
-            self.ledger
-                .updates
-                .entry(name_of(update))
-                .or_default()
-                .rewrite(Controls::of(&update.spec), update.spec.revision());
-        }
+    /// Takes in the config folder's rollouts. If one has changed in a way that a cluster would refuse, nothing changes.
+    pub(super) fn adopt_rollouts(&mut self, documents: &Documents, folder: &Path) -> Result<(), Vec<Problem>> {
+        self.check_immutables(documents)?;
+        self.adopt_updates(&documents.updates, folder)?;
+        self.adopt_sets(documents);
         Ok(())
     }
 
-    /// As an API server would have them.
-    pub(super) fn updates(&self) -> Vec<GPUFirmwareUpdate> {
-        let complete = |written: &GPUFirmwareUpdate| {
-            let (kept, mut update) = (self.ledger.updates.get(&name_of(written))?, written.clone());
-            let Controls { suspend, hold_after_canary, retry } = kept.steered;
-            update.spec = UpdateSpec { suspend, hold_after_canary, retry, ..update.spec };
-            (update.metadata.uid, update.status) = (Some(kept.uid.clone()), kept.status.clone());
-            Some(update)
-        };
-        self.config.documents.updates.iter().filter_map(complete).collect()
+    /// Brings every rollout's status up to date, and returns what they ask of the agent.
+    pub(super) fn advance_rollouts(
+        &mut self,
+        status: &NodeStatus,
+        now: Timestamp,
+    ) -> (Vec<UpdateOrder>, Vec<Assignment>) {
+        (self.advance_updates(status, now), self.advance_sets(status, now))
+    }
+
+    /// Says which of the config folder's rollouts have no effect on this host.
+    pub(super) fn notes_on_rollouts(&self) -> impl Iterator<Item = String> {
+        let upgrades = self.config.documents.upgrades.iter();
+        let upgrades =
+            upgrades.map(|upgrade| format!("DriverUpgrade {} has no effect without a cluster", upgrade.name_any()));
+        self.notes_on_sets().chain(upgrades)
     }
 
     pub(super) fn is_rolling(&self) -> bool {
-        self.ledger.updates.values().any(|kept| kept.status.as_ref().is_some_and(UpdateStatus::is_running))
+        self.ledger.rollouts.updates.values().any(|kept| kept.status.as_ref().is_some_and(UpdateStatus::is_running))
             || self
                 .ledger
+                .rollouts
                 .dpu_sets
                 .values()
                 .any(|kept| kept.status.as_ref().is_some_and(|status| !status.rollout.turns.is_empty()))
     }
 
-    pub(super) fn member<'a>(&self, status: &'a NodeStatus) -> Member<'a> {
+    fn member<'a>(&self, status: &'a NodeStatus) -> Member<'a> {
         Member {
             name: self.node.name.clone(),
             status: Some(status),
@@ -110,17 +120,6 @@ impl LocalGate {
 
     pub(super) fn rollouts(&self, status: &NodeStatus) -> Vec<Rollout> {
         self.updates().iter().map(Rollout::of_update).chain(self.set_rollouts(status)).collect()
-    }
-
-    pub(super) fn advance_updates(&mut self, status: &NodeStatus, now: Timestamp) -> Vec<UpdateOrder> {
-        let mut orders = Vec::new();
-        for mut update in self.updates() {
-            let member = self.node.has_labels(&update.spec.node_selector).then(|| self.member(status));
-            update.status = Some(rollout::firmware::advance(&update, member.as_slice(), now));
-            self.ledger.updates.entry(name_of(&update)).and_modify(|kept| kept.status = update.status.clone());
-            orders.extend(rollout::firmware::order(&update, &self.node));
-        }
-        orders
     }
 
     pub(super) fn steer(
@@ -135,8 +134,8 @@ impl LocalGate {
             .into_iter()
             .find(|rollout| (rollout.kind, &*rollout.name) == (kind, name));
         let controls = match kind {
-            RolloutKind::DPUSet => self.ledger.dpu_sets.get_mut(name).map(|kept| &mut kept.steered),
-            _ => self.ledger.updates.get_mut(name).map(|kept| &mut kept.steered),
+            RolloutKind::DPUSet => self.ledger.rollouts.dpu_sets.get_mut(name).map(|kept| &mut kept.steered),
+            _ => self.ledger.rollouts.updates.get_mut(name).map(|kept| &mut kept.steered),
         };
         let (rollout, controls) = rollout.zip(controls).ok_or_else(|| Refusal::no_such_rollout(name))?;
         let message = steering.apply(&rollout, controls)?;

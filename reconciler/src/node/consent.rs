@@ -1,0 +1,63 @@
+//! The last look before a grant. A watch can freeze without a word, and a revocation or a hold must not be missed for
+//! that, so all that the grant rests on is read from the API server again.
+
+use defib_common::{
+    gate::Approval,
+    resources::{GPURecoveryPlan, RecoveryApproval, RecoveryEvent, RecoveryRequest, RolloutKind, Work},
+};
+use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+
+use crate::{
+    node::context::{NodeContext, holds, unreadable},
+    rollouts::NodeOrders,
+    runtime::{context::Context, freshness},
+    status::old_requests,
+};
+
+/// Replaces the holds in `node_context`, and the approval, plan and rollout of this work, with fresh ones.
+pub async fn reread(
+    context: &Context,
+    node_context: &mut NodeContext,
+    event: &RecoveryEvent,
+    work: &Work,
+) -> kube::Result<()> {
+    // The id of a plan's approval has a slash, and a rollout's a colon. Neither is a RecoveryApproval.
+    let approval_name = Some(work.approval_id.as_str()).filter(|id| !id.contains([':', '/']));
+    let rollout_id = event.rollout_id();
+    let all = context.api::<DeserializeGuard<RecoveryRequest>>();
+    let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
+    let (requests, plan, approval, orders) = tokio::try_join!(
+        all.list(&unfinished),
+        freshness::get::<GPURecoveryPlan>(context, event.plan.as_deref()),
+        freshness::get::<RecoveryApproval>(context, approval_name),
+        reread_rollout(context, node_context, rollout_id.as_deref()),
+    )?;
+    // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
+    let cached = context.requests.all();
+    let labelled = cached.iter().map(|request| &**request).filter(|request| old_requests::is_labelled(request));
+    node_context.holds = holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
+    node_context.closed = requests.iter().find(|guard| guard.0.is_err()).map(|guard| unreadable(&guard.name_any()));
+    node_context.approvals.retain(|approval| approval.id != work.approval_id);
+    if let Some(name) = &event.plan {
+        let in_plan = plan.iter().flat_map(Approval::of_plan).filter(|approval| approval.id == work.approval_id);
+        node_context.approvals.extend(in_plan);
+        node_context.plans.retain(|old| old.metadata.name.as_ref() != Some(name));
+        node_context.plans.extend(plan);
+    }
+    node_context.approvals.extend(approval.as_ref().map(Approval::of_resource));
+    if let Some(id) = &rollout_id {
+        node_context.rollout_orders.replace(id, orders);
+    }
+    Ok(())
+}
+
+async fn reread_rollout(context: &Context, node_context: &NodeContext, id: Option<&str>) -> kube::Result<NodeOrders> {
+    if let Some((kind, name)) = id.and_then(RolloutKind::split)
+        && let Some(controller) = context.rollouts.of_kind(kind)
+        && let Some(node) = node_context.assignee()
+    {
+        controller.reread(context, name, &node).await
+    } else {
+        Ok(NodeOrders::default())
+    }
+}

@@ -1,0 +1,65 @@
+//! What the controllers share in following a fleet's nodes.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use defib_common::{
+    gate::rollout::Member,
+    resources::{NodeRecovery, RolloutKind, UpdateState},
+};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use crate::{
+    node::fence::Marks,
+    runtime::{context::Context, queue::Key, trim::READY},
+};
+
+/// How often a rollout that is under way is looked at, since soaks and nodes' deadlines end with no event.
+pub const WHILE_ROLLING: Duration = Duration::from_secs(1);
+
+/// Logs a rollout's state if it has changed.
+pub fn log_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
+    if let Some(state) = now.filter(|_| now != earlier) {
+        tracing::info!("{kind} {name} {}: {message}", state.as_predicate());
+    }
+}
+
+pub fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == READY && condition.status == "True")
+}
+
+/// The node as a rollout's scheduler sees it.
+pub fn member<'a>(recovery: Option<&'a NodeRecovery>, node: &Node) -> Member<'a> {
+    let status = recovery.and_then(|recovery| recovery.status.as_ref());
+    let is_dry_run = status.and_then(|status| status.summary.as_ref()).is_some_and(|summary| summary.dry_run);
+    let absence = if recovery.is_none() {
+        Some("it has no agent")
+    } else if !is_ready(node) {
+        Some("the node is not Ready")
+    } else if is_dry_run {
+        Some("its agent runs with --dry-run")
+    } else {
+        None
+    };
+    Member {
+        name: node.name_any(),
+        status,
+        absence: absence.map(String::from),
+        is_fenced: Marks::of(node).is_fence(),
+        is_cordoned: node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false),
+    }
+}
+
+/// Queues a pass for each node whose entry differs between two versions of a map by node name.
+pub fn enqueue_differing<T: PartialEq>(
+    context: &Context,
+    before: Option<&BTreeMap<String, T>>,
+    now: Option<&BTreeMap<String, T>>,
+) {
+    for node in before.into_iter().chain(now).flat_map(BTreeMap::keys) {
+        if before.and_then(|map| map.get(node)) != now.and_then(|map| map.get(node)) {
+            context.queue.push(Key::Node(node.clone()));
+        }
+    }
+}
