@@ -109,19 +109,26 @@ fn replacement(object: &impl ResourceExt, parts: Vec<(&str, Value)>) -> kube::Re
     Ok(Patch::Json(json_patch::Patch(operations.map_err(kube::Error::SerdeError)?)))
 }
 
+/// Those of defib's `kinds` for which the cluster has no CRD.
+pub async fn absent_kinds<'a>(client: &Client, kinds: &[&'a str]) -> kube::Result<Vec<&'a str>> {
+    let served = match client.list_api_group_resources(API_VERSION).await {
+        Err(error) if code(&error) == Some(404) => Vec::new(),
+        list => list?.resources,
+    };
+    Ok(kinds.iter().copied().filter(|kind| served.iter().all(|resource| resource.kind != *kind)).collect())
+}
+
 /// Verbs, then `resource[.group][/subresource][ name]`, then the namespace if it has one.
 pub type Right<'a> = (&'a str, &'a str, Option<&'a str>);
 
 /// The inner error is one message for all that is missing, be it CRDs or rights.
 pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) -> kube::Result<Result<(), String>> {
-    let served = match client.list_api_group_resources(API_VERSION).await {
-        Err(error) if code(&error) == Some(404) => Vec::new(),
+    let absent = match absent_kinds(client, kinds).await {
         Err(error) if code(&error) == Some(401) => {
             return Ok(Err("the API server does not accept these credentials".into()));
         }
-        list => list?.resources,
+        absent => listed(absent?),
     };
-    let absent = listed(kinds.iter().filter(|kind| served.iter().all(|resource| resource.kind != **kind)));
     if !absent.is_empty() {
         return Ok(Err(format!("the cluster lacks the CRDs for {absent}; {INSTALL_HINT}")));
     }

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use defib_common::cluster;
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -10,8 +10,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    node,
+    access, node,
     node::budget,
+    rollouts::RolloutOptions,
     runtime::{context::Context, election::Election, queue::Key, watches},
     status,
     status::old_requests,
@@ -33,6 +34,8 @@ pub struct Options {
     /// Quarantine a device by a DeviceTaintRule alone where that API is alpha or beta; needs the feature gate DRADeviceTaints on in the scheduler
     #[arg(long)]
     pub trust_device_taints: bool,
+    #[command(flatten)]
+    pub rollouts: RolloutOptions,
     /// Where to serve /metrics and /healthz
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9475")]
     pub metrics_address: SocketAddr,
@@ -52,7 +55,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let identity = format!("{host}-{:08x}", fastrand::u32(..));
     let mut election = Election::new(client.clone(), &options.namespace, &identity);
     let context = Arc::new(Context::new(client, options, identity));
-    check_access(&context).await?;
+    let absent_kinds = access::check(&context).await?;
 
     let address = context.options.metrics_address;
     let listener = tokio::net::TcpListener::bind(address).await;
@@ -61,7 +64,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::spawn(defib_common::http::serve(listener, context.clone()));
 
     let work = async {
-        let (_watches, leadership) = (watches::start(&context).await, tokio::sync::watch::Sender::new(false));
+        let (_watches, leadership) =
+            (watches::start(&context, &absent_kinds).await, tokio::sync::watch::Sender::new(false));
         tokio::select! {
             () = election.run(&leadership) => Ok(()),
             ended = dispatch(&context, leadership.subscribe()) => ended,
@@ -79,41 +83,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 /// Does a leader's work until it is dropped, with no election: that only saves work, and a simulation runs two at once.
 pub async fn run_unelected(client: kube::Client, options: Options) -> anyhow::Result<()> {
     let context = Arc::new(Context::new(client, options, "unelected".into()));
-    let (_watches, leadership) = (watches::start(&context).await, tokio::sync::watch::Sender::new(true));
+    let (_watches, leadership) = (watches::start(&context, &[]).await, tokio::sync::watch::Sender::new(true));
     dispatch(&context, leadership.subscribe()).await
-}
-
-async fn check_access(context: &Context) -> anyhow::Result<()> {
-    let own = Some(context.options.namespace.as_str());
-    let mut rights = vec![
-        ("get list watch", "gpurecoveryplans.defib.dev", None),
-        ("get list watch", "recoveryapprovals.defib.dev", None),
-        ("list watch patch delete", "recoveryrequests.defib.dev", None),
-        ("get list watch patch", "noderecoveries.defib.dev", None),
-        ("patch", "gpurecoveryplans.defib.dev/status", None),
-        ("patch", "recoveryapprovals.defib.dev/status", None),
-        ("patch", "recoveryrequests.defib.dev/status", None),
-        ("get list watch patch", "nodes", None),
-        ("patch", "nodes/status", None),
-        ("list watch", "pods", None),
-        ("create", "pods/eviction", None),
-        ("get list", "resourceclaims.resource.k8s.io", None),
-        ("list watch", "resourceslices.resource.k8s.io", None),
-        ("get create delete", "devicetaintrules.resource.k8s.io", None),
-        ("get list watch update", "configmaps defib-ledger", own),
-        ("get patch", "leases.coordination.k8s.io defib-reconciler", own),
-        ("create", "configmaps", own),
-        ("create", "leases.coordination.k8s.io", own),
-    ];
-    let mut kinds = cluster::CORE_KINDS.to_vec();
-    for controller in context.rollouts.running() {
-        kinds.extend(controller.crds());
-        rights.extend(controller.rights().iter().map(|&(verbs, resource)| (verbs, resource, None)));
-    }
-    cluster::preflight(&context.client, &kinds, &rights)
-        .await
-        .map_err(|error| anyhow!(cluster::explain(&error)))?
-        .map_err(|lack| anyhow!(lack))
 }
 
 async fn dispatch(context: &Arc<Context>, mut leadership: tokio::sync::watch::Receiver<bool>) -> anyhow::Result<()> {

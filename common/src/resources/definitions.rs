@@ -8,7 +8,10 @@ use super::{
     BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, FROZEN_ADVICE, FROZEN_FIELDS, GPUFirmwareUpdate,
     GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryRequest,
 };
+use crate::cluster::CORE_KINDS;
 
+/// On the CRDs that only rollouts need, so that `kubectl apply --selector` can leave them out.
+const OPTIONAL_LABEL: &str = "defib.dev/optional";
 const SPEC: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
 
 /// The CRDs, with the rules that only an API server can apply: they compare with the old object, or need its tables.
@@ -122,6 +125,11 @@ pub fn shipped() -> Result<Vec<Value>, String> {
     let copy = "/properties/assignments/items/properties/dpus/properties/flavor";
     if let Value::Object(schema) = part_of_spec(&mut definitions, "NodeRecovery", copy)? {
         schema.remove("x-kubernetes-validations");
+    }
+    for definition in &mut definitions {
+        if !CORE_KINDS.iter().any(|kind| definition["spec"]["names"]["kind"] == *kind) {
+            definition["metadata"]["labels"] = json!({ OPTIONAL_LABEL: "true" });
+        }
     }
     Ok(definitions)
 }

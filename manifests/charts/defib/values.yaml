@@ -52,6 +52,10 @@ reconciler:
   # Quarantine a device by a DeviceTaintRule alone, and leave its node open, where that API is still alpha or beta.
   # Set it only if the feature gate DRADeviceTaints is on in the scheduler: otherwise the rules are accepted and ignored.
   trustDeviceTaints: false
+  # The controller of each kind of rollout. One that is off has no rights, and one whose CRDs are absent does not run.
+  firmwareUpdates: true
+  driverUpgrades: true
+  dpuSets: true
   # Secrets in defib's namespace that a DPUCluster may name as its kubeconfig.
   secrets: []
   nodeSelector: {}

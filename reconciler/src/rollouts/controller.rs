@@ -20,6 +20,11 @@ pub trait RolloutController: Send + Sync {
     /// The kinds whose CRDs the controller needs.
     fn crds(&self) -> &'static [&'static str];
 
+    /// Whether the controller needs none of the kinds that are `absent`.
+    fn has_crds(&self, absent: &[&str]) -> bool {
+        !self.crds().iter().any(|kind| absent.contains(kind))
+    }
+
     /// The cluster-wide rights that the controller needs, as verbs and a resource.
     fn rights(&self) -> &'static [(&'static str, &'static str)];
 

@@ -85,12 +85,12 @@ impl Context {
     pub fn new(client: Client, options: Options, identity: String) -> Self {
         Self {
             client,
+            rollouts: Rollouts::new(&options.rollouts),
             options,
             identity,
             plans: Cache::default(),
             approvals: Cache::default(),
             requests: Cache::default(),
-            rollouts: Rollouts::new(),
             recoveries: Cache::trimmed(trim::recovery),
             nodes: Cache::trimmed(trim::node),
             ledgers: Cache::default(),

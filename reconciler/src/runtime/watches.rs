@@ -9,7 +9,6 @@ use defib_common::{
         RequestSpec, StateReason,
     },
 };
-use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::{Api, Resource, ResourceExt};
 use tokio::task::JoinSet;
@@ -30,9 +29,11 @@ const STATUS_DELAY: Duration = Duration::from_millis(500);
 const TIDY_DELAY: Duration = Duration::from_secs(2);
 
 /// Returns once every cache is full. They are kept so until the set is dropped.
-pub async fn start(context: &Arc<Context>) -> JoinSet<()> {
+/// `absent_kinds` are the kinds of rollouts' resources whose CRDs the cluster lacks.
+pub async fn start(context: &Arc<Context>, absent_kinds: &[&'static str]) -> JoinSet<()> {
     let mut watches = JoinSet::new();
     let following = context.clone();
+    let absent = absent_kinds.to_vec();
     watches.spawn(async move {
         let (context, all) = (&*following, cluster::watch_config);
         let ledger = Api::namespaced(context.client.clone(), &context.options.namespace);
@@ -40,7 +41,7 @@ pub async fn start(context: &Arc<Context>) -> JoinSet<()> {
             context.plans.follow(context.api(), all(), |change| plan_changed(context, change)),
             context.approvals.follow(context.api(), all(), |change| approval_changed(context, change)),
             context.requests.follow(context.api(), all(), |change| request_changed(context, change)),
-            join_all(context.rollouts.running().map(|controller| controller.watch(context))),
+            context.rollouts.watch(context, &absent),
             context.recoveries.follow(context.api(), all(), |change| recovery_changed(context, change)),
             context.nodes.follow(context.api(), all(), |change| node_changed(context, change)),
             crate::node::taints::follow(context),
@@ -53,7 +54,7 @@ pub async fn start(context: &Arc<Context>) -> JoinSet<()> {
         context.plans.filled(),
         context.approvals.filled(),
         context.requests.filled(),
-        join_all(context.rollouts.running().map(|controller| controller.filled())),
+        context.rollouts.started(absent_kinds),
         context.recoveries.filled(),
         context.nodes.filled(),
         context.slices.filled(),

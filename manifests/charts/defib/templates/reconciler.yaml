@@ -1,3 +1,7 @@
+{{- /* A value that is missing, as after `helm upgrade --reuse-values`, means on. */}}
+{{- $firmwareUpdates := ne (toString .Values.reconciler.firmwareUpdates) "false" }}
+{{- $driverUpgrades := ne (toString .Values.reconciler.driverUpgrades) "false" }}
+{{- $dpuSets := ne (toString .Values.reconciler.dpuSets) "false" -}}
 {{ include "defib.account" (dict "name" "defib-reconciler" "namespace" .Release.Namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -5,17 +9,10 @@ kind: ClusterRole
 metadata:
   name: defib-reconciler
 rules:
-  - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [get, list, watch]}
-  - {apiGroups: [defib.dev], resources: [gpurecoveryplans/status, recoveryapprovals/status, recoveryrequests/status, gpufirmwareupdates/status], verbs: [patch]}
+  - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [gpurecoveryplans/status, recoveryapprovals/status, recoveryrequests/status], verbs: [patch]}
   # To label requests that have finished, and to delete the oldest of those that the defib command made.
   - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [patch, delete]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades, dpusets], verbs: [get, list, watch]}
-  # For the finalizer that keeps one while it is in use.
-  - {apiGroups: [defib.dev], resources: [bfbs, dpuflavors, dpuclusters], verbs: [get, list, watch, patch]}
-  - {apiGroups: [defib.dev], resources: [dpus], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades/status, dpusets/status, bfbs/status, dpuflavors/status, dpuclusters/status, dpus/status], verbs: [patch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   # It deletes none. Some clusters ask for that right before an owner reference may be set.
   - {apiGroups: [defib.dev], resources: [noderecoveries], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -28,6 +25,23 @@ rules:
   # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
   - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  {{- if $firmwareUpdates }}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates/status], verbs: [patch]}
+  {{- end }}
+  {{- if $driverUpgrades }}
+  - {apiGroups: [defib.dev], resources: [driverupgrades], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+  {{- end }}
+  {{- if $dpuSets }}
+  - {apiGroups: [defib.dev], resources: [dpusets], verbs: [get, list, watch]}
+  # For the finalizer that keeps one while it is in use.
+  - {apiGroups: [defib.dev], resources: [bfbs, dpuflavors, dpuclusters], verbs: [get, list, watch, patch]}
+  - {apiGroups: [defib.dev], resources: [dpus], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [defib.dev], resources: [dpusets/status, bfbs/status, dpuflavors/status, dpuclusters/status, dpus/status], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -37,7 +51,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get, list, watch, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get, patch, update]}
-  {{- with .Values.reconciler.secrets }}
+  {{- with and $dpuSets .Values.reconciler.secrets }}
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
   {{- end }}
   # In case someone deletes one. A right to create cannot be limited by name.
@@ -95,6 +109,15 @@ spec:
             - --max-unavailable={{ .Values.reconciler.maxUnavailable }}
             {{- if .Values.reconciler.trustDeviceTaints }}
             - --trust-device-taints
+            {{- end }}
+            {{- if not $firmwareUpdates }}
+            - --firmware-updates=false
+            {{- end }}
+            {{- if not $driverUpgrades }}
+            - --driver-upgrades=false
+            {{- end }}
+            {{- if not $dpuSets }}
+            - --dpu-sets=false
             {{- end }}
             - --metrics-address={{ ternary "[::]" "0.0.0.0" .Values.ipv6 }}:9475
           ports:

@@ -62,7 +62,12 @@ pub async fn release_finalizers(client: &Client) -> kube::Result<bool> {
 
 async fn release<K: Kept>(client: &Client) -> kube::Result<bool> {
     let mut wrote = false;
-    for object in Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await? {
+    let objects = match Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await {
+        // The CRD is not installed, or this is the reconciler's account and the controller is switched off.
+        Err(error) if matches!(cluster::code(&error), Some(403 | 404)) => return Ok(false),
+        objects => objects?,
+    };
+    for object in objects {
         wrote |= hold(client, &object, false).await?;
     }
     Ok(wrote)
