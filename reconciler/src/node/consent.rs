@@ -2,13 +2,14 @@
 //! that, so all that the grant rests on is read from the API server again.
 
 use defib_common::{
+    clock,
     gate::Approval,
-    resources::{GPURecoveryPlan, RecoveryApproval, RecoveryEvent, RecoveryRequest, RolloutKind, Work},
+    resources::{GPURecoveryPlan, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction, RolloutKind, Work},
 };
 use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
 
 use crate::{
-    node::context::{NodeContext, holds, unreadable},
+    node::context::{NodeContext, unreadable},
     rollouts::NodeOrders,
     runtime::{context::Context, freshness},
     status::old_requests,
@@ -27,15 +28,20 @@ pub async fn reread(
     let all = context.api::<DeserializeGuard<RecoveryRequest>>();
     let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
     let (requests, plan, approval, orders) = tokio::try_join!(
-        all.list(&unfinished),
+        // An API server whose etcd is too old for consistent reads from its cache decodes every request for this list.
+        context.unfinished_requests.fresh(all.list(&unfinished)),
         freshness::get::<GPURecoveryPlan>(context, event.plan.as_deref()),
         freshness::get::<RecoveryApproval>(context, approval_name),
         reread_rollout(context, node_context, rollout_id.as_deref()),
     )?;
     // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
-    let cached = context.requests.all();
-    let labelled = cached.iter().map(|request| &**request).filter(|request| old_requests::is_labelled(request));
-    node_context.holds = holds(requests.iter().flat_map(|guard| &guard.0).chain(labelled));
+    let now = clock::now();
+    let cached = context.requests.holds_in_force(now);
+    let labelled = cached.iter().map(|hold| &**hold).filter(|hold| old_requests::is_labelled(hold));
+    let is_in_force =
+        |request: &&RecoveryRequest| request.spec.action == RequestAction::Hold && !request.spec.has_ended(now);
+    let listed = requests.iter().flat_map(|guard| &guard.0).filter(is_in_force);
+    node_context.holds = listed.chain(labelled).map(RecoveryRequest::order).collect();
     node_context.closed = requests.iter().find(|guard| guard.0.is_err()).map(|guard| unreadable(&guard.name_any()));
     node_context.approvals.retain(|approval| approval.id != work.approval_id);
     if let Some(name) = &event.plan {

@@ -7,8 +7,7 @@ use defib_common::{
     gate::{self, Approval, DrainProgress, FenceReason, Gate},
     resources::{
         Assignment, Cause, Decision, Device, GPURecoveryPlan, HealthTaint, Labels, NodeRecovery, NodeSpec, NodeStatus,
-        Order, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction, RequestSpec, StateReason, Verdict,
-        Work,
+        Order, RecoveryEvent, StateReason, Verdict, Work,
     },
 };
 use jiff::Timestamp;
@@ -52,11 +51,6 @@ pub fn identity(recovery: &NodeRecovery, node: Option<&Node>) -> gate::Node {
     gate::Node { name: recovery.name_any(), labels, uid: recovery.uid().unwrap_or_default() }
 }
 
-pub fn holds<'a>(requests: impl Iterator<Item = &'a RecoveryRequest>) -> Vec<Order> {
-    let is_hold = |spec: &RequestSpec| spec.action == RequestAction::Hold && !spec.has_ended(clock::now());
-    requests.filter(|request| is_hold(&request.spec)).map(RecoveryRequest::order).collect()
-}
-
 pub fn unreadable(request: &str) -> Cause {
     StateReason::OnHold.because(format!("request {request} cannot be read, and may be a hold; delete it"))
 }
@@ -64,32 +58,19 @@ pub fn unreadable(request: &str) -> Cause {
 impl NodeContext {
     pub fn new(context: &Context, recovery: Arc<NodeRecovery>, node: Option<Arc<Node>>) -> Self {
         let mut status = recovery.status.clone().unwrap_or_default();
-        let requests = context.requests.all();
         let mut orders = Vec::new();
-        let is_live = |request: &RecoveryRequest| {
-            request.spec.action != RequestAction::Hold && (!request.is_answered() || request.spec.force)
-        };
-        for request in requests.iter().filter(|request| is_live(request) && is_addressed(&request.spec, &recovery)) {
+        for request in context.requests.for_agents().iter().filter(|request| is_addressed(&request.spec, &recovery)) {
             let was_forced = close_if_forced(&mut status, request);
-            orders.extend((!request.is_answered() || was_forced).then(|| request.order()));
+            if !request.is_answered() || was_forced {
+                orders.push(request.order());
+            }
         }
         let plans: Vec<_> = context.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
         let (mut approvals, mut overwhelmed) = (Vec::new(), Vec::new());
         if status.open_events().next().is_some() {
-            let may_apply = |approval: &&Arc<RecoveryApproval>| {
-                let (terms, seen) = (&approval.spec.terms, approval.status.as_ref().map(|status| &status.open_events));
-                let has_seen = |event: &RecoveryEvent| seen.is_some_and(|seen| seen.contains_key(&event.id));
-                let is_in_use = |event: &RecoveryEvent| {
-                    event.attempts.iter().any(|attempt| approval.metadata.name.as_ref() == Some(&attempt.approval_id))
-                };
-                terms.persistent
-                    || status
-                        .open_events()
-                        .any(|event| terms.event_id.as_ref() == Some(&event.id) || has_seen(event) || is_in_use(event))
-            };
-            approvals.extend(
-                context.approvals.all().iter().filter(may_apply).map(|approval| Approval::of_resource(approval)),
-            );
+            let mut relevant = context.approvals.of_events(status.open_events());
+            relevant.extend(context.approvals.persistent().into_iter().map(|approval| (approval.name_any(), approval)));
+            approvals.extend(relevant.values().map(|approval| Approval::of_resource(approval)));
             approvals.extend(plans.iter().flat_map(Approval::of_plan));
             overwhelmed.extend(
                 plans
@@ -119,7 +100,7 @@ impl NodeContext {
             identity,
             rollout_orders,
             marks: node.as_deref().map(Marks::of).unwrap_or_default(),
-            holds: holds(requests.iter().map(|request| &**request)),
+            holds: context.requests.holds_in_force(now).iter().map(|hold| hold.order()).collect(),
             now,
             is_confirmed: false,
             recovery,

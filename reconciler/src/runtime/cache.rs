@@ -1,9 +1,10 @@
 //! All objects of one kind, as last heard of.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fmt::Debug,
-    sync::{Arc, PoisonError, RwLock},
+    ops::RangeBounds,
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
 };
 
 use defib_common::cluster;
@@ -19,11 +20,13 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-pub struct Cache<K> {
-    /// An entry is empty if the object exists and cannot be read, as one from a newer release might not be.
-    objects: RwLock<BTreeMap<String, Option<Arc<K>>>>,
+use super::store::{Entry, Store};
+
+/// `I` is the type of the keys of its index, if it has one.
+pub struct Cache<K, I = ()> {
+    store: RwLock<Store<K, I>>,
     is_filled: watch::Sender<bool>,
-    /// Drops what is not worth the memory.
+    /// Drops from an object what is not worth the memory.
     trim: fn(&mut K),
 }
 
@@ -38,32 +41,48 @@ pub type Change<'a, K> = (&'a str, Option<&'a K>, Option<&'a K>);
 
 impl<K> Cache<K> {
     pub fn trimmed(trim: fn(&mut K)) -> Self {
-        Self { objects: RwLock::default(), is_filled: watch::Sender::new(false), trim }
+        Self { trim, ..Self::indexed(|_| Vec::new()) }
+    }
+}
+
+impl<K, I: Ord> Cache<K, I> {
+    pub fn indexed(keys_of: fn(&K) -> Vec<I>) -> Self {
+        Self { store: RwLock::new(Store::new(keys_of)), is_filled: watch::Sender::new(false), trim: |_| () }
+    }
+
+    fn store(&self) -> RwLockReadGuard<'_, Store<K, I>> {
+        self.store.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn count(&self) -> usize {
-        self.objects.read().unwrap_or_else(PoisonError::into_inner).len()
+        self.store().objects().len()
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<K>> {
-        self.objects.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned().flatten()
+        self.store().objects().get(name).cloned().flatten()
     }
 
+    /// True also of an object that cannot be read.
     pub fn exists(&self, name: &str) -> bool {
-        self.objects.read().unwrap_or_else(PoisonError::into_inner).contains_key(name)
+        self.store().objects().contains_key(name)
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
-        self.objects.read().unwrap_or_else(PoisonError::into_inner).values().flatten().cloned().collect()
+        self.store().objects().values().flatten().cloned().collect()
     }
 
+    /// The objects that have an index key in the range, in the order of their names.
+    pub fn with_keys(&self, range: impl RangeBounds<I>) -> Vec<Arc<K>> {
+        self.store().with_keys(range)
+    }
+
+    /// The names of the objects that cannot be read.
     pub fn unreadable(&self) -> Vec<String> {
-        let objects = self.objects.read().unwrap_or_else(PoisonError::into_inner);
-        objects.iter().filter(|(_, object)| object.is_none()).map(|(name, _)| name.clone()).collect()
+        self.store().unreadable()
     }
 
     pub fn names(&self) -> Vec<String> {
-        self.objects.read().unwrap_or_else(PoisonError::into_inner).keys().cloned().collect()
+        self.store().objects().keys().cloned().collect()
     }
 
     /// For a kind that the cluster does not serve.
@@ -75,18 +94,18 @@ impl<K> Cache<K> {
         drop(self.is_filled.subscribe().wait_for(|is_filled| *is_filled).await);
     }
 
-    fn put(&self, name: &str, entry: Option<Option<Arc<K>>>, changed: &impl Fn(Change<'_, K>)) {
-        let mut objects = self.objects.write().unwrap_or_else(PoisonError::into_inner);
-        let before = match entry.clone() {
-            Some(entry) => objects.insert(name.into(), entry),
-            None => objects.remove(name),
-        };
-        drop(objects);
-        changed((name, before.flatten().as_deref(), entry.flatten().as_deref()));
+    pub fn put(&self, name: &str, entry: Entry<K>, changed: &impl Fn(Change<'_, K>)) {
+        let before = self.store.write().unwrap_or_else(PoisonError::into_inner).insert(name, entry.clone());
+        changed((name, before.as_deref(), entry.as_deref()));
+    }
+
+    fn remove(&self, name: &str, changed: &impl Fn(Change<'_, K>)) {
+        let before = self.store.write().unwrap_or_else(PoisonError::into_inner).remove(name);
+        changed((name, before.as_deref(), None));
     }
 }
 
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Cache<K> {
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static, I: Ord> Cache<K, I> {
     fn prepare(&self, mut object: K) -> Arc<K> {
         object.meta_mut().managed_fields = None;
         (self.trim)(&mut object);
@@ -98,7 +117,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
     pub fn learn(&self, object: K, changed: impl Fn(Change<'_, K>)) -> Arc<K> {
         let (name, object) = (object.name_any(), self.prepare(object));
         if self.get(&name).is_some_and(|known| known.uid() == object.uid() && !cluster::is_stale(&*object, &*known)) {
-            self.put(&name, Some(Some(object.clone())), &changed);
+            self.put(&name, Some(object.clone()), &changed);
         }
         object
     }
@@ -108,7 +127,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
     pub fn rewind(&self, object: &K, known: &K, changed: impl Fn(Change<'_, K>)) -> bool {
         let is_restored = cluster::is_stale(object, known) && !cluster::is_stale(known, object);
         if is_restored {
-            self.put(&object.name_any(), Some(Some(self.prepare(object.clone()))), &changed);
+            self.put(&object.name_any(), Some(self.prepare(object.clone())), &changed);
         }
         is_restored
     }
@@ -130,11 +149,13 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
                     });
                     let object = object.ok().map(|object| self.prepare(object));
                     unlisted.remove(&name);
-                    self.put(&name, Some(object), &changed);
+                    self.put(&name, object, &changed);
                 }
-                Ok(Event::Delete(guard)) => self.put(&guard.name_any(), None, &changed),
+                Ok(Event::Delete(guard)) => self.remove(&guard.name_any(), &changed),
                 Ok(Event::InitDone) => {
-                    std::mem::take(&mut unlisted).iter().for_each(|name| self.put(name, None, &changed));
+                    for name in std::mem::take(&mut unlisted) {
+                        self.remove(&name, &changed);
+                    }
                     self.is_filled.send_replace(true);
                 }
                 Err(error) => tracing::warn!(

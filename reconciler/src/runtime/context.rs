@@ -14,7 +14,11 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Node},
     resource::v1::ResourceSlice,
 };
-use kube::{Api, Client, Resource, api::ApiResource};
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, ObjectList},
+    core::DeserializeGuard,
+};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{
@@ -26,7 +30,15 @@ use crate::{
         taints::{self, Taints},
     },
     rollouts::Rollouts,
-    runtime::{cache::Cache, fleet_index::FleetIndex, queue::Queue, task::OwnedTask, trim},
+    runtime::{
+        cache::Cache,
+        fleet_index::FleetIndex,
+        indexes::{self, ApprovalKey, RequestKey},
+        queue::Queue,
+        shared_read::SharedRead,
+        task::OwnedTask,
+        trim,
+    },
 };
 
 /// A draining node is looked at every second, so a longer gap between two passes is an outage.
@@ -37,8 +49,10 @@ pub struct Context {
     pub options: Options,
     pub identity: String,
     pub plans: Cache<GPURecoveryPlan>,
-    pub approvals: Cache<RecoveryApproval>,
-    pub requests: Cache<RecoveryRequest>,
+    pub approvals: Cache<RecoveryApproval, ApprovalKey>,
+    pub requests: Cache<RecoveryRequest, RequestKey>,
+    /// The requests that have not finished, as they are listed before each grant.
+    pub unfinished_requests: SharedRead<ObjectList<DeserializeGuard<RecoveryRequest>>>,
     pub rollouts: Rollouts,
     pub recoveries: Cache<NodeRecovery>,
     pub nodes: Cache<Node>,
@@ -89,8 +103,9 @@ impl Context {
             options,
             identity,
             plans: Cache::default(),
-            approvals: Cache::default(),
-            requests: Cache::default(),
+            approvals: Cache::indexed(indexes::approval_keys),
+            requests: Cache::indexed(indexes::request_keys),
+            unfinished_requests: SharedRead::default(),
             recoveries: Cache::trimmed(trim::recovery),
             nodes: Cache::trimmed(trim::node),
             ledgers: Cache::default(),

@@ -1,9 +1,9 @@
 //! Which passes a change calls for. A change in one place never wakes the fleet unless it bears on the fleet.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use defib_common::{
-    cluster,
+    clock, cluster,
     resources::{
         ApprovalStatus, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction,
         RequestSpec, StateReason,
@@ -179,24 +179,15 @@ fn recovery_changed(context: &Context, (name, before, now): Change<'_, NodeRecov
     }
     context.rollouts.enqueue_for_node_change(&context.queue);
     let Some(recovery) = now.or(before) else { return };
-    if events(recovery).next().is_some() {
-        let ids: BTreeSet<_> = events(recovery).map(|event| &event.id).collect();
-        let used = events(recovery).flat_map(|event| &event.attempts).map(|attempt| attempt.approval_id.clone());
-        let approvals = context.approvals.all();
-        let waiting = approvals.iter().filter(|approval| {
-            let seen = approval.status.iter().flat_map(|status| status.open_events.keys());
-            approval.spec.terms.event_id.iter().chain(seen).any(|id| ids.contains(id))
-        });
-        for name in
-            used.filter(|name| context.approvals.exists(name)).chain(waiting.map(|approval| approval.name_any()))
-        {
-            context.queue.push_after(Key::Approval(name), STATUS_DELAY);
+    for approval in context.approvals.of_events(events(recovery)).into_keys() {
+        context.queue.push_after(Key::Approval(approval), STATUS_DELAY);
+    }
+    // A hold's status says whether its node exists.
+    for request in [context.requests.for_agents(), context.requests.holds_in_force(clock::now())].concat() {
+        if is_addressed(&request.spec, recovery) {
+            context.queue.push(Key::Request(request.name_any()));
         }
     }
-    let requests = context.requests.all().into_iter().filter(|request| !request.is_answered() || request.spec.force);
-    requests
-        .filter(|request| is_addressed(&request.spec, recovery))
-        .for_each(|request| context.queue.push(Key::Request(request.name_any())));
 }
 
 fn node_changed(context: &Context, (name, before, now): Change<'_, Node>) {
