@@ -1,6 +1,6 @@
 //! Checks at the start that the cluster has the CRDs, and the reconciler the rights, that it needs.
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use defib_common::cluster::{self, Right};
 
 use crate::runtime::context::Context;
@@ -31,11 +31,15 @@ pub async fn check(context: &Context) -> anyhow::Result<Vec<&'static str>> {
     ];
     require(context, &cluster::CORE_KINDS, &rights).await?;
 
-    let optional_kinds: Vec<_> =
-        context.rollouts.switched_on().flat_map(|controller| controller.crds()).copied().collect();
-    let absent = cluster::absent_kinds(&context.client, &optional_kinds)
-        .await
-        .map_err(|error| anyhow!(cluster::explain(&error)))?;
+    let mut kinds = cluster::CORE_KINDS.to_vec();
+    kinds.extend(context.rollouts.switched_on().flat_map(|controller| controller.crds()));
+    let absent =
+        cluster::absent_kinds(&context.client, &kinds).await.map_err(|error| anyhow!(cluster::explain(&error)))?;
+    // An API server that is starting may serve no CRD at all, which must not pass for a cluster without rollouts.
+    ensure!(
+        !cluster::CORE_KINDS.iter().any(|kind| absent.contains(kind)),
+        "the API server no longer serves defib's CRDs"
+    );
     let able = context.rollouts.switched_on().filter(|controller| controller.has_crds(&absent));
     let rights: Vec<_> =
         able.flat_map(|controller| controller.rights()).map(|&(verbs, resource)| (verbs, resource, None)).collect();

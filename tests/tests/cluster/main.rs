@@ -3,6 +3,7 @@
 mod approvals;
 mod budgets;
 mod clocks;
+mod controllers;
 mod deletions;
 mod dpus;
 mod drains;
