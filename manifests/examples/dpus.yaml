@@ -23,6 +23,11 @@ metadata:
   name: dpus
 spec:
   suspend: true
+  # One node first. The others wait for its soak, and then for `defib rollout promote dpus`.
+  updateMethod: canary
+  soakSeconds: 1800
+  holdAfterCanary: true
+  maxFailures: 0
   nodeSelector:
     matchLabels: {example.com/dpu: "true"}
   dpuTemplate:

@@ -8,5 +8,9 @@ spec:
   modules: [{name: mlx5_core}, {name: mlx5_ib}]
   # Each node waits for `defib approve`.
   autoUpgrade: false
+  # The first node that is approved must run for half an hour without a fault before any other begins.
+  updateMethod: canary
+  soakSeconds: 1800
+  maxFailures: 0
   maxParallelUpgrades: 1
   drain: {deleteEmptyDir: true, timeoutSeconds: 600}

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    DeviceIds, DpuStrategyType, Join, KEY_PATTERN, Labels, NAME_PATTERN, RolloutStatus, VALUE_PATTERN,
-    plan::node_count, yes,
+    DeviceIds, DpuStrategyType, Join, KEY_PATTERN, Labels, NAME_PATTERN, RolloutStatus, Safeguards, VALUE_PATTERN,
+    plan::node_count, rollout::HOLD_NEEDS_CANARY, yes,
 };
 use crate::{PciAddress, PciId};
 
 /// Installs a BFB and a flavor on the BlueField cards that it selects. A card that has both is left alone.
 #[skip_serializing_none]
-#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "DPUSet", plural = "dpusets", category = "defib")]
 #[kube(status = "DpuSetStatus", derive = "PartialEq")]
 #[kube(printcolumn(name = "BFB", type_ = "string", json_path = ".spec.dpuTemplate.spec.bfb.name"))]
@@ -26,18 +26,25 @@ use crate::{PciAddress, PciId};
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = "1"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
+#[x_kube(validation = HOLD_NEEDS_CANARY)]
 pub struct DpuSetSpec {
+    /// The nodes whose cards get the system. Unset, all nodes.
     #[serde(default)]
     pub node_selector: LabelSelector,
+    /// Which of a node's cards get the system. Unset, all of them.
     #[serde(default)]
     pub dpu_selector: DpuSelector,
+    /// How many cards are installed at once.
     #[serde(default)]
     pub strategy: DpuStrategy,
+    /// What is installed, and how.
     pub dpu_template: DpuTemplate,
-    /// Start nothing new.
+    #[serde(flatten)]
+    pub safeguards: Safeguards,
+    /// When true, no new work starts. `defib rollout pause` and `resume` set it.
     #[serde(default)]
     pub suspend: bool,
-    /// Raise it to install the failed and the skipped nodes' cards afresh.
+    /// Raise this number to install the failed and the skipped nodes' cards afresh.
     #[serde(default)]
     #[schemars(range(max = 1_000_000))]
     pub retry: u32,
@@ -46,8 +53,10 @@ pub struct DpuSetSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LabelSelector {
+    /// Labels that a node must all have.
     #[schemars(extend("maxProperties" = 64))]
     pub match_labels: Labels,
+    /// Conditions that a node's labels must all meet.
     #[schemars(length(max = 64))]
     pub match_expressions: Vec<LabelExpression>,
 }
@@ -55,10 +64,13 @@ pub struct LabelSelector {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[x_kube(validation = ("(self.operator in ['In', 'NotIn']) == (size(self.values) > 0)", "In and NotIn need values, and the other operators take none"))]
 pub struct LabelExpression {
+    /// The label's key.
     #[schemars(length(max = 317), pattern(KEY_PATTERN))]
     pub key: String,
+    /// `In`, `NotIn`, `Exists` or `DoesNotExist`.
     #[schemars(length(max = 16), extend("enum" = ["In", "NotIn", "Exists", "DoesNotExist"]))]
     pub operator: String,
+    /// The values for `In` and `NotIn`.
     #[serde(default)]
     #[schemars(length(max = 1000))]
     pub values: Vec<String>,
@@ -81,8 +93,10 @@ impl LabelSelector {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DpuSelector {
+    /// The card's PCI address, with dashes and without the function.
     #[schemars(pattern("^([0-9a-fA-F]{4,8}-)?[0-9a-fA-F]{2}-[0-9a-fA-F]{2}$"), extend("example" = "0000-03-00"))]
     pub pci_address: Option<String>,
+    /// The card's PCI device id, such as 0xa2dc.
     pub device_id: Option<PciId>,
 }
 
@@ -99,6 +113,7 @@ pub struct DpuStrategy {
     /// `Recreate` installs on all nodes at once, as far as the reconciler's --max-unavailable allows.
     #[schemars(extend("enum" = DpuStrategyType::KNOWN))]
     pub r#type: DpuStrategyType,
+    /// The limit for `RollingUpdate`.
     pub rolling_update: RollingUpdate,
 }
 
@@ -111,7 +126,8 @@ impl Default for DpuStrategy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RollingUpdate {
-    /// Cards out of service at once. A percentage is rounded up, and the cards of one node always go together.
+    /// How many cards may be out of service at once: a number, or a percentage, which is rounded up. The cards of one
+    /// node always go together. Defaults to 1.
     #[schemars(schema_with = "node_count")]
     pub max_unavailable: IntOrString,
 }
@@ -124,10 +140,11 @@ impl Default for RollingUpdate {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DpuTemplate {
-    /// For each DPU object.
+    /// Annotations for each DPU object.
     #[serde(default)]
     #[schemars(extend("maxProperties" = 64))]
     pub annotations: Labels,
+    /// The system for each card.
     pub spec: DpuTemplateSpec,
 }
 
@@ -135,11 +152,14 @@ pub struct DpuTemplate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DpuTemplateSpec {
+    /// The BFB to install.
     pub bfb: BfbName,
+    /// The name of the DPUFlavor with the card's settings.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub dpu_flavor: String,
-    /// Unset, the node is drained.
+    /// What is done to the node before an install. Unset, the node is drained.
     pub node_effect: Option<NodeEffect>,
+    /// Which cluster the cards join.
     #[serde(default)]
     pub cluster: ClusterChoice,
     #[serde(flatten)]
@@ -148,6 +168,7 @@ pub struct DpuTemplateSpec {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BfbName {
+    /// The BFB's name.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: String,
 }
@@ -162,12 +183,16 @@ pub struct BfbName {
     "set exactly one of drain, taint, customLabel, hold, noEffect and customAction"
 ))]
 pub struct NodeEffect {
+    /// When true, the node is drained.
     pub drain: Option<bool>,
+    /// A taint that the node has during the install.
     pub taint: Option<NodeTaint>,
+    /// Labels that the node has during the install.
     #[schemars(extend("maxProperties" = 64))]
     pub custom_label: Option<Labels>,
-    /// Each node waits for an approval.
+    /// When true, each node waits for an approval.
     pub hold: Option<bool>,
+    /// When true, the node gets only defib's own fence.
     pub no_effect: Option<bool>,
     /// The agent's `node-effect` hook is run, and finds this text in its event.
     #[schemars(length(min = 1, max = 253))]
@@ -177,10 +202,13 @@ pub struct NodeEffect {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeTaint {
+    /// The taint's key.
     #[schemars(length(max = 317), pattern(KEY_PATTERN))]
     pub key: String,
+    /// The taint's value.
     #[schemars(pattern(VALUE_PATTERN))]
     pub value: Option<String>,
+    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
     #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
     pub effect: String,
 }
@@ -189,12 +217,12 @@ pub struct NodeTaint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterChoice {
-    /// When false, the cards join no cluster.
+    /// When false, the cards join no cluster. Defaults to true.
     pub join: bool,
-    /// A DPUCluster. It may be left out if there is only one.
+    /// The name of a DPUCluster. It may be left out if there is only one.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub name: Option<String>,
-    /// For each card's Node there.
+    /// Labels for each card's Node in that cluster.
     #[schemars(extend("maxProperties" = 64))]
     pub node_labels: Labels,
 }
@@ -216,9 +244,10 @@ pub struct DpuHost {
     /// For a power cycle: a secret with the `address`, `username` and `password` of the host's BMC.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub bmc_credentials_secret: Option<String>,
+    /// The host's VFs and bridge, which are set up after each boot.
     #[serde(default)]
     pub host_network: HostNetwork,
-    /// How long one card may take to install and boot, and then to join its cluster.
+    /// How many seconds one card may take to install and boot, and as many again to join its cluster. Defaults to 1800.
     #[serde(default = "half_an_hour")]
     #[schemars(range(min = 1, max = 86_400))]
     pub timeout_seconds: u32,
@@ -231,11 +260,11 @@ fn half_an_hour() -> u32 {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HostNetwork {
-    /// For each port that has none. With 0, the host's network is left alone.
+    /// How many VFs to create on each port that has none. Defaults to 16. With 0, the host's network is left alone.
     #[serde(rename = "numVFs")]
     #[schemars(range(max = 1024))]
     pub vf_count: u16,
-    /// An existing bridge, for the first VF.
+    /// An existing bridge on the host, which the first VF joins. Defaults to br-dpu.
     #[schemars(pattern("^[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}$"), extend("example" = "br-dpu"))]
     pub bridge: String,
 }
@@ -251,9 +280,9 @@ impl Default for HostNetwork {
 pub struct DpuSetStatus {
     #[serde(flatten)]
     pub rollout: RolloutStatus,
-    /// Its cards, by phase.
+    /// The number of the set's cards in each phase.
     pub dpu_statistics: BTreeMap<String, u32>,
-    /// For each node whose turn it is.
+    /// For each node whose turn it is, how its cards join their cluster.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub joins: BTreeMap<String, Join>,
 }

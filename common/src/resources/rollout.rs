@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Condition, EventReason, RecoveryType, UpdateState, UpdateStatus};
+use super::{Condition, EventReason, RecoveryType, UpdateMethod, UpdateState, UpdateStatus};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 pub enum RolloutKind {
@@ -58,31 +58,85 @@ impl RolloutKind {
     }
 }
 
-/// Where a rollout of whole nodes stands. Its `turns` are all that the gate has to remember.
+pub(super) const HOLD_NEEDS_CANARY: (&str, &str) =
+    ("self.updateMethod == 'canary' || !self.holdAfterCanary", "holdAfterCanary needs updateMethod: canary");
+
+/// What keeps a bad driver or a bad DPU system from reaching every node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Safeguards {
+    /// `canary` changes one node, and watches it back in service, before any other. `direct`, the default, does not.
+    #[schemars(extend("enum" = UpdateMethod::KNOWN))]
+    pub update_method: UpdateMethod,
+    /// How many seconds the canary must be back in service without a fault. Defaults to 600.
+    #[schemars(range(max = 2_592_000))]
+    pub soak_seconds: u32,
+    /// When true, the other nodes wait after the canary's soak until this is set to false, as `defib rollout promote` does.
+    pub hold_after_canary: bool,
+    /// With more failed nodes than this, no other node begins. Defaults to 0. A failed canary always stops the rollout.
+    /// A failed node stays fenced, and so counts against `maxUnavailable`.
+    #[schemars(range(max = 1_000_000))]
+    pub max_failures: u32,
+}
+
+impl Default for Safeguards {
+    fn default() -> Self {
+        Self { update_method: UpdateMethod::Direct, soak_seconds: 600, hold_after_canary: false, max_failures: 0 }
+    }
+}
+
+/// Where a rollout of whole nodes stands. This is also all that defib remembers of the rollout.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RolloutStatus {
+    /// `pending`, `suspended`, `draining`, `updating`, `canary_done`, `completed`, `error_cleanup` (stopped, with work
+    /// still running) or `error`. Unset until defib has seen the rollout.
     pub state: Option<UpdateState>,
+    /// What the rollout is doing or waiting for, or why it has stopped.
     pub message: String,
-    /// Completed nodes, of all.
+    /// The number of completed nodes and of all nodes, as `3/10`.
     pub progress: String,
-    /// A fingerprint of what is being rolled out.
+    /// A fingerprint of what is being rolled out. Each new one needs a new canary.
     pub revision: String,
+    /// When defib first saw this revision.
     pub first_seen_at: Option<Timestamp>,
     /// The nodes whose turn it is, and since when. A node that has failed keeps its turn.
     pub turns: BTreeMap<String, Timestamp>,
+    /// The node that goes first.
+    pub canary_node: Option<String>,
+    /// When the canary was back in service.
+    pub soak_started_at: Option<Timestamp>,
+    /// True once the canary has soaked and the other nodes may begin.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub canary_passed: bool,
+    /// The spec's `retry` when this status was written. Set only under `updateMethod: canary`.
+    pub retry: Option<u32>,
+    /// The nodes that wait for a turn, or have yet to report.
     pub pending_nodes: Vec<String>,
+    /// The nodes that have a turn, and whose work has not begun.
     pub draining_nodes: Vec<String>,
+    /// The nodes whose work has begun, and that are not back in service yet.
     pub updating_nodes: Vec<String>,
+    /// The nodes that are up to date.
     pub completed_nodes: Vec<String>,
+    /// The nodes that have failed.
     pub error_nodes: Vec<String>,
+    /// The nodes that are left out.
     pub skipped_nodes: Vec<String>,
-    /// Why each of those nodes has failed or was skipped, for the first 500.
+    /// By node, why it has failed or was skipped, for the first 500.
     pub reasons: BTreeMap<String, String>,
-    /// It can go no further until a person approves a node.
+    /// True while the rollout can go no further until a person approves a node, or promotes the canary.
     pub held: bool,
+    /// The conditions `Complete` and `Failed`, for `kubectl wait`.
     pub conditions: Vec<Condition>,
+}
+
+impl RolloutStatus {
+    /// Whether a turn's or the soak's time is running, so that the status can change with no news from any node.
+    pub fn is_under_way(&self) -> bool {
+        !self.turns.is_empty() || self.state == Some(UpdateState::CanaryDone)
+    }
 }
 
 impl From<RolloutStatus> for UpdateStatus {
@@ -111,6 +165,9 @@ impl From<RolloutStatus> for UpdateStatus {
             error_nodes: status.error_nodes,
             skipped_nodes: status.skipped_nodes,
             reasons: status.reasons,
+            canary_node: status.canary_node,
+            soak_started_at: status.soak_started_at,
+            canary_passed: status.canary_passed,
             held: status.held,
             conditions: status.conditions,
             ..Self::default()

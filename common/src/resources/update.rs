@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     Activation, ContainerSource, Drain, FirmwareSource, FirmwareType, Labels, NAME_PATTERN, UpdateMethod, UpdateStatus,
-    firmware::FILE_PATTERN, plan::node_count,
+    firmware::FILE_PATTERN, plan::node_count, rollout::HOLD_NEEDS_CANARY,
 };
 use crate::{PciId, Sha256Digest, text::fingerprint};
 
@@ -28,7 +28,7 @@ pub const FROZEN_ADVICE: &str = "cannot be changed while the update runs; delete
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = "1"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
-#[x_kube(validation = ("self.updateMethod == 'canary' || !self.holdAfterCanary", "holdAfterCanary needs updateMethod: canary"))]
+#[x_kube(validation = HOLD_NEEDS_CANARY)]
 pub struct UpdateSpec {
     /// `canary`, the default, updates one node and watches it back in service before any other.
     /// `direct` has no such trial.

@@ -85,6 +85,28 @@ fn a_driver_that_takes_no_device_stops_the_rollout_until_a_good_pod_heals_its_no
 }
 
 #[test]
+fn a_fault_in_the_canarys_soak_stops_the_upgrade_and_the_other_node_waits_for_a_promotion() {
+    let cluster = with_driver(&["node1", "node2"]);
+    let fields = "modules: [{name: xe}], autoUpgrade: true, maxParallelUpgrades: 0, maxUnavailable: 100%, \
+                  updateMethod: canary, holdAfterCanary: true, soakSeconds: 1";
+    upgrade(&cluster, fields);
+    release(&cluster, "2");
+    start_simulated_pod(&cluster, "node1", "2", "driver-replaced");
+    assert_eq!(cluster.await_rollout(|status| status.held).canary_node.unwrap(), "node1");
+
+    let fault = cluster.inject("node1", GPU, "wedged");
+    let message = cluster.await_rollout_state(UpdateState::Error).message;
+    assert!(message.contains("the canary failed") && message.contains(fault.id.as_str()), "{message}");
+    cluster.refuses("defib rollout promote test", 1, "has failed");
+    cluster.run(&format!("defib approve {} --wait; defib rollout retry test --wait", fault.id));
+    await_pod(&cluster, "node2", "1");
+
+    cluster.run("defib rollout promote test");
+    start_simulated_pod(&cluster, "node2", "2", "driver-replaced");
+    cluster.await_rollout_state(UpdateState::Completed);
+}
+
+#[test]
 fn a_good_pod_does_not_heal_a_node_whose_resume_hook_failed() {
     let cluster = with_driver(&["node1"]);
     cluster.write("config/hooks/resume", "#!/bin/sh\ntest -e resumes\n");

@@ -83,6 +83,28 @@ fn a_set_installs_each_card_once_with_one_reboot_and_its_network_comes_back_afte
 }
 
 #[test]
+fn a_host_that_is_its_sets_canary_fails_at_a_fault_in_its_soak_and_completes_after_a_quiet_one() {
+    let (host, server) = (host(), bundle_server());
+    host.hook("drain", "");
+    let order = |seconds: u32| {
+        let fields = format!("updateMethod: canary, soakSeconds: {seconds}, dpuTemplate:");
+        std::fs::write(host.path("config/dpus.yaml"), documents(&server, "", "").replace("dpuTemplate:", &fields))
+            .unwrap();
+        host.reload();
+    };
+    order(3600);
+    host.await_rollout_state(UpdateState::CanaryDone);
+    host.run(&format!("defib inject {} flash-recovery", DPUS[0]));
+    assert!(host.await_rollout_state(UpdateState::Error).message.contains("the canary failed"));
+
+    host.run(&format!("defib dismiss {}", host.await_event(DPUS[0], |event| event.state.is_open()).id));
+    order(1);
+    host.run("defib rollout retry test");
+    host.await_rollout_state(UpdateState::Completed);
+    assert_eq!(cards(&host, "installs"), [1, 1]);
+}
+
+#[test]
 fn only_a_clean_finish_is_believed_and_a_failed_install_stays_fenced_until_a_retry() {
     let server = bundle_server();
     for (mishap, words) in [

@@ -140,12 +140,16 @@ impl Set<'_> {
             let newcomers = cards.iter().filter(|card| card.is_due && !is_member(card)).count();
             let is_full = room.is_some_and(|room| newcomers > room) && !status.rollout.turns.contains_key(&member.name);
             room = room.map(|room| if is_full { room } else { room.saturating_sub(newcomers) });
+            let absent_card = cards.iter().find(|card| membership.absent.contains(&card.name));
             candidates.push(Candidate {
                 member,
                 is_due: is_current.then(|| cards.iter().any(|card| card.is_due)),
                 exclusion: is_full.then(|| "its cards would exceed the DPUCluster's maxNodes".into()),
                 weight: cards.len().max(1),
-                is_unavailable: cards.iter().any(|card| membership.absent.contains(&card.name)),
+                is_unavailable: absent_card.is_some(),
+                malfunction: absent_card
+                    .map(|card| format!("the Node of card {} is not Ready in its cluster", card.name)),
+                skips_canary: false,
             });
         }
         candidates.sort_by_key(|candidate| &candidate.member.name);
@@ -162,6 +166,7 @@ impl Set<'_> {
             run,
             retry: spec.retry,
             suspend: spec.suspend,
+            safeguards: &spec.safeguards,
             problem: self.wanted().err().or(membership.problem.clone()),
             max_parallel: limit,
             max_unavailable: limit,

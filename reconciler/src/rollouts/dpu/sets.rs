@@ -68,7 +68,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
             log_state(RolloutKind::DPUSet, &resource.name_any(), earlier, now.state, &now.message);
             cluster::replace_status(&context.api(), &**resource, &status).await?;
         }
-        is_rolling |= !status.rollout.turns.is_empty() || !status.rollout.pending_nodes.is_empty();
+        is_rolling |= status.rollout.is_under_way() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
     }
     Ok(match cards.write(&controller.dpus, context).await? {

@@ -52,6 +52,6 @@ impl DriverUpgrades {
             );
             cluster::replace_status(&context.api(), &*resource, &status).await?;
         }
-        Ok((!status.turns.is_empty() || !status.pending_nodes.is_empty()).then_some(WHILE_ROLLING))
+        Ok((status.is_under_way() || !status.pending_nodes.is_empty()).then_some(WHILE_ROLLING))
     }
 }

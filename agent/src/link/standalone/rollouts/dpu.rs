@@ -63,7 +63,9 @@ impl LocalGate {
     fn sets(&self) -> Vec<DPUSet> {
         let complete = |(name, kept): (&String, &Kept<DpuSetStatus>)| {
             let mut set = self.config.documents.dpu_sets.iter().find(|set| set.name_any() == *name)?.clone();
-            (set.spec.suspend, set.spec.retry) = (kept.steered.suspend, kept.steered.retry);
+            set.spec.suspend = kept.steered.suspend;
+            set.spec.retry = kept.steered.retry;
+            set.spec.safeguards.hold_after_canary = kept.steered.hold_after_canary;
             (set.metadata.uid, set.status) = (Some(kept.uid.clone()), kept.status.clone());
             // With no Node to taint or label, the drain hook is the one way to keep work off the host.
             set.spec

@@ -105,7 +105,7 @@ impl LocalGate {
                 .rollouts
                 .dpu_sets
                 .values()
-                .any(|kept| kept.status.as_ref().is_some_and(|status| !status.rollout.turns.is_empty()))
+                .any(|kept| kept.status.as_ref().is_some_and(|status| status.rollout.is_under_way()))
     }
 
     fn member<'a>(&self, status: &'a NodeStatus) -> Member<'a> {

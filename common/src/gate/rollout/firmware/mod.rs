@@ -146,7 +146,7 @@ fn pacing(spec: &UpdateSpec, status: &UpdateStatus, node_count: usize) -> Pacing
         turn_limit: Some(spec.node_timeout_seconds.unwrap_or(spec.drain.total_seconds() + WORK_SECONDS)),
         silence_limit: Some(SILENCE_SECONDS),
         keeps_turn_until_proven: false,
-        pause_ends_turns: false,
+        revokes_unused_turns: false,
     }
 }
 

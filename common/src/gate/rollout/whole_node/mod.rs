@@ -7,12 +7,13 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{
     Member,
-    schedule::{NodePhase, NodeProgress, Pacing, Schedule, schedule},
-    status::{conditions_of, list_nodes, stopped_state},
+    schedule::{Canary, NodePhase, NodeProgress, Pacing, Schedule, schedule},
+    status::{Soak, conditions_of, list_nodes, stopped_state},
 };
 use crate::{
     resources::{
-        AssignmentReport, Conditions, EventState, NodeStatus, RecoveryEvent, RolloutStatus, StateReason, UpdateState,
+        AssignmentReport, Conditions, EventState, NodeStatus, RecoveryEvent, RolloutStatus, Safeguards, StateReason,
+        UpdateMethod, UpdateState,
     },
     text::printable,
 };
@@ -25,6 +26,7 @@ pub struct NodeRollout<'a> {
     pub run: String,
     pub retry: u32,
     pub suspend: bool,
+    pub safeguards: &'a Safeguards,
     /// Why no node can begin, whatever its state.
     pub problem: Option<String>,
     /// How much may be worked on at once, in the unit of `Candidate::weight`.
@@ -49,6 +51,10 @@ pub struct Candidate<'a> {
     pub weight: usize,
     /// The node is out of service already, for whatever reason.
     pub is_unavailable: bool,
+    /// Why what was rolled out does not work on the node, if that shows. It fails a canary that is soaking.
+    pub malfunction: Option<String>,
+    /// The node needs the work, though it has what is being rolled out. It does not wait for a canary.
+    pub skips_canary: bool,
 }
 
 /// A limit as a number. A percentage of `total` is rounded up, as NVIDIA's operators do.
@@ -74,13 +80,15 @@ impl NodeRollout<'_> {
     pub fn advance(&self, candidates: &[Candidate<'_>]) -> RolloutStatus {
         let is_same_run = self.earlier.revision == self.run;
         let first_seen = if is_same_run { self.earlier.first_seen_at.unwrap_or(self.now) } else { self.now };
-        let mut nodes: Vec<_> = candidates.iter().map(|candidate| self.progress_of(candidate, first_seen)).collect();
         let pacing = self.pacing();
-        let earlier = Schedule { turns: self.earlier.turns.clone(), ..Schedule::default() };
+        let earlier = self.earlier_schedule(&pacing);
+        let mut nodes: Vec<_> =
+            candidates.iter().map(|candidate| self.progress_of(candidate, &earlier, first_seen)).collect();
         let schedule = schedule(&pacing, earlier, &mut nodes, self.now);
+        let soak = Soak::of(&self.name, &pacing, &schedule, &nodes, self.now);
 
         let events: Vec<_> = candidates.iter().map(|candidate| event_of(candidate.member.status, &self.id)).collect();
-        let (state, message) = self.state(&pacing, &schedule, &nodes, &events);
+        let (state, message) = self.state(&pacing, &schedule, soak.as_ref(), &nodes, &events);
         let message = printable(&message, 1200);
         let conditions = Conditions { earlier: &self.earlier.conditions, generation: self.generation, now: self.now };
         let lists = list_nodes(&nodes.iter().collect::<Vec<_>>(), &schedule);
@@ -90,20 +98,48 @@ impl NodeRollout<'_> {
             message,
             revision: self.run.clone(),
             first_seen_at: Some(first_seen),
-            held: self.waits_for_approvals_alone(&schedule, &nodes, &events),
+            held: match soak {
+                Some(soak) if state == UpdateState::CanaryDone => soak.is_held,
+                _ => self.waits_for_approvals_alone(&schedule, &nodes, &events),
+            },
+            retry: pacing.canary.map(|_| self.retry),
+            canary_node: schedule.canary_node,
+            soak_started_at: schedule.soak_started_at,
+            canary_passed: schedule.canary_passed,
             turns: schedule.turns,
             ..lists
         }
     }
 
+    /// The schedule in the last status. A new run needs a new canary, and a retry has a failed canary soak again.
+    fn earlier_schedule(&self, pacing: &Pacing) -> Schedule {
+        let earlier = self.earlier;
+        let mut schedule = Schedule { turns: earlier.turns.clone(), ..Schedule::default() };
+        if pacing.canary.is_none() || earlier.revision != self.run {
+            return schedule;
+        }
+        schedule.canary_node = earlier.canary_node.clone();
+        let has_canary_failed = earlier.canary_node.as_ref().is_some_and(|canary| earlier.error_nodes.contains(canary));
+        if !has_canary_failed || earlier.retry == Some(self.retry) {
+            schedule.soak_started_at = earlier.soak_started_at;
+            schedule.canary_passed = earlier.canary_passed;
+        }
+        schedule
+    }
+
     fn pacing(&self) -> Pacing {
+        let Safeguards { update_method, soak_seconds, hold_after_canary, max_failures } = *self.safeguards;
+        let canary = Canary { soak_seconds, is_held: hold_after_canary };
         Pacing {
+            max_failures: max_failures as usize,
+            // A method from a newer release gets the careful one.
+            canary: (update_method != UpdateMethod::Direct).then_some(canary),
             max_parallel: self.max_parallel,
             max_unavailable: self.max_unavailable,
             is_suspended: self.suspend,
             is_blocked: self.problem.is_some(),
             keeps_turn_until_proven: true,
-            pause_ends_turns: true,
+            revokes_unused_turns: true,
             ..Pacing::default()
         }
     }
@@ -130,12 +166,18 @@ impl NodeRollout<'_> {
         &self,
         pacing: &Pacing,
         schedule: &Schedule,
+        soak: Option<&Soak>,
         nodes: &[NodeProgress],
         events: &[Option<&RecoveryEvent>],
     ) -> (UpdateState, String) {
         let first = |phase: NodePhase| nodes.iter().find(|node| node.phase == phase);
         if let Some(node) = schedule.stopping_failure(pacing, nodes) {
-            (stopped_state(nodes), format!("stopped, since a node has failed: {}", node.describe()))
+            let what = match pacing.max_failures {
+                _ if schedule.is_canary(node) => "the canary failed",
+                0 => "a node has failed",
+                _ => "more nodes failed than maxFailures",
+            };
+            (stopped_state(nodes), format!("stopped, since {what}: {}", node.describe()))
         } else if let Some(node) = nodes.iter().find(|node| node.is_working) {
             (UpdateState::Updating, node.describe())
         } else if let Some(problem) = &self.problem {
@@ -144,6 +186,13 @@ impl NodeRollout<'_> {
             (UpdateState::Suspended, format!("to go ahead, run `defib rollout resume {}`", self.name))
         } else if let Some(node) = nodes.iter().find(|node| schedule.has_turn(node) && !node.has_failed()) {
             (UpdateState::Draining, node.describe())
+        } else if let Some(soak) = soak {
+            (UpdateState::CanaryDone, soak.message.clone())
+        } else if let Some(failed) = nodes.iter().find(|node| node.has_failed())
+            && nodes.iter().any(|node| node.phase == NodePhase::Due && !node.needs_approval)
+        {
+            let why = "failed nodes leave no room under maxUnavailable or maxFailures";
+            (UpdateState::Error, format!("stopped, since {why}: {}", failed.describe()))
         } else if let Some(node) = first(NodePhase::Due).or(first(NodePhase::NotReported)) {
             let is_any_approved = events.iter().flatten().any(|event| event.approval_id.is_some());
             if is_any_approved || (node.phase == NodePhase::Due && !self.asks_first) {

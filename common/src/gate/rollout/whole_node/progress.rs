@@ -6,7 +6,7 @@ use super::{Candidate, NodeRollout, event_of, report_of};
 use crate::{
     gate::rollout::{
         ANSWER_LIMIT, Member,
-        schedule::{NodePhase, NodeProgress},
+        schedule::{NodePhase, NodeProgress, Schedule, canary_rank},
     },
     resources::{AssignmentReport, RecoveryEvent, StateReason},
 };
@@ -27,15 +27,30 @@ fn is_out_of_service(member: &Member<'_>) -> bool {
 
 impl NodeRollout<'_> {
     /// `first_seen` is when the gate first saw this run of the rollout.
-    pub(super) fn progress_of(&self, candidate: &Candidate<'_>, first_seen: Timestamp) -> NodeProgress {
+    pub(super) fn progress_of(
+        &self,
+        candidate: &Candidate<'_>,
+        earlier: &Schedule,
+        first_seen: Timestamp,
+    ) -> NodeProgress {
         let member = candidate.member;
         let event = event_of(member.status, &self.id);
         let report =
             report_of(member.status, &self.id).filter(|report| report.run == self.run && report.retry == self.retry);
-        let phase = match event {
-            Some(event) => self.phase_by_event(candidate, event, report),
-            None => self.phase_without_event(candidate, report, first_seen),
+        let soak_start = match &earlier.canary_node {
+            Some(canary) if *canary == member.name && !earlier.canary_passed => earlier.soak_started_at,
+            _ => None,
         };
+        let phase = if soak_start.is_some() && self.earlier.error_nodes.contains(&member.name) {
+            // A failed soak stands until a retry, even if the node recovers.
+            NodePhase::Failed(self.earlier.reasons.get(&member.name).cloned().unwrap_or_default())
+        } else if let Some(event) = event {
+            self.phase_by_event(candidate, event, report)
+        } else {
+            self.phase_without_event(candidate, report, first_seen)
+        };
+        let has_other_events =
+            all_events(member).any(|other| other.state.is_open() && event.is_none_or(|own| own.id != other.id));
         let is_returning = phase == NodePhase::Due && event.is_none() && candidate.is_due == Some(false);
         let is_running = phase == NodePhase::Due && event.is_some_and(|event| event.running_attempt().is_some());
         let mut activity = event.map(|event| event.state_message.clone()).or_else(|| member.absence.clone());
@@ -44,7 +59,11 @@ impl NodeRollout<'_> {
         }
         NodeProgress {
             name: member.name.clone(),
+            was_changed: phase == NodePhase::Done,
             phase,
+            soak_failure: soak_start.and_then(|since| self.soak_failure(candidate, since)),
+            skips_canary: candidate.skips_canary,
+            canary_rank: canary_rank(has_other_events, member.is_cordoned),
             activity,
             weight: candidate.weight,
             is_working: is_running || is_returning,
@@ -129,6 +148,21 @@ impl NodeRollout<'_> {
         } else {
             NodePhase::NotReported
         }
+    }
+
+    /// What has gone wrong with the canary, whose soak began at `since`.
+    fn soak_failure(&self, candidate: &Candidate<'_>, since: Timestamp) -> Option<String> {
+        let member = candidate.member;
+        let finished = self.last_finish(member).unwrap_or(since);
+        // A fault counts even if it has been repaired, and so does one that came just before the soak and is still open.
+        let is_new_fault = |event: &&RecoveryEvent| {
+            event.reason.is_fault()
+                && (event.detected_at >= since || (event.state.is_open() && event.detected_at >= finished))
+        };
+        let fault = all_events(member)
+            .find(is_new_fault)
+            .map(|event| format!("it had a fault: {} ({})", event.id, event.reason));
+        member.absence.clone().or(fault).or_else(|| candidate.malfunction.clone())
     }
 
     /// When this rollout's last event on the node ended.

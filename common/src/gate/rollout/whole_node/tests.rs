@@ -41,6 +41,8 @@ fn advance(
         exclusion: host.is_skipped.then(|| "it has the label".into()),
         weight: host.weight,
         is_unavailable: host.is_cordoned,
+        malfunction: None,
+        skips_canary: false,
     });
     let rollout = NodeRollout {
         id: ID.into(),
@@ -48,6 +50,7 @@ fn advance(
         run: "run".into(),
         retry: 0,
         suspend,
+        safeguards: &Safeguards::default(),
         problem: None,
         max_parallel: limits.0,
         max_unavailable: limits.1,
@@ -117,14 +120,22 @@ fn advance_with_event(fields: serde_json::Value, is_down: bool, seconds: i64) ->
         is_fenced: false,
         is_cordoned: false,
     });
-    let candidate =
-        |member| Candidate { member, is_due: Some(true), exclusion: None, weight: 1, is_unavailable: false };
+    let candidate = |member| Candidate {
+        member,
+        is_due: Some(true),
+        exclusion: None,
+        weight: 1,
+        is_unavailable: false,
+        malfunction: None,
+        skips_canary: false,
+    };
     let rollout = NodeRollout {
         id: ID.into(),
         name: "test".into(),
         run: "run".into(),
         retry: 0,
         suspend: false,
+        safeguards: &Safeguards::default(),
         problem: None,
         max_parallel: 2,
         max_unavailable: 2,

@@ -28,8 +28,9 @@ pub struct Pacing {
     pub silence_limit: Option<u32>,
     /// A node that was worked on has a turn until it is proven, even after it has failed.
     pub keeps_turn_until_proven: bool,
-    /// While the rollout is suspended or blocked, a node whose work has not begun loses its turn.
-    pub pause_ends_turns: bool,
+    /// A node whose work has not begun loses its turn if it could not be given one now: while the rollout is suspended
+    /// or blocked, or waits for another node as its canary.
+    pub revokes_unused_turns: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +79,8 @@ pub struct NodeProgress {
     pub was_changed: bool,
     /// What is wrong with the node, if that would end its soak as a failure.
     pub soak_failure: Option<String>,
+    /// The node runs what is being rolled out already, so holding it back for the canary would protect nothing.
+    pub skips_canary: bool,
     /// The waiting node with the lowest rank becomes the canary.
     pub canary_rank: u8,
 }
@@ -210,7 +213,8 @@ impl Schedule {
 
     fn end_turns(&mut self, pacing: &Pacing, nodes: &[NodeProgress], now: Timestamp) {
         let is_paused = pacing.is_suspended || pacing.is_blocked;
-        let ends_unused_turns = self.has_too_many_failures(pacing, nodes) || (is_paused && pacing.pause_ends_turns);
+        let is_stopped = self.has_too_many_failures(pacing, nodes);
+        let awaits_canary = self.awaited_canary(pacing).is_some();
         let earlier = std::mem::take(&mut self.turns);
         for node in nodes {
             let since = earlier.get(&node.name).copied();
@@ -220,7 +224,9 @@ impl Schedule {
             } else if node.is_working || node.is_unproven {
                 pacing.keeps_turn_until_proven || had_turn
             } else {
-                had_turn && node.is_unfinished() && !ends_unused_turns
+                let waits_for_canary = awaits_canary && !node.skips_canary && !self.is_canary(node);
+                let is_revoked = is_stopped || (pacing.revokes_unused_turns && (is_paused || waits_for_canary));
+                had_turn && node.is_unfinished() && !is_revoked
             };
             if has_turn {
                 self.turns.insert(node.name.clone(), since.unwrap_or(now));
@@ -279,7 +285,7 @@ impl Schedule {
             waiting.sort_by_key(|node| node.canary_rank);
         }
         for node in waiting {
-            let would_be_canary = awaits_canary;
+            let would_be_canary = awaits_canary && !node.skips_canary;
             if would_be_canary && (busy > 0 || (self.canary_node.is_some() && !self.is_canary(node))) {
                 continue;
             }
@@ -299,3 +305,6 @@ impl Schedule {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     gate::Node,
     resources::{
-        Assignment, AssignmentStage, Drain, DrainScope, DriverPod, DriverTask, DriverUpgrade, Eviction, Labels,
-        NodeStatus, PodDeletion, RolloutKind, RolloutStatus, WaitForCompletion,
+        Assignment, AssignmentStage, Drain, DrainScope, DriverPod, DriverPodState, DriverTask, DriverUpgrade, Eviction,
+        Labels, NodeStatus, PodDeletion, RolloutKind, RolloutStatus, WaitForCompletion,
     },
     text::fingerprint,
 };
@@ -107,6 +107,12 @@ impl Upgrade<'_> {
             is_due: self.task(pod.clone()).map(|task| task.is_due()),
             exclusion: self.exclusion(labels),
             weight: 1,
+            malfunction: pod
+                .as_ref()
+                .filter(|pod| pod.state != DriverPodState::Ready)
+                .map(|pod| format!("its driver's pod {} is not ready", pod.name)),
+            // Such a pod is due only for a safe load, and the node has no driver until it gets that.
+            skips_canary: pod.as_ref().is_some_and(|pod| self.revision.as_ref() == Ok(&pod.revision)),
             is_unavailable: member.is_cordoned
                 || member.is_fenced
                 || (member.absence.is_some() && member.status.is_some()),
@@ -117,6 +123,7 @@ impl Upgrade<'_> {
             run: self.run(),
             retry: spec.retry,
             suspend: spec.suspend,
+            safeguards: &spec.safeguards,
             problem: self.revision.clone().err(),
             max_parallel: if spec.max_parallel_upgrades == 0 {
                 usize::MAX
@@ -132,3 +139,6 @@ impl Upgrade<'_> {
         rollout.advance(&candidates.collect::<Vec<_>>())
     }
 }
+
+#[cfg(test)]
+mod tests;
