@@ -110,7 +110,8 @@ impl DpuSelector {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DpuStrategy {
-    /// `Recreate` installs on all nodes at once, as far as the reconciler's --max-unavailable allows.
+    /// `RollingUpdate`, the default, or `Recreate`, which installs on all nodes at once as far as the reconciler's
+    /// --max-unavailable allows.
     #[schemars(extend("enum" = DpuStrategyType::KNOWN))]
     pub r#type: DpuStrategyType,
     /// The limit for `RollingUpdate`.
