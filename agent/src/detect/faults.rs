@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, PciId, resources::StateReason};
+use defib_common::{
+    PciAddress, PciId,
+    resources::{EventReason, StateReason},
+};
 use jiff::Timestamp;
 
 use super::{Fault, FaultDetector, Phase, Remedy, Signal};
@@ -120,8 +123,13 @@ impl FaultDetector {
             let has_worsened = node.events.apply(&id, EventChange::Worsen(&fault), now);
             return node.events.apply(&id, evidence(), now) || has_worsened;
         }
+        // An event that a person raised rests on more than this fault, and must not be cancelled with it.
+        let is_requested =
+            node.events.open_for(address).is_some_and(|tracked| tracked.event.reason == EventReason::Requested);
         let should_publish = self.open_or_update(node, address, source, fault, now);
-        node.events.apply(address, EventChange::MarkSecondary, now);
+        if !is_requested {
+            node.events.apply(address, EventChange::MarkSecondary, now);
+        }
         should_publish
     }
 
@@ -233,6 +241,16 @@ mod tests {
         let event = &test.only_open_event().event;
         assert_eq!(event.device, Some(culprit));
         assert!(event.evidence.iter().any(|evidence| evidence.message == "a link is down"));
+    }
+
+    #[test]
+    fn a_requested_repair_outlasts_a_secondary_fault_that_turns_out_to_be_a_peers() {
+        let mut test = TestNode::new(Platform::Nvidia);
+        let (requested, culprit) = (test.gpu(0), test.gpu(1));
+        test.node.events.add(TrackedEvent::open("node", Some(requested), EventReason::Requested, clock::now()));
+        link_down(&mut test, requested);
+        test.inject(culprit, Injection::XidReset);
+        assert!(test.node.events.open_for(requested).is_some() && test.node.events.open_for(culprit).is_some());
     }
 
     #[test]

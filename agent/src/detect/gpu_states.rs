@@ -155,6 +155,10 @@ impl FaultDetector {
     pub(super) fn receive_gpu_states(&mut self, node: &mut NodeState, report: &mut Report, now: Timestamp) {
         let Some(answer) = self.state_reader.job.as_ref().and_then(|job| job.open(report)) else { return };
         if self.state_reader.job.take().is_some_and(|job| job.is_cancelled()) {
+            // The driver may not say it again, so the search is made anew after the repair that cancelled it.
+            if let Answer::Culprits(fault, _) = answer {
+                self.state_reader.unnamed_fault.get_or_insert(fault);
+            }
             return;
         }
         match answer {
@@ -189,5 +193,35 @@ impl FaultDetector {
         job.cancel();
         self.state_reader.fingerprint.clear();
         clock < self.state_reader.started + REPAIR_WAIT_LIMIT
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use defib_common::clock;
+
+    use super::*;
+    use crate::{
+        simulator::{Injection, Platform},
+        test_node::TestNode,
+    };
+
+    #[test]
+    fn a_fault_that_names_no_gpu_is_searched_for_again_if_a_repair_cancels_the_search() {
+        let mut test = TestNode::new(Platform::Nvidia);
+        let broken = test.gpu(2);
+        // The detector never reads this injection's own message, which names the GPU.
+        test.host.inject(broken, Injection::InitFails).unwrap();
+        test.detector.on_unnamed_gpu_fault(&test.node, &Fault::wedged("RmInitAdapter failed"), false);
+        for is_cancelled in [true, false] {
+            test.pass_time(FINGERPRINT_INTERVAL);
+            test.detector.read_gpu_states(&mut test.node);
+            if is_cancelled {
+                test.detector.cancel_gpu_reading(test.node.clock());
+            }
+            let mut report = test.next_report();
+            test.detector.receive(&mut test.node, &mut report, clock::now());
+            assert_eq!(test.node.events.has_fault(broken), !is_cancelled);
+        }
     }
 }
