@@ -47,7 +47,7 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
     let requested_type = request.recovery_type;
     let receipt = context.client()?.send(Command::Request(request))?;
     let mut snapshot = context.client()?.snapshot()?;
-    context.progress(&receipt.message)?;
+    context.progress(&printable(&receipt.message, 2000))?;
     let mut verdict = Ok(());
     for event in covered_events(&receipt, &snapshot) {
         let refusal = requested_type.or(event.recovery_type.r#type).and_then(|kind| event.refusal_of(kind));
@@ -96,7 +96,7 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
     // List the devices first: once the repair is approved, the card may be off the bus.
     let before = context.client()?.snapshot()?;
     let receipt = context.client()?.send(Command::Approve { terms, dry_run })?;
-    context.progress(&receipt.message)?;
+    context.progress(&printable(&receipt.message, 2000))?;
     for covered in &receipt.events {
         context.progress(&view::coverage(covered, &view::devices_on(&before, &covered.node_name)))?;
     }

@@ -36,7 +36,8 @@ pub fn run(context: &Context, command: RolloutCommand) -> Result {
     }
     if let Some(steering) = steering {
         let Rollout { kind, name, .. } = find(context, &name)?;
-        context.progress(&client.send(Command::Steer { kind, name, steering })?.message)?;
+        let receipt = client.send(Command::Steer { kind, name, steering })?;
+        context.progress(&printable(&receipt.message, 2000))?;
     }
     let rollout = if wait { follow(context, &name)? } else { wait_until_current(context, &name)? };
     if steering.is_none() || wait || context.format == Format::Json {
