@@ -11,3 +11,6 @@ mod reconcile;
 pub mod taints;
 
 pub use self::reconcile::reconcile;
+
+#[cfg(test)]
+mod tests;
