@@ -9,10 +9,12 @@ use crate::resources::{AssignmentReport, UpdateState};
 struct Host {
     pod: DriverPod,
     events: Vec<Value>,
+    is_gone: bool,
 }
 
 struct Fleet {
     resource: DriverUpgrade,
+    /// Empty while the DaemonSet is missing.
     revision: &'static str,
     hosts: Vec<Host>,
     now: Timestamp,
@@ -36,7 +38,7 @@ impl Fleet {
         Self {
             resource: DriverUpgrade::new("test", serde_json::from_value(spec).unwrap()),
             revision: "new",
-            hosts: (0..3).map(|_| Host { pod: pod.clone(), events: Vec::new() }).collect(),
+            hosts: (0..3).map(|_| Host { pod: pod.clone(), events: Vec::new(), is_gone: false }).collect(),
             now: Timestamp::UNIX_EPOCH,
         }
     }
@@ -44,7 +46,8 @@ impl Fleet {
     /// The state, and the numbers of the nodes that have a turn.
     fn advance(&mut self, seconds: i64) -> (UpdateState, String) {
         self.now += SignedDuration::from_secs(seconds);
-        let upgrade = Upgrade { resource: &self.resource, revision: Ok(self.revision.into()) };
+        let revision = if self.revision.is_empty() { Err("no DaemonSet".into()) } else { Ok(self.revision.into()) };
+        let upgrade = Upgrade { resource: &self.resource, revision };
         let report = AssignmentReport {
             id: upgrade.id(),
             run: upgrade.run(),
@@ -68,14 +71,25 @@ impl Fleet {
             labels: &labels,
             pod: Some(self.hosts[index].pod.clone()),
         };
-        let status = upgrade.advance(&(0..3).map(node).collect::<Vec<_>>(), self.now);
+        let status = upgrade
+            .advance(&(0..3).filter(|&index| !self.hosts[index].is_gone).map(node).collect::<Vec<_>>(), self.now);
         let result = (status.state.unwrap(), status.turns.keys().cloned().collect());
         self.resource.status = Some(status);
         result
     }
 
     fn finish(&mut self, index: usize) {
+        self.end_event(index, json!({ "state": "succeeded" }));
+    }
+
+    fn end_event(&mut self, index: usize, mut fields: Value) {
         self.hosts[index].pod.revision = self.revision.into();
+        json_patch::merge(
+            &mut fields,
+            &json!({ "reason": "driver-upgrade", "rollout": "test", "finishedAt": self.now }),
+        );
+        self.hosts[index].events.clear();
+        self.raise(index, fields);
     }
 
     fn raise(&mut self, index: usize, fields: Value) {
@@ -84,7 +98,9 @@ impl Fleet {
             "stateReason": "NeedsApproval", "stateMessage": "", "detectedAt": self.now, "lastUpdated": self.now,
         });
         json_patch::merge(&mut event, &fields);
-        self.hosts[index].events = vec![event];
+        let events = &mut self.hosts[index].events;
+        events.retain(|earlier| !earlier["finishedAt"].is_null());
+        events.push(event);
     }
 
     fn fail(&mut self, index: usize) {
@@ -149,7 +165,7 @@ fn a_fault_or_an_unready_pod_during_the_soak_stops_the_upgrade_until_a_retry_has
 #[test]
 fn a_node_that_waits_for_a_safe_load_of_the_new_driver_does_not_wait_for_the_canary() {
     let mut fleet = Fleet::soaking(canary());
-    fleet.finish(2);
+    fleet.hosts[2].pod.revision = "new".into();
     fleet.hosts[2].pod.state = DriverPodState::AwaitingSafeLoad;
     assert_eq!([fleet.advance(1).1, fleet.advance(1).1], ["2", "2"]);
 }
@@ -177,4 +193,57 @@ fn it_goes_on_past_as_many_failures_as_are_allowed_and_as_max_unavailable_has_ro
         fleet.fail(1);
         assert_eq!(fleet.advance(1), (UpdateState::Error, "01".into()));
     }
+}
+
+#[test]
+fn a_canary_whose_failure_was_dismissed_proves_nothing() {
+    let mut fleet = Fleet::new(canary());
+    fleet.advance(0);
+    fleet.fail(0);
+    assert_eq!(fleet.advance(1).0, UpdateState::Error);
+    fleet.end_event(0, json!({ "state": "cancelled", "stateReason": "Dismissed" }));
+    assert_eq!([fleet.advance(1).1, fleet.advance(100).1], ["1", "1"]);
+}
+
+#[test]
+fn the_node_that_a_bad_template_broke_is_the_canary_of_the_mended_one() {
+    let mut fleet = Fleet::new(canary());
+    fleet.advance(0);
+    fleet.fail(0);
+    fleet.advance(1);
+    fleet.revision = "mended";
+    fleet.raise(0, json!({ "reason": "driver-upgrade", "rollout": "test", "unproven": true }));
+    assert_eq!(fleet.advance(1).1, "0");
+    fleet.finish(0);
+    assert_eq!([fleet.advance(1).1, fleet.advance(59).1, fleet.advance(1).1], ["", "", "12"]);
+}
+
+#[test]
+fn a_failed_soak_outlasts_the_loss_of_the_canary_and_of_the_daemon_set() {
+    let mut fleet = Fleet::soaking(canary());
+    for (is_gone, revision) in [(true, "new"), (false, "new"), (false, ""), (false, "new"), (true, "new")] {
+        (fleet.hosts[0].is_gone, fleet.revision) = (is_gone, revision);
+        assert_eq!(fleet.advance(200), (UpdateState::Error, String::new()), "{is_gone} {revision}");
+    }
+    fleet.resource.spec.retry += 1;
+    assert_eq!(fleet.advance(1).1, "1");
+}
+
+#[test]
+fn a_held_canary_that_was_the_only_outdated_node_is_not_blamed_for_a_later_fault() {
+    let mut fleet = Fleet::soaking(json!({ "updateMethod": "canary", "holdAfterCanary": true }));
+    [1, 2].into_iter().for_each(|index| fleet.finish(index));
+    assert_eq!(fleet.advance(60).0, UpdateState::Completed);
+    fleet.raise(0, json!({}));
+    assert_eq!(fleet.advance(1).0, UpdateState::Completed);
+    fleet.raise(0, json!({ "state": "succeeded" }));
+    fleet.hosts[2].pod.revision = "old".into();
+    assert_eq!([fleet.advance(1), fleet.advance(1)], [0, 1].map(|_| (UpdateState::CanaryDone, String::new())));
+}
+
+#[test]
+fn an_upgrade_that_has_failed_on_every_node_is_an_error_whatever_max_failures_allows() {
+    let mut fleet = Fleet::new(json!({ "maxFailures": 9 }));
+    (0..3).for_each(|index| fleet.fail(index));
+    assert_eq!(fleet.advance(0).0, UpdateState::Error);
 }

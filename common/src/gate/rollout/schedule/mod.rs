@@ -236,6 +236,15 @@ impl Schedule {
 
     fn follow_canary(&mut self, pacing: &Pacing, nodes: &mut [NodeProgress], now: Timestamp) {
         let Some(settings) = self.awaited_canary(pacing) else { return };
+        // What blocks a rollout may also hide how its canary is doing, so nothing is concluded meanwhile.
+        if pacing.is_blocked {
+            return;
+        }
+        if self.canary_node.is_none() {
+            // A node that earlier content left unproven has kept its turn, and so is the first to get this content.
+            let first = nodes.iter().find(|node| self.has_turn(node) && !node.skips_canary);
+            self.canary_node = first.map(|node| node.name.clone());
+        }
         let Some(canary) = nodes.iter_mut().find(|node| self.is_canary(node)) else { return self.drop_canary() };
         if canary.has_failed() || self.has_turn(canary) {
             return;

@@ -78,12 +78,13 @@ pub fn report_of<'a>(status: Option<&'a NodeStatus>, id: &str) -> Option<&'a Ass
 impl NodeRollout<'_> {
     /// The rollout's next status.
     pub fn advance(&self, candidates: &[Candidate<'_>]) -> RolloutStatus {
-        let is_same_run = self.earlier.revision == self.run;
+        let is_same_run = self.earlier.revision == *self.revision();
         let first_seen = if is_same_run { self.earlier.first_seen_at.unwrap_or(self.now) } else { self.now };
         let pacing = self.pacing();
         let earlier = self.earlier_schedule(&pacing);
         let mut nodes: Vec<_> =
             candidates.iter().map(|candidate| self.progress_of(candidate, &earlier, first_seen)).collect();
+        nodes.extend(self.lost_canary(&earlier, &nodes));
         let schedule = schedule(&pacing, earlier, &mut nodes, self.now);
         let soak = Soak::of(&self.name, &pacing, &schedule, &nodes, self.now);
 
@@ -96,7 +97,7 @@ impl NodeRollout<'_> {
             state: Some(state),
             conditions: conditions_of(&conditions, Some(state), &message, self.suspend),
             message,
-            revision: self.run.clone(),
+            revision: self.revision().clone(),
             first_seen_at: Some(first_seen),
             held: match soak {
                 Some(soak) if state == UpdateState::CanaryDone => soak.is_held,
@@ -111,11 +112,36 @@ impl NodeRollout<'_> {
         }
     }
 
+    /// The run that the status is for. A problem, such as a missing resource, may hide what is being rolled out. That
+    /// must not pass for new content, or a failed canary would be forgotten.
+    fn revision(&self) -> &String {
+        if self.problem.is_some() && self.earlier.canary_node.is_some() { &self.earlier.revision } else { &self.run }
+    }
+
+    /// A canary that was changed and is no longer among the nodes has failed, until a retry. Otherwise deleting a
+    /// crashed node, or its crashing pod, would send the same content to the next one.
+    fn lost_canary(&self, schedule: &Schedule, nodes: &[NodeProgress]) -> Option<NodeProgress> {
+        let (earlier, name) = (self.earlier, schedule.canary_node.as_ref()?);
+        let was_changed = schedule.soak_started_at.is_some()
+            || earlier.updating_nodes.contains(name)
+            || earlier.error_nodes.contains(name);
+        let is_watched = !schedule.canary_passed && earlier.state != Some(UpdateState::Completed);
+        if !was_changed
+            || !is_watched
+            || earlier.retry != Some(self.retry)
+            || nodes.iter().any(|node| node.name == *name)
+        {
+            return None;
+        }
+        let why = earlier.reasons.get(name).map_or("it has left the rollout's nodes", String::as_str);
+        Some(NodeProgress { name: name.clone(), phase: NodePhase::Failed(why.into()), ..NodeProgress::default() })
+    }
+
     /// The schedule in the last status. A new run needs a new canary, and a retry has a failed canary soak again.
     fn earlier_schedule(&self, pacing: &Pacing) -> Schedule {
         let earlier = self.earlier;
         let mut schedule = Schedule { turns: earlier.turns.clone(), ..Schedule::default() };
-        if pacing.canary.is_none() || earlier.revision != self.run {
+        if pacing.canary.is_none() || earlier.revision != *self.revision() {
             return schedule;
         }
         schedule.canary_node = earlier.canary_node.clone();
@@ -211,6 +237,9 @@ fn final_state(nodes: &[NodeProgress]) -> (UpdateState, String) {
     let (done, left_out): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.phase == NodePhase::Done);
     match (done.len(), left_out.first()) {
         (0, None) => (UpdateState::Pending, "it applies to no node".into()),
+        (0, Some(_)) if let Some(node) = left_out.iter().find(|node| node.has_failed()) => {
+            (UpdateState::Error, format!("no node is up to date, and one has failed: {}", node.describe()))
+        }
         (0, Some(node)) => (UpdateState::Pending, format!("every node is left out; {}", node.describe())),
         (_, None) => (UpdateState::Completed, "every node is up to date".into()),
         (_, Some(node)) => (UpdateState::Completed, format!("nodes left out: {}; {}", left_out.len(), node.describe())),

@@ -8,7 +8,7 @@ use crate::{
         ANSWER_LIMIT, Member,
         schedule::{NodePhase, NodeProgress, Schedule, canary_rank},
     },
-    resources::{AssignmentReport, RecoveryEvent, StateReason},
+    resources::{AssignmentReport, EventState, RecoveryEvent, StateReason, UpdateState},
 };
 
 /// How long a node may keep its turn with nothing to show for it: no event, a refusal, or no return to service.
@@ -59,7 +59,7 @@ impl NodeRollout<'_> {
         }
         NodeProgress {
             name: member.name.clone(),
-            was_changed: phase == NodePhase::Done,
+            was_changed: phase == NodePhase::Done && (soak_start.is_some() || self.was_proven(member, first_seen)),
             phase,
             soak_failure: soak_start.and_then(|since| self.soak_failure(candidate, since)),
             skips_canary: candidate.skips_canary,
@@ -150,24 +150,41 @@ impl NodeRollout<'_> {
         }
     }
 
+    /// Whether the node has passed this rollout's checks since `first_seen`. A node may also be up to date because a
+    /// person has dismissed its failure, which proves nothing.
+    fn was_proven(&self, member: &Member<'_>, first_seen: Timestamp) -> bool {
+        let last = self.ordered_events(member).max_by_key(|event| event.finished_at);
+        last.is_some_and(|event| {
+            event.finished_at >= Some(first_seen)
+                && (event.state == EventState::Succeeded || event.state_reason == StateReason::Recovered)
+        })
+    }
+
     /// What has gone wrong with the canary, whose soak began at `since`.
     fn soak_failure(&self, candidate: &Candidate<'_>, since: Timestamp) -> Option<String> {
+        // No other node waits for the canary, so what happens to it now is no longer the rollout's doing.
+        if self.earlier.state == Some(UpdateState::Completed) {
+            return None;
+        }
         let member = candidate.member;
-        let finished = self.last_finish(member).unwrap_or(since);
-        // A fault counts even if it has been repaired, and so does one that came just before the soak and is still open.
-        let is_new_fault = |event: &&RecoveryEvent| {
-            event.reason.is_fault()
-                && (event.detected_at >= since || (event.state.is_open() && event.detected_at >= finished))
+        let finished = self.last_finish(member).map_or(since, |finished| finished.min(since));
+        let counts = |event: &&RecoveryEvent| {
+            let into_soak = event.detected_at.duration_since(since);
+            let is_in_soak = !into_soak.is_negative() && into_soak.as_secs() < self.safeguards.soak_seconds.into();
+            // A fault in the soak counts even if it has been repaired since.
+            event.reason.is_fault() && (is_in_soak || (event.state.is_open() && event.detected_at >= finished))
         };
-        let fault = all_events(member)
-            .find(is_new_fault)
-            .map(|event| format!("it had a fault: {} ({})", event.id, event.reason));
+        let fault =
+            all_events(member).find(counts).map(|event| format!("it had a fault: {} ({})", event.id, event.reason));
         member.absence.clone().or(fault).or_else(|| candidate.malfunction.clone())
+    }
+
+    fn ordered_events<'a>(&self, member: &Member<'a>) -> impl Iterator<Item = &'a RecoveryEvent> {
+        all_events(member).filter(|event| event.rollout_id().is_some_and(|id| id == self.id))
     }
 
     /// When this rollout's last event on the node ended.
     fn last_finish(&self, member: &Member<'_>) -> Option<Timestamp> {
-        let ordered = all_events(member).filter(|event| event.rollout_id().is_some_and(|id| id == self.id));
-        ordered.filter_map(|event| event.finished_at).max()
+        self.ordered_events(member).filter_map(|event| event.finished_at).max()
     }
 }
