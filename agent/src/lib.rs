@@ -1,10 +1,10 @@
 //! defib's node agent.
 //!
-//! One thread, started in `daemon`, owns all state through the `engine`. It reads the kernel's messages (`detect`),
-//! keeps the `devices` and `events` in the `journal`, works out what could be done (`work`), and asks the gate (`link`)
-//! what it may do. An `attempt` runs in the `background`, since a sysfs write can block for ever, and so does each tool
-//! and hook. The socket and the HTTP endpoint (`telemetry`) run on tokio, and see only snapshots. All of them reach the
-//! machine through [`host::Host`].
+//! One thread, started in `daemon`, owns all state through the `engine`. That thread reads the kernel's messages
+//! (`detect`), keeps the `devices` and `events` in the `journal`, works out what could be done (`work`), and asks the
+//! gate what it may do (`link`). An `attempt` runs on a `background` thread, since a sysfs write can block for ever.
+//! Tools and hooks run in the background too. The socket and the HTTP endpoint (`telemetry`) run on tokio, and see only
+//! snapshots. Every part reaches the machine through [`host::Host`].
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]

@@ -19,18 +19,19 @@ use tower::util::MapResponseLayer;
 use crate::{clock, resources::API_VERSION, text::listed};
 
 pub const DEFAULT_NAMESPACE: &str = "defib-system";
-/// The label on what the `defib` command created, as against what someone keeps in Git.
+/// The label on what the `defib` command created, to tell it from what someone keeps in Git.
 pub const CREATOR: (&str, &str) = ("app.kubernetes.io/managed-by", "defib");
 /// The kinds that repairs need. The CRDs of rollouts are optional.
 pub const CORE_KINDS: [&str; 4] = ["GPURecoveryPlan", "RecoveryApproval", "RecoveryRequest", "NodeRecovery"];
 pub const INSTALL_HINT: &str = "install defib's chart, or apply manifests/install.yaml";
 
+/// A client with defib's timeouts and no retries, which reports the `Date` of each answer to `clock`.
 pub fn client(mut config: Config) -> kube::Result<Client> {
-    // kube would retry a 429 for minutes, and that is how a disruption budget says no.
+    // kube would retry a 429 for minutes, but a 429 is how a PodDisruptionBudget refuses an eviction.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(10));
-    // Past a watch's own timeout, so that a connection that was dropped in silence is noticed, and short of the 5 s
-    // after which kube would open another without a word.
+    // The read timeout is longer than a watch's own, so that it catches only a connection that was dropped in silence.
+    // It is less than 5 s longer, since kube would then open another connection and report nothing.
     config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS as u64 + 3));
     let set_clock = MapResponseLayer::new(|answer: Response<_>| {
         if let Some(date) = date_in(answer.headers()) {
@@ -45,24 +46,26 @@ fn date_in(headers: &HeaderMap) -> Option<jiff::Timestamp> {
     DateTimeParser::new().parse_timestamp(headers.get(DATE)?.as_bytes()).ok()
 }
 
-/// Some load balancers drop a connection that has been idle for 240 s.
+/// How long one watch request lasts. Some load balancers drop a connection that has been idle for 240 s.
 const WATCH_SECONDS: u32 = 120;
 
 pub fn watch_config() -> watcher::Config {
     watcher::Config::default().timeout(WATCH_SECONDS)
 }
 
+/// The HTTP status code, if the error is an answer from the API server.
 pub fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
-/// Whether `object` is the same as `known`, at that version or an earlier one.
+/// Whether `object` has the UID of `known`, and the same resource version or an earlier one.
 pub fn is_stale<K: ResourceExt>(object: &K, known: &K) -> bool {
     let version = |object: &K| object.meta().resource_version.as_ref()?.parse::<u64>().ok();
     known.meta().uid == object.meta().uid && version(object).is_some_and(|new| Some(new) <= version(known))
 }
 
-/// The server's own words, or else the innermost cause: kube's outer layers say little.
+/// An error as a message for a person: the server's own words, or else the innermost cause, since kube's outer layers
+/// say little.
 pub fn explain(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => return status.message.clone(),
@@ -83,24 +86,21 @@ pub async fn replace_status<K>(api: &Api<K>, object: &K, status: &impl Serialize
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    api.patch_status(
-        &object.name_any(),
-        &PatchParams::default(),
-        &replacement(object, vec![("/status", json!(status))])?,
-    )
-    .await
+    let patch = replacement_patch(object, vec![("/status", json!(status))])?;
+    api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await
 }
 
-/// Replaces these parts of an object, only if it has not changed since it was read.
+/// Replaces parts of an object, each named by a JSON pointer, only if the object has not changed since it was read.
 pub async fn replace_parts<K>(api: &Api<K>, object: &K, parts: &[(&str, Value)]) -> kube::Result<K>
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    api.patch(&object.name_any(), &PatchParams::default(), &replacement(object, parts.into())?).await
+    api.patch(&object.name_any(), &PatchParams::default(), &replacement_patch(object, parts.into())?).await
 }
 
-/// A merge patch could not remove a field that has become empty.
-fn replacement(object: &impl ResourceExt, parts: Vec<(&str, Value)>) -> kube::Result<Patch<()>> {
+/// A JSON patch that sets `parts` and carries the object's resource version. A merge patch would not do, since it could
+/// not remove a field that has become empty.
+fn replacement_patch(object: &impl ResourceExt, parts: Vec<(&str, Value)>) -> kube::Result<Patch<()>> {
     let version = ("/metadata/resourceVersion", json!(object.resource_version()));
     let add = |(path, value): (&str, Value)| {
         Ok(PatchOperation::Add(AddOperation { path: serde_json::from_value(path.into())?, value }))
@@ -118,10 +118,12 @@ pub async fn absent_kinds<'a>(client: &Client, kinds: &[&'a str]) -> kube::Resul
     Ok(kinds.iter().copied().filter(|kind| served.iter().all(|resource| resource.kind != *kind)).collect())
 }
 
-/// Verbs, then `resource[.group][/subresource][ name]`, then the namespace if it has one.
+/// An RBAC permission: verbs separated by spaces, then `resource[.group][/subresource][ name]`, then the namespace if
+/// the permission is limited to one.
 pub type Right<'a> = (&'a str, &'a str, Option<&'a str>);
 
-/// The inner error is one message for all that is missing, be it CRDs or rights.
+/// Checks that the cluster has the CRDs of `kinds`, and that the client has `rights`. The outer error is a request that
+/// failed. The inner error is one message that lists the missing CRDs, or else the missing rights.
 pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) -> kube::Result<Result<(), String>> {
     let absent = match absent_kinds(client, kinds).await {
         Err(error) if code(&error) == Some(401) => {
@@ -138,12 +140,15 @@ pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) ->
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         for verb in verbs.split(' ') {
-            let asked = json!({ "verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": object, "namespace": namespace });
-            let review = serde_json::from_value(json!({ "metadata": {}, "spec": { "resourceAttributes": asked } }))
-                .map_err(kube::Error::SerdeError)?;
+            let attributes = json!({ "verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": object, "namespace": namespace });
+            let review =
+                serde_json::from_value(json!({ "metadata": {}, "spec": { "resourceAttributes": attributes } }))
+                    .map_err(kube::Error::SerdeError)?;
             let answer =
                 Api::<SelfSubjectAccessReview>::all(client.clone()).create(&PostParams::default(), &review).await?;
-            denied.extend(answer.status.is_none_or(|status| !status.allowed).then(|| format!("{verb} {name}")));
+            if answer.status.is_none_or(|status| !status.allowed) {
+                denied.push(format!("{verb} {name}"));
+            }
         }
     }
     let denied = listed(denied);
@@ -154,8 +159,8 @@ pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) ->
     })
 }
 
-/// So that a server that has fallen silent holds nothing up for long.
+/// Gives a request 10 s, so that a server that has fallen silent holds nothing up for long.
 pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let answer = tokio::time::timeout(std::time::Duration::from_secs(10), request).await;
-    answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into())))
+    answer.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
 }

@@ -1,8 +1,8 @@
-//! What defib's programs agree on.
+//! The types and logic that defib's agent, reconciler and command share.
 //!
 //! - [`resources`]: the `defib.dev/v1alpha1` kinds. Their schemas are the only statement of what is valid.
 //! - [`document`]: reads those kinds from YAML and checks them against the schemas.
-//! - [`gate`]: pure decisions on approvals, holds, drains and the order of a rollout. It knows nothing of hardware.
+//! - [`gate`]: pure decisions on approvals, holds, drains and the order of a rollout, with no knowledge of hardware.
 //! - [`cluster`] and [`http`]: reaching an API server, and serving metrics.
 //! - [`socket`]: the messages between the `defib` command and a standalone agent.
 //!

@@ -1,71 +1,99 @@
 //! Finds the approval for an event, and the work that the approval allows.
 
 use super::Gate;
-use crate::resources::{Assignment, AssignmentStage, Cause, RecoveryEvent, StateReason, UpdateStage, Work};
+use crate::resources::{
+    Assignment, AssignmentStage, Cause, RecoveryEvent, RecoveryType, StateReason, UpdateStage, Work,
+};
 
 impl Gate<'_> {
+    /// The work that an approval or a rollout allows for `event` now, or why the event must wait.
     pub(super) fn approved_work(&self, event: &RecoveryEvent, boot_id: &str) -> Result<Work, Cause> {
-        let usable = self.approvals.iter().filter(|approval| self.dry_run || !approval.is_for_dry_run_on(self.node));
-        let covering = usable.filter_map(|approval| Some((approval, approval.covers(event, self.node)?)));
-        let (open, closed): (Vec<_>, Vec<_>) = covering
-            .filter(|(approval, _)| approval.lapse(self.now).is_none())
-            .partition(|(approval, _)| approval.closed_window(self.now).is_none());
-        // So many faults at once have a common cause more likely than not, and resetting cards will not mend it.
-        let is_overwhelmed = event.plan.as_ref().filter(|plan| self.overwhelmed.contains(plan));
-        let (suspended, open): (Vec<_>, Vec<_>) =
-            open.into_iter().partition(|(approval, _)| is_overwhelmed.is_some() && approval.spec.terms.persistent);
-        let too_many = is_overwhelmed.filter(|_| !suspended.is_empty()).map(|plan| {
-            let message = format!(
-                "more nodes are faulty than plan {plan}'s maxFaulty; to go ahead, run `defib approve {}`",
-                event.id
-            );
-            StateReason::TooManyFaults.because(message)
-        });
-        // Whoever names the event knows best, and the latest word stands. Of selectors, take one that can work.
-        let best = open.into_iter().max_by_key(|(approval, kind)| {
+        let overwhelmed_plan = event.plan.as_ref().filter(|plan| self.overwhelmed.contains(plan));
+        let mut usable = Vec::new();
+        let mut outside_window = None;
+        let mut too_many_faults = None;
+        for approval in self.approvals {
+            if !self.dry_run && approval.is_for_dry_run_on(self.node) {
+                continue;
+            }
+            let Some(kind) = approval.covers(event, self.node) else { continue };
+            if approval.lapse(self.now).is_some() {
+                continue;
+            }
+            if let Some(cause) = approval.closed_window(self.now) {
+                outside_window.get_or_insert(cause);
+            } else if let Some(plan) = overwhelmed_plan
+                && approval.spec.terms.persistent
+            {
+                // So many faults at once probably have a common cause, and resetting cards will not mend it.
+                too_many_faults = Some(max_faulty_exceeded(plan, event));
+            } else {
+                usable.push((approval, kind));
+            }
+        }
+
+        // An approval that names the event wins, since its author knows best. Among selectors, one whose work is
+        // possible wins. A tie goes to the latest approval.
+        let best = usable.into_iter().max_by_key(|(approval, kind)| {
             let by_name = approval.spec.terms.event_id.is_some();
             (by_name, by_name || event.option(*kind).is_ok(), approval.status.first_seen_at)
         });
-        let work = |kind, approval_id| {
-            let option = event.option(kind).ok();
-            Work {
-                uid: self.node.uid.clone(),
-                boot_id: boot_id.to_owned(),
-                attempt: event.attempt_number(),
-                r#type: kind,
-                affected_devices: option.map(|option| option.affected_devices.clone()).unwrap_or_default(),
-                firmware_digest: option.and_then(|option| option.firmware_digest.clone()),
-                plan: event.plan.clone(),
-                approval_id,
-                by_name: false,
-                approved_by: None,
-            }
-        };
         if let Some((approval, kind)) = best {
-            let (by_name, approved_by) = (approval.spec.terms.event_id.is_some(), approval.spec.approved_by.clone());
-            return Ok(Work { by_name, approved_by, ..work(kind, approval.id.clone()) });
+            return Ok(Work {
+                by_name: approval.spec.terms.event_id.is_some(),
+                approved_by: approval.spec.approved_by.clone(),
+                ..self.work_for(event, kind, approval.id.clone(), boot_id)
+            });
         }
-        let ordered = self.ordering(event).filter(|_| event.needs_event_approval.is_none()).zip(event.wanted_type());
-        let waiting = closed.iter().find_map(|(approval, _)| approval.closed_window(self.now));
-        ordered
-            .map(|(id, kind)| work(kind, id))
-            .ok_or_else(|| too_many.or(waiting).unwrap_or_else(|| unapproved(event)))
+        if event.needs_event_approval.is_none()
+            && let Some(rollout_id) = self.approving_rollout(event)
+            && let Some(kind) = event.wanted_type()
+        {
+            return Ok(self.work_for(event, kind, rollout_id, boot_id));
+        }
+        Err(too_many_faults.or(outside_window).unwrap_or_else(|| unapproved(event)))
     }
 
-    /// A rollout is its own approval, for as long as it is this node's turn.
-    pub(super) fn ordering(&self, event: &RecoveryEvent) -> Option<String> {
-        let is_own_approval = |own: &Assignment| own.stage == AssignmentStage::Act && !own.needs_approval;
+    fn work_for(&self, event: &RecoveryEvent, kind: RecoveryType, approval_id: String, boot_id: &str) -> Work {
+        let option = event.option(kind).ok();
+        Work {
+            uid: self.node.uid.clone(),
+            boot_id: boot_id.to_owned(),
+            attempt: event.attempt_number(),
+            r#type: kind,
+            affected_devices: option.map(|option| option.affected_devices.clone()).unwrap_or_default(),
+            firmware_digest: option.and_then(|option| option.firmware_digest.clone()),
+            plan: event.plan.clone(),
+            approval_id,
+            by_name: false,
+            approved_by: None,
+        }
+    }
+
+    /// The id of the rollout that stands in for the approval of `event`. A rollout does so for as long as it is this
+    /// node's turn, unless it asks for a person's approval.
+    pub(super) fn approving_rollout(&self, event: &RecoveryEvent) -> Option<String> {
+        let may_act = |assignment: &Assignment| assignment.stage == AssignmentStage::Act && !assignment.needs_approval;
         let has_turn = self.update_of(event).is_some_and(|order| order.stage == UpdateStage::Flash)
-            || self.assignment_of(event).is_some_and(is_own_approval);
-        event.rollout_id().filter(|_| has_turn)
+            || self.assignment_of(event).is_some_and(may_act);
+        if has_turn { event.rollout_id() } else { None }
     }
 }
 
+fn max_faulty_exceeded(plan: &str, event: &RecoveryEvent) -> Cause {
+    let message =
+        format!("more nodes are faulty than plan {plan}'s maxFaulty; to go ahead, run `defib approve {}`", event.id);
+    StateReason::TooManyFaults.because(message)
+}
+
+/// Why an event that no approval covers is waiting, with the command that would help.
 fn unapproved(event: &RecoveryEvent) -> Cause {
     let remedy = format!("run `defib approve {}`", event.id);
-    if let Some(name) = event.ordered_by().filter(|_| event.device.is_some() || event.needs_event_approval.is_none()) {
-        let own = if event.device.is_none() { format!("{remedy}; ") } else { String::new() };
-        StateReason::NeedsApproval.because(format!("{own}see `defib rollout status {name}`"))
+    if let Some(name) = event.ordered_by()
+        && (event.device.is_some() || event.needs_event_approval.is_none())
+    {
+        let advice = if event.device.is_none() { format!("{remedy}; ") } else { String::new() };
+        StateReason::NeedsApproval.because(format!("{advice}see `defib rollout status {name}`"))
     } else if let Some(cause) = &event.needs_event_approval {
         cause.reason.because(format!("{}; to go ahead, {remedy}", cause.message))
     } else if event.plan.is_none() {

@@ -1,6 +1,9 @@
 //! The gate: decides, from plans, approvals and holds, what one node's agent may do.
 //!
 //! Everything here is a pure function of its arguments. The caller stores approvals and carries out drains.
+//!
+//! [`Gate::decide`] takes each open event through three steps: `approved_work` finds its approval, `obstacles` looks
+//! for what blocks the work, and `drain` judges whether the node is clear for it.
 
 mod approval;
 mod approved_work;
@@ -27,7 +30,7 @@ use crate::resources::{
     UpdateOrder, Verdict, Work,
 };
 
-/// A percentage is rounded down, but to no less than `floor`.
+/// A limit as a number. A percentage of `total` is rounded down, but to no less than `floor`.
 pub fn share(limit: &IntOrString, total: usize, floor: usize) -> usize {
     match limit {
         IntOrString::Int(count) => usize::try_from(*count).unwrap_or(0),
@@ -40,11 +43,13 @@ pub struct Gate<'a> {
     pub node: &'a Node,
     pub plans: &'a [GPURecoveryPlan],
     pub approvals: &'a [Approval],
-    /// Of these, only holds matter here.
+    /// The requests for the node. Only the holds among them affect a decision.
     pub orders: &'a [Order],
+    /// The node's part in each firmware update.
     pub updates: &'a [UpdateOrder],
+    /// The node's part in each driver upgrade and DPU set.
     pub assignments: &'a [Assignment],
-    /// Why this node cannot be emptied, which a reboot needs.
+    /// Why this node cannot be drained. Work that restarts the host is then refused.
     pub undrainable: Option<&'a str>,
     /// Say what would be done, and neither drain nor grant.
     pub dry_run: bool,
@@ -52,23 +57,27 @@ pub struct Gate<'a> {
     pub closed: Option<Cause>,
     /// The plans that have more faulty nodes than their `maxFaulty`.
     pub overwhelmed: &'a [String],
-    /// Since when the gate has been able to work on this node without a break, if it may have had one.
+    /// Since when the gate has been able to work on this node without a break. Absent if the gate tracks no breaks.
     pub working_since: Option<Timestamp>,
     pub now: Timestamp,
 }
 
-/// It is renewed half way, so a node's clock may be a minute ahead of the gate's.
+/// How long the agent has to claim a grant. A grant is renewed half way, so a node's clock may be a minute ahead
+/// of the gate's.
 const GRANT_LIFE: SignedDuration = SignedDuration::from_secs(120);
 
 impl Gate<'_> {
     /// One decision for each open event. At most one of them drains or grants.
+    ///
+    /// `previous` are the last decisions for this node, and `drain` reports how the drain for some work is going.
     pub fn decide(
         &self,
         status: &NodeStatus,
         previous: &[Decision],
         drain: impl Fn(&EventId, &Work) -> DrainProgress,
     ) -> Vec<Decision> {
-        let draining = |id: &EventId| {
+        // The previous decision for an event, if a drain had begun under it. A drain from an earlier boot is void.
+        let previous_drain = |id: &EventId| {
             previous.iter().find(|old| {
                 old.event_id == *id
                     && old.drain_started_at.is_some()
@@ -76,20 +85,21 @@ impl Gate<'_> {
             })
         };
         let mut events: Vec<_> = status.open_events().collect();
-        // Whoever has the node keeps it, even when an older event is approved meanwhile.
-        events.sort_by_key(|event| draining(&event.id).is_none());
+        // An event whose drain has begun goes first and so keeps the node, even if an older event is approved since.
+        events.sort_by_key(|event| previous_drain(&event.id).is_none());
 
+        // The event that has the node to itself, for a drain or a repair.
         let mut occupant = status.repairing.clone();
         let mut decisions = Vec::new();
         for event in events {
             let decision = |verdict, cause, work| Decision::new(&event.id, verdict, cause, work);
             if let Some(attempt) = event.running_attempt() {
-                let (verdict, cause) = self.review(event, attempt);
+                let (verdict, cause) = self.review_running_attempt(event, attempt);
                 let drain_started_at = event.drain_started_at;
                 decisions.push(Decision { drain_started_at, ..decision(verdict, cause, None) });
                 continue;
             }
-            if let Some(abandoned) = draining(&event.id).and_then(|old| self.abandonment(event, old)) {
+            if let Some(abandoned) = previous_drain(&event.id).and_then(|old| self.abandoned_drain(event, old)) {
                 decisions.push(abandoned);
                 continue;
             }
@@ -105,12 +115,10 @@ impl Gate<'_> {
                 continue;
             }
             occupant = Some(event.id.clone());
-            let same_drain = draining(&event.id).filter(|old| old.work.as_ref() == Some(&work));
+            let same_drain = previous_drain(&event.id).filter(|old| old.work.as_ref() == Some(&work));
             let started = same_drain.and_then(|old| old.drain_started_at).unwrap_or(self.now);
             let (verdict, cause) = self.judge_drain(event, work.r#type, started, || drain(&event.id, &work));
-            let promised =
-                same_drain.and_then(|old| old.claim_by).filter(|&time| time.duration_since(self.now) > GRANT_LIFE / 2);
-            let claim_by = promised.or(self.now.checked_add(GRANT_LIFE).ok()).filter(|_| verdict == Verdict::Grant);
+            let claim_by = if verdict == Verdict::Grant { self.claim_deadline(same_drain) } else { None };
             decisions.push(Decision {
                 drain_started_at: Some(started),
                 claim_by,
@@ -120,15 +128,29 @@ impl Gate<'_> {
         decisions
     }
 
+    /// The time by which a grant must be claimed. The previous deadline stands until half of `GRANT_LIFE` is left.
+    fn claim_deadline(&self, previous: Option<&Decision>) -> Option<Timestamp> {
+        match previous.and_then(|decision| decision.claim_by) {
+            Some(deadline) if deadline.duration_since(self.now) > GRANT_LIFE / 2 => Some(deadline),
+            _ => self.now.checked_add(GRANT_LIFE).ok(),
+        }
+    }
+
+    /// This node's order from the firmware update that `event` was raised for.
     fn update_of(&self, event: &RecoveryEvent) -> Option<&UpdateOrder> {
-        let name = event.ordered_by().filter(|_| event.reason == EventReason::FirmwareUpdate)?;
+        if event.reason != EventReason::FirmwareUpdate {
+            return None;
+        }
+        let name = event.ordered_by()?;
         self.updates.iter().find(|order| order.name == name)
     }
 
+    /// This node's assignment from the driver upgrade or DPU set that `event` was raised for.
     pub fn assignment_of(&self, event: &RecoveryEvent) -> Option<&Assignment> {
         self.assignments.iter().find(|assignment| assignment.is_for(event))
     }
 
+    /// The plan that `event` names, if that plan still exists.
     pub fn plan_of(&self, event: &RecoveryEvent) -> Option<&PlanSpec> {
         let name = event.plan.as_ref()?;
         self.plans.iter().find(|plan| plan.metadata.name.as_ref() == Some(name)).map(|plan| &plan.spec)

@@ -1,4 +1,5 @@
-//! What follows for a node from the gate's decisions: its `NodeSpec`, and what must be fenced. Both gates use it.
+//! What follows for a node from the gate's decisions: its `NodeSpec`, and what must be fenced. The reconciler and
+//! the standalone gate both use this module.
 
 use kube::ResourceExt;
 
@@ -22,7 +23,8 @@ impl Node {
     }
 }
 
-/// The policies of the plans that select `node`, the winner first.
+/// The policies of the plans that select `node`. The most specific plan comes first, and so wins a device that several
+/// plans match.
 pub fn policies(plans: &[GPURecoveryPlan], node: &Node) -> Vec<NamedPolicy> {
     let mut plans: Vec<_> = plans.iter().filter(|plan| node.has_labels(&plan.spec.node_selector)).collect();
     plans.sort_by_key(|plan| {
@@ -34,7 +36,9 @@ pub fn policies(plans: &[GPURecoveryPlan], node: &Node) -> Vec<NamedPolicy> {
     let named = |plan: &GPURecoveryPlan| {
         let mut policy = plan.spec.policy.clone();
         let resolved = plan.status.as_ref().and_then(|status| status.resolved_image.as_deref());
-        policy.firmware.iter_mut().for_each(|firmware| firmware.source.pin(resolved));
+        if let Some(firmware) = &mut policy.firmware {
+            firmware.source.pin(resolved);
+        }
         NamedPolicy { plan: plan.name_any(), policy }
     };
     plans.into_iter().map(named).collect()
@@ -64,7 +68,8 @@ impl Gate<'_> {
     }
 
     /// The events that keep the node fenced: those that are worked on, quarantined, or have left a device unproven.
-    /// A plan that has exceeded its `maxFaulty` quarantines no more nodes, and releases none that `is_quarantined`.
+    /// A plan that has exceeded its `maxFaulty` quarantines no more nodes, but keeps those that it has quarantined.
+    /// `is_quarantined` says whether this node is one of them.
     pub fn fence_reasons<'a>(
         &self,
         status: &'a NodeStatus,

@@ -7,6 +7,7 @@ use crate::resources::{
 };
 
 impl Gate<'_> {
+    /// Why approved work cannot start now, if it cannot. `occupant` is the event that has the node already.
     pub(super) fn obstacle(
         &self,
         status: &NodeStatus,
@@ -17,8 +18,12 @@ impl Gate<'_> {
         let Ok(option) = event.option(work.r#type) else { return event.refusal_of(work.r#type) };
         // Flashing first would leave unproven firmware for whichever boot comes next.
         let leads_to_reboot = self.update_of(event).is_some_and(|order| order.activation == Activation::Reboot)
-            || self.assignment_of(event).is_some_and(|own| own.restarts_host() && own.drain.enable);
-        if let Some(why) = self.undrainable.filter(|_| work.r#type.restarts_host() || leads_to_reboot) {
+            || self
+                .assignment_of(event)
+                .is_some_and(|assignment| assignment.restarts_host() && assignment.drain.enable);
+        if let Some(why) = self.undrainable
+            && (work.r#type.restarts_host() || leads_to_reboot)
+        {
             return Some(StateReason::Refused.because(format!("the host cannot be restarted: {why}")));
         }
         let busy = |other: &EventId| {
@@ -28,44 +33,48 @@ impl Gate<'_> {
             let advice = if is_stuck { ", which is overdue" } else { "" };
             StateReason::NodeBusy.because(format!("approved; waits for the repair of {other}{advice}"))
         };
-        let rehearsal = || {
+        let describe_dry_run = || {
             let method = option.method.as_deref().unwrap_or_default();
             let affected = crate::text::listed(&work.affected_devices);
             StateReason::DryRun.because(format!("dry run: would drain, then {method}, taking down {affected}"))
         };
-        self.standstill(event)
+        self.hold_or_suspension(event)
             .or_else(|| self.wrong_plan(event))
             .or_else(|| event.not_ready.clone())
-            .or_else(|| self.lack_of_turn(event, work.firmware_digest.as_ref()))
+            .or_else(|| self.out_of_turn(event, work.firmware_digest.as_ref()))
             .or_else(|| occupant.map(busy))
-            .or_else(|| self.dry_run.then(rehearsal))
+            .or_else(|| self.dry_run.then(describe_dry_run))
             .or_else(|| self.closed.clone())
     }
 
-    /// A claimed attempt may wait minutes for holders, and an operator who says stop in that time means it.
-    pub(super) fn review(&self, event: &RecoveryEvent, attempt: &Attempt) -> (Verdict, Cause) {
+    /// Whether an attempt that the agent has claimed may go on.
+    ///
+    /// A claimed attempt may wait minutes for the processes that hold its card, and an operator who says stop in that
+    /// time means it.
+    pub(super) fn review_running_attempt(&self, event: &RecoveryEvent, attempt: &Attempt) -> (Verdict, Cause) {
         let withdrawn = |how| StateReason::Withdrawn.because(format!("approval {} {how}", attempt.approval_id));
         let objection = match self.approvals.iter().find(|approval| approval.id == attempt.approval_id) {
             Some(approval) => approval.lapse(self.now).map(withdrawn).or_else(|| approval.closed_window(self.now)),
-            None if self.ordering(event).as_ref() == Some(&attempt.approval_id) => None,
+            None if self.approving_rollout(event).as_ref() == Some(&attempt.approval_id) => None,
             None => Some(withdrawn("was removed, or has stopped")),
         };
-        match self
-            .standstill(event)
+        let reason_to_stop = self
+            .hold_or_suspension(event)
             .or(objection)
-            .or_else(|| self.lack_of_turn(event, attempt.firmware_digest.as_ref()))
-        {
+            .or_else(|| self.out_of_turn(event, attempt.firmware_digest.as_ref()));
+        match reason_to_stop {
             Some(cause) => (Verdict::Stop, cause),
             None => (Verdict::Grant, StateReason::Repairing.because("claimed")),
         }
     }
 
-    /// The agent says which plan an event has, and must not get another plan's approvals, drain or budget by that.
+    /// Blocks an event whose plan is gone or does not select this node. The agent says which plan an event has, and
+    /// must not get another plan's approvals, drain or budget by naming it.
     fn wrong_plan(&self, event: &RecoveryEvent) -> Option<Cause> {
         let name = event.plan.as_ref()?;
         let why = match self.plan_of(event) {
             None => "is gone",
-            // A node that is closed may have lost its labels with its Node, and `closed` says so better.
+            // A closed node may have lost its labels together with its Node, and `closed` then gives the better reason.
             Some(plan) if self.node.has_labels(&plan.node_selector) || self.closed.is_some() => return None,
             Some(_) => "does not select this node",
         };
@@ -74,25 +83,31 @@ impl Gate<'_> {
         )
     }
 
-    /// A hold or a suspended plan.
-    fn standstill(&self, event: &RecoveryEvent) -> Option<Cause> {
+    fn hold_or_suspension(&self, event: &RecoveryEvent) -> Option<Cause> {
         let requests = self.orders.iter().map(|order| &order.request);
         let mut holds = requests.filter(|request| request.action == RequestAction::Hold);
         if let Some(hold) = holds.find(|hold| hold.applies(&self.node.name, self.now)) {
             return Some(StateReason::OnHold.because(describe_hold(hold)));
         }
-        let plan = event.plan.as_ref().filter(|_| self.plan_of(event).is_some_and(|plan| plan.suspend))?;
-        Some(StateReason::Suspended.because(format!("plan {plan} is suspended")))
+        let plan = event.plan.as_ref()?;
+        if self.plan_of(event)?.suspend {
+            Some(StateReason::Suspended.because(format!("plan {plan} is suspended")))
+        } else {
+            None
+        }
     }
 
     /// No approval lets work on a whole node start out of turn, or with other content than its rollout has now.
-    fn lack_of_turn(&self, event: &RecoveryEvent, digest: Option<&crate::Sha256Digest>) -> Option<Cause> {
-        let name = event.ordered_by().filter(|_| event.device.is_none())?;
+    fn out_of_turn(&self, event: &RecoveryEvent, digest: Option<&crate::Sha256Digest>) -> Option<Cause> {
+        if event.device.is_some() {
+            return None;
+        }
+        let name = event.ordered_by()?;
         match self.assignment_of(event) {
-            Some(own) if Some(&own.digest()) != digest => {
+            Some(assignment) if Some(&assignment.digest()) != digest => {
                 Some(StateReason::AwaitingGate.because(format!("{name} has changed")))
             }
-            Some(own) if own.stage == AssignmentStage::Act => None,
+            Some(assignment) if assignment.stage == AssignmentStage::Act => None,
             _ => Some(
                 StateReason::BudgetFull.because(format!("approved; waits its turn: see `defib rollout status {name}`")),
             ),
@@ -100,6 +115,7 @@ impl Gate<'_> {
     }
 }
 
+/// A hold as a phrase for messages: `on hold until TIME, by WHO: COMMENT`.
 pub fn describe_hold(hold: &RequestSpec) -> String {
     let until = hold.expires_at.map(|time| format!(" until {time:.0}")).unwrap_or_default();
     let by = hold.requested_by.as_ref().map(|who| format!(", by {who}")).unwrap_or_default();

@@ -1,5 +1,5 @@
 //! The `defib.dev/v1alpha1` kinds.
-#![expect(clippy::duplicated_attributes, reason = "it takes two printer columns of one type for a repetition")]
+#![expect(clippy::duplicated_attributes, reason = "clippy mistakes two printer columns of one type for a duplicate")]
 
 mod approval;
 mod assignment;
@@ -57,7 +57,7 @@ pub const API_VERSION: &str = "defib.dev/v1alpha1";
 /// A DNS subdomain, as Kubernetes requires of an object's name.
 pub const NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
-/// An API server accepts the last day of 9999, which jiff cannot read.
+/// Keeps a timestamp before the year 9000. An API server accepts the last day of 9999, which jiff cannot read.
 const TIME_PATTERN: &str = "^[0-8]";
 
 pub type Labels = std::collections::BTreeMap<String, String>;
@@ -68,8 +68,10 @@ fn is_false(value: &bool) -> bool {
 
 /// A label's, an annotation's or a taint's key.
 const KEY_PATTERN: &str = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+/// A label's or a taint's value.
 const VALUE_PATTERN: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 
+/// The serde default of a field that is true unless it is set.
 fn yes() -> bool {
     true
 }

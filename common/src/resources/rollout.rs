@@ -20,10 +20,12 @@ pub enum RolloutKind {
 impl RolloutKind {
     pub const ALL: [Self; 3] = [Self::GPUFirmwareUpdate, Self::DriverUpgrade, Self::DPUSet];
 
+    /// The kind of rollout that raises events with this reason, if any does.
     pub fn for_reason(reason: EventReason) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.reason() == reason)
     }
 
+    /// The reason of the events that this kind of rollout raises.
     pub fn reason(self) -> EventReason {
         match self {
             Self::GPUFirmwareUpdate => EventReason::FirmwareUpdate,
@@ -32,6 +34,7 @@ impl RolloutKind {
         }
     }
 
+    /// The type of work that this kind of rollout orders.
     pub fn work(self) -> RecoveryType {
         match self {
             Self::GPUFirmwareUpdate => RecoveryType::FirmwareUpdate,
@@ -48,16 +51,19 @@ impl RolloutKind {
         }
     }
 
-    /// Tells rollouts of one name apart, and stands in an attempt for the approval. No approval's name has a colon.
+    /// A rollout's id, such as `driver:NAME`, which tells rollouts of different kinds with one name apart. An attempt
+    /// that a rollout allowed has this as its approval's id. The two cannot clash: no approval's name has a colon.
     pub fn id(self, name: &str) -> String {
         format!("{}{name}", self.prefix())
     }
 
+    /// The kind and the name in a rollout's id. Absent if `id` is not a rollout's.
     pub fn split(id: &str) -> Option<(Self, &str)> {
         Self::ALL.into_iter().find_map(|kind| Some((kind, id.strip_prefix(kind.prefix())?)))
     }
 }
 
+/// A CEL rule and its message.
 pub(super) const HOLD_NEEDS_CANARY: (&str, &str) =
     ("self.updateMethod == 'canary' || !self.holdAfterCanary", "holdAfterCanary needs updateMethod: canary");
 

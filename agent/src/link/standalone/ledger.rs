@@ -1,4 +1,5 @@
-//! What the standalone gate keeps on disk: in a cluster, the API server keeps these.
+//! What the standalone gate keeps on disk: approvals, holds and the state of rollouts, which in a cluster the API
+//! server keeps.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,10 +16,10 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::rollouts::KeptRollouts;
+use super::rollouts::StoredRollouts;
 
-/// Approvals that can do nothing more, and holds that have ended, are kept for the audit trail. They go by number and
-/// never by age, so that a wrong clock erases nothing.
+/// Approvals that can do nothing more, and holds that have ended, are kept for the audit trail. They are dropped by
+/// number and never by age, so that a wrong clock erases nothing.
 const PAST_APPROVALS_KEPT: usize = 500;
 const ENDED_HOLDS_KEPT: usize = 100;
 
@@ -29,42 +30,46 @@ pub struct Ledger {
     /// Stands in for the UID of a `NodeRecovery`.
     pub uid: String,
     pub approvals: Vec<Entry>,
-    /// The ids of selectors that were revoked or spent, and whose files and entries have gone. They never arm again.
+    /// The ids of selector approvals that were revoked or spent, and whose files and entries have gone. If such a file
+    /// returns, its approval comes back revoked.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     retired: BTreeSet<String>,
     /// The reports of the entries that are past. They are many and never change, so every snapshot shares them.
     #[serde(skip)]
     pub past_reports: Arc<[ApprovalReport]>,
-    /// As the config folder last had them, for a start at which one of its files is empty.
+    /// The plans as the config folder last had them, for a start at which one of its files is empty.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     plans: Vec<GPURecoveryPlan>,
-    /// Those given over the socket, ended ones too.
+    /// The holds that were given over the socket, including those that have ended.
     pub holds: Vec<RequestSpec>,
-    /// The events for which `quarantine` or `drain` may have run and `release` has not, each as last seen.
+    /// The events for which the `quarantine` or `drain` hook may have run and `release` has not, each as last seen.
     pub marks: BTreeMap<EventId, RecoveryEvent>,
     #[serde(flatten)]
-    pub rollouts: KeptRollouts,
+    pub rollouts: StoredRollouts,
 }
 
+/// An approval, with what the ledger remembers of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
     pub approval: Approval,
     pub origin: Origin,
-    /// Once revoked, it stays so whatever its file says.
+    /// Once revoked, an approval stays so whatever its file says.
     revoked: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     revoked_by: Option<String>,
-    /// Set once nothing that happens on the host can change it, after which no decision looks at it.
+    /// The approval's state, set once nothing that happens on the host can change it. The entry is then past, and no
+    /// decision looks at it.
     #[serde(skip)]
     final_state: Option<ApprovalState>,
 }
 
+/// Where an approval came from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
     Socket,
-    /// Given to an agent that would only pretend. It must not come alive under one that does not.
+    /// Given over the socket during a dry run. The approval must allow nothing once the agent runs for real.
     DryRun,
     File,
     RemovedFile,
@@ -87,6 +92,7 @@ impl Entry {
         }
     }
 
+    /// The approval, with the ledger's own revocation applied.
     pub fn effective(&self) -> Approval {
         let mut approval = self.approval.clone();
         approval.spec.terms.revoked |= self.revoked;
@@ -101,19 +107,21 @@ impl Entry {
         }
     }
 
-    fn follow(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
+    /// Records which events the approval has seen and been used for, and its final state if it has reached one.
+    fn refresh(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
         gate::record_first_seen(&mut self.approval, status.open_events(), now);
         gate::record_uses(&mut self.approval, &node.name, status, Trust::Standalone);
-        let is_concerned = |event: &RecoveryEvent| {
+        let is_affected = |event: &RecoveryEvent| {
             (event.state.is_open() && self.approval.status.open_events.contains_key(&event.id))
                 || event.running_attempt().is_some_and(|attempt| attempt.approval_id == self.approval.id)
         };
-        if self.origin != Origin::File && !status.events.iter().any(is_concerned) {
+        if self.origin != Origin::File && !status.events.iter().any(is_affected) {
             self.final_state = Some(self.state(status, node, now)).filter(|&ended| ended != ApprovalState::Active);
         }
     }
 
-    /// Whether its file, were that to come back, must not bring it back as new. An event's id never comes twice.
+    /// Whether the approval must not count as new if its file comes back. Only a selector needs this care, since an
+    /// event's id never comes twice.
     fn must_stay_retired(&self) -> bool {
         let terms = &self.approval.spec.terms;
         self.origin == Origin::RemovedFile
@@ -123,12 +131,12 @@ impl Entry {
 }
 
 impl Ledger {
-    /// Takes in the config folder's approvals. Editing one does not make it new, or a reworded comment could arm a
-    /// spent approval again; naming another event does.
+    /// Takes in the config folder's plans and approvals. An edited approval counts as new only if it names another
+    /// event. Otherwise a reworded comment could arm a spent approval again.
     pub fn adopt(&mut self, documents: &Documents) {
         self.plans = documents.plans.clone();
-        let own = documents.approvals.iter().map(Approval::of_resource);
-        let found: Vec<_> = own.chain(documents.plans.iter().flat_map(Approval::of_plan)).collect();
+        let resources = documents.approvals.iter().map(Approval::of_resource);
+        let found: Vec<_> = resources.chain(documents.plans.iter().flat_map(Approval::of_plan)).collect();
         for entry in self.approvals.iter_mut().filter(|entry| entry.origin == Origin::File) {
             if found.iter().all(|approval| approval.id != entry.approval.id) {
                 entry.origin = Origin::RemovedFile;
@@ -143,14 +151,18 @@ impl Ledger {
             let mut status = entry.approval.status.clone();
             entry.revoked |= entry.approval.spec.terms.revoked;
             if entry.approval.spec.terms.event_id != approval.spec.terms.event_id {
-                (status.first_seen_at, entry.revoked, entry.revoked_by) = (None, false, None);
+                status.first_seen_at = None;
+                entry.revoked = false;
+                entry.revoked_by = None;
             }
             entry.final_state = None;
-            (entry.approval, entry.origin) = (Approval { status, ..approval }, Origin::File);
+            entry.approval = Approval { status, ..approval };
+            entry.origin = Origin::File;
         }
     }
 
-    /// Without its plan, a faulty card would be neither watched for nor quarantined.
+    /// Adds the remembered plans that `plans` lacks. Without its plan, a faulty card would be neither watched for nor
+    /// quarantined.
     pub fn supply_lost_plans(&self, plans: &mut Vec<GPURecoveryPlan>) {
         for known in &self.plans {
             if plans.iter().all(|plan| plan.name_any() != known.name_any()) {
@@ -159,7 +171,8 @@ impl Ledger {
         }
     }
 
-    /// A revocation or a hold may be lost, and the event for the damage suspends selectors alone.
+    /// Revokes the active one-shot approvals after damage to the ledger. A revocation or a hold may have been lost, and
+    /// the event that reports the damage suspends only approvals with a selector.
     pub fn revoke_one_shots(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
         for entry in self.approvals.iter_mut().filter(|entry| !entry.approval.spec.terms.persistent) {
             if entry.state(status, node, now) == ApprovalState::Active {
@@ -168,23 +181,28 @@ impl Ledger {
         }
     }
 
+    /// The approvals that the gate's decisions look at. Some may have been revoked or have expired.
     pub fn in_force(&self) -> Vec<Approval> {
         let live = self.approvals.iter().filter(|entry| !entry.is_past() && entry.origin != Origin::RemovedFile);
         live.map(Entry::effective).collect()
     }
 
-    pub fn follow(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
+    /// Brings every entry up to date with `status`, and drops the oldest past approvals and ended holds.
+    pub fn refresh(&mut self, status: &NodeStatus, node: &gate::Node, now: Timestamp) {
         let has_just_ended = |entry: &mut Entry| {
             // Only a clock that was wrong can take an expiry back.
             let is_unexpired = entry.approval.spec.terms.expires_at.is_some_and(|expiry| now < expiry);
-            entry.final_state.take_if(|state| *state == ApprovalState::Expired && is_unexpired);
+            if entry.final_state == Some(ApprovalState::Expired) && is_unexpired {
+                entry.final_state = None;
+            }
             if entry.is_past() {
                 return false;
             }
-            entry.follow(status, node, now);
+            entry.refresh(status, node, now);
             entry.is_past()
         };
-        // To the end, so that what is dropped first is what ended first, however long it had lived.
+        // Move the entries that have just ended to the back, so that entries are dropped in the order in which they
+        // ended, however long they had lived.
         let just_ended: Vec<_> = self.approvals.extract_if(.., has_just_ended).collect();
         let has_new_past = !just_ended.is_empty();
         self.approvals.extend(just_ended);
@@ -218,15 +236,15 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-    fn follow(ledger: &mut Ledger, now: Timestamp) {
-        ledger.follow(&NodeStatus::default(), &this_node("n1", String::new()), now);
+    fn refresh(ledger: &mut Ledger, now: Timestamp) {
+        ledger.refresh(&NodeStatus::default(), &this_node("n1", String::new()), now);
     }
 
     fn add_past_approvals(ledger: &mut Ledger, count: usize) {
         let spec: ApprovalSpec = serde_json::from_value(json!({ "eventId": "evt-a" })).unwrap();
         let entry = |index| Entry::new(Approval::new(format!("apr-{index}"), spec.clone()), Origin::Socket);
         ledger.approvals.extend((0..count).map(entry));
-        follow(ledger, NOW);
+        refresh(ledger, NOW);
     }
 
     #[test]
@@ -244,7 +262,7 @@ mod tests {
             assert!(ledger.approvals.iter().all(|entry| entry.approval.id != "auto"));
 
             let mut ledger: Ledger = serde_json::from_value(json!(ledger)).unwrap();
-            follow(&mut ledger, NOW);
+            refresh(&mut ledger, NOW);
             ledger.adopt(&documents);
             assert_eq!(ledger.in_force().iter().map(|auto| !auto.spec.terms.revoked).collect::<Vec<_>>(), [is_armed]);
         }
@@ -256,7 +274,7 @@ mod tests {
         let expires_at = Some(NOW + SignedDuration::from_hours(4));
         ledger.holds.push(RequestSpec { expires_at, ..RequestSpec::new(RequestAction::Hold) });
         add_past_approvals(&mut ledger, 3);
-        follow(&mut ledger, NOW + SignedDuration::from_hours(2 * 365 * 24));
+        refresh(&mut ledger, NOW + SignedDuration::from_hours(2 * 365 * 24));
         assert!(ledger.holds[0].applies("n1", NOW));
         assert_eq!(ledger.past_reports.len(), 3);
     }
@@ -268,7 +286,7 @@ mod tests {
         ledger.approvals.push(Entry::new(Approval::new("auto".into(), spec), Origin::Socket));
         add_past_approvals(&mut ledger, PAST_APPROVALS_KEPT);
         ledger.approvals[0].revoke("root");
-        follow(&mut ledger, NOW);
+        refresh(&mut ledger, NOW);
         assert_eq!(ledger.past_reports.last().unwrap().approval.spec.revoked_by.as_deref(), Some("root"));
     }
 
@@ -277,7 +295,7 @@ mod tests {
         let mut ledger = Ledger::default();
         add_past_approvals(&mut ledger, PAST_APPROVALS_KEPT + 1);
         let reports = ledger.past_reports.clone();
-        follow(&mut ledger, NOW);
+        refresh(&mut ledger, NOW);
         assert!(ledger.in_force().is_empty() && Arc::ptr_eq(&reports, &ledger.past_reports));
         assert_eq!((reports.len(), reports[0].approval.id.as_str()), (PAST_APPROVALS_KEPT, "apr-1"));
     }

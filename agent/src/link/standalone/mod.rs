@@ -37,25 +37,28 @@ use crate::{
     journal::{Journal, Opened},
 };
 
+/// The gate that runs inside a standalone agent, on the agent's own thread.
 pub struct LocalGate {
     node: Node,
     dry_run: bool,
     config: Config,
     ledger: Ledger,
+    /// The file that the ledger is saved to.
     journal: Journal<Ledger>,
-    /// The ledger was damaged, and the one-shot approvals have yet to be revoked for that.
+    /// The ledger was damaged, and the one-shot approvals have yet to be revoked because of that.
     is_damaged: bool,
     /// Requests from the socket whose callers wait for an answer.
     pending: Vec<Order>,
     callers: Vec<callers::Caller>,
+    /// What the agent was last told.
     spec: NodeSpec,
     is_stopping: bool,
-    /// A rollout has moved on since the last decisions.
-    has_news: bool,
+    /// A rollout has moved on since the last decisions, so new ones are due at once.
+    has_rollout_advanced: bool,
     fence: Fence,
 }
 
-/// With the labels that a kubelet would give it, so that a cluster's selectors mean the same here.
+/// This host as a node, with the labels that a kubelet would give it, so that a cluster's selectors mean the same here.
 pub fn this_node(node_name: &str, uid: String) -> Node {
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
@@ -73,8 +76,10 @@ impl LocalGate {
         if ledger.uid.is_empty() {
             ledger.uid = format!("{:032x}", fastrand::u128(..));
         }
-        for entry in ledger.approvals.iter_mut().filter(|entry| entry.origin == Origin::DryRun && !dry_run) {
-            entry.revoke("defib, when the dry run ended");
+        if !dry_run {
+            for entry in ledger.approvals.iter_mut().filter(|entry| entry.origin == Origin::DryRun) {
+                entry.revoke("defib, when the dry run ended");
+            }
         }
         Self {
             node: this_node(node_name, ledger.uid.clone()),
@@ -87,19 +92,20 @@ impl LocalGate {
             callers: Vec::new(),
             spec: NodeSpec::default(),
             is_stopping: false,
-            has_news: false,
+            has_rollout_advanced: false,
             fence: Fence::new(answer_sender),
         }
     }
 
-    /// Set while the agent runs without a file that was empty at its start. That may have been a plan, or a hold.
-    fn lost_file(&self) -> Option<&Problem> {
+    /// A config file that was empty when the agent started, and that it runs without. The file may have held a plan or
+    /// a hold.
+    fn empty_config_file(&self) -> Option<&Problem> {
         self.config.documents.empty_files.first()
     }
 
     /// Why nothing may start, whatever is approved.
-    fn closure(&self) -> Option<Cause> {
-        let why = match self.lost_file() {
+    fn closed_cause(&self) -> Option<Cause> {
+        let why = match self.empty_config_file() {
             Some(file) => format!("nothing starts while {file}"),
             None if clock::has_unconfirmed_step() => "the clock has stepped, and nothing starts for a minute".into(),
             None => return None,
@@ -107,9 +113,12 @@ impl LocalGate {
         Some(StateReason::OnHold.because(why))
     }
 
+    /// Every request that the gate has: those in the config folder, the holds given over the socket that have not
+    /// ended, and the socket's requests that await an answer.
     fn orders(&self, now: Timestamp) -> Vec<Order> {
         let from_files = self.config.documents.requests.iter().map(|request| {
-            // With the content in its name, a file that is reused for another request is carried out again.
+            // The order's name includes a fingerprint of the request, so that a file that is reused for another request
+            // is carried out again.
             let content = serde_json::json!(RequestSpec { comment: None, ..request.spec.clone() });
             let suffix = defib_common::text::fingerprint(&content.to_string(), 4);
             Order {
@@ -123,6 +132,7 @@ impl LocalGate {
     }
 
     fn gate<'a>(&'a self, approvals: &'a [gate::Approval], orders: &'a [Order], now: Timestamp) -> Gate<'a> {
+        let can_drain = self.dry_run || self.config.hooks.has(Hook::Drain);
         Gate {
             node: &self.node,
             plans: &self.config.documents.plans,
@@ -130,10 +140,9 @@ impl LocalGate {
             orders,
             updates: &self.spec.updates,
             assignments: &self.spec.assignments,
-            undrainable: (!self.dry_run && !self.config.hooks.has(Hook::Drain))
-                .then_some("there is no drain hook to take the work off this host"),
+            undrainable: if can_drain { None } else { Some("there is no drain hook to take the work off this host") },
             dry_run: self.dry_run,
-            closed: self.closure(),
+            closed: self.closed_cause(),
             overwhelmed: &[],
             working_since: None,
             now,
@@ -152,28 +161,32 @@ impl LocalGate {
 
         let marks = &mut self.ledger.marks;
         for event in &status.events {
-            if !marks.contains_key(&event.id) && fenced.iter().all(|reason| reason.event.id != event.id) {
-                continue;
-            }
-            // Rewriting the mark for every step of a repair would double the writes.
-            if marks
-                .get(&event.id)
-                .is_none_or(|marked| (marked.state, marked.state_reason) != (event.state, event.state_reason))
-            {
+            let is_fenced = fenced.iter().any(|reason| reason.event.id == event.id);
+            let needs_new_mark = match marks.get(&event.id) {
+                // Rewriting the mark for every step of a repair would double the writes.
+                Some(marked) => marked.state != event.state || marked.state_reason != event.state_reason,
+                None => is_fenced,
+            };
+            if needs_new_mark {
                 marks.insert(event.id.clone(), event.clone());
             }
         }
-        let is_clear = fenced.is_empty() && self.config.documents.empty_files.is_empty();
+        let may_release = fenced.is_empty() && self.config.documents.empty_files.is_empty();
         let hooks = &self.config.hooks;
         marks.retain(|id, _| {
-            !(is_clear && self.fence.is_released(hooks, id)) && (hooks.has(Hook::Release) || status.event(id).is_some())
+            let is_released = may_release && self.fence.is_released(hooks, id);
+            // The mark of an event that has gone is needed only to run the release hook.
+            let is_needed = hooks.has(Hook::Release) || status.event(id).is_some();
+            !is_released && is_needed
         });
-        // A quarantine goes ahead even unrecorded: keeping work off a dead card matters more than undoing it later.
+        // A quarantine goes ahead even if the save fails: keeping work off a dead card matters more than being able to
+        // undo that later.
         self.journal.save(&self.ledger);
-        let released = self.ledger.marks.values().filter(|_| is_clear).collect();
+        let released = if may_release { self.ledger.marks.values().collect() } else { Vec::new() };
         self.fence.run_due_hooks(hooks, &Wanted { quarantined, drained, released }, clock);
     }
 
+    /// Saves the ledger, and returns whether it is on disk.
     fn save(&mut self) -> bool {
         self.journal.save(&self.ledger)
     }
@@ -218,12 +231,12 @@ impl Link for LocalGate {
         if self.dry_run {
             self.config.hooks = Hooks::default();
         }
-        self.ledger.follow(status, &self.node, now);
+        self.ledger.refresh(status, &self.node, now);
         Ok(self.config.documents.empty_files.clone())
     }
 
     fn has_whole_config(&self) -> bool {
-        self.lost_file().is_none()
+        self.empty_config_file().is_none()
     }
 
     fn hooks(&self) -> &Hooks {
@@ -239,30 +252,37 @@ impl Link for LocalGate {
     }
 
     fn decide(&mut self, status: &NodeStatus, now: Timestamp) -> NodeSpec {
-        self.ledger.follow(status, &self.node, now);
+        self.ledger.refresh(status, &self.node, now);
         if self.has_whole_config() {
-            (self.spec.updates, self.spec.assignments) = self.advance_rollouts(status, now);
+            let (updates, assignments) = self.advance_rollouts(status, now);
+            self.spec.updates = updates;
+            self.spec.assignments = assignments;
         }
         if self.is_damaged {
             self.ledger.revoke_one_shots(status, &self.node, now);
-            // Until the files are whole, some of the approvals are yet to be read.
-            self.is_damaged = self.lost_file().is_some();
+            // While a config file is empty, some approvals may be unread, and those must be revoked too.
+            self.is_damaged = self.empty_config_file().is_some();
         }
-        let (approvals, orders) = (self.ledger.in_force(), self.orders(now));
+        let approvals = self.ledger.in_force();
+        let orders = self.orders(now);
         let gate = self.gate(&approvals, &orders, now);
-        let progress = |id: &EventId, work: &Work| match status
-            .event(id)
-            .is_some_and(|event| gate.drain_settings(event, work.r#type).enable)
-        {
-            true => self.fence.drain_progress(&self.config.hooks, id, work),
-            false => gate::DrainProgress::Done,
+        let progress = |id: &EventId, work: &Work| {
+            let needs_drain = status.event(id).is_some_and(|event| gate.drain_settings(event, work.r#type).enable);
+            if needs_drain {
+                self.fence.drain_progress(&self.config.hooks, id, work)
+            } else {
+                gate::DrainProgress::Done
+            }
         };
         let mut decisions = gate.decide(status, &self.spec.decisions, progress);
-        // What is not on disk could be forgotten in a crash: that an approval was first seen, or that a release is owed.
+        // No work starts while the ledger cannot be saved. A crash could otherwise lose when an approval was first
+        // seen, or that a release is owed.
         if !self.save() {
             let cause = StateReason::JournalUnwritable.because(self.journal.error.clone().unwrap_or_default());
             for decision in decisions.iter_mut().filter(|decision| decision.work.is_some()) {
-                (decision.verdict, decision.cause, decision.drain_started_at) = (Verdict::Block, cause.clone(), None);
+                decision.verdict = Verdict::Block;
+                decision.cause = cause.clone();
+                decision.drain_started_at = None;
             }
         }
         self.spec = self.gate(&[], &[], now).spec(orders, decisions);
@@ -270,23 +290,23 @@ impl Link for LocalGate {
     }
 
     fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot {
-        self.ledger.follow(&status, &self.node, now);
+        self.ledger.refresh(&status, &self.node, now);
         self.enforce(&status, now, clock);
         if self.has_whole_config() {
             let (updates, assignments) = self.advance_rollouts(&status, now);
-            self.has_news = updates != self.spec.updates || assignments != self.spec.assignments;
+            self.has_rollout_advanced = updates != self.spec.updates || assignments != self.spec.assignments;
         }
         self.snapshot(status, now)
     }
 
     fn idle_time(&self, clock: Duration) -> Duration {
-        let hook = self.fence.next_due(clock).map_or(Duration::MAX, |due| due - clock);
-        if self.has_news {
+        let until_next_hook = self.fence.next_due(clock).map_or(Duration::MAX, |due| due - clock);
+        if self.has_rollout_advanced {
             Duration::ZERO
-        } else if self.spec.decisions.is_empty() && !self.is_rolling() {
-            hook
+        } else if self.spec.decisions.is_empty() && !self.has_running_rollout() {
+            until_next_hook
         } else {
-            hook.min(Duration::from_secs(1))
+            until_next_hook.min(Duration::from_secs(1))
         }
     }
 

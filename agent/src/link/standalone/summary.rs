@@ -16,12 +16,13 @@ impl LocalGate {
             state: entry.state(&status, &self.node, now),
         };
         let requests = self.orders(now).into_iter().map(|order| order.request);
-        let hooks = self.fence.errors().map(|message| Problem { area: Area::Hook, message });
-        let journal = self.journal.recent_error().map(|error| Problem { area: Area::Journal, message: error.into() });
+        let hook_problems = self.fence.errors().map(|message| Problem { area: Area::Hook, message });
+        let journal_problem =
+            self.journal.recent_error().map(|error| Problem { area: Area::Journal, message: error.into() });
         Snapshot {
             node_name: self.node.name.clone(),
             notes: self.notes(&status, now),
-            plans: self.config.documents.plans.iter().map(|plan| self.summarise(plan, &status)).collect(),
+            plans: self.config.documents.plans.iter().map(|plan| self.summarise_plan(plan, &status)).collect(),
             rollouts: self.rollouts(&status),
             hooks: self.config.hooks.names(),
             approvals: self.ledger.approvals.iter().filter(|entry| !entry.is_past()).map(report).collect(),
@@ -32,59 +33,64 @@ impl LocalGate {
                 .collect(),
             fenced_for: self.ledger.marks.keys().cloned().collect(),
             releasing: self.fence.is_releasing(),
-            problems: hooks.chain(journal).collect(),
+            problems: hook_problems.chain(journal_problem).collect(),
             status,
             ..Snapshot::default()
         }
     }
 
-    fn summarise(&self, plan: &GPURecoveryPlan, status: &NodeStatus) -> PlanSummary {
-        let (spec, name) = (&plan.spec, plan.metadata.name.clone().unwrap_or_default());
+    fn summarise_plan(&self, plan: &GPURecoveryPlan, status: &NodeStatus) -> PlanSummary {
+        let spec = &plan.spec;
+        let name = plan.metadata.name.clone().unwrap_or_default();
         let matched_devices = status.devices.iter().filter(|device| device.plan.as_ref() == Some(&name)).count();
         let selects_host = self.node.has_labels(&spec.node_selector);
         let pause = &spec.policy.pause;
-        let notes = [
-            (
-                !selects_host,
+        let mut notes = Vec::new();
+        if !selects_host {
+            notes.push(
                 "its nodeSelector does not match: a standalone host has only the labels kubernetes.io/hostname, os and arch",
-            ),
-            (selects_host && matched_devices == 0, "it matches no device, or other plans win them all"),
-            (spec.suspend, "it is suspended"),
-            (
-                !pause.node_labels.is_empty() || !pause.restart_pods.is_empty(),
-                "pause.nodeLabels and pause.restartPods have no effect on a standalone host",
-            ),
-            (
-                selects_host && spec.policy.drain.enable && !self.dry_run && !self.config.hooks.has(Hook::Drain),
-                "there is no drain hook, so a repair waits only for processes that hold the card",
-            ),
-        ];
-        let messages = notes
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, note)| note)
-            .chain(spec.note_on_job_fields())
-            .map(String::from)
-            .collect();
-        PlanSummary { name, matched_devices, messages }
+            );
+        } else if matched_devices == 0 {
+            notes.push("it matches no device, or other plans win them all");
+        }
+        if spec.suspend {
+            notes.push("it is suspended");
+        }
+        if !pause.node_labels.is_empty() || !pause.restart_pods.is_empty() {
+            notes.push("pause.nodeLabels and pause.restartPods have no effect on a standalone host");
+        }
+        if selects_host && spec.policy.drain.enable && !self.dry_run && !self.config.hooks.has(Hook::Drain) {
+            notes.push("there is no drain hook, so a repair waits only for processes that hold the card");
+        }
+        notes.extend(spec.note_on_job_fields());
+        PlanSummary { name, matched_devices, messages: notes.into_iter().map(String::from).collect() }
     }
 
-    /// A hold that holds nothing, or a request that was turned down, must not pass in silence.
+    /// Warnings about the config folder. A hold that holds nothing, or a request that was turned down, must not pass in
+    /// silence.
     fn notes(&self, status: &NodeStatus, now: Timestamp) -> Vec<String> {
-        let requests = self.orders(now).into_iter().filter_map(|Order { name, request }| {
-            let is_for_another = request.node_name.as_ref().filter(|_| !request.is_for(&self.node.name));
-            let failure = status.order_results.iter().find(|result| result.name == name && !result.done);
-            let why = is_for_another.map(|other| format!("it is for {other}, and this is {}", self.node.name));
-            let name = name.split_once('#').filter(|(name, _)| *name != "socket")?.0;
-            Some(format!("request {name} has no effect: {}", why.or(failure.map(|result| result.message.clone()))?))
-        });
-        self.config
-            .documents
-            .warnings
-            .iter()
-            .map(ToString::to_string)
-            .chain(requests)
-            .chain(self.notes_on_rollouts())
-            .collect()
+        let mut notes: Vec<_> = self.config.documents.warnings.iter().map(ToString::to_string).collect();
+        notes.extend(self.orders(now).iter().filter_map(|order| self.note_on_request(order, status)));
+        notes.extend(self.notes_on_rollouts());
+        notes
+    }
+
+    /// Says why a request from the config folder has no effect, if it has none.
+    fn note_on_request(&self, order: &Order, status: &NodeStatus) -> Option<String> {
+        // A file's order is named `NAME#FINGERPRINT`. Those from the socket are named `socket#ID` or `hold`.
+        let (name, _) = order.name.split_once('#')?;
+        if name == "socket" {
+            return None;
+        }
+        let why = match &order.request.node_name {
+            Some(other) if !order.request.is_for(&self.node.name) => {
+                format!("it is for {other}, and this is {}", self.node.name)
+            }
+            _ => {
+                let failure = status.order_results.iter().find(|result| result.name == order.name && !result.done)?;
+                failure.message.clone()
+            }
+        };
+        Some(format!("request {name} has no effect: {why}"))
     }
 }

@@ -8,6 +8,7 @@ use crate::{
     socket::Refusal,
 };
 
+/// A subcommand of `defib rollout` that changes a rollout's `Controls`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Steering {
@@ -17,7 +18,7 @@ pub enum Steering {
     Retry,
 }
 
-/// The fields of a spec that steer it. They have these names in every kind that has them.
+/// The fields of a rollout's spec that steer the rollout. They have the same names in every kind of rollout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Controls {
@@ -27,16 +28,18 @@ pub struct Controls {
 }
 
 impl Controls {
+    /// Reads the controls from the spec of any kind of rollout, by their serialized names.
     pub fn of(spec: &impl Serialize) -> Self {
         serde_json::from_value(serde_json::json!(spec)).unwrap_or_default()
     }
 }
 
 impl Steering {
-    /// Changes the controls as a person would by hand, and says what follows from that.
+    /// Changes the controls as a person would by hand, and returns a message that says what will follow.
     pub fn apply(self, Rollout { name, status, .. }: &Rollout, controls: &mut Controls) -> Result<String, Refusal> {
         let refuse = |why: &str| Err(Refusal::Failed(format!("{name} {why}; see `defib rollout status {name}`")));
-        let was_left_out = status.error_nodes.len() + status.skipped_nodes.len() > 0
+        let has_failed_or_skipped = !status.error_nodes.is_empty()
+            || !status.skipped_nodes.is_empty()
             || status.counts.contains_key(<&str>::from(CardState::Skipped));
         let is_finished = status.state == Some(UpdateState::Completed);
         match self {
@@ -60,7 +63,7 @@ impl Steering {
                 controls.hold_after_canary = false;
                 Ok(format!("{name} goes on to the other nodes once its canary has soaked"))
             }
-            Self::Retry if !was_left_out => refuse("has no failed or skipped node"),
+            Self::Retry if !has_failed_or_skipped => refuse("has no failed or skipped node"),
             Self::Retry => {
                 controls.retry += 1;
                 Ok(format!("{name} tries its failed and skipped nodes again"))

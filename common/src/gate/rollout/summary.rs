@@ -14,14 +14,15 @@ pub struct Rollout {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dpus: Vec<DpuSummary>,
     /// Whether the status is for the spec as it is now.
-    #[serde(skip, default = "current")]
+    #[serde(skip, default = "current_by_default")]
     pub is_current: bool,
 }
 
-fn current() -> bool {
+fn current_by_default() -> bool {
     true
 }
 
+/// One BlueField card of a `DPUSet`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DpuSummary {
     pub name: String,

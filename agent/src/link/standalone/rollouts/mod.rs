@@ -20,19 +20,20 @@ use super::LocalGate;
 /// The ledger's part for rollouts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct KeptRollouts {
-    /// By the update's name.
+pub struct StoredRollouts {
+    /// The firmware updates, by name.
     #[serde(default)]
-    updates: BTreeMap<String, Kept<UpdateStatus>>,
+    updates: BTreeMap<String, StoredRollout<UpdateStatus>>,
+    /// The DPU sets, by name.
     #[serde(default)]
-    dpu_sets: BTreeMap<String, Kept<DpuSetStatus>>,
+    dpu_sets: BTreeMap<String, StoredRollout<DpuSetStatus>>,
     /// By `KIND/NAME`, a fingerprint of each resource that cannot change.
     #[serde(default)]
     immutables: BTreeMap<String, String>,
-    /// By the BFB's name, what its URL first gave.
+    /// By the BFB's name, the checksum of what its URL first gave.
     #[serde(default)]
     bfb_checksums: BTreeMap<String, defib_common::Sha256Digest>,
-    /// A second record of what each BlueField has, so that a lost journal erases none.
+    /// A second record of what each BlueField has installed, so that a lost journal causes no card to be erased.
     #[serde(default)]
     dpus: BTreeMap<defib_common::PciAddress, DpuRecord>,
 }
@@ -40,35 +41,47 @@ pub struct KeptRollouts {
 /// What an API server would keep of a rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Kept<S> {
+pub struct StoredRollout<S> {
     pub uid: String,
     pub status: Option<S>,
-    /// The file is never written to, so what `defib rollout` says stands until that field is changed in it.
-    written: Controls,
-    pub steered: Controls,
-    /// Of what the file rolls out.
+    /// The controls as the rollout's file last had them.
+    #[serde(rename = "written")]
+    in_file: Controls,
+    /// The controls that apply. defib never writes to the file, so `defib rollout` overrides a field of the file until
+    /// someone edits that field or the content.
+    #[serde(rename = "steered")]
+    pub effective: Controls,
+    /// Identifies what the file rolls out: an update's revision, or the names of a set's BFB and flavor.
     #[serde(default)]
     content: String,
 }
 
-impl<S> Default for Kept<S> {
+impl<S> Default for StoredRollout<S> {
     fn default() -> Self {
-        let (written, steered, content) = Default::default();
-        Self { uid: format!("{:016x}", fastrand::u64(..)), status: None, written, steered, content }
+        Self {
+            uid: format!("{:016x}", fastrand::u64(..)),
+            status: None,
+            in_file: Controls::default(),
+            effective: Controls::default(),
+            content: String::new(),
+        }
     }
 }
 
-impl<S> Kept<S> {
-    pub fn rewrite(&mut self, new: Controls, content: String) {
-        let old = std::mem::replace(&mut self.written, new);
-        // A `resume` of one content is no consent to another.
-        let is_another = std::mem::replace(&mut self.content, content) != self.content;
-        let pick = |was: bool, is: bool, steered: bool| if is_another || was != is { is } else { steered };
-        self.steered = Controls {
-            suspend: pick(old.suspend, new.suspend, self.steered.suspend),
-            hold_after_canary: pick(old.hold_after_canary, new.hold_after_canary, self.steered.hold_after_canary),
-            retry: self.steered.retry + new.retry.abs_diff(old.retry),
-        };
+impl<S> StoredRollout<S> {
+    /// Takes in the controls and the content that the rollout's file has now.
+    pub fn adopt_file(&mut self, new: Controls, content: String) {
+        let old = std::mem::replace(&mut self.in_file, new);
+        // A `defib rollout resume` of one content is no consent to another.
+        let has_new_content = content != self.content;
+        self.content = content;
+        if has_new_content || new.suspend != old.suspend {
+            self.effective.suspend = new.suspend;
+        }
+        if has_new_content || new.hold_after_canary != old.hold_after_canary {
+            self.effective.hold_after_canary = new.hold_after_canary;
+        }
+        self.effective.retry += new.retry.abs_diff(old.retry);
     }
 }
 
@@ -98,16 +111,14 @@ impl LocalGate {
         self.notes_on_sets().chain(upgrades)
     }
 
-    pub(super) fn is_rolling(&self) -> bool {
-        self.ledger.rollouts.updates.values().any(|kept| kept.status.as_ref().is_some_and(UpdateStatus::is_running))
-            || self
-                .ledger
-                .rollouts
-                .dpu_sets
-                .values()
-                .any(|kept| kept.status.as_ref().is_some_and(|status| status.rollout.is_under_way()))
+    pub(super) fn has_running_rollout(&self) -> bool {
+        let rollouts = &self.ledger.rollouts;
+        let mut updates = rollouts.updates.values().filter_map(|stored| stored.status.as_ref());
+        let mut sets = rollouts.dpu_sets.values().filter_map(|stored| stored.status.as_ref());
+        updates.any(UpdateStatus::is_running) || sets.any(|status| status.rollout.is_under_way())
     }
 
+    /// This host as the one member of a rollout.
     fn member<'a>(&self, status: &'a NodeStatus) -> Member<'a> {
         Member {
             name: self.node.name.clone(),
@@ -119,9 +130,10 @@ impl LocalGate {
     }
 
     pub(super) fn rollouts(&self, status: &NodeStatus) -> Vec<Rollout> {
-        self.updates().iter().map(Rollout::of_update).chain(self.set_rollouts(status)).collect()
+        self.updates().iter().map(Rollout::of_update).chain(self.dpu_set_summaries(status)).collect()
     }
 
+    /// Carries out `defib rollout pause`, `resume`, `promote` or `retry`.
     pub(super) fn steer(
         &mut self,
         kind: RolloutKind,
@@ -132,10 +144,10 @@ impl LocalGate {
         let rollout = self
             .rollouts(&NodeStatus::default())
             .into_iter()
-            .find(|rollout| (rollout.kind, &*rollout.name) == (kind, name));
+            .find(|rollout| rollout.kind == kind && rollout.name == name);
         let controls = match kind {
-            RolloutKind::DPUSet => self.ledger.rollouts.dpu_sets.get_mut(name).map(|kept| &mut kept.steered),
-            _ => self.ledger.rollouts.updates.get_mut(name).map(|kept| &mut kept.steered),
+            RolloutKind::DPUSet => self.ledger.rollouts.dpu_sets.get_mut(name).map(|stored| &mut stored.effective),
+            _ => self.ledger.rollouts.updates.get_mut(name).map(|stored| &mut stored.effective),
         };
         let (rollout, controls) = rollout.zip(controls).ok_or_else(|| Refusal::no_such_rollout(name))?;
         let message = steering.apply(&rollout, controls)?;
