@@ -39,6 +39,21 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// An assignment with the default drain, for its kind to add a task to.
+    pub fn new(id: String, run: String, retry: u32, stage: AssignmentStage) -> Self {
+        Self {
+            id,
+            run,
+            retry,
+            stage,
+            needs_approval: false,
+            drain: Drain::default(),
+            evictions: Vec::new(),
+            driver: None,
+            dpus: None,
+        }
+    }
+
     /// Whether the DPU set's BFB, flavor or cluster is missing just now. A change of `run` then means nothing.
     pub fn has_missing_reference(&self) -> bool {
         self.dpus.as_ref().is_some_and(|task| task.wanted.is_none())

@@ -139,6 +139,12 @@ pub struct RolloutStatus {
 }
 
 impl RolloutStatus {
+    /// Whether the node may act on this run of the rollout. Under a canary, a turn that was given for other content
+    /// does not count, or every node that had one would get the new content at once.
+    pub fn gives_turn(&self, node: &str, run: &str, safeguards: &Safeguards) -> bool {
+        self.turns.contains_key(node) && (safeguards.update_method == UpdateMethod::Direct || self.revision == run)
+    }
+
     /// Whether a turn's or the soak's time is running, so that the status can change with no news from any node.
     pub fn is_under_way(&self) -> bool {
         !self.turns.is_empty() || self.state == Some(UpdateState::CanaryDone)

@@ -283,6 +283,7 @@ impl Link for LocalGate {
                 decision.verdict = Verdict::Block;
                 decision.cause = cause.clone();
                 decision.drain_started_at = None;
+                decision.claim_by = None;
             }
         }
         self.spec = self.gate(&[], &[], now).spec(orders, decisions);

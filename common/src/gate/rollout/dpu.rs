@@ -95,20 +95,19 @@ impl Set<'_> {
         let spec = &self.resource.spec;
         let template = self.template();
         let wanted = self.wanted().ok();
-        let status_with_turn =
-            self.resource.status.as_ref().filter(|status| status.rollout.turns.contains_key(&node.name));
+        let run = self.run(wanted.as_ref());
+        let status_with_turn = self
+            .resource
+            .status
+            .as_ref()
+            .filter(|status| status.rollout.gives_turn(&node.name, &run, &spec.safeguards));
         let has_turn = status_with_turn.is_some() && !spec.suspend && wanted.is_some();
         let effect = template.node_effect.as_ref();
         let file_name = self.bfb.and_then(|bfb| bfb.spec.file_name.clone());
+        let stage = if has_turn { AssignmentStage::Act } else { AssignmentStage::Report };
         Some(Assignment {
-            id: self.id(),
-            run: self.run(wanted.as_ref()),
-            retry: spec.retry,
-            stage: if has_turn { AssignmentStage::Act } else { AssignmentStage::Report },
             needs_approval: effect.is_some_and(|effect| effect.hold == Some(true)),
             drain: Drain { enable: effect.is_none_or(|effect| effect.drain == Some(true)), ..Drain::default() },
-            evictions: Vec::new(),
-            driver: None,
             dpus: Some(DpuTask {
                 selector: spec.dpu_selector.clone(),
                 host: template.host.clone(),
@@ -120,6 +119,7 @@ impl Set<'_> {
                 join: status_with_turn.and_then(|status| status.joins.get(&node.name).cloned()),
                 records,
             }),
+            ..Assignment::new(self.id(), run, spec.retry, stage)
         })
     }
 

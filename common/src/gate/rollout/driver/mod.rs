@@ -68,7 +68,11 @@ impl Upgrade<'_> {
         let spec = &self.resource.spec;
         let id = self.id();
         let task = self.task(pod).filter(|task| task.is_due() || event_of(status, &id).is_some())?;
-        let has_turn = self.resource.status.as_ref().is_some_and(|status| status.turns.contains_key(&node.name));
+        let has_turn = self
+            .resource
+            .status
+            .as_ref()
+            .is_some_and(|status| status.gives_turn(&node.name, &self.run(), &spec.safeguards));
         let stage = if spec.suspend || self.exclusion(&node.labels).is_some() {
             AssignmentStage::Report
         } else if has_turn {
@@ -80,15 +84,11 @@ impl Upgrade<'_> {
         };
         let evictions = self.evictions();
         Some(Assignment {
-            id,
-            run: self.run(),
-            retry: spec.retry,
-            stage,
             needs_approval: !spec.auto_upgrade,
             drain: self.drain(&evictions),
             evictions,
             driver: Some(task),
-            dpus: None,
+            ..Assignment::new(id, self.run(), spec.retry, stage)
         })
     }
 

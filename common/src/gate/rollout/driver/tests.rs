@@ -247,3 +247,15 @@ fn an_upgrade_that_has_failed_on_every_node_is_an_error_whatever_max_failures_al
     (0..3).for_each(|index| fleet.fail(index));
     assert_eq!(fleet.advance(0).0, UpdateState::Error);
 }
+
+#[test]
+fn a_turn_is_void_for_a_new_template_until_the_status_has_named_its_canary() {
+    let mut fleet = Fleet::soaking(canary());
+    assert_eq!(fleet.advance(60).1, "12");
+    let node = Node { name: "2".into(), labels: Labels::new(), uid: String::new() };
+    let stage = |revision: &str| {
+        let upgrade = Upgrade { resource: &fleet.resource, revision: Ok(revision.into()) };
+        upgrade.assignment(&node, None, Some(fleet.hosts[2].pod.clone())).unwrap().stage
+    };
+    assert_eq!([stage("new"), stage("newer")], [AssignmentStage::Act, AssignmentStage::Report]);
+}
