@@ -8,13 +8,10 @@ use std::{
 use defib_common::{
     clock,
     cluster::{self, INSTALL_HINT},
-    gate::{
-        Approval, ApprovalState,
-        rollout::summary::{DpuSummary, Rollout},
-    },
+    gate::{Approval, ApprovalState, rollout::summary::Rollout},
     resources::{
-        DPU, DPUSet, Detector, Device, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest,
-        RequestAction, RequestSpec, RolloutKind, UnknownMessage,
+        Detector, Device, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest,
+        RequestAction, RequestSpec, UnknownMessage,
     },
     socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
 };
@@ -132,25 +129,7 @@ impl Cluster {
         &self,
         name: &str,
     ) -> Result<Option<K>> {
-        // Any other character in a name could change the request's path.
-        let is_name =
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-        Ok(if is_name { self.wait(self.api().get_opt(name))? } else { None })
-    }
-
-    fn rollout_with_dpus(&self, set: &DPUSet) -> Result<Rollout> {
-        let owned_dpus = self
-            .list::<DPU>()?
-            .into_iter()
-            .filter(|dpu| dpu.owner_references().iter().any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref()));
-        let summary = |dpu: DPU| {
-            Some(DpuSummary {
-                name: dpu.name_any(),
-                phase: dpu.status.as_ref()?.phase?,
-                firmware: dpu.status?.firmware,
-            })
-        };
-        Ok(Rollout::of_set(set, owned_dpus.filter_map(summary).collect()))
+        Ok(if is_object_name(name) { self.wait(self.api().get_opt(name))? } else { None })
     }
 
     /// The `RecoveryApproval`s and the approvals written in `plans`, oldest first.
@@ -161,6 +140,11 @@ impl Cluster {
         approvals.sort_by_key(|approval| (approval.status.first_seen_at.is_none(), approval.status.first_seen_at));
         Ok(approvals)
     }
+}
+
+/// Any other character in a name could change the path of a request.
+pub(super) fn is_object_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 /// Combines the nodes' statuses into one snapshot.
@@ -235,9 +219,7 @@ impl Client for Cluster {
             }
         };
         snapshot.plans = plans.iter().map(summary).collect();
-        snapshot.rollouts = self.list()?.iter().map(Rollout::of_update).collect();
-        snapshot.rollouts.extend(self.list()?.iter().map(Rollout::of_upgrade));
-        snapshot.rollouts.extend(self.list()?.iter().map(|set| Rollout::of_set(set, Vec::new())));
+        snapshot.rollouts = self.all_rollouts()?;
         let report = |approval: Approval| {
             // The reconciler's status says whether the approval has work, and the spec says whether it was revoked or
             // has expired.
@@ -275,23 +257,12 @@ impl Client for Cluster {
             Command::Revoke { approval_id } => self.revoke(&approval_id),
             Command::Request(request) => self.request(request),
             Command::ReleaseHolds => self.release_holds(),
-            Command::Steer { kind: RolloutKind::GPUFirmwareUpdate, name, steering } => {
-                self.steer(&name, steering, Rollout::of_update)
-            }
-            Command::Steer { kind: RolloutKind::DriverUpgrade, name, steering } => {
-                self.steer(&name, steering, Rollout::of_upgrade)
-            }
-            Command::Steer { kind: RolloutKind::DPUSet, name, steering } => {
-                self.steer(&name, steering, |set| Rollout::of_set(set, Vec::new()))
-            }
+            Command::Steer { kind, name, steering } => self.steer(kind, &name, steering),
         }
     }
 
     fn rollouts(&self, name: &str) -> Result<Vec<Rollout>> {
-        let update = self.named(name)?.as_ref().map(Rollout::of_update);
-        let upgrade = self.named(name)?.as_ref().map(Rollout::of_upgrade);
-        let set = self.named(name)?.map(|set| self.rollout_with_dpus(&set)).transpose()?;
-        Ok([update, upgrade, set].into_iter().flatten().collect())
+        self.rollouts_named(name)
     }
 
     fn cluster(&self) -> Option<&Cluster> {

@@ -3,6 +3,7 @@
 mod cluster;
 mod components;
 mod orders;
+mod rollouts;
 mod socket;
 
 use std::path::Path;

@@ -8,10 +8,7 @@ use std::{
 use defib_common::{
     clock,
     cluster::CREATOR,
-    gate::{
-        self, Approval, ApprovalState,
-        rollout::{Controls, Steering, summary::Rollout},
-    },
+    gate::{self, Approval, ApprovalState},
     resources::{
         ApprovalSpec, ApprovalTerms, NamedPolicy, NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent,
         RecoveryRequest, RequestAction, RequestSpec,
@@ -176,25 +173,6 @@ impl Cluster {
             self.wait(api.patch(&id, &PatchParams::default(), &Patch::Merge(patch)))?;
         }
         Ok(receipt(format!("revoked {id}; a repair under it stops unless it has touched the card")))
-    }
-
-    /// Pauses, resumes, promotes or retries a rollout. Only the field concerned is patched, so frequent writes to the
-    /// rollout's status cannot cause a conflict.
-    pub(super) fn steer<K>(&self, name: &str, steering: Steering, describe: fn(&K) -> Rollout) -> Result<Receipt>
-    where
-        K: Resource<DynamicType = ()> + HasSpec<Spec: Serialize> + Clone + Debug + DeserializeOwned,
-    {
-        let resource: K = self.named(name)?.ok_or_else(|| Refusal::no_such_rollout(name))?;
-        let mut controls = Controls::of(resource.spec());
-        let message = steering.apply(&describe(&resource), &mut controls)?;
-        let change = match steering {
-            Steering::Pause | Steering::Resume => json!({ "suspend": controls.suspend }),
-            Steering::Promote => json!({ "holdAfterCanary": controls.hold_after_canary }),
-            Steering::Retry => json!({ "retry": controls.retry }),
-        };
-        let patch = Patch::Merge(json!({ "metadata": { "uid": resource.uid() }, "spec": change }));
-        self.wait(self.api::<K>().patch(name, &PatchParams::default(), &patch))?;
-        Ok(receipt(message))
     }
 
     /// The one node that has the request's device or event.

@@ -2,9 +2,7 @@
 
 use std::{fs::File, os::unix::fs::OpenOptionsExt, path::PathBuf};
 
-use defib_common::resources::{
-    BFB, DPU, DPUCluster, DPUSet, DriverUpgrade, GPUFirmwareUpdate, GPURecoveryPlan, RecoveryApproval, RecoveryRequest,
-};
+use defib_common::resources::{BFB, DPU, DPUCluster, GPURecoveryPlan, RecoveryApproval, RecoveryRequest, RolloutKind};
 use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -109,16 +107,18 @@ fn resources(cluster: &Cluster) -> Result<Vec<(String, String)>> {
         ("gpurecoveryplans", json!(cluster.list::<GPURecoveryPlan>()?)),
         ("recoveryapprovals", json!(cluster.list::<RecoveryApproval>()?)),
         ("recoveryrequests", json!(cluster.list::<RecoveryRequest>()?)),
-        ("gpufirmwareupdates", json!(cluster.list::<GPUFirmwareUpdate>()?)),
-        ("driverupgrades", json!(cluster.list::<DriverUpgrade>()?)),
         ("bfbs", json!(cluster.list::<BFB>()?)),
-        ("dpusets", json!(cluster.list::<DPUSet>()?)),
         ("dpus", json!(cluster.list::<DPU>()?)),
         ("dpuclusters", json!(cluster.list::<DPUCluster>()?)),
         ("noderecoveries", json!(recoveries)),
         ("nodes", json!(nodes)),
     ];
-    Ok(parts.into_iter().map(|(name, value)| (format!("{name}.json"), pretty(&scrub(value)))).collect())
+    let file = |name: &str, value| (format!("{name}.json"), pretty(&scrub(value)));
+    let mut files: Vec<_> = parts.into_iter().map(|(name, value)| file(name, value)).collect();
+    for kind in RolloutKind::ALL {
+        files.push(file(&kind.api_resource().plural, json!(cluster.rollout_objects(kind)?)));
+    }
+    Ok(files)
 }
 
 /// The logs of the reconciler, and of the agents that have had an event.

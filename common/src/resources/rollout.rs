@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use kube::core::ApiResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Condition, EventReason, RecoveryType, UpdateMethod, UpdateState, UpdateStatus};
+use super::{
+    Condition, DPUSet, DriverUpgrade, EventReason, GPUFirmwareUpdate, RecoveryType, UpdateMethod, UpdateState,
+    UpdateStatus,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display)]
 pub enum RolloutKind {
@@ -40,6 +44,15 @@ impl RolloutKind {
             Self::GPUFirmwareUpdate => RecoveryType::FirmwareUpdate,
             Self::DriverUpgrade => RecoveryType::DriverUpgrade,
             Self::DPUSet => RecoveryType::DpuInstall,
+        }
+    }
+
+    /// Where the API server keeps the rollouts of this kind.
+    pub fn api_resource(self) -> ApiResource {
+        match self {
+            Self::GPUFirmwareUpdate => ApiResource::erase::<GPUFirmwareUpdate>(&()),
+            Self::DriverUpgrade => ApiResource::erase::<DriverUpgrade>(&()),
+            Self::DPUSet => ApiResource::erase::<DPUSet>(&()),
         }
     }
 

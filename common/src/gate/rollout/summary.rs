@@ -1,8 +1,10 @@
 //! A rollout of any kind in one shape, for `defib status`, `defib rollout` and the reconciler's metrics.
 
+use kube::core::{DynamicObject, ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use crate::resources::{DPUSet, DpuPhase, DriverUpgrade, GPUFirmwareUpdate, RolloutKind, UpdateStatus, Versions};
+use super::Controls;
+use crate::resources::{DPUSet, DpuPhase, GPUFirmwareUpdate, RolloutKind, RolloutStatus, UpdateStatus, Versions};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rollout {
@@ -31,19 +33,34 @@ pub struct DpuSummary {
 }
 
 impl Rollout {
-    fn new(kind: RolloutKind, metadata: &kube::core::ObjectMeta, status: Option<impl Into<UpdateStatus>>) -> Self {
+    fn new(kind: RolloutKind, metadata: &ObjectMeta, status: Option<impl Into<UpdateStatus>>) -> Self {
         let status: UpdateStatus = status.map(Into::into).unwrap_or_default();
         let is_current = status.conditions.iter().any(|condition| condition.observed_generation == metadata.generation);
         Self { kind, name: metadata.name.clone().unwrap_or_default(), status, dpus: Vec::new(), is_current }
     }
 
-    pub fn of_update(update: &GPUFirmwareUpdate) -> Self {
-        Self::new(RolloutKind::GPUFirmwareUpdate, &update.metadata, update.status.clone())
+    /// Reads an object as the API server has it.
+    pub fn of_object(kind: RolloutKind, object: &DynamicObject) -> serde_json::Result<Self> {
+        let json = serde_json::to_value(object)?;
+        Ok(match kind {
+            RolloutKind::GPUFirmwareUpdate => Self::of_update(&GPUFirmwareUpdate::deserialize(json)?),
+            RolloutKind::DPUSet => Self::of_set(&DPUSet::deserialize(json)?, Vec::new()),
+            _ => Self::of_whole_nodes(
+                kind,
+                &object.metadata,
+                Option::deserialize(&json["status"])?,
+                Controls::of(&json["spec"]).retry,
+            ),
+        })
     }
 
-    pub fn of_upgrade(upgrade: &DriverUpgrade) -> Self {
-        let status = upgrade.status.clone().map(|status| UpdateStatus { retry: upgrade.spec.retry, ..status.into() });
-        Self::new(RolloutKind::DriverUpgrade, &upgrade.metadata, status)
+    /// For a kind whose status is a plain `RolloutStatus`. `retry` is its spec's.
+    pub fn of_whole_nodes(kind: RolloutKind, metadata: &ObjectMeta, status: Option<RolloutStatus>, retry: u32) -> Self {
+        Self::new(kind, metadata, status.map(|status| UpdateStatus { retry, ..status.into() }))
+    }
+
+    pub fn of_update(update: &GPUFirmwareUpdate) -> Self {
+        Self::new(RolloutKind::GPUFirmwareUpdate, &update.metadata, update.status.clone())
     }
 
     pub fn of_set(set: &DPUSet, dpus: Vec<DpuSummary>) -> Self {
