@@ -1,0 +1,125 @@
+//! The steps of a drain: choose the barrier, let pods finish, evict, wait for claims, and pause DaemonSets.
+
+use defib_common::{gate::DrainProgress, resources::RecoveryEvent, text::listed};
+use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
+use kube::{ResourceExt, api::ListParams};
+
+use super::{
+    DrainStatus, Drainer, MAX_BLOCKERS_SHOWN,
+    claims::{self, Published, published_devices},
+    pause,
+    pods::{self, full_name},
+};
+use crate::{
+    node::fence::{self, kmm},
+    runtime::freshness,
+};
+
+impl Drainer<'_> {
+    pub(super) async fn choose_barrier(&self, event: &RecoveryEvent, pods: &[Pod]) -> kube::Result<DrainStatus> {
+        let needs_cordon = fence::needs_cordon(pods);
+        if let (Some(_), Some(node)) = (event.device, &self.node_context.node) {
+            let barrier = self.node_context.marks.next_barrier(needs_cordon);
+            if let Some(conflict) = kmm::conflict(&self.context.client, node.labels(), barrier).await? {
+                return Ok(DrainStatus::of(DrainProgress::Failed(conflict)));
+            }
+        }
+        Ok(DrainStatus { needs_cordon, ..DrainStatus::pending("fencing the node") })
+    }
+
+    /// Only a restart ends a pod that is stuck on a hung GPU, so a restart does not wait for it.
+    fn is_left_to_restart(&self, pod: &Pod) -> bool {
+        self.work.r#type.restarts_host() && pods::is_stuck_terminating(pod, self.node_context.now)
+    }
+
+    pub(super) async fn drain(&self, mut pods: Vec<Pod>) -> kube::Result<DrainStatus> {
+        pods.retain(|pod| !pods::has_ended(pod));
+        let (stuck, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| self.is_left_to_restart(pod));
+        let unfinished = self.awaited_pods().await?;
+        if !unfinished.is_empty() {
+            return Ok(DrainStatus::waiting_for(unfinished));
+        }
+        if self.policy.drain.enable {
+            let drain_status = self.evict_workloads(&pods, &stuck).await?;
+            if drain_status.progress != DrainProgress::Done {
+                return Ok(drain_status);
+            }
+        }
+        // Not before: a job that a disruption budget protects still needs its MPS daemon, monitor and DRA driver.
+        Ok(self.pause_daemons(&pods))
+    }
+
+    fn pause_daemons(&self, pods: &[Pod]) -> DrainStatus {
+        let planned = &self.policy.pause.node_labels;
+        let pause::Step { labels, awaited } = pause::next_step(pods, planned, &self.node_context.marks);
+        let drain_status = if !awaited.is_empty() {
+            let why = |pod| if pods::is_daemon(pod) { "paused, and not gone yet" } else { "terminating" };
+            DrainStatus::waiting_for(awaited.into_iter().map(|pod| (full_name(pod), why(pod).into())).collect())
+        } else if labels != *planned {
+            DrainStatus::pending("setting pause.nodeLabels")
+        } else {
+            DrainStatus::of(DrainProgress::Done)
+        };
+        DrainStatus { labels, ..drain_status }
+    }
+
+    async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<DrainStatus> {
+        let is_exempt = |pod: &Pod| pods::is_exempt(pod, &self.policy.drain, &self.context.options.namespace);
+        let published = published_devices(&self.context.client, self.node_context.name()).await?;
+        let chosen = match self.choose(pods.iter().filter(|pod| !is_exempt(pod)).collect(), &published).await? {
+            Ok(chosen) => chosen,
+            Err(protected) => return Ok(DrainStatus::waiting_for(protected)),
+        };
+        // The cache may show a drain that another leader has long since ended.
+        if !self.node_context.is_confirmed && !chosen.iter().all(|pod| pods::is_terminating(pod)) {
+            freshness::check(self.context, &self.node_context.recovery).await?;
+        }
+        let blockers = self.remove_all(chosen).await?;
+        if !blockers.is_empty() {
+            return Ok(DrainStatus::waiting_for(blockers));
+        }
+        let claims = self.claims_on_the_card(pods.iter().filter(|pod| is_exempt(pod)).chain(stuck), &published).await?;
+        if claims.is_empty() {
+            return Ok(DrainStatus::of(DrainProgress::Done));
+        }
+        Ok(DrainStatus {
+            claims: claims.clone(),
+            ..DrainStatus::pending(&format!("waiting for the release of claim {}", listed(claims)))
+        })
+    }
+
+    /// The pods that `waitForCompletion` lets finish, for as long as it does.
+    async fn awaited_pods(&self) -> kube::Result<Vec<(String, String)>> {
+        let waited = self.node_context.now.duration_since(self.started).as_secs();
+        let wait = self.policy.drain.wait_for_completion.as_ref();
+        let Some(wait) = wait.filter(|wait| wait.timeout_seconds.is_none_or(|limit| waited < limit.into())) else {
+            return Ok(Vec::new());
+        };
+        let pods = self.context.api::<Pod>().list(&self.on_node.clone().labels(&wait.pod_selector)).await?;
+        Ok(pods
+            .iter()
+            .filter(|pod| !pods::has_ended(pod) && !self.is_left_to_restart(pod))
+            .map(|pod| (full_name(pod), "left to finish".into()))
+            .collect())
+    }
+
+    /// Claims that no drain could release are not waited for: those of pods that stay, and those with no pod at all.
+    async fn claims_on_the_card(
+        &self,
+        staying: impl Iterator<Item = &Pod>,
+        published: &Published,
+    ) -> kube::Result<Vec<String>> {
+        let affected = &self.work.affected_devices;
+        if !published.values().any(|address| affected.contains(address)) {
+            return Ok(Vec::new());
+        }
+        let staying: Vec<_> = staying.filter_map(ResourceExt::uid).collect();
+        let is_awaited = |claim: &&ResourceClaim| {
+            claims::devices_of(claim, published).into_iter().flatten().any(|address| affected.contains(&address))
+                && claims::pods_of(claim).any(|pod| staying.iter().all(|uid| uid != pod))
+        };
+        // Claims cannot be selected by node, so this is left until the pods have gone.
+        let claims = self.context.api::<ResourceClaim>().list(&ListParams::default()).await?;
+        Ok(claims.iter().filter(is_awaited).take(MAX_BLOCKERS_SHOWN).map(full_name).collect())
+    }
+}
