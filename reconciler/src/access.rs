@@ -1,4 +1,4 @@
-//! Checks at the start that the cluster has the CRDs, and the reconciler the rights, that it needs.
+//! Checks at the start that the cluster has defib's CRDs, and that the reconciler has the rights that it needs.
 
 use anyhow::{anyhow, ensure};
 use defib_common::cluster::{self, Right};
@@ -8,7 +8,7 @@ use crate::runtime::context::Context;
 /// Returns the kinds that a rollout controller needs and the cluster lacks. Such a controller does not run yet, so its
 /// rights are not checked.
 pub async fn check(context: &Context) -> anyhow::Result<Vec<&'static str>> {
-    let own = Some(context.options.namespace.as_str());
+    let namespace = Some(context.options.namespace.as_str());
     let rights = [
         ("get list watch", "gpurecoveryplans.defib.dev", None),
         ("get list watch", "recoveryapprovals.defib.dev", None),
@@ -24,10 +24,10 @@ pub async fn check(context: &Context) -> anyhow::Result<Vec<&'static str>> {
         ("get list", "resourceclaims.resource.k8s.io", None),
         ("list watch", "resourceslices.resource.k8s.io", None),
         ("get create delete", "devicetaintrules.resource.k8s.io", None),
-        ("get list watch update", "configmaps defib-ledger", own),
-        ("get patch", "leases.coordination.k8s.io defib-reconciler", own),
-        ("create", "configmaps", own),
-        ("create", "leases.coordination.k8s.io", own),
+        ("get list watch update", "configmaps defib-ledger", namespace),
+        ("get patch", "leases.coordination.k8s.io defib-reconciler", namespace),
+        ("create", "configmaps", namespace),
+        ("create", "leases.coordination.k8s.io", namespace),
     ];
     require(context, &cluster::CORE_KINDS, &rights).await?;
 
@@ -40,9 +40,9 @@ pub async fn check(context: &Context) -> anyhow::Result<Vec<&'static str>> {
         !cluster::CORE_KINDS.iter().any(|kind| absent.contains(kind)),
         "the API server no longer serves defib's CRDs"
     );
-    let able = context.rollouts.switched_on().filter(|controller| controller.has_crds(&absent));
+    let runnable = context.rollouts.switched_on().filter(|controller| controller.has_crds(&absent));
     let rights: Vec<_> =
-        able.flat_map(|controller| controller.rights()).map(|&(verbs, resource)| (verbs, resource, None)).collect();
+        runnable.flat_map(|controller| controller.rights()).map(|&(verbs, resource)| (verbs, resource, None)).collect();
     require(context, &[], &rights).await?;
     Ok(absent)
 }

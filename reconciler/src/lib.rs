@@ -2,8 +2,8 @@
 //!
 //! `runtime` fills the caches and puts keys on a queue. For each key one task at a time runs: `node` makes a node's
 //! decisions with the pure gate and carries them out; `status` reports on plans, approvals and requests; `rollouts` has
-//! an optional controller for each kind of rollout. Every write that matters carries the version that it was decided on, so a
-//! stale cache or a second leader can delay a repair but cannot grant a wrong one.
+//! an optional controller for each kind of rollout. Every write that matters carries the version that it was decided
+//! on, so a stale cache or a second leader can delay a repair but cannot grant a wrong one.
 //!
 //! The crate is internal to defib: its Rust items are not an interface for other programs.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]

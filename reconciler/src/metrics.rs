@@ -1,4 +1,5 @@
-//! The reconciler's answers to `/metrics` and `/healthz`. Labels are states and the names of plans and rollouts, never nodes.
+//! The reconciler's answers to `/metrics` and `/healthz`. Labels are states and the names of plans and rollouts, never
+//! nodes.
 
 use defib_common::{gate::rollout::summary::Rollout, http::Observable, resources::EventState};
 use kube::ResourceExt;
@@ -27,19 +28,15 @@ impl Observable for Context {
         let recoveries = self.with_open_events();
         let events = Family::<[(&str, String); 1], Gauge>::default();
         for state in EventState::KNOWN.iter().filter(|state| state.is_open()) {
-            let count = recoveries
-                .iter()
-                .flat_map(|recovery| open_events(recovery))
-                .filter(|event| event.state == *state)
-                .count();
+            let open = recoveries.iter().flat_map(|recovery| open_events(recovery));
+            let count = open.filter(|event| event.state == *state).count();
             events.get_or_create(&[("state", state.to_string())]).set(count as i64);
         }
         registry.register("fleet_open_events", "Open events on all nodes, by state", events);
         let overwhelmed = Family::<[(&str, String); 1], Gauge>::default();
         for plan in self.plans.all() {
-            overwhelmed
-                .get_or_create(&[("plan", plan.name_any())])
-                .set(budget::excess_of_faults(self, &plan).is_some().into());
+            let is_exceeded = budget::excess_of_faults(self, &plan).is_some();
+            overwhelmed.get_or_create(&[("plan", plan.name_any())]).set(is_exceeded.into());
         }
         registry.register(
             "plan_max_faulty_exceeded",
@@ -89,8 +86,8 @@ impl Observable for Context {
         prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
     }
 
-    /// This runs on the one thread that does the work, so an answer shows that it has not hung. A restart would not mend
-    /// an API server that is away.
+    /// This runs on the one thread that does the work, so any answer shows that the thread has not hung. An API server
+    /// that is away is not reported, since a restart would not mend it.
     fn problems(&self) -> Vec<String> {
         Vec::new()
     }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const CONCURRENCY: usize = 32;
-/// Far more than any pass needs. One that takes this long is waiting on a dead connection.
+/// Far more than any pass needs. A pass that takes this long is waiting on a dead connection.
 const PASS_LIMIT: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
 
@@ -42,12 +42,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let own = Targets::new().with_target("defib_reconciler", tracing::Level::INFO).with_default(tracing::Level::ERROR);
+    let log_filter =
+        Targets::new().with_target("defib_reconciler", tracing::Level::INFO).with_default(tracing::Level::ERROR);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr))
-        .with(own)
+        .with(log_filter)
         .init();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
 
     let config = kube::Config::infer().await.ok().context("there is no cluster to work on: set KUBECONFIG")?;
     let client = cluster::client(config).context("cannot use the kubeconfig")?;
@@ -64,8 +66,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::spawn(defib_common::http::serve(listener, context.clone()));
 
     let work = async {
-        let (_watches, leadership) =
-            (watches::start(&context, &absent_kinds).await, tokio::sync::watch::Sender::new(false));
+        let _watches = watches::start(&context, &absent_kinds).await;
+        let leadership = tokio::sync::watch::Sender::new(false);
         tokio::select! {
             () = election.run(&leadership) => Ok(()),
             ended = dispatch(&context, leadership.subscribe()) => ended,
@@ -80,10 +82,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Does a leader's work until it is dropped, with no election: that only saves work, and a simulation runs two at once.
+/// Does a leader's work with no election, until the future is dropped. An election only saves work, and the simulation
+/// runs two reconcilers at once.
 pub async fn run_unelected(client: kube::Client, options: Options) -> anyhow::Result<()> {
     let context = Arc::new(Context::new(client, options, "unelected".into()));
-    let (_watches, leadership) = (watches::start(&context, &[]).await, tokio::sync::watch::Sender::new(true));
+    let _watches = watches::start(&context, &[]).await;
+    let leadership = tokio::sync::watch::Sender::new(true);
     dispatch(&context, leadership.subscribe()).await
 }
 
@@ -128,7 +132,7 @@ async fn pass(context: &Arc<Context>, key: Key) {
             context.queue.forget_conflicts(&key);
             again
         }
-        // Someone else wrote first, which is the design at work.
+        // Someone else wrote first. That is expected, and is not counted as an error.
         Ok(Err(error)) if cluster::code(&error) == Some(409) => Some(context.queue.pause_after_conflict(&key)),
         failure => {
             let why = failure.ok().and_then(Result::err).map_or("no answer".into(), |error| cluster::explain(&error));

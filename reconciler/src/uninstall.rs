@@ -1,4 +1,4 @@
-//! Leaves a cluster as defib found it. It needs no running reconciler.
+//! Leaves a cluster as defib found it. Uninstalling needs no running reconciler.
 
 use defib_common::{
     cluster,
@@ -18,11 +18,11 @@ use crate::{
     status::close_if_forced,
 };
 
-/// Tells the reconciler to write nothing more, for as long as the ledger exists.
+/// Sets or clears the ledger's flag that tells the reconciler to write nothing more. The flag goes with the ledger.
 pub async fn stop(client: &Client, namespace: &str, stopped: bool) -> kube::Result<()> {
-    let mut held = Ledger::read(client, namespace).await?;
-    held.ledger.stopped = stopped;
-    held.save().await.map(drop)
+    let mut versioned = Ledger::read(client, namespace).await?;
+    versioned.ledger.stopped = stopped;
+    versioned.save().await.map(drop)
 }
 
 pub async fn is_stopped(client: &Client, namespace: &str) -> kube::Result<bool> {
@@ -41,11 +41,14 @@ pub struct Sweep {
 
 /// Withdraws every grant, and lifts every mark from the nodes that have no repair running, or from all if `force`.
 pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Result<Sweep> {
-    let (mut sweep, recoveries) = (Sweep::default(), Api::<DeserializeGuard<NodeRecovery>>::all(client.clone()));
+    let mut sweep = Sweep::default();
+    let recoveries = Api::<DeserializeGuard<NodeRecovery>>::all(client.clone());
     let requests = Api::<DeserializeGuard<RecoveryRequest>>::all(client.clone()).list(&ListParams::default()).await?;
     for mut guard in recoveries.list(&ListParams::default()).await? {
         let mut status = guard.0.as_ref().ok().and_then(|recovery| recovery.status.clone()).unwrap_or_default();
-        requests.iter().flat_map(|guard| &guard.0).for_each(|request| _ = close_if_forced(&mut status, request));
+        for request in requests.iter().flat_map(|guard| &guard.0) {
+            close_if_forced(&mut status, request);
+        }
         let decisions: Vec<_> = status.open_events().map(stop_work_on).collect();
         if !guard.0.as_ref().is_ok_and(|recovery| recovery.spec.decisions == decisions) {
             let written = cluster::replace_parts(&recoveries, &guard, &[("/spec/decisions", json!(decisions))]).await?;
@@ -53,8 +56,8 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
             guard = written;
         }
         // Where the status cannot be read, a fence may stand for a repair that is running.
-        let may_be_running =
-            status.has_claim() || (guard.0.is_err() && guard.finalizers().iter().any(|own| own == FINALIZER));
+        let may_be_running = status.has_claim()
+            || (guard.0.is_err() && guard.finalizers().iter().any(|finalizer| finalizer == FINALIZER));
         if may_be_running && !force {
             sweep.busy.push(guard.name_any());
         } else {
@@ -67,13 +70,16 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
         if !sweep.busy.contains(&node.name_any()) && (Marks::are_on(&node) || publish::has_condition(&node)) {
             fence::replace(client, &node, &Marks::default(), rule_kind.as_ref()).await?;
             publish::remove_condition(client, &node).await?;
-            sweep.cleared.extend(Marks::are_on(&node).then(|| node.name_any()));
+            if Marks::are_on(&node) {
+                sweep.cleared.push(node.name_any());
+            }
             sweep.wrote = true;
         }
     }
-    let mut held = Ledger::read(client, namespace).await?;
-    held.ledger.slots.retain(|node, _| sweep.busy.contains(node));
-    held.save().await.map(|_| sweep)
+    let mut versioned = Ledger::read(client, namespace).await?;
+    versioned.ledger.slots.retain(|node, _| sweep.busy.contains(node));
+    versioned.save().await?;
+    Ok(sweep)
 }
 
 fn stop_work_on(event: &RecoveryEvent) -> Decision {

@@ -11,6 +11,7 @@ use crate::{
     runtime::{context::Context, fleet_index::FleetIndex},
 };
 
+/// Parses the value of `--max-unavailable`.
 pub fn parse(text: &str) -> Result<IntOrString, String> {
     match (text.strip_suffix('%').map(str::parse), text.parse()) {
         (Some(Ok(1..=100u8)), _) => Ok(IntOrString::String(text.into())),
@@ -19,11 +20,12 @@ pub fn parse(text: &str) -> Result<IntOrString, String> {
     }
 }
 
-/// The limit that an event counts against. Ordered work leaves a plan's slots to repairs.
-pub fn account(event: &RecoveryEvent) -> String {
+/// The rollout or plan whose limit an event counts against. A rollout's work leaves the plan's slots to repairs.
+pub fn limit_name(event: &RecoveryEvent) -> String {
     event.rollout_id().or(event.plan.clone()).unwrap_or_default()
 }
 
+/// How many nodes may hold a slot at once: under one plan, and in the whole cluster.
 #[derive(Clone)]
 pub struct Limits {
     /// A plan, or a rollout's stand-in for one. Empty for devices that have no plan, which share the default limit.
@@ -34,7 +36,8 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(context: &Context, event: &RecoveryEvent) -> Self {
-        let (plan, overall) = (account(event), share(&context.options.max_unavailable, context.recoveries.count(), 1));
+        let plan = limit_name(event);
+        let overall = share(&context.options.max_unavailable, context.recoveries.count(), 1);
         let of_plan = match RolloutKind::split(&plan) {
             Some((kind, name)) => context.rollouts.of_kind(kind).map(|controller| controller.max_slots(name)),
             None => {
@@ -51,15 +54,15 @@ impl Limits {
         let unrecorded = || fleet_index.granted.iter().filter(|(other, _)| !ledger.slots.contains_key(*other));
         let recorded = || ledger.slots.iter().map(|(other, slot)| (other, &slot.plan));
         let others = || recorded().chain(unrecorded()).filter(|(other, _)| *other != node);
-        // Without the holders' names, or every waiting node's spec would change whenever a slot changed hands.
+        // The message names no holders, or every waiting node's spec would change whenever a slot changed hands.
         let full = |whose: &str, limit| {
             StateReason::BudgetFull
                 .because(format!("approved; waits its turn: {whose} allows {limit} under repair at once"))
         };
-        let has_slot = ledger.slots.get(node).filter(|slot| !slot.overdrawn);
+        let held_slot = ledger.slots.get(node).filter(|slot| !slot.overdrawn);
         if ledger.stopped {
             Some(StateReason::OnHold.because("defib is being uninstalled"))
-        } else if has_slot.is_none_or(|slot| slot.plan != self.plan)
+        } else if held_slot.is_none_or(|slot| slot.plan != self.plan)
             && others().filter(|(_, plan)| **plan == self.plan).count() >= self.of_plan
         {
             let whose = match RolloutKind::split(&self.plan) {
@@ -68,9 +71,10 @@ impl Limits {
                 None => format!("plan {}'s", self.plan),
             };
             Some(full(&format!("{whose} maxUnavailable"), self.of_plan))
+        } else if held_slot.is_none() && others().count() >= self.overall {
+            Some(full("the reconciler's --max-unavailable", self.overall))
         } else {
-            (has_slot.is_none() && others().count() >= self.overall)
-                .then(|| full("the reconciler's --max-unavailable", self.overall))
+            None
         }
     }
 }

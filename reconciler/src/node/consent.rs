@@ -1,5 +1,5 @@
-//! The last look before a grant. A watch can freeze without a word, and a revocation or a hold must not be missed for
-//! that, so all that the grant rests on is read from the API server again.
+//! The last check before a grant. A watch can freeze with no error, and that must not hide a revocation or a hold, so
+//! all that the grant rests on is read from the API server again.
 
 use defib_common::{
     clock,
@@ -25,16 +25,16 @@ pub async fn reread(
     // The id of a plan's approval has a slash, and a rollout's a colon. Neither is a RecoveryApproval.
     let approval_name = Some(work.approval_id.as_str()).filter(|id| !id.contains([':', '/']));
     let rollout_id = event.rollout_id();
-    let all = context.api::<DeserializeGuard<RecoveryRequest>>();
+    let requests_api = context.api::<DeserializeGuard<RecoveryRequest>>();
     let unfinished = ListParams::default().labels(&format!("!{}", old_requests::FINISHED_LABEL));
     let (requests, plan, approval, orders) = tokio::try_join!(
         // An API server whose etcd is too old for consistent reads from its cache decodes every request for this list.
-        context.unfinished_requests.fresh(all.list(&unfinished)),
+        context.unfinished_requests.fresh(requests_api.list(&unfinished)),
         freshness::get::<GPURecoveryPlan>(context, event.plan.as_deref()),
         freshness::get::<RecoveryApproval>(context, approval_name),
         reread_rollout(context, node_context, rollout_id.as_deref()),
     )?;
-    // A hold that was copied from an old one has that one's label, until the reconciler takes it off.
+    // A hold that was copied from a finished one has the finished label, until the reconciler takes it off.
     let now = clock::now();
     let cached = context.requests.holds_in_force(now);
     let labelled = cached.iter().map(|hold| &**hold).filter(|hold| old_requests::is_labelled(hold));

@@ -29,7 +29,7 @@ pub struct NodeContext {
     /// Whether the API server has shown `recovery` to be current, since `node` was read.
     pub is_confirmed: bool,
     pub node: Option<Arc<Node>>,
-    /// The agent's, less the events that were dismissed by force while it was silent.
+    /// The agent's status, with the events closed that were dismissed by force while the agent was silent.
     pub status: NodeStatus,
     pub marks: Marks,
     pub plans: Vec<GPURecoveryPlan>,
@@ -38,10 +38,12 @@ pub struct NodeContext {
     pub rollout_orders: NodeOrders,
     /// Why no new work may start.
     pub closed: Option<Cause>,
+    /// Since when passes over this node have reached the API server without a break.
     pub working_since: Timestamp,
     pub now: Timestamp,
     identity: gate::Node,
     orders: Vec<Order>,
+    /// The plans that have more faulty nodes than their `maxFaulty`.
     overwhelmed: Vec<String>,
     taints: Vec<HealthTaint>,
 }
@@ -51,6 +53,7 @@ pub fn identity(recovery: &NodeRecovery, node: Option<&Node>) -> gate::Node {
     gate::Node { name: recovery.name_any(), labels, uid: recovery.uid().unwrap_or_default() }
 }
 
+/// Why no work may start while this request cannot be read.
 pub fn unreadable(request: &str) -> Cause {
     StateReason::OnHold.because(format!("request {request} cannot be read, and may be a hold; delete it"))
 }
@@ -66,18 +69,15 @@ impl NodeContext {
             }
         }
         let plans: Vec<_> = context.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
-        let (mut approvals, mut overwhelmed) = (Vec::new(), Vec::new());
+        let mut approvals = Vec::new();
+        let mut overwhelmed = Vec::new();
         if status.open_events().next().is_some() {
             let mut relevant = context.approvals.of_events(status.open_events());
             relevant.extend(context.approvals.persistent().into_iter().map(|approval| (approval.name_any(), approval)));
             approvals.extend(relevant.values().map(|approval| Approval::of_resource(approval)));
             approvals.extend(plans.iter().flat_map(Approval::of_plan));
-            overwhelmed.extend(
-                plans
-                    .iter()
-                    .filter(|plan| budget::excess_of_faults(context, plan).is_some())
-                    .map(ResourceExt::name_any),
-            );
+            let over_limit = plans.iter().filter(|plan| budget::excess_of_faults(context, plan).is_some());
+            overwhelmed.extend(over_limit.map(ResourceExt::name_any));
         }
         let gone = |what| Some(StateReason::NodeGone.because(format!("approved, but {what}")));
         let closed = match (&node, &recovery.metadata.deletion_timestamp) {
@@ -118,9 +118,13 @@ impl NodeContext {
         &self.identity.name
     }
 
-    /// Absent if the cluster has no Node of this name.
+    /// Returns `None` if the cluster has no Node of this name.
     pub fn assignee(&self) -> Option<Assignee<'_>> {
         Some(Assignee { recovery: &self.recovery, node: self.node.as_deref()?, identity: &self.identity })
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        self.recovery.metadata.deletion_timestamp.is_some()
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -144,6 +148,7 @@ impl NodeContext {
         }
     }
 
+    /// The gate's decisions, supposing that the drain has made this progress.
     pub fn decide(&self, progress: &DrainProgress) -> Vec<Decision> {
         self.gate().decide(&self.status, &self.recovery.spec.decisions, |_, _| progress.clone())
     }
@@ -177,9 +182,8 @@ impl NodeContext {
         let gate = self.gate();
         let mut wanted = Wanted::default();
         let mut effect_labels = Labels::new();
-        for FenceReason { event, work, is_quarantine } in
-            gate.fence_reasons(&self.status, decisions, self.marks.quarantined)
-        {
+        let reasons = gate.fence_reasons(&self.status, decisions, self.marks.quarantined);
+        for FenceReason { event, work, is_quarantine } in reasons {
             if let Some(decision) = work {
                 let affected = decision.work.as_ref().map(|work| &work.affected_devices);
                 let affected = affected.or(event.running_attempt().map(|attempt| &attempt.affected_devices));
@@ -199,7 +203,9 @@ impl NodeContext {
                 && (work.is_some() || event.unproven)
             {
                 effect_labels.extend(effect.custom_label.clone().unwrap_or_default());
-                wanted.taint = wanted.taint.take().or(effect.taint.clone());
+                if wanted.taint.is_none() {
+                    wanted.taint = effect.taint.clone();
+                }
             }
             if is_quarantine || event.unproven {
                 let device = self.status.devices.iter().find(|device| Some(device.address) == event.device);

@@ -38,7 +38,7 @@ pub struct Slot {
 }
 
 /// The ledger, with the version that it was read at.
-pub struct Held {
+pub struct VersionedLedger {
     api: Api<ConfigMap>,
     map: Option<ConfigMap>,
     pub ledger: Ledger,
@@ -46,39 +46,36 @@ pub struct Held {
 
 impl Ledger {
     pub const NAME: &str = "defib-ledger";
-    /// No node can have this name.
+    /// The key of the `stopped` flag. No node can have this name.
     const STOPPED: &str = "STOPPED";
 
     pub fn of(map: &ConfigMap) -> Self {
         let mut data = map.data.clone().unwrap_or_default();
         let stopped = data.remove(Self::STOPPED).is_some();
         // A slot that cannot be read is still a slot.
-        Self {
-            stopped,
-            slots: data
-                .into_iter()
-                .map(|(node, slot)| (node, serde_json::from_str(&slot).unwrap_or_default()))
-                .collect(),
-        }
+        let slots = data.into_iter().map(|(node, slot)| (node, serde_json::from_str(&slot).unwrap_or_default()));
+        Self { stopped, slots: slots.collect() }
     }
 
-    pub async fn read(client: &Client, namespace: &str) -> kube::Result<Held> {
+    pub async fn read(client: &Client, namespace: &str) -> kube::Result<VersionedLedger> {
         let api = Api::namespaced(client.clone(), namespace);
         let map = api.get_opt(Self::NAME).await?;
-        Ok(Held { ledger: map.as_ref().map(Self::of).unwrap_or_default(), api, map })
+        Ok(VersionedLedger { ledger: map.as_ref().map(Self::of).unwrap_or_default(), api, map })
     }
 }
 
-impl Held {
+impl VersionedLedger {
     /// Fails with a conflict if anyone has written since the read.
     pub async fn save(self) -> kube::Result<Option<ConfigMap>> {
         if self.map.as_ref().map(Ledger::of).unwrap_or_default() == self.ledger {
             return Ok(self.map);
         }
         let slots = self.ledger.slots.into_iter().map(|(node, slot)| (node, serde_json::json!(slot).to_string()));
-        let data = Some(
-            slots.chain(self.ledger.stopped.then(|| (Ledger::STOPPED.into(), "by defib uninstall".into()))).collect(),
-        );
+        let mut data: BTreeMap<_, _> = slots.collect();
+        if self.ledger.stopped {
+            data.insert(Ledger::STOPPED.into(), "by defib uninstall".into());
+        }
+        let data = Some(data);
         let metadata = ObjectMeta { name: Some(Ledger::NAME.into()), ..ObjectMeta::default() };
         match self.map {
             Some(map) => self.api.replace(Ledger::NAME, &PostParams::default(), &ConfigMap { data, ..map }).await,
@@ -90,26 +87,28 @@ impl Held {
     }
 }
 
+/// A change to one node's slot.
 pub enum Entry {
     /// For a drain that is about to begin, or a grant that is about to be written.
     Reserve(Limits),
     /// For a repair that is running already, which no budget can stop.
     Record(Limits),
-    /// The stamp is the one that the slot had before the node was found idle, so that no grant can come between.
+    /// Frees the slot if it still has the stamp from before the node was found idle, so that no grant can come between.
     Release { stamp: String },
 }
 
 /// Why the node did not get its slot.
 type Objection = Option<Cause>;
 
-/// Makes one write of all the entries that gather while the last is under way. The ledger is the one object that
-/// every repair writes, so a write for each would set the pace of the whole fleet.
+/// Makes one write of all the entries that gather while the last write is under way. The ledger is the one object that
+/// every repair writes, so a write for each entry would set the pace of the whole fleet.
 #[derive(Default)]
 pub struct LedgerBatcher {
     waiting: Mutex<Vec<(String, Entry, oneshot::Sender<Objection>)>>,
     turn: tokio::sync::Mutex<()>,
 }
 
+/// Writes an entry to the ledger. The caller that gets the batcher's turn writes the entries of all that are waiting.
 pub async fn enter(context: &Context, node: &str, entry: Entry) -> kube::Result<Objection> {
     let (answer, mut answered) = oneshot::channel();
     let waiting = || context.ledger_batcher.waiting.lock().unwrap_or_else(PoisonError::into_inner);
@@ -124,12 +123,18 @@ pub async fn enter(context: &Context, node: &str, entry: Entry) -> kube::Result<
     // Drop the entries whose reconcile pass was cancelled.
     batch.retain(|(.., answer)| !answer.is_closed());
     let known = context.ledgers.get(Ledger::NAME);
-    let mut held = Ledger::read(&context.client, &context.options.namespace).await?;
-    held.map.iter().zip(known).for_each(|(read, known)| watches::rewind_ledger(context, read, &known));
+    let mut versioned = Ledger::read(&context.client, &context.options.namespace).await?;
+    if let (Some(read), Some(known)) = (&versioned.map, known) {
+        watches::rewind_ledger(context, read, &known);
+    }
     let objections: Vec<_> =
-        batch.iter().map(|(node, entry, _)| apply(context, &mut held.ledger, node, entry)).collect();
-    held.save().await?.into_iter().for_each(|map| watches::learn_ledger(context, map));
-    batch.into_iter().zip(objections).for_each(|((.., answer), objection)| drop(answer.send(objection)));
+        batch.iter().map(|(node, entry, _)| apply(context, &mut versioned.ledger, node, entry)).collect();
+    if let Some(map) = versioned.save().await? {
+        watches::learn_ledger(context, map);
+    }
+    for ((.., answer), objection) in batch.into_iter().zip(objections) {
+        drop(answer.send(objection));
+    }
     answered.await.map_err(|_| dropped())
 }
 
@@ -143,11 +148,11 @@ fn apply(context: &Context, ledger: &mut Ledger, node: &str, entry: &Entry) -> O
         }
     };
     let objection = limits.objection(ledger, &context.fleet_index(), node);
-    let overdrawn = objection.is_some();
-    let objection = objection.filter(|_| ledger.stopped || !is_running);
-    if objection.is_none() {
-        let slot = Slot { plan: limits.plan.clone(), stamp: format!("{:016x}", fastrand::u64(..)), overdrawn };
-        ledger.slots.insert(node.into(), slot);
+    if objection.is_some() && (ledger.stopped || !is_running) {
+        return objection;
     }
-    objection
+    let overdrawn = objection.is_some();
+    let slot = Slot { plan: limits.plan.clone(), stamp: format!("{:016x}", fastrand::u64(..)), overdrawn };
+    ledger.slots.insert(node.into(), slot);
+    None
 }

@@ -1,4 +1,4 @@
-//! Tells the rest of the cluster: Kubernetes Events, and the Node's `DeviceFault` condition.
+//! Reports to the rest of the cluster through Kubernetes Events and the Node's `DeviceFault` condition.
 
 use defib_common::{
     resources::{Device, EventId, EventReason, EventState, Health, RecoveryEvent},
@@ -19,21 +19,21 @@ use crate::{
 
 pub const CONDITION: &str = "DeviceFault";
 
-/// One Event for each change of state. They are a courtesy, so a failure is logged and not retried.
-/// `decided` are the events that had a decision when the pass began.
+/// Records a Kubernetes Event for each change of state. Events are only a courtesy, so a failure is logged and not
+/// retried. `decided` are the recovery events that had a decision when the pass began.
 pub async fn events(context: &Context, node_context: &NodeContext, decided: &[EventId]) {
     if node_context.recovery.status.is_none() {
         return;
     }
     let states = node_context.status.events.iter().map(|event| (event.id.clone(), event.state)).collect();
     let earlier = context.remember(node_context.name(), |memory| memory.published.replace(states));
-    let is_news = |event: &&RecoveryEvent| match &earlier {
+    let has_changed = |event: &&RecoveryEvent| match &earlier {
         Some(earlier) => !earlier.contains(&(event.id.clone(), event.state)),
         // An event that has a decision was seen by an earlier leader.
         None => event.state.is_open() && !decided.contains(&event.id),
     };
     let Some(node) = &node_context.node else { return };
-    for event in node_context.status.events.iter().filter(is_news) {
+    for event in node_context.status.events.iter().filter(has_changed) {
         let is_first = earlier.iter().flatten().all(|(id, _)| *id != event.id);
         let (type_, reason) = match event.state {
             _ if is_first && event.state.is_open() && event.reason.is_fault() => (EventType::Warning, "DeviceFault"),
@@ -47,15 +47,16 @@ pub async fn events(context: &Context, node_context: &NodeContext, decided: &[Ev
         let place = event.device.map_or("the node".into(), |address| address.to_string());
         let work =
             if event.reason.is_fault() || event.reason == EventReason::Requested { "repair of" } else { "work on" };
-        let (id, state) = (&event.id, event.state.as_predicate());
-        // The limit is 1 kB, and a character can take four bytes.
+        let id = &event.id;
+        let state = event.state.as_predicate();
+        // A note's limit is 1 kB, and a character can take four bytes.
         let note =
             printable(&format!("{id} ({}): the {work} {place} {state}: {}", event.reason, event.state_message), 250);
         tracing::info!("{}: {note}", node_context.name());
         let secondary = Some(node_context.recovery.object_ref(&()));
         let announcement =
             Event { type_, reason: reason.into(), note: Some(note), action: "Recover".into(), secondary };
-        // A new recorder each time: one that is kept folds different messages with the same reason into a series.
+        // A recorder that is reused folds different messages with the same reason into a series.
         let recorder = Recorder::new(
             context.client.clone(),
             Reporter { controller: "defib.dev/reconciler".into(), instance: Some(context.identity.clone()) },
@@ -66,45 +67,48 @@ pub async fn events(context: &Context, node_context: &NodeContext, decided: &[Ev
     }
 }
 
-fn find(node: &Node) -> Option<&NodeCondition> {
+fn find_condition(node: &Node) -> Option<&NodeCondition> {
     node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == CONDITION)
 }
 
 pub fn has_condition(node: &Node) -> bool {
-    find(node).is_some()
+    find_condition(node).is_some()
 }
 
+/// Brings the Node's `DeviceFault` condition up to date.
 pub async fn condition(context: &Context, node_context: &NodeContext) -> kube::Result<()> {
-    let Some(node) = node_context.node.as_ref().filter(|_| node_context.recovery.status.is_some()) else {
-        return Ok(());
-    };
+    let (Some(node), Some(_)) = (&node_context.node, &node_context.recovery.status) else { return Ok(()) };
     let faulty: Vec<_> = node_context.status.devices.iter().filter(|device| device.health == Health::Faulty).collect();
     let describe =
         |device: &&Device| format!("{} ({})", device.address, device.health_message.as_deref().unwrap_or("faulty"));
-    let (status, reason, message) = match faulty.is_empty() {
-        true => ("False", "NoFault", "no device is faulty".to_owned()),
-        false => ("True", "DeviceFaulty", printable(&listed(faulty.iter().map(describe)), 1000)),
+    let (status, reason, message) = if faulty.is_empty() {
+        ("False", "NoFault", "no device is faulty".to_owned())
+    } else {
+        ("True", "DeviceFaulty", printable(&listed(faulty.iter().map(describe)), 1000))
     };
-    let earlier = find(node).filter(|earlier| earlier.status == status);
+    let earlier = find_condition(node).filter(|earlier| earlier.status == status);
     if earlier.is_some_and(|earlier| earlier.message.as_ref() == Some(&message)) {
         return Ok(());
     }
     let now = json!(format!("{:.0}", node_context.now));
     let since =
         earlier.and_then(|earlier| earlier.last_transition_time.as_ref()).map_or(now.clone(), |time| json!(time));
-    let condition = json!({ "type": CONDITION, "status": status, "reason": reason, "message": message, "lastTransitionTime": since, "lastHeartbeatTime": now });
-    patch(&context.client, node, condition).await.map(|node| drop(watches::learn_node(context, node)))
+    let condition = json!({
+        "type": CONDITION, "status": status, "reason": reason, "message": message,
+        "lastTransitionTime": since, "lastHeartbeatTime": now,
+    });
+    watches::learn_node(context, patch(&context.client, node, condition).await?);
+    Ok(())
 }
 
 pub async fn remove_condition(client: &Client, node: &Node) -> kube::Result<()> {
     if has_condition(node) {
-        patch(client, node, json!({ "type": CONDITION, "$patch": "delete" })).await.map(drop)
-    } else {
-        Ok(())
+        patch(client, node, json!({ "type": CONDITION, "$patch": "delete" })).await?;
     }
+    Ok(())
 }
 
-/// A strategic merge goes by the condition's type, and so leaves the kubelet's alone.
+/// A strategic merge goes by the condition's type, and so leaves the kubelet's conditions alone.
 async fn patch(client: &Client, node: &Node, condition: Value) -> kube::Result<Node> {
     let patch = Patch::Strategic(json!({ "status": { "conditions": [condition] } }));
     Api::<Node>::all(client.clone()).patch_status(&node.name_any(), &PatchParams::default(), &patch).await

@@ -1,7 +1,8 @@
 //! One pass over one node.
 //!
-//! Closing goes slot, decision, fence, drain, pause, grant; opening goes decision, fence, slot. Each step is a write
-//! of its own, so a pass that is cut short anywhere leaves the node closed rather than open.
+//! Closing a node takes these steps in order: reserve a slot in the ledger, write the decision, fence, drain, pause
+//! daemons, grant. Opening it takes these: write the decision, lift the fence, free the slot. Each step is a write of
+//! its own, so a pass that is cut short anywhere leaves the node closed rather than open.
 
 use std::{sync::Arc, time::Duration};
 
@@ -28,30 +29,32 @@ use crate::{
     runtime::{context::Context, freshness, watches},
 };
 
-/// Deadlines, windows and disruption budgets send no event.
+/// How often a node under repair has a pass. Deadlines, windows and disruption budgets send no watch event.
 const WHILE_WORKING: Duration = Duration::from_secs(1);
 const WHILE_WAITING: Duration = Duration::from_secs(2);
 /// Device taints are not watched, so they are put back this often.
 const REASSERT: Duration = Duration::from_secs(60);
-/// A live agent creates its object again at once. One that is restarting needs a little longer.
+/// How long marks outlast a `NodeRecovery`. A live agent creates the object again at once, and a restarting agent
+/// needs a little longer.
 const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 
+/// Makes one pass over the node. Returns how soon the next is due, if no change triggers it earlier.
 pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Option<Duration>> {
     if context.ledger().stopped {
         context.forget(name);
         return Ok(None);
     }
     let Some(cached) = context.recoveries.get(name) else {
-        // One that cannot be read counts as fenced.
+        // A node whose `NodeRecovery` cannot be read counts as fenced.
         return if context.recoveries.exists(name) { Ok(None) } else { clear_orphan(context, name).await };
     };
     context.remember(name, |memory| memory.orphaned_since = None);
-    let mut node_context = match context.remember(name, |memory| std::mem::take(&mut memory.is_behind)) {
-        true => match freshness::read(context, name).await? {
-            Some(node_context) => node_context,
-            None => return Ok(Some(WHILE_WAITING)),
-        },
-        false => NodeContext::new(context, cached, context.nodes.get(name)),
+    let is_behind = context.remember(name, |memory| std::mem::take(&mut memory.is_behind));
+    let mut node_context = if is_behind {
+        let Some(fresh) = freshness::read(context, name).await? else { return Ok(Some(WHILE_WAITING)) };
+        fresh
+    } else {
+        NodeContext::new(context, cached, context.nodes.get(name))
     };
     let decided: Vec<_> =
         node_context.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
@@ -63,14 +66,20 @@ pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Optio
             memory.working = Some((node_context.working_since, Instant::now()));
         }
     });
-    // After the fence, which matters more, and whether or not that went up.
-    let (told, ()) =
+    // Publishing comes after the fence, which matters more, and happens even if the fence failed.
+    let (published, ()) =
         tokio::join!(publish::condition(context, &node_context), publish::events(context, &node_context, &decided));
-    let is_working = told.and(acted)?;
-    Ok(if is_working { Some(WHILE_WORKING) } else { node_context.status.open_events().next().map(|_| WHILE_WAITING) })
+    let is_working = published.and(acted)?;
+    if is_working {
+        Ok(Some(WHILE_WORKING))
+    } else if node_context.status.open_events().next().is_some() {
+        Ok(Some(WHILE_WAITING))
+    } else {
+        Ok(None)
+    }
 }
 
-/// Whether, going by the caches, there is nothing to write.
+/// Whether, going by the caches, there is nothing to write. Also closes `node_context` if the budget has no room.
 fn is_settled(context: &Context, node_context: &mut NodeContext) -> bool {
     let ledger = context.ledger();
     if let Some((event, ..)) = node_context.candidate() {
@@ -79,29 +88,28 @@ fn is_settled(context: &Context, node_context: &mut NodeContext) -> bool {
         node_context.closed = node_context.closed.take().or(objection);
     }
     let spec = node_context.spec(node_context.decide(&DrainProgress::Done));
-    let marks = node_context.marks.toward(
-        &node_context.wanted(&spec.decisions),
-        node_context.marks.device_taints.clone(),
-        false,
-    );
-    let is_due = !marks.device_taints.is_empty()
+    let wanted = node_context.wanted(&spec.decisions);
+    let marks = node_context.marks.toward(&wanted, node_context.marks.device_taints.clone(), false);
+    let must_reassert = !marks.device_taints.is_empty()
         && context
             .remember(node_context.name(), |memory| memory.last_asserted.is_none_or(|time| time.elapsed() > REASSERT));
+    let needs_finalizer = marks.is_fence() && !node_context.is_being_deleted();
     spec == node_context.recovery.spec
         && !spec.decisions.iter().any(Decision::is_active)
         && !ledger.slots.contains_key(node_context.name())
-        && !is_due
+        && !must_reassert
         && node_context.node.as_ref().is_none_or(|node| marks.patch(node).is_none())
-        && owners(node_context).is_none()
-        && has_finalizer(&node_context.recovery)
-            == (marks.is_fence() && node_context.recovery.metadata.deletion_timestamp.is_none())
+        && missing_owners(node_context).is_none()
+        && has_finalizer(&node_context.recovery) == needs_finalizer
 }
 
-/// Returns whether the node is being drained or repaired.
+/// Makes the pass's writes. Returns whether the node is being drained or repaired.
 async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Result<bool> {
-    // Before the node is found idle, if it is.
+    // The stamp is read before the node may be found idle, so that a slot reserved again since then is not freed.
     let stamp = context.ledger().slots.get(node_context.name()).map(|slot| slot.stamp.clone());
-    node_context.is_confirmed &= stamp.is_none();
+    if stamp.is_some() {
+        node_context.is_confirmed = false;
+    }
     let drain_status = advance(context, node_context).await?;
     let mut decisions = node_context.decide(&drain_status.progress);
     for decision in
@@ -109,8 +117,8 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
     {
         // An abandoned drain keeps the blockers that it ended on.
         if !node_context.recovery.spec.decisions.contains(decision) || decision.verdict == Verdict::Drain {
-            (decision.pods_blocking_drain, decision.claims_blocking_reset) =
-                (drain_status.pods.clone(), drain_status.claims.clone());
+            decision.pods_blocking_drain = drain_status.pods.clone();
+            decision.claims_blocking_reset = drain_status.claims.clone();
         }
     }
     let mut wanted = node_context.wanted(&decisions);
@@ -119,19 +127,23 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
     }
     let is_fenced = wanted.is_working || !wanted.quarantined.is_empty();
     write_spec(context, node_context, decisions, is_fenced).await?;
-    // A new object, or one from a backup, says nothing of the node until its agent has written to it.
+    // A `NodeRecovery` that is new or from a backup says nothing of the node until its agent has written to it.
     if node_context.recovery.status.is_none() {
-        return drop_finalizer_unless(context, node_context, true).await.map(|()| false);
+        if node_context.is_being_deleted() {
+            drop_finalizer(context, node_context).await?;
+        }
+        return Ok(false);
     }
     let name = node_context.name().to_owned();
     let running = node_context.status.open_events().find(|event| event.running_attempt().is_some());
-    if let Some(limits) =
-        running.filter(|_| !context.ledger().slots.contains_key(&name)).map(|event| Limits::new(context, event))
+    if let Some(event) = running
+        && !context.ledger().slots.contains_key(&name)
     {
+        let limits = Limits::new(context, event);
         freshness::confirm(context, node_context).await?;
         ledger::enter(context, &name, Entry::Record(limits)).await?;
     }
-    mark(context, node_context, &wanted, drain_status.needs_cordon).await?;
+    write_marks(context, node_context, &wanted, drain_status.needs_cordon).await?;
     for controller in context.rollouts.running() {
         controller.assist_agent(context, node_context).await?;
     }
@@ -142,12 +154,14 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
             ledger::enter(context, &name, Entry::Release { stamp }).await?;
         }
         // A deletion waits for a claimed repair. A quarantine outlasts it on the Node, for the agent's next object.
-        drop_finalizer_unless(context, node_context, is_fenced).await?;
+        if !is_fenced || node_context.is_being_deleted() {
+            drop_finalizer(context, node_context).await?;
+        }
     }
     Ok(wanted.is_working)
 }
 
-async fn mark(
+async fn write_marks(
     context: &Context,
     node_context: &mut NodeContext,
     wanted: &Wanted,
@@ -155,8 +169,8 @@ async fn mark(
 ) -> kube::Result<()> {
     let Some(node) = node_context.node.clone() else { return Ok(()) };
     let marks = node_context.marks.toward(wanted, node_context.marks.device_taints.clone(), needs_cordon);
-    let was_asserted = context.remember(node_context.name(), |memory| memory.last_asserted);
-    if marks.patch(&node).is_none() && was_asserted.is_some_and(|time| time.elapsed() <= REASSERT) {
+    let last_asserted = context.remember(node_context.name(), |memory| memory.last_asserted);
+    if marks.patch(&node).is_none() && last_asserted.is_some_and(|time| time.elapsed() <= REASSERT) {
         return Ok(());
     }
     freshness::confirm(context, node_context).await?;
@@ -176,38 +190,43 @@ async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube
     let limits = Limits::new(context, &event);
     let previous =
         node_context.recovery.spec.decisions.iter().find(|old| old.is_active() && old.work.as_ref() == Some(&work));
-    let previous = previous.map(|old| old.verdict);
+    let previous_verdict = previous.map(|old| old.verdict);
     let name = node_context.name().to_owned();
-    if previous.is_none() || !context.ledger().slots.contains_key(&name) {
+    if previous_verdict.is_none() || !context.ledger().slots.contains_key(&name) {
         node_context.closed = ledger::enter(context, &name, Entry::Reserve(limits.clone())).await?;
     }
     let wanted = node_context.wanted(&node_context.decide(&DrainProgress::Done));
-    let is_whole = node_context.node.as_ref().is_some_and(|node| node_context.marks.patch(node).is_none());
-    let is_fenced = previous.is_some() && is_whole && node_context.marks.attempt == wanted.attempt;
+    let are_marks_intact = node_context.node.as_ref().is_some_and(|node| node_context.marks.patch(node).is_none());
+    let is_fenced = previous_verdict.is_some() && are_marks_intact && node_context.marks.attempt == wanted.attempt;
     let drained_at = context.remember(&name, |memory| memory.drained_at);
-    // The agent is about to claim it, and the pass that the grant's own write brings about need not look again.
-    if previous == Some(Verdict::Grant) && is_fenced && drained_at.is_some_and(|time| time.elapsed() < WHILE_WORKING) {
+    // The agent is about to claim the grant, and the pass that the grant's write triggers need not list the pods again.
+    if previous_verdict == Some(Verdict::Grant)
+        && is_fenced
+        && drained_at.is_some_and(|time| time.elapsed() < WHILE_WORKING)
+    {
         return Ok(DrainStatus::of(DrainProgress::Done));
     }
     let drain_status = drain::advance(context, node_context, &event, &decision, &work, is_fenced).await?;
-    if drain_status.progress == DrainProgress::Done && previous != Some(Verdict::Grant) {
+    if drain_status.progress == DrainProgress::Done && previous_verdict != Some(Verdict::Grant) {
         consent::reread(context, node_context, &event, &work).await?;
         // What was drained for is all that may be granted.
-        if node_context.candidate().is_some_and(|(_, _, now)| now != work) {
+        if node_context.candidate().is_some_and(|(_, _, current)| current != work) {
             return Ok(DrainStatus::pending("the approval has changed"));
         }
         if node_context.candidate().is_some() {
             // The write to the Node also shows that its fence stands, whatever the cache says.
             let reserve = ledger::enter(context, &name, Entry::Reserve(limits));
-            node_context.closed = tokio::try_join!(reserve, mark(context, node_context, &wanted, false))?.0;
+            let (objection, ()) = tokio::try_join!(reserve, write_marks(context, node_context, &wanted, false))?;
+            node_context.closed = objection;
             context.remember(&name, |memory| memory.drained_at = Some(Instant::now()));
         }
     }
     Ok(drain_status)
 }
 
-/// The owner references that it should have, if it does not. They make it go when its Node does.
-fn owners(node_context: &NodeContext) -> Option<serde_json::Value> {
+/// The owner references that the `NodeRecovery` should have, if it lacks them. With them, it is deleted when its Node
+/// is.
+fn missing_owners(node_context: &NodeContext) -> Option<serde_json::Value> {
     let owner = node_context.node.as_ref()?.owner_ref(&())?;
     (!node_context.recovery.owner_references().contains(&owner)).then(|| json!([owner]))
 }
@@ -219,31 +238,37 @@ async fn write_spec(
     decisions: Vec<Decision>,
     is_fenced: bool,
 ) -> kube::Result<()> {
-    let (recovery, spec) = (&node_context.recovery, node_context.spec(decisions));
+    let recovery = &node_context.recovery;
+    let spec = node_context.spec(decisions);
     let mut parts = Vec::new();
-    parts.extend((spec != recovery.spec).then(|| ("/spec", json!(spec))));
-    parts.extend(owners(node_context).map(|owners| ("/metadata/ownerReferences", owners)));
-    if is_fenced && !has_finalizer(recovery) && recovery.metadata.deletion_timestamp.is_none() {
+    if spec != recovery.spec {
+        parts.push(("/spec", json!(spec)));
+    }
+    if let Some(owners) = missing_owners(node_context) {
+        parts.push(("/metadata/ownerReferences", owners));
+    }
+    if is_fenced && !has_finalizer(recovery) && !node_context.is_being_deleted() {
         parts.push(("/metadata/finalizers", json!([recovery.finalizers(), &[FINALIZER.to_owned()]].concat())));
     }
     if !parts.is_empty() {
         let written = cluster::replace_parts(&context.api(), &**recovery, &parts).await?;
-        (node_context.recovery, node_context.is_confirmed) = (watches::learn_recovery(context, written), true);
+        node_context.recovery = watches::learn_recovery(context, written);
+        node_context.is_confirmed = true;
     }
     Ok(())
 }
 
-async fn drop_finalizer_unless(context: &Context, node_context: &NodeContext, is_kept: bool) -> kube::Result<()> {
-    if !is_kept || node_context.recovery.metadata.deletion_timestamp.is_some() {
-        let written = fence::drop_finalizer(&context.client, &*node_context.recovery).await?;
-        written.into_iter().for_each(|recovery| drop(watches::learn_recovery(context, recovery)));
+async fn drop_finalizer(context: &Context, node_context: &NodeContext) -> kube::Result<()> {
+    if let Some(written) = fence::drop_finalizer(&context.client, &*node_context.recovery).await? {
+        watches::learn_recovery(context, written);
     }
     Ok(())
 }
 
-/// A node that has no `NodeRecovery` any more.
+/// Lifts the marks and frees the slot of a node that has no `NodeRecovery` any more.
 async fn clear_orphan(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
-    let (node, slot) = (context.nodes.get(name), context.ledger().slots.get(name).cloned());
+    let node = context.nodes.get(name);
+    let slot = context.ledger().slots.get(name).cloned();
     if slot.is_none() && !node.as_deref().is_some_and(|node| Marks::are_on(node) || publish::has_condition(node)) {
         context.forget(name);
         return Ok(None);
@@ -264,6 +289,8 @@ async fn clear_orphan(context: &Context, name: &str) -> kube::Result<Option<Dura
         fence::apply(context, &node, &Wanted::default(), false).await?;
         publish::remove_condition(&context.client, &node).await?;
     }
-    let Some(slot) = slot else { return Ok(None) };
-    ledger::enter(context, name, Entry::Release { stamp: slot.stamp }).await.map(|_| None)
+    if let Some(slot) = slot {
+        ledger::enter(context, name, Entry::Release { stamp: slot.stamp }).await?;
+    }
+    Ok(None)
 }

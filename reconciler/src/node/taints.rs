@@ -16,7 +16,7 @@ use crate::{
 
 const MAX_PER_NODE: usize = 256;
 
-/// By node, then by slice.
+/// The taints by node, then by ResourceSlice.
 #[derive(Default)]
 pub struct Taints(Mutex<HashMap<String, BTreeMap<String, Vec<HealthTaint>>>>);
 
@@ -38,15 +38,17 @@ impl Taints {
         nodes.get(node).into_iter().flat_map(BTreeMap::values).flatten().take(MAX_PER_NODE).cloned().collect()
     }
 
-    /// Returns the node, if its taints have changed.
-    fn replace(&self, name: &str, before: Option<&ResourceSlice>, now: Option<&ResourceSlice>) -> Option<String> {
-        let node = now.or(before)?.spec.node_name.clone()?;
+    /// Takes in a change of a ResourceSlice. Returns the node's name if its taints have changed.
+    fn replace(&self, name: &str, before: Option<&ResourceSlice>, after: Option<&ResourceSlice>) -> Option<String> {
+        let node = after.or(before)?.spec.node_name.clone()?;
         let found: Vec<_> =
-            now.iter().flat_map(|slice| slice.spec.devices.iter().flatten()).flat_map(taints_of).collect();
+            after.iter().flat_map(|slice| slice.spec.devices.iter().flatten()).flat_map(taints_of).collect();
         let mut nodes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let slices = nodes.entry(node.clone()).or_default();
         let is_changed = slices.remove(name).unwrap_or_default() != found;
-        slices.extend((!found.is_empty()).then(|| (name.into(), found)));
+        if !found.is_empty() {
+            slices.insert(name.into(), found);
+        }
         if slices.is_empty() {
             nodes.remove(&node);
         }
@@ -55,7 +57,9 @@ impl Taints {
 }
 
 pub fn trim(slice: &mut ResourceSlice) {
-    slice.spec.devices.iter_mut().for_each(|devices| devices.retain(|device| device.taints.is_some()));
+    if let Some(devices) = &mut slice.spec.devices {
+        devices.retain(|device| device.taints.is_some());
+    }
 }
 
 /// Runs for ever, unless the cluster is too old to have ResourceSlices.
@@ -70,8 +74,10 @@ pub async fn follow(context: &Context) {
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     }
     let config = cluster::watch_config().fields("spec.driver=gpu.intel.com");
-    let changed = |(name, before, now): Change<'_, ResourceSlice>| {
-        context.taints.replace(name, before, now).into_iter().for_each(|node| context.queue.push(Key::Node(node)));
+    let changed = |(name, before, after): Change<'_, ResourceSlice>| {
+        if let Some(node) = context.taints.replace(name, before, after) {
+            context.queue.push(Key::Node(node));
+        }
     };
     slices.follow(context.api(), config, changed).await;
 }

@@ -37,7 +37,7 @@ pub trait RolloutController: Send + Sync {
     /// The names of all passes that `reconcile` has to make.
     fn passes(&self) -> Vec<String>;
 
-    /// Those of `passes` whose result a change of any node may alter.
+    /// The `passes` whose result a change of any node may alter.
     fn passes_over_nodes(&self) -> Vec<String> {
         self.passes()
     }
@@ -88,7 +88,8 @@ impl NodeOrders {
         Self { updates: Vec::new(), assignments: assignments.into_iter().collect() }
     }
 
-    /// Replaces what the rollout with this id asks. The order of the rest is kept, since a change of it would be written.
+    /// Replaces what the rollout with this id asks. The order of the rest is kept, since a change of it would be
+    /// written.
     pub fn replace(&mut self, id: &str, fresh: Self) {
         self.updates.retain(|order| RolloutKind::GPUFirmwareUpdate.id(&order.name) != id);
         self.updates.extend(fresh.updates);

@@ -110,24 +110,19 @@ impl FirmwareUpdates {
         }
         let status = firmware::advance(&update, &members, clock::now());
         if update.status.as_ref() != Some(&status) {
-            log_state(
-                KIND,
-                name,
-                update.status.as_ref().and_then(|earlier| earlier.state),
-                status.state,
-                &status.message,
-            );
+            let earlier = update.status.as_ref().and_then(|earlier| earlier.state);
+            log_state(KIND, name, earlier, status.state, &status.message);
             cluster::replace_status(&context.api(), &*update, &status).await?;
         }
         Ok(status.finished_at.is_none().then_some(WHILE_ROLLING))
     }
 }
 
-fn update_changed(context: &Context, (name, before, now): Change<'_, GPUFirmwareUpdate>) {
+fn update_changed(context: &Context, (name, before, after): Change<'_, GPUFirmwareUpdate>) {
     for recovery in context.recoveries.all() {
         let node = identity(&recovery, context.nodes.get(&recovery.name_any()).as_deref());
         let order = |update: Option<&GPUFirmwareUpdate>| firmware::order(update?, &node);
-        if order(before) != order(now) {
+        if order(before) != order(after) {
             context.queue.push(Key::Node(node.name));
         }
     }

@@ -18,8 +18,16 @@ use crate::{
 pub const WHILE_ROLLING: Duration = Duration::from_secs(1);
 
 /// Logs a rollout's state if it has changed.
-pub fn log_state(kind: RolloutKind, name: &str, earlier: Option<UpdateState>, now: Option<UpdateState>, message: &str) {
-    if let Some(state) = now.filter(|_| now != earlier) {
+pub fn log_state(
+    kind: RolloutKind,
+    name: &str,
+    before: Option<UpdateState>,
+    after: Option<UpdateState>,
+    message: &str,
+) {
+    if after != before
+        && let Some(state) = after
+    {
         tracing::info!("{kind} {name} {}: {message}", state.as_predicate());
     }
 }
@@ -55,10 +63,10 @@ pub fn member<'a>(recovery: Option<&'a NodeRecovery>, node: &Node) -> Member<'a>
 pub fn enqueue_differing<T: PartialEq>(
     context: &Context,
     before: Option<&BTreeMap<String, T>>,
-    now: Option<&BTreeMap<String, T>>,
+    after: Option<&BTreeMap<String, T>>,
 ) {
-    for node in before.into_iter().chain(now).flat_map(BTreeMap::keys) {
-        if before.and_then(|map| map.get(node)) != now.and_then(|map| map.get(node)) {
+    for node in before.into_iter().chain(after).flat_map(BTreeMap::keys) {
+        if before.and_then(|map| map.get(node)) != after.and_then(|map| map.get(node)) {
             context.queue.push(Key::Node(node.clone()));
         }
     }

@@ -44,7 +44,8 @@ pub struct RolloutOptions {
     dpu_sets: bool,
 }
 
-/// The controllers that are switched on. Each is set to run once its caches are full, which needs its CRDs.
+/// The controllers that are switched on. Each has a flag that is set once it runs, which needs its CRDs and full
+/// caches.
 pub struct Rollouts {
     controllers: Vec<(Box<dyn RolloutController>, AtomicBool)>,
 }
@@ -95,7 +96,7 @@ impl Rollouts {
         }
     }
 
-    /// Absent if that kind's controller is not running.
+    /// Returns `None` if that kind's controller is not running.
     pub fn of_kind(&self, kind: RolloutKind) -> Option<&dyn RolloutController> {
         self.running().find(|controller| controller.kind() == kind)
     }
@@ -130,7 +131,8 @@ impl Rollouts {
 }
 
 async fn await_crds(context: &Context, controller: &dyn RolloutController) {
-    let (kind, crds) = (controller.kind(), controller.crds());
+    let kind = controller.kind();
+    let crds = controller.crds();
     tracing::info!("the controller of {kind}s waits for the CRDs of {}", listed(crds));
     while !cluster::absent_kinds(&context.client, crds).await.is_ok_and(|absent| absent.is_empty()) {
         tokio::time::sleep(DISCOVERY_INTERVAL).await;

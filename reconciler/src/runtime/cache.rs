@@ -1,4 +1,4 @@
-//! All objects of one kind, as last heard of.
+//! All objects of one kind, as the API server last reported them.
 
 use std::{
     collections::BTreeSet,
@@ -22,7 +22,7 @@ use tokio::sync::watch;
 
 use super::store::{Entry, Store};
 
-/// `I` is the type of the keys of its index, if it has one.
+/// A cache of objects of kind `K`. `I` is the type of its index's keys, if it has an index.
 pub struct Cache<K, I = ()> {
     store: RwLock<Store<K, I>>,
     is_filled: watch::Sender<bool>,
@@ -36,7 +36,7 @@ impl<K> Default for Cache<K> {
     }
 }
 
-/// An object's name, what it was, and what it is.
+/// An object's name, and the object before and after a change. `None` is an object that is absent or cannot be read.
 pub type Change<'a, K> = (&'a str, Option<&'a K>, Option<&'a K>);
 
 impl<K> Cache<K> {
@@ -85,7 +85,7 @@ impl<K, I: Ord> Cache<K, I> {
         self.store().objects().keys().cloned().collect()
     }
 
-    /// For a kind that the cluster does not serve.
+    /// Marks the cache as filled, for a kind that the cluster does not serve.
     pub fn leave_empty(&self) {
         self.is_filled.send_replace(true);
     }
@@ -115,7 +115,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
     /// Takes in the answer to a request, so that the next pass need not wait for the watch. Only the watch adds or
     /// removes an object: an answer may arrive after the news of its deletion.
     pub fn learn(&self, object: K, changed: impl Fn(Change<'_, K>)) -> Arc<K> {
-        let (name, object) = (object.name_any(), self.prepare(object));
+        let name = object.name_any();
+        let object = self.prepare(object);
         if self.get(&name).is_some_and(|known| known.uid() == object.uid() && !cluster::is_stale(&*object, &*known)) {
             self.put(&name, Some(object.clone()), &changed);
         }
@@ -132,7 +133,7 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + S
         is_restored
     }
 
-    /// Runs for ever.
+    /// Watches the objects for ever, and calls `changed` for each change.
     pub async fn follow(&self, api: Api<DeserializeGuard<K>>, config: Config, changed: impl Fn(Change<'_, K>)) {
         let mut events = watcher(api, config).default_backoff().boxed();
         let mut unlisted = BTreeSet::new();

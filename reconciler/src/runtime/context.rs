@@ -47,6 +47,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(20);
 pub struct Context {
     pub client: Client,
     pub options: Options,
+    /// This reconciler's name in the leader election and in Kubernetes Events.
     pub identity: String,
     pub plans: Cache<GPURecoveryPlan>,
     pub approvals: Cache<RecoveryApproval, ApprovalKey>,
@@ -62,6 +63,7 @@ pub struct Context {
     pub queue: Queue,
     pub metrics: Metrics,
     pub ledger_batcher: LedgerBatcher,
+    /// Limits the evictions in flight, over all nodes.
     pub evictions: Semaphore,
     /// The version in which the cluster serves DeviceTaintRules, and when that was asked.
     pub taint_rules: tokio::sync::Mutex<Option<(Instant, Option<ApiResource>)>>,
@@ -74,22 +76,28 @@ pub struct Context {
 /// What is remembered of a node between passes. Losing it costs time or a repeated message, and nothing else.
 #[derive(Default)]
 pub struct Memory {
+    /// The states of the node's events, as last published in Kubernetes Events.
     pub published: Option<Vec<(EventId, EventState)>>,
     pub pod_watch: Option<OwnedTask>,
-    /// During this drain, the pods that were evicted, by owner, after the drain had begun.
+    /// By owner, how many pods were both created and evicted during this drain.
     pub returns: HashMap<String, u32>,
     pub refusals: Refusals,
     /// Since when passes have reached the API server without a break, and when the last of them did.
     pub working: Option<(Timestamp, Instant)>,
     pub orphaned_since: Option<Instant>,
+    /// When the node's marks and DeviceTaintRules were last applied.
     pub last_asserted: Option<Instant>,
-    /// When its drain was last found done.
+    /// When the node's drain was last found done.
     pub drained_at: Option<Instant>,
-    /// A write was refused, and the watches may have fallen silent.
+    /// The last pass failed. The watches may have fallen silent, so the next pass reads from the API server.
     pub is_behind: bool,
 }
 
 impl Memory {
+    pub fn returns_of(&self, owner: &str) -> u32 {
+        self.returns.get(owner).copied().unwrap_or(0)
+    }
+
     pub fn working_since(&self, now: Timestamp) -> Timestamp {
         self.working.filter(|(_, last_pass)| last_pass.elapsed() < LONGEST_GAP).map_or(now, |(since, _)| since)
     }
@@ -130,7 +138,7 @@ impl Context {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Returns the one before.
+    /// Returns the previous ledger.
     pub fn replace_ledger(&self, ledger: Ledger) -> Arc<Ledger> {
         std::mem::replace(&mut self.ledger.lock().unwrap_or_else(PoisonError::into_inner), ledger.into())
     }
@@ -144,8 +152,9 @@ impl Context {
         self.fleet_index().with_open_events.iter().filter_map(|name| self.recoveries.get(name)).collect()
     }
 
-    pub fn remember<T>(&self, node: &str, use_it: impl FnOnce(&mut Memory) -> T) -> T {
-        use_it(self.memories.lock().unwrap_or_else(PoisonError::into_inner).entry(node.into()).or_default())
+    /// Reads or changes the node's `Memory`.
+    pub fn remember<T>(&self, node: &str, access: impl FnOnce(&mut Memory) -> T) -> T {
+        access(self.memories.lock().unwrap_or_else(PoisonError::into_inner).entry(node.into()).or_default())
     }
 
     pub fn forget(&self, node: &str) {
@@ -165,7 +174,7 @@ pub fn events(recovery: &NodeRecovery) -> impl Iterator<Item = &RecoveryEvent> {
     recovery.status.iter().flat_map(|status| &status.events)
 }
 
-/// By the reconciler's own word. An agent can name any plan in its status.
+/// Goes by the spec, which the reconciler wrote. An agent can name any plan in its status.
 pub fn is_selected_by(recovery: &NodeRecovery, plan: &str) -> bool {
     recovery.spec.policies.iter().any(|named| named.plan == plan)
 }

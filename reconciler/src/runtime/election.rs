@@ -31,7 +31,7 @@ const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 pub struct Election {
     api: Api<Lease>,
     identity: String,
-    /// The lease as last read, and since when it has been so.
+    /// The lease as last read, and since when it has been unchanged.
     observed: Option<(LeaseSpec, Instant)>,
 }
 
@@ -53,11 +53,12 @@ impl Election {
                     pause = RENEW_PERIOD;
                 }
                 Ok(Ok(false)) => leads_until = None,
-                // Another reconciler wrote first, and the next look shows which.
+                // Another reconciler wrote first, and the next read shows which.
                 Ok(Err(error)) if cluster::code(&error) == Some(409) => {}
                 Ok(Err(error)) => tracing::warn!("the leader's lease cannot be used: {}", cluster::explain(&error)),
                 Err(_) => tracing::warn!("the leader's lease cannot be used: the API server does not answer"),
             }
+            // Stop leading now if the deadline is too near for another try.
             leads_until.take_if(|end| Instant::now() + pause.min(RETRY_PERIOD) >= *end);
             let leads = leads_until.is_some();
             leadership.send_if_modified(|led| std::mem::replace(led, leads) != leads);

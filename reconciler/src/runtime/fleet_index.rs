@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use defib_common::resources::{NodeRecovery, RecoveryEvent, Verdict};
 
-use crate::runtime::context::{events, open_events};
+use crate::{
+    node::budget,
+    runtime::context::{events, open_events},
+};
 
 #[derive(Default)]
 pub struct FleetIndex {
@@ -17,11 +20,12 @@ pub struct FleetIndex {
     users: BTreeMap<String, BTreeSet<String>>,
 }
 
+/// The counts of one plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
-    /// The nodes whose labels it selects.
+    /// The nodes whose labels the plan selects.
     pub selected: usize,
-    /// The nodes with a device whose plan it is.
+    /// The nodes with a device that is under the plan.
     pub nodes: usize,
     pub devices: usize,
     pub faulty_nodes: usize,
@@ -35,7 +39,8 @@ fn tallies(recovery: &NodeRecovery) -> BTreeMap<&str, Tally> {
     let devices = recovery.status.iter().flat_map(|status| &status.devices);
     for plan in devices.filter_map(|device| device.plan.as_deref()) {
         let tally = tallies.entry(plan).or_default();
-        (tally.nodes, tally.devices) = (1, tally.devices + 1);
+        tally.nodes = 1;
+        tally.devices += 1;
     }
     for plan in open_events(recovery).filter(|event| event.reason.is_fault()).filter_map(|event| event.plan.as_deref())
     {
@@ -60,7 +65,7 @@ impl FleetIndex {
         self.with_open_events.iter().chain(self.users.get(approval).into_iter().flatten()).cloned().collect()
     }
 
-    pub fn replace(&mut self, name: &str, before: Option<&NodeRecovery>, now: Option<&NodeRecovery>) {
+    pub fn replace(&mut self, name: &str, before: Option<&NodeRecovery>, after: Option<&NodeRecovery>) {
         self.with_open_events.remove(name);
         self.granted.remove(name);
         if let Some(before) = before {
@@ -71,33 +76,38 @@ impl FleetIndex {
                 }
             }
         }
-        let Some(now) = now else { return };
-        self.count(now, usize::saturating_add);
-        approvals(now).for_each(|id| _ = self.users.entry(id.clone()).or_default().insert(name.into()));
-        self.with_open_events.extend(open_events(now).next().map(|_| name.into()));
-        // The decision, and not the attempt: one that was dismissed by force runs on in a silent agent's status.
+        let Some(after) = after else { return };
+        self.count(after, usize::saturating_add);
+        for id in approvals(after) {
+            self.users.entry(id.clone()).or_default().insert(name.into());
+        }
+        if open_events(after).next().is_some() {
+            self.with_open_events.insert(name.into());
+        }
+        // Go by the decision: an attempt that was dismissed by force runs on in a silent agent's status.
         let is_granted = |event: &&RecoveryEvent| {
-            let decision = now.spec.decisions.iter().find(|decision| decision.event_id == event.id);
+            let decision = after.spec.decisions.iter().find(|decision| decision.event_id == event.id);
             decision.is_some_and(|decision| matches!(decision.verdict, Verdict::Grant | Verdict::Stop))
         };
-        self.granted
-            .extend(open_events(now).find(is_granted).map(|event| (name.into(), crate::node::budget::account(event))));
+        if let Some(event) = open_events(after).find(is_granted) {
+            self.granted.insert(name.into(), budget::limit_name(event));
+        }
     }
 
     fn count(&mut self, recovery: &NodeRecovery, combine: fn(usize, usize) -> usize) {
-        for (plan, own) in tallies(recovery) {
+        for (plan, node_tally) in tallies(recovery) {
             let sum = self.of_plan(plan);
             let sum = Tally {
-                selected: combine(sum.selected, own.selected),
-                nodes: combine(sum.nodes, own.nodes),
-                devices: combine(sum.devices, own.devices),
-                faulty_nodes: combine(sum.faulty_nodes, own.faulty_nodes),
+                selected: combine(sum.selected, node_tally.selected),
+                nodes: combine(sum.nodes, node_tally.nodes),
+                devices: combine(sum.devices, node_tally.devices),
+                faulty_nodes: combine(sum.faulty_nodes, node_tally.faulty_nodes),
             };
             if sum == Tally::default() {
-                self.plans.remove(plan)
+                self.plans.remove(plan);
             } else {
-                self.plans.insert(plan.into(), sum)
-            };
+                self.plans.insert(plan.into(), sum);
+            }
         }
     }
 }

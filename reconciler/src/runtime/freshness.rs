@@ -15,7 +15,7 @@ use crate::{
     runtime::{context::Context, watches},
 };
 
-/// Absent without a name, too.
+/// Reads an object from the API server. Returns `None` if there is no such object, or no name is given.
 pub async fn get<K>(context: &Context, name: Option<&str>) -> kube::Result<Option<K>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
@@ -26,7 +26,8 @@ where
     }
 }
 
-/// The Node first. Whoever fences it afterwards changes its version, and whoever did before has written a decision.
+/// Builds a node's context from fresh reads. The Node is read first: whoever fences it afterwards changes its version,
+/// and whoever fenced it before has written a decision, which the `NodeRecovery` then shows.
 pub async fn read(context: &Context, name: &str) -> kube::Result<Option<NodeContext>> {
     let node = get::<Node>(context, Some(name)).await?.map(|node| watches::learn_node(context, node));
     let Some(recovery) = get::<NodeRecovery>(context, Some(name)).await? else { return Ok(None) };
@@ -44,6 +45,7 @@ pub async fn check(context: &Context, recovery: &NodeRecovery) -> kube::Result<(
     Err(kube::Error::Api(Status::failure("the cache is behind", "Conflict").with_code(409).boxed()))
 }
 
+/// Runs `check`, unless the `NodeRecovery` is already known to be current.
 pub async fn confirm(context: &Context, node_context: &mut NodeContext) -> kube::Result<()> {
     if !node_context.is_confirmed {
         check(context, &node_context.recovery).await?;

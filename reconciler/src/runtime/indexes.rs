@@ -12,7 +12,7 @@ use super::cache::Cache;
 pub enum RequestKey {
     /// A request that an agent has yet to answer, or a forced dismissal, which must reach an agent that comes back.
     ForAgent,
-    /// A hold that nobody has released, by its expiry. An expired one holds again if the clock is set back.
+    /// A hold that nobody has released, by its expiry. An expired hold applies again if the clock is set back.
     Hold(Timestamp),
 }
 
@@ -59,7 +59,7 @@ impl Cache<RecoveryApproval, ApprovalKey> {
         self.with_keys(..=ApprovalKey::Persistent)
     }
 
-    /// By name, the approvals that are bound to one of these events, or under which one has had an attempt.
+    /// The approvals, by name, that are bound to one of these events or under which one of them has had an attempt.
     pub fn of_events<'a>(
         &self,
         events: impl Iterator<Item = &'a RecoveryEvent>,

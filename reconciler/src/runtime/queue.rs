@@ -1,6 +1,6 @@
 //! The work queue: a key is worked on by one task at a time, and once more if it was asked for meanwhile.
 //!
-//! kube's `Controller` runs only for objects that exist, and a fence must be lifted for one that does not.
+//! kube's `Controller` runs only for objects that exist, and a fence must be lifted for an object that does not.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -18,7 +18,7 @@ pub enum Key {
     Request(String),
     /// One of the passes of a kind's controller, by name.
     Rollout(RolloutKind, String),
-    /// All plans at once, since each is a sum over the same nodes.
+    /// All plans at once, since each plan's status is a sum over the same nodes.
     Plans,
     OldRequests,
 }
@@ -46,9 +46,10 @@ impl Queue {
         self.push_after(key, Duration::ZERO);
     }
 
-    /// An earlier time that is set already stands.
+    /// Queues the key after a delay, unless it is queued for an earlier time already.
     pub fn push_after(&self, key: Key, delay: Duration) {
-        let (mut state, time) = (self.state(), Instant::now() + delay);
+        let mut state = self.state();
+        let time = Instant::now() + delay;
         if let Some(&earlier) = state.due.get(&key) {
             if earlier <= time {
                 return;
@@ -80,11 +81,13 @@ impl Queue {
 
     pub fn finish(&self, key: Key, again: Option<Duration>) {
         self.state().running.remove(&key);
-        again.into_iter().for_each(|delay| self.push_after(key.clone(), delay));
+        if let Some(delay) = again {
+            self.push_after(key, delay);
+        }
         self.changed.notify_one();
     }
 
-    /// It grows, since a cache whose watch has fallen silent gives the same conflict for minutes.
+    /// The pause grows with each conflict, since a cache whose watch has fallen silent gives the same one for minutes.
     pub fn pause_after_conflict(&self, key: &Key) -> Duration {
         let mut state = self.state();
         let count = state.conflicts.entry(key.clone()).or_default();
@@ -97,7 +100,7 @@ impl Queue {
         self.state().conflicts.remove(key);
     }
 
-    /// After passes were dropped unfinished.
+    /// Frees the keys of passes that were dropped unfinished.
     pub fn start_afresh(&self) {
         self.state().running.clear();
     }

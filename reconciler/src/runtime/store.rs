@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-/// What is known of an object that exists: nothing if it cannot be read, as one from a newer release might not be.
+/// An object that exists. It is `None` if it cannot be read, as may happen to an object from a newer release.
 pub type Entry<K> = Option<Arc<K>>;
 
 pub struct Store<K, I> {
@@ -36,7 +36,7 @@ impl<K, I: Ord> Store<K, I> {
         names.into_iter().filter_map(|name| self.objects.get(name).cloned().flatten()).collect()
     }
 
-    /// Returns the object that it replaces.
+    /// Returns the object that was replaced.
     pub fn insert(&mut self, name: &str, entry: Entry<K>) -> Option<Arc<K>> {
         let before = self.remove(name);
         match &entry {

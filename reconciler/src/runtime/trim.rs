@@ -11,14 +11,14 @@ use crate::{
 
 pub const READY: &str = "Ready";
 
-/// Its image list and others' annotations would be most of the reconciler's memory.
+/// A Node's image list and other programs' annotations would be most of the reconciler's memory.
 pub fn node(node: &mut Node) {
     node.annotations_mut().retain(|key, _| key == MARKS || rollouts::reads_annotation(key));
     let mut conditions = node.status.take().and_then(|status| status.conditions).unwrap_or_default();
     conditions.retain(|condition| [CONDITION, READY].contains(&condition.type_.as_str()));
     conditions.shrink_to_fit();
     for ready in conditions.iter_mut().filter(|condition| condition.type_ == READY) {
-        // Its heartbeat would pass for a change.
+        // The condition's heartbeat would pass for a change.
         *ready = NodeCondition {
             type_: READY.into(),
             status: std::mem::take(&mut ready.status),
@@ -30,14 +30,23 @@ pub fn node(node: &mut Node) {
 
 pub fn recovery(recovery: &mut NodeRecovery) {
     recovery.spec.policies.shrink_to_fit();
-    // One that came back from a backup may show an idle node while a repair runs.
+    // A status that came back from a backup may show an idle node while a repair runs.
     recovery.status.take_if(|status| status.uid.is_some() && status.uid != recovery.metadata.uid);
     let Some(status) = &mut recovery.status else { return };
-    (status.detectors, status.unknown_messages, status.conditions) = Default::default();
+    status.detectors = Default::default();
+    status.unknown_messages = Default::default();
+    status.conditions = Default::default();
     for device in &mut status.devices {
-        (device.model, device.serial, device.driver, device.device_nodes, device.slot) = Default::default();
-        (device.link, device.upstream, device.companions, device.firmware, device.firmware_message) =
-            Default::default();
+        device.model = Default::default();
+        device.serial = Default::default();
+        device.driver = Default::default();
+        device.device_nodes = Default::default();
+        device.slot = Default::default();
+        device.link = Default::default();
+        device.upstream = Default::default();
+        device.companions = Default::default();
+        device.firmware = Default::default();
+        device.firmware_message = Default::default();
     }
     for event in &mut status.events {
         // An agent is believed only about its own node.
@@ -46,7 +55,9 @@ pub fn recovery(recovery: &mut NodeRecovery) {
         event.attempts.shrink_to_fit();
         if !event.state.is_open() {
             event.options = Vec::new();
-            event.attempts.iter_mut().for_each(|attempt| attempt.message = None);
+            for attempt in &mut event.attempts {
+                attempt.message = None;
+            }
         }
     }
     status.events.shrink_to_fit();

@@ -28,14 +28,15 @@ const STATUS_DELAY: Duration = Duration::from_millis(500);
 
 const TIDY_DELAY: Duration = Duration::from_secs(2);
 
-/// Returns once every cache is full. They are kept so until the set is dropped.
-/// `absent_kinds` are the kinds of rollouts' resources whose CRDs the cluster lacks.
+/// Starts the watches, and returns once every cache is full. The watches run until the returned set is dropped.
+/// `absent_kinds` are the rollouts' kinds whose CRDs the cluster lacks.
 pub async fn start(context: &Arc<Context>, absent_kinds: &[&'static str]) -> JoinSet<()> {
     let mut watches = JoinSet::new();
-    let following = context.clone();
+    let task_context = context.clone();
     let absent = absent_kinds.to_vec();
     watches.spawn(async move {
-        let (context, all) = (&*following, cluster::watch_config);
+        let context = &*task_context;
+        let all = cluster::watch_config;
         let ledger = Api::namespaced(context.client.clone(), &context.options.namespace);
         tokio::join!(
             context.plans.follow(context.api(), all(), |change| plan_changed(context, change)),
@@ -63,6 +64,7 @@ pub async fn start(context: &Arc<Context>, absent_kinds: &[&'static str]) -> Joi
     watches
 }
 
+/// Puts the API server's answer in the cache, and queues the passes that the watch would for the same change.
 pub fn learn_recovery(context: &Context, recovery: NodeRecovery) -> Arc<NodeRecovery> {
     context.recoveries.learn(recovery, |change| recovery_changed(context, change))
 }
@@ -75,6 +77,7 @@ pub fn learn_ledger(context: &Context, map: ConfigMap) {
     context.ledgers.learn(map, |change| ledger_changed(context, change));
 }
 
+/// If `read` shows that the cluster was restored from a backup, caches it and queues every pass.
 pub fn rewind_ledger(context: &Context, read: &ConfigMap, known: &ConfigMap) {
     if context.ledgers.rewind(read, known, |change| ledger_changed(context, change)) {
         enqueue_everything(context);
@@ -87,65 +90,66 @@ pub fn enqueue_everything(context: &Context) {
     let nodes = context.recoveries.names().into_iter().chain(marked).chain(ledger.slots.keys().cloned()).map(Key::Node);
     let approvals = context.approvals.names().into_iter().map(Key::Approval);
     let requests = context.requests.names().into_iter().map(Key::Request);
-    nodes
-        .chain(approvals)
-        .chain(requests)
-        .chain([Key::Plans, Key::OldRequests])
-        .for_each(|key| context.queue.push(key));
+    for key in nodes.chain(approvals).chain(requests).chain([Key::Plans, Key::OldRequests]) {
+        context.queue.push(key);
+    }
     context.rollouts.enqueue_all(&context.queue);
 }
 
 pub fn enqueue_all_nodes(context: &Context) {
-    context.recoveries.names().into_iter().for_each(|name| context.queue.push(Key::Node(name)));
+    for name in context.recoveries.names() {
+        context.queue.push(Key::Node(name));
+    }
 }
 
 fn enqueue_nodes(context: &Context, among: Vec<Arc<NodeRecovery>>, concerned: impl Fn(&NodeRecovery) -> bool) {
-    let nodes = among.iter().filter(|recovery| concerned(recovery));
-    nodes.for_each(|recovery| context.queue.push(Key::Node(recovery.name_any())));
+    for recovery in among.iter().filter(|recovery| concerned(recovery)) {
+        context.queue.push(Key::Node(recovery.name_any()));
+    }
 }
 
-/// The part of an approval's status that decisions depend on. Its audit trail changes with every repair.
+/// The part of an approval's status that decisions depend on. The rest, its audit trail, changes with every repair.
 fn binding(status: &ApprovalStatus) -> impl PartialEq + use<> {
     (status.first_seen_at, status.open_events.clone())
 }
 
-fn plan_changed(context: &Context, (_, before, now): Change<'_, GPURecoveryPlan>) {
+fn plan_changed(context: &Context, (_, before, after): Change<'_, GPURecoveryPlan>) {
     let approvals = |plan: Option<&GPURecoveryPlan>| {
         Some(plan?.status.as_ref()?.approvals.values().map(binding).collect::<Vec<_>>())
     };
     let image = |plan: Option<&GPURecoveryPlan>| plan?.status.as_ref()?.resolved_image.clone();
-    if before.map(|plan| &plan.spec) != now.map(|plan| &plan.spec) || image(before) != image(now) {
+    if before.map(|plan| &plan.spec) != after.map(|plan| &plan.spec) || image(before) != image(after) {
         enqueue_all_nodes(context);
-    } else if approvals(before) != approvals(now) {
+    } else if approvals(before) != approvals(after) {
         enqueue_nodes(context, context.with_open_events(), |_| true);
     }
-    context.queue.push_after(Key::Plans, if is_edited(before, now) { Duration::ZERO } else { STATUS_DELAY });
+    context.queue.push_after(Key::Plans, if is_edited(before, after) { Duration::ZERO } else { STATUS_DELAY });
 }
 
 /// Whether the object was created, deleted, or had its spec changed.
-pub fn is_edited<K: Resource>(before: Option<&K>, now: Option<&K>) -> bool {
+pub fn is_edited<K: Resource>(before: Option<&K>, after: Option<&K>) -> bool {
     let version = |object: &K| (object.meta().uid.clone(), object.meta().generation);
-    before.map(version) != now.map(version)
+    before.map(version) != after.map(version)
 }
 
-fn approval_changed(context: &Context, (name, before, now): Change<'_, RecoveryApproval>) {
-    let named = now.or(before).and_then(|approval| approval.spec.terms.event_id.as_ref());
-    let essence = |approval: &RecoveryApproval| (approval.spec.clone(), approval.status.as_ref().map(binding));
-    if before.map(essence) == now.map(essence) {
+fn approval_changed(context: &Context, (name, before, after): Change<'_, RecoveryApproval>) {
+    let event_id = after.or(before).and_then(|approval| approval.spec.terms.event_id.as_ref());
+    let relevant_fields = |approval: &RecoveryApproval| (approval.spec.clone(), approval.status.as_ref().map(binding));
+    if before.map(relevant_fields) == after.map(relevant_fields) {
         return context.queue.push_after(Key::Approval(name.into()), STATUS_DELAY);
     }
-    let is_named = |event: &RecoveryEvent| named.is_none_or(|id| *id == event.id);
+    let is_named = |event: &RecoveryEvent| event_id.is_none_or(|id| *id == event.id);
     enqueue_nodes(context, context.with_open_events(), |recovery| open_events(recovery).any(is_named));
     context.queue.push(Key::Approval(name.into()));
 }
 
-fn request_changed(context: &Context, (name, before, now): Change<'_, RecoveryRequest>) {
+fn request_changed(context: &Context, (name, before, after): Change<'_, RecoveryRequest>) {
     context.queue.push_after(Key::OldRequests, TIDY_DELAY);
     let is_over = |request: &RecoveryRequest| old_requests::has_finished(request) && !request.spec.force;
-    if before.is_some_and(is_over) && now.is_none_or(is_over) {
+    if before.is_some_and(is_over) && after.is_none_or(is_over) {
         return;
     }
-    if let Some(request) = now.or(before).map(|request| &request.spec) {
+    if let Some(request) = after.or(before).map(|request| &request.spec) {
         let nodes = match request.action {
             RequestAction::Hold => context.with_open_events(),
             _ => addressee(context, request).into_iter().collect(),
@@ -155,6 +159,7 @@ fn request_changed(context: &Context, (name, before, now): Change<'_, RecoveryRe
     context.queue.push(Key::Request(name.into()));
 }
 
+/// The `NodeRecovery` that a request names, or that has the request's event.
 pub fn addressee(context: &Context, request: &RequestSpec) -> Option<Arc<NodeRecovery>> {
     match &request.node_name {
         Some(name) => context.recoveries.get(name),
@@ -170,15 +175,15 @@ pub fn is_addressed(request: &RequestSpec, recovery: &NodeRecovery) -> bool {
     }
 }
 
-fn recovery_changed(context: &Context, (name, before, now): Change<'_, NodeRecovery>) {
-    context.fleet_index().replace(name, before, now);
+fn recovery_changed(context: &Context, (name, before, after): Change<'_, NodeRecovery>) {
+    context.fleet_index().replace(name, before, after);
     context.queue.push(Key::Node(name.into()));
     context.queue.push_after(Key::Plans, STATUS_DELAY);
-    if before.map(|recovery| &recovery.status) == now.map(|recovery| &recovery.status) {
+    if before.map(|recovery| &recovery.status) == after.map(|recovery| &recovery.status) {
         return;
     }
     context.rollouts.enqueue_for_node_change(&context.queue);
-    let Some(recovery) = now.or(before) else { return };
+    let Some(recovery) = after.or(before) else { return };
     for approval in context.approvals.of_events(events(recovery)).into_keys() {
         context.queue.push_after(Key::Approval(approval), STATUS_DELAY);
     }
@@ -190,8 +195,8 @@ fn recovery_changed(context: &Context, (name, before, now): Change<'_, NodeRecov
     }
 }
 
-fn node_changed(context: &Context, (name, before, now): Change<'_, Node>) {
-    let essence = |node: &Node| {
+fn node_changed(context: &Context, (name, before, after): Change<'_, Node>) {
+    let relevant_fields = |node: &Node| {
         (
             node.uid(),
             node.metadata.labels.clone(),
@@ -200,22 +205,25 @@ fn node_changed(context: &Context, (name, before, now): Change<'_, Node>) {
             node.status.clone(),
         )
     };
-    if before.map(essence) != now.map(essence)
-        && (context.recoveries.exists(name) || now.or(before).is_some_and(Marks::are_on))
+    if before.map(relevant_fields) != after.map(relevant_fields)
+        && (context.recoveries.exists(name) || after.or(before).is_some_and(Marks::are_on))
     {
         context.queue.push(Key::Node(name.into()));
         context.rollouts.enqueue_for_node_change(&context.queue);
     }
 }
 
-fn ledger_changed(context: &Context, (.., now): Change<'_, ConfigMap>) {
-    let (before, now) = (context.replace_ledger(now.map(Ledger::of).unwrap_or_default()), context.ledger());
-    if before.stopped != now.stopped {
+fn ledger_changed(context: &Context, (.., after): Change<'_, ConfigMap>) {
+    let before = context.replace_ledger(after.map(Ledger::of).unwrap_or_default());
+    let after = context.ledger();
+    if before.stopped != after.stopped {
         return enqueue_everything(context);
     }
-    let freed = before.slots.keys().filter(|node| !now.slots.contains_key(*node));
-    let taken = now.slots.keys().filter(|node| !before.slots.contains_key(*node));
-    freed.clone().chain(taken).for_each(|node| context.queue.push(Key::Node(node.clone())));
+    let freed = before.slots.keys().filter(|node| !after.slots.contains_key(*node));
+    let taken = after.slots.keys().filter(|node| !before.slots.contains_key(*node));
+    for node in freed.clone().chain(taken) {
+        context.queue.push(Key::Node(node.clone()));
+    }
     if freed.count() > 0 {
         enqueue_nodes(context, context.with_open_events(), |recovery| {
             recovery.spec.decisions.iter().any(|decision| decision.cause.reason == StateReason::BudgetFull)

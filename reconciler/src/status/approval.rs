@@ -20,40 +20,46 @@ use crate::{
 pub async fn approval(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
     let Some(resource) = context.approvals.get(name) else { return Ok(None) };
     let mut approval = Approval::of_resource(&resource);
-    let again = follow(context, &mut approval, resource.metadata.generation).await?;
+    let again = update_status(context, &mut approval, resource.metadata.generation).await?;
     if resource.status.as_ref() != Some(&approval.status) {
         cluster::replace_status(&context.api(), &*resource, &approval.status).await?;
     }
     Ok(again)
 }
 
-/// Brings the approval's status up to date. Returns when time alone will change it.
-pub async fn follow(
+/// Brings the approval's status up to date. Returns how soon to check for its expiry.
+pub async fn update_status(
     context: &Context,
     approval: &mut Approval,
     generation: Option<i64>,
 ) -> kube::Result<Option<Duration>> {
-    let (now, concerned) = (clock::now(), context.fleet_index().concerned_by(&approval.id));
+    let now = clock::now();
+    let concerned = context.fleet_index().concerned_by(&approval.id);
     let mut recoveries: Vec<_> = concerned.iter().filter_map(|name| context.recoveries.get(name)).collect();
-    let (status, terms) = (&mut approval.status, &approval.spec.terms);
+    let status = &mut approval.status;
+    let terms = &approval.spec.terms;
     // Ids never repeat, so an event that turns up late in the cache can only be the one that was meant.
     let is_named =
         |recovery: &Arc<NodeRecovery>| open_events(recovery).any(|event| terms.event_id.as_ref() == Some(&event.id));
     let is_unbound = terms.event_id.as_ref().is_some_and(|id| !status.open_events.contains_key(id));
-    status.first_seen_at.take_if(|_| is_unbound && recoveries.iter().any(is_named));
+    if is_unbound && recoveries.iter().any(is_named) {
+        status.first_seen_at = None;
+    }
     if status.first_seen_at.is_none() && terms.selector.is_some() && !terms.persistent {
         // Whoever approved may have seen an event that the cache has not.
-        recoveries = eventful(context).await?;
+        recoveries = list_with_events(context).await?;
     }
-    let nodes = recoveries
-        .iter()
-        .filter_map(|recovery| Some((recovery, recovery.status.as_ref().filter(|status| !status.events.is_empty())?)));
-    let nodes: Vec<_> = nodes
-        .map(|(recovery, status)| (identity(recovery, context.nodes.get(&recovery.name_any()).as_deref()), status))
-        .collect();
-    let within_reach =
+    let mut nodes = Vec::new();
+    for recovery in &recoveries {
+        if let Some(status) = &recovery.status
+            && !status.events.is_empty()
+        {
+            nodes.push((identity(recovery, context.nodes.get(&recovery.name_any()).as_deref()), status));
+        }
+    }
+    let selected_events =
         nodes.iter().filter(|(node, _)| approval.selects(node)).flat_map(|(_, status)| status.open_events());
-    gate::record_first_seen(approval, within_reach.collect::<Vec<_>>().into_iter(), now);
+    gate::record_first_seen(approval, selected_events.collect::<Vec<_>>().into_iter(), now);
     for recovery in &recoveries {
         if let Some(status) = &recovery.status {
             gate::record_uses(approval, &recovery.name_any(), status, Trust::Only(&recovery.spec.allowed_attempts));
@@ -82,18 +88,15 @@ pub async fn follow(
     };
     let status = &mut approval.status;
     status.state = Some(state.to_string());
-    status.conditions = vec![Conditions { earlier: &status.conditions, generation, now }.of(
-        "Active",
-        state == ApprovalState::Active,
-        reason,
-        message,
-    )];
+    let conditions = Conditions { earlier: &status.conditions, generation, now };
+    status.conditions = vec![conditions.of("Active", state == ApprovalState::Active, reason, message)];
     Ok(approval.spec.terms.expires_at.and_then(|expiry| super::time_until(expiry, now)))
 }
 
-/// A page at a time, since the whole fleet's objects would not fit in the reconciler's memory.
-async fn eventful(context: &Context) -> kube::Result<Vec<Arc<NodeRecovery>>> {
-    let (mut found, mut page) = (Vec::new(), ListParams::default().limit(200));
+/// Lists the nodes that have events, a page at a time: the whole fleet's objects would not fit in memory.
+async fn list_with_events(context: &Context) -> kube::Result<Vec<Arc<NodeRecovery>>> {
+    let mut found = Vec::new();
+    let mut page = ListParams::default().limit(200);
     loop {
         let list = context.api::<DeserializeGuard<NodeRecovery>>().list(&page).await?;
         let readable = list.items.into_iter().filter_map(|guard| guard.0.ok());

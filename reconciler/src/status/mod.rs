@@ -1,4 +1,5 @@
-//! Reports on the plans, approvals and requests that people wrote. Only status is written, so GitOps tools see no drift.
+//! Reports on the plans, approvals and requests that people wrote. Only status is written, so GitOps tools see no
+//! drift.
 
 mod approval;
 pub mod old_requests;
@@ -11,7 +12,7 @@ pub use self::{
     request::{close_if_forced, request},
 };
 
-/// Absent once the time has passed. It is at most an hour, since the wall clock may be set meanwhile.
+/// The wait until `time`, or `None` once it has passed. The wait is at most an hour, since the wall clock may be set.
 fn time_until(time: jiff::Timestamp, now: jiff::Timestamp) -> Option<std::time::Duration> {
     let left = std::time::Duration::try_from(time.duration_since(now)).ok()?;
     Some(left.min(std::time::Duration::from_secs(3600)))

@@ -1,7 +1,8 @@
 //! Keeps requests that have finished from costing anything.
 //!
 //! Each grant lists the requests, in case one is a new hold. A label takes the finished ones out of that list, and
-//! the oldest of those that the `defib` command made are deleted. One from Git is never deleted: it would come back as new.
+//! the oldest of those that the `defib` command made are deleted. A request from Git is never deleted: it would come
+//! back as new.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,9 +16,9 @@ use serde_json::json;
 use crate::runtime::context::Context;
 
 pub const FINISHED_LABEL: &str = "defib.dev/finished";
-/// By number and never by age, so that a wrong clock erases nothing.
+/// How many finished requests are kept. The limit is a number and not an age, so that a wrong clock erases nothing.
 const KEPT: usize = 1000;
-/// For one pass, whose writes go one after another, so that a backlog delays no repair.
+/// The most writes in one pass. They go one after another, so that a backlog delays no repair.
 const BATCH: usize = 100;
 
 pub fn is_labelled(request: &RecoveryRequest) -> bool {
@@ -30,17 +31,21 @@ pub fn has_finished(request: &RecoveryRequest) -> bool {
 }
 
 pub async fn tidy(context: &Context) -> kube::Result<Option<Duration>> {
-    let (api, requests) = (context.api::<RecoveryRequest>(), context.requests.all());
+    let api = context.api::<RecoveryRequest>();
+    let requests = context.requests.all();
     let surplus = surplus(&requests);
     let mislabelled = requests.iter().filter(|request| is_labelled(request) != has_finished(request));
     let mislabelled: Vec<_> = mislabelled.take(BATCH).collect();
-    // The surplus first, which then needs no label.
+    // The surplus is deleted first, so that it needs no label.
     for request in surplus.iter().take(BATCH) {
-        let same = Preconditions { uid: request.uid(), resource_version: None };
-        let params = DeleteParams { preconditions: Some(same), ..DeleteParams::default() };
+        let same_uid = Preconditions { uid: request.uid(), resource_version: None };
+        let params = DeleteParams { preconditions: Some(same_uid), ..DeleteParams::default() };
         unless_gone(api.delete(&request.name_any(), &params).await)?;
     }
-    for request in mislabelled.iter().filter(|_| surplus.is_empty()) {
+    if !surplus.is_empty() {
+        return Ok(None);
+    }
+    for request in mislabelled {
         let labels = json!({ FINISHED_LABEL: has_finished(request).then_some("true") });
         let patch = json!({ "metadata": { "resourceVersion": request.resource_version(), "labels": labels } });
         unless_gone(api.patch(&request.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await)?;
@@ -56,7 +61,8 @@ fn unless_gone<T>(answer: kube::Result<T>) -> kube::Result<()> {
     }
 }
 
-/// A hold stays, as the only record of itself, and a forced dismissal, which must still reach an agent that comes back.
+/// The requests to delete. A hold stays, as the only record of itself. So does a forced dismissal, which must still
+/// reach an agent that comes back.
 fn surplus(requests: &[Arc<RecoveryRequest>]) -> Vec<&Arc<RecoveryRequest>> {
     let (label, creator) = cluster::CREATOR;
     let is_disposable = |request: &&Arc<RecoveryRequest>| {

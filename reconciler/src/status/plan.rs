@@ -9,14 +9,14 @@ use defib_common::{
 };
 use kube::ResourceExt;
 
-use super::approval::follow;
+use super::approval::update_status;
 use crate::{
     node::budget,
     runtime::context::{Context, is_selected_by, open_events},
 };
 
 const MAX_EVENTS: usize = 50;
-/// A plan can hold 64 approvals, and its status must stay writable.
+/// The uses that are listed for each approval. A plan can hold 64 approvals, and its status must stay writable.
 const MAX_USES: usize = 50;
 
 pub async fn plans(context: &Context) -> kube::Result<Option<Duration>> {
@@ -24,7 +24,7 @@ pub async fn plans(context: &Context) -> kube::Result<Option<Duration>> {
     for plan in context.plans.all() {
         let mut status = summarise(context, &plan);
         for mut approval in Approval::of_plan(&plan) {
-            again.extend(follow(context, &mut approval, plan.metadata.generation).await?);
+            again.extend(update_status(context, &mut approval, plan.metadata.generation).await?);
             approval.status.uses.drain(..approval.status.uses.len().saturating_sub(MAX_USES));
             status.approvals.insert(approval.id, approval.status);
         }
@@ -36,7 +36,8 @@ pub async fn plans(context: &Context) -> kube::Result<Option<Duration>> {
 }
 
 fn summarise(context: &Context, plan: &GPURecoveryPlan) -> PlanStatus {
-    let (name, recoveries) = (plan.name_any(), context.with_open_events());
+    let name = plan.name_any();
+    let recoveries = context.with_open_events();
     let tally = context.fleet_index().of_plan(&name);
     let mut events: Vec<_> = recoveries
         .iter()
@@ -52,7 +53,9 @@ fn summarise(context: &Context, plan: &GPURecoveryPlan) -> PlanStatus {
         resolved_image: resolved_image(plan, &events),
         ..PlanStatus::default()
     };
-    events.iter().for_each(|event| *status.counts.entry(event.state.to_string()).or_default() += 1);
+    for event in &events {
+        *status.counts.entry(event.state.to_string()).or_default() += 1;
+    }
 
     let earlier = plan.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let conditions = Conditions { earlier, generation: plan.metadata.generation, now: clock::now() };
@@ -80,14 +83,10 @@ fn summarise(context: &Context, plan: &GPURecoveryPlan) -> PlanStatus {
         .filter(|condition| condition.status == "False")
         .map(|condition| condition.message.clone())
         .collect();
-    status.messages.extend(
-        plan.spec
-            .suspend
-            .then_some("it is suspended")
-            .into_iter()
-            .chain(plan.spec.note_on_job_fields())
-            .map(String::from),
-    );
+    if plan.spec.suspend {
+        status.messages.push("it is suspended".into());
+    }
+    status.messages.extend(plan.spec.note_on_job_fields().map(String::from));
     let is_failing = excess.is_some() || events.iter().any(|event| event.state == EventState::Failed);
     status.state = if is_failing {
         "error"

@@ -22,13 +22,16 @@ fn is_forced(request: &RecoveryRequest) -> bool {
     request.status.iter().flat_map(|status| &status.conditions).any(|condition| condition.reason == FORCED)
 }
 
-/// Returns whether the event was open until now.
+/// Closes the request's event in `status` if it was dismissed by force. Returns whether the event was open until now.
 pub fn close_if_forced(status: &mut NodeStatus, request: &RecoveryRequest) -> bool {
-    let is_its =
+    if !is_forced(request) {
+        return false;
+    }
+    let is_target =
         |event: &&mut RecoveryEvent| event.state.is_open() && request.spec.event_id.as_ref() == Some(&event.id);
-    let Some(event) = status.events.iter_mut().find(is_its).filter(|_| is_forced(request)) else { return false };
-    (event.state, event.state_message) =
-        (EventState::Cancelled, "dismissed by force while its agent was silent".into());
+    let Some(event) = status.events.iter_mut().find(is_target) else { return false };
+    event.state = EventState::Cancelled;
+    event.state_message = "dismissed by force while its agent was silent".into();
     true
 }
 
@@ -37,21 +40,24 @@ pub async fn request(context: &Context, name: &str) -> kube::Result<Option<Durat
     else {
         return Ok(None);
     };
-    let (spec, now) = (&request.spec, clock::now());
+    let spec = &request.spec;
+    let now = clock::now();
     let target = addressee(context, spec);
-    let results =
+    let mut results =
         target.iter().filter_map(|recovery| recovery.status.as_ref()).flat_map(|status| &status.order_results);
-    let result = results.into_iter().find(|result| result.name == request.order().name);
-    let graced = request.creation_timestamp().and_then(|created| created.0.checked_add(GRACE).ok()).unwrap_or(now);
+    let result = results.find(|result| result.name == request.order().name);
+    let grace_end = request.creation_timestamp().and_then(|created| created.0.checked_add(GRACE).ok()).unwrap_or(now);
     let earlier = request.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let conditions = Conditions { earlier, generation: request.metadata.generation, now };
-    let is_ordered = result.is_some() || target.iter().any(|recovery| recovery.spec.orders.contains(&request.order()));
-    let delivered = match is_ordered {
-        true => conditions.of("Delivered", true, "Delivered", "it is in the node's NodeRecovery"),
-        false => conditions.of("Delivered", false, "Waiting", "it has not reached the node's NodeRecovery"),
+    let is_delivered =
+        result.is_some() || target.iter().any(|recovery| recovery.spec.orders.contains(&request.order()));
+    let delivered = if is_delivered {
+        conditions.of("Delivered", true, "Delivered", "it is in the node's NodeRecovery")
+    } else {
+        conditions.of("Delivered", false, "Waiting", "it has not reached the node's NodeRecovery")
     };
-    // Counted from delivery: an agent that was never asked is not silent.
-    let is_unheeded = is_ordered && now.duration_since(delivered.last_transition_time) >= GRACE;
+    // The silence is counted from delivery: an agent that was never asked is not silent.
+    let is_agent_silent = is_delivered && now.duration_since(delivered.last_transition_time) >= GRACE;
     let has_expired = spec.expires_at.is_some_and(|expiry| now >= expiry);
 
     let (state, reason, message) = match (spec.action, result) {
@@ -69,10 +75,10 @@ pub async fn request(context: &Context, name: &str) -> kube::Result<Option<Durat
         (_, Some(result)) => ("failed", "Refused", result.message.clone()),
         _ if is_forced(&request) => return Ok(None),
         _ if has_expired => ("failed", "Expired", "it expired before the node's agent answered".into()),
-        _ if target.is_none() && now >= graced => {
+        _ if target.is_none() && now >= grace_end => {
             ("failed", "NoSuchTarget", "no agent has that node or event; see `defib devices` and `defib events`".into())
         }
-        _ if spec.force && is_unheeded => (
+        _ if spec.force && is_agent_silent => (
             "done",
             FORCED,
             "the agent is silent; the node is released without its word, and the card may be half reset".into(),
@@ -81,7 +87,9 @@ pub async fn request(context: &Context, name: &str) -> kube::Result<Option<Durat
     };
     let is_in_effect = matches!(reason, "Holding" | "Done" | FORCED);
     let mut conditions = vec![conditions.of("Accepted", is_in_effect, reason, &message)];
-    conditions.extend((spec.action != RequestAction::Hold).then_some(delivered));
+    if spec.action != RequestAction::Hold {
+        conditions.push(delivered);
+    }
     let event_id = result.and_then(|result| result.event_id.clone()).or(spec.event_id.clone());
     let status = RequestStatus { state: state.into(), message, event_id, conditions };
     if request.status.as_ref() != Some(&status) {

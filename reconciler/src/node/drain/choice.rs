@@ -5,29 +5,33 @@ use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
 use kube::{Api, ResourceExt};
 
 use super::{
-    Drainer,
+    Blocker, Drainer,
     claims::{self, Published},
     pods::{self, full_name},
 };
 
 impl Drainer<'_> {
-    /// The pods to evict, by the first of the work's evictions that has time left and may evict all of its pods.
-    /// Failing that, those that the last may not.
+    /// Returns the pods to evict, by the first of the work's evictions that has time left and may evict all of its
+    /// pods. If there is no such eviction, the inner error lists the pods that the last eviction may not evict.
     pub(super) async fn choose<'p>(
         &self,
         pods: Vec<&'p Pod>,
         published: &Published,
-    ) -> kube::Result<Result<Vec<&'p Pod>, Vec<(String, String)>>> {
+    ) -> kube::Result<Result<Vec<&'p Pod>, Vec<Blocker>>> {
         let limits = PodDeletion { force: true, delete_empty_dir: true, timeout_seconds: 0 };
-        let plain = [Eviction { scope: self.policy.drain.scope, pod_selector: None, sparing_label: None, limits }];
-        let evictions =
-            self.assignment.map(|assignment| &assignment.evictions[..]).filter(|own| !own.is_empty()).unwrap_or(&plain);
+        let default_evictions =
+            [Eviction { scope: self.policy.drain.scope, pod_selector: None, sparing_label: None, limits }];
+        let evictions = match self.assignment {
+            Some(assignment) if !assignment.evictions.is_empty() => &assignment.evictions[..],
+            _ => &default_evictions[..],
+        };
         let waited = self.node_context.now.duration_since(self.started).as_secs();
-        let (mut until, mut protected) =
-            (i64::from(self.policy.drain.total_seconds() - self.policy.drain.timeout_seconds), Vec::new());
+        // In seconds since the drain began. The evictions' timeouts follow that of `waitForCompletion`.
+        let mut deadline = i64::from(self.policy.drain.total_seconds() - self.policy.drain.timeout_seconds);
+        let mut protected = Vec::new();
         for (index, eviction) in evictions.iter().enumerate() {
-            until += i64::from(eviction.limits.timeout_seconds);
-            if waited >= until && index + 1 < evictions.len() {
+            deadline += i64::from(eviction.limits.timeout_seconds);
+            if waited >= deadline && index + 1 < evictions.len() {
                 continue;
             }
             let selected = match &eviction.pod_selector {
@@ -41,7 +45,9 @@ impl Drainer<'_> {
             };
             let mut chosen = Vec::new();
             for &pod in pods.iter().filter(|pod| is_selected(pod) && !pods::is_spared(pod, eviction)) {
-                chosen.extend(self.is_in_scope(pod, eviction.scope, published).await?.then_some(pod));
+                if self.is_in_scope(pod, eviction.scope, published).await? {
+                    chosen.push(pod);
+                }
             }
             protected = chosen
                 .iter()
@@ -54,23 +60,20 @@ impl Drainer<'_> {
         Ok(Err(protected))
     }
 
+    /// A pod is in every scope if there is no telling which devices it has.
     async fn is_in_scope(&self, pod: &Pod, scope: DrainScope, published: &Published) -> kube::Result<bool> {
         if !matches!(scope, DrainScope::Accelerators | DrainScope::Device) || pods::uses_extended_resource(pod) {
             return Ok(true);
         }
         let api = Api::<ResourceClaim>::namespaced(self.context.client.clone(), &pod.namespace().unwrap_or_default());
         for name in pods::claim_names(pod) {
-            let Some(claim) = (match name {
-                Some(name) => api.get_opt(&name).await?,
-                None => None,
-            }) else {
-                return Ok(true);
-            };
-            let counts = |device: Option<_>| {
+            let Some(name) = name else { return Ok(true) };
+            let Some(claim) = api.get_opt(&name).await? else { return Ok(true) };
+            let is_device_in_scope = |device: Option<_>| {
                 scope == DrainScope::Accelerators
                     || device.is_none_or(|address| self.work.affected_devices.contains(&address))
             };
-            if claims::devices_of(&claim, published).into_iter().any(counts) {
+            if claims::devices_of(&claim, published).into_iter().any(is_device_in_scope) {
                 return Ok(true);
             }
         }

@@ -1,4 +1,4 @@
-//! What Dynamic Resource Allocation says of who has which device.
+//! Reads from Dynamic Resource Allocation (DRA) which pod has which device.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use defib_common::{PciAddress, cluster};
 use k8s_openapi::api::resource::v1::{Device, ResourceClaim, ResourceSlice};
 use kube::{Api, Client, api::ListParams};
 
-/// A device's driver, pool and name, to its address.
+/// The PCI address of each device in a node's ResourceSlices, by the device's driver, pool and name.
 pub type Published = BTreeMap<(String, String, String), PciAddress>;
 
 /// The standard attribute, then the names that drivers used before there was one.
@@ -28,15 +28,16 @@ pub async fn published_devices(client: &Client, node: &str) -> kube::Result<Publ
     let mut published = Published::new();
     for spec in slices.into_iter().map(|slice| slice.spec) {
         for device in spec.devices.unwrap_or_default() {
-            let address = address_of(&device);
-            published
-                .extend(address.map(|address| ((spec.driver.clone(), spec.pool.name.clone(), device.name), address)));
+            if let Some(address) = address_of(&device) {
+                published.insert((spec.driver.clone(), spec.pool.name.clone(), device.name), address);
+            }
         }
     }
     Ok(published)
 }
 
-/// The addresses of a claim's devices; an entry is empty where that is not known. A monitor's admin access is no use.
+/// The addresses of a claim's devices, with `None` for an address that is not known. Admin access, as a monitor has,
+/// does not count as using a device.
 pub fn devices_of(claim: &ResourceClaim, published: &Published) -> Vec<Option<PciAddress>> {
     let Some(allocation) = claim.status.as_ref().and_then(|status| status.allocation.as_ref()) else {
         return vec![None];

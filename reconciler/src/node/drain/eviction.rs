@@ -8,7 +8,7 @@ use kube::{
 };
 
 use super::{
-    Drainer, pacing,
+    Blocker, Drainer, pacing,
     pods::{self, full_name},
 };
 
@@ -16,12 +16,12 @@ use super::{
 const MAX_RETURNS: u32 = 3;
 
 impl Drainer<'_> {
-    /// Returns each pod's name, with why it is still there.
-    pub(super) async fn remove_all(&self, pods: Vec<&Pod>) -> kube::Result<Vec<(String, String)>> {
+    /// Asks the pods to leave. Evictions that were refused before are tried again only a few at a time.
+    pub(super) async fn remove_all(&self, pods: Vec<&Pod>) -> kube::Result<Vec<Blocker>> {
         let node = self.node_context.name();
         let refusal_of = |pod: &Pod| {
             let refusal = self.context.remember(node, |memory| memory.refusals.of(&pod.uid().unwrap_or_default()));
-            refusal.filter(|_| !pods::is_terminating(pod))
+            if pods::is_terminating(pod) { None } else { refusal }
         };
         let (mut refused, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| refusal_of(pod).is_some());
         let first_tries =
@@ -30,17 +30,19 @@ impl Drainer<'_> {
 
         let is_due = self.context.remember(node, |memory| memory.refusals.begin_round());
         let mut refusals_left = if is_due { pacing::REFUSALS_PER_ROUND } else { 0 };
-        // The one that has waited longest first, so that one disruption budget cannot starve the pods of another.
+        // The oldest refusal goes first, so that one disruption budget cannot starve the pods of another.
         refused.sort_by_cached_key(|pod| refusal_of(pod));
         for pod in refused {
             let why = match refusal_of(pod) {
                 Some((_, why)) if refusals_left == 0 => why,
                 _ => self.remove(pod).await?,
             };
-            refusals_left = refusals_left.saturating_sub(refusal_of(pod).is_some().into());
+            if refusal_of(pod).is_some() {
+                refusals_left = refusals_left.saturating_sub(1);
+            }
             blockers.push((full_name(pod), why));
         }
-        // In a steady order, or the decision would be written again at every pass.
+        // The order must be stable, or the decision would be written again at every pass.
         blockers.sort();
         Ok(blockers)
     }
@@ -53,22 +55,16 @@ impl Drainer<'_> {
         if pods::is_terminating(pod) {
             return Ok("terminating".into());
         }
-        let (node, owner) = (
-            self.node_context.name(),
-            pod.owner_references().first().map_or_else(|| full_name(pod), |owner| owner.uid.clone()),
-        );
+        let node = self.node_context.name();
+        let owner = pod.owner_references().first().map_or_else(|| full_name(pod), |owner| owner.uid.clone());
         let is_newcomer =
             pod.creation_timestamp().is_some_and(|created| created.0.as_second() >= self.started.as_second());
-        if is_newcomer
-            && self
-                .context
-                .remember(node, |memory| memory.returns.get(&owner).is_some_and(|&count| count >= MAX_RETURNS))
-        {
+        if is_newcomer && self.context.remember(node, |memory| memory.returns_of(&owner)) >= MAX_RETURNS {
             return Ok("it keeps coming back in spite of the fence".into());
         }
-        let turn = self.context.evictions.acquire().await;
+        let permit = self.context.evictions.acquire().await;
         let refusal = evict(&self.context.client, pod).await?;
-        drop(turn);
+        drop(permit);
         self.context.remember(node, |memory| memory.refusals.note(pod.uid().unwrap_or_default(), refusal.as_ref()));
         if is_newcomer && refusal.is_none() {
             self.context.remember(node, |memory| *memory.returns.entry(owner).or_default() += 1);
@@ -77,9 +73,9 @@ impl Drainer<'_> {
     }
 }
 
-/// Returns why the eviction was refused.
+/// Evicts a pod. Returns the API server's reason if the eviction was refused.
 pub async fn evict(client: &Client, pod: &Pod) -> kube::Result<Option<String>> {
-    // By UID: a StatefulSet's next pod has the same name, and may be on another node.
+    // The UID must match: a StatefulSet's next pod has the same name, and may be on another node.
     let same_pod = DeleteParams {
         preconditions: Some(Preconditions { uid: pod.uid(), resource_version: None }),
         ..DeleteParams::default()

@@ -1,6 +1,6 @@
 //! Takes the work off a node through the Eviction API, so that disruption budgets hold.
 //!
-//! Each pass lists the node's pods afresh. The watch on them only says when to look, and lasts only for the drain.
+//! Each pass lists the node's pods afresh. The watch on the pods only triggers passes, and lasts only for the drain.
 
 mod choice;
 mod claims;
@@ -36,12 +36,17 @@ use crate::{
 };
 
 const MAX_BLOCKERS_SHOWN: usize = 20;
+const MAX_BLOCKERS_IN_MESSAGE: usize = 3;
 
+/// A pod's `NAMESPACE/NAME`, and why the pod is still on the node.
+type Blocker = (String, String);
+
+/// How far a drain has come, with the pods and claims that block it.
 pub struct DrainStatus {
     pub progress: DrainProgress,
     pub pods: Vec<String>,
     pub claims: Vec<String>,
-    /// Those of the plan's `pause.nodeLabels` whose turn has come.
+    /// The plan's `pause.nodeLabels` that must be on the node by now.
     pub labels: Labels,
     /// A DaemonSet on the node does not tolerate defib's taint.
     pub needs_cordon: bool,
@@ -56,16 +61,13 @@ impl DrainStatus {
         Self::of(DrainProgress::Pending(what.into()))
     }
 
-    /// Each pod comes with why it is still there.
-    fn waiting_for(pods: Vec<(String, String)>) -> Self {
+    fn waiting_for(pods: Vec<Blocker>) -> Self {
         let shown = &pods[..pods.len().min(MAX_BLOCKERS_SHOWN)];
-        let reasons = listed(shown.iter().take(3).map(|(pod, why)| format!("{pod} ({why})")));
-        let more = pods
-            .len()
-            .checked_sub(3)
-            .filter(|&more| more > 0)
-            .map(|more| format!(" and {more} more"))
-            .unwrap_or_default();
+        let reasons = listed(shown.iter().take(MAX_BLOCKERS_IN_MESSAGE).map(|(pod, why)| format!("{pod} ({why})")));
+        let more = match pods.len().saturating_sub(MAX_BLOCKERS_IN_MESSAGE) {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
         Self {
             pods: shown.iter().map(|(pod, _)| pod.clone()).collect(),
             ..Self::pending(&format!("waiting for {reasons}{more}"))
@@ -73,12 +75,17 @@ impl DrainStatus {
     }
 }
 
+/// Forgets the node's drain, and stops the watch on its pods.
 pub fn end(context: &Context, node: &str) {
     context.remember(node, |memory| {
-        (memory.pod_watch, memory.returns, memory.refusals, memory.drained_at) = Default::default()
+        memory.pod_watch = None;
+        memory.returns = Default::default();
+        memory.refusals = Default::default();
+        memory.drained_at = None;
     });
 }
 
+/// What one pass of a drain works with.
 struct Drainer<'a> {
     context: &'a Context,
     node_context: &'a NodeContext,
@@ -89,7 +96,7 @@ struct Drainer<'a> {
     on_node: ListParams,
 }
 
-/// Nothing is evicted until `is_fenced`.
+/// Takes the drain one step further. Nothing is evicted until the node `is_fenced`.
 pub async fn advance(
     context: &Arc<Context>,
     node_context: &NodeContext,
@@ -101,8 +108,9 @@ pub async fn advance(
     if node_context.closed.is_some() {
         return Ok(DrainStatus::pending(""));
     }
-    let (name, started) = (node_context.name(), decision.drain_started_at.unwrap_or(node_context.now));
-    let field = format!("spec.nodeName={name}");
+    let name = node_context.name();
+    let started = decision.drain_started_at.unwrap_or(node_context.now);
+    let field_selector = format!("spec.nodeName={name}");
     let gate = node_context.gate();
     let mut policy = gate.plan_of(event).map(|plan| plan.policy.clone()).unwrap_or_default();
     policy.drain = gate.drain_settings(event, work.r#type);
@@ -114,7 +122,7 @@ pub async fn advance(
         assignment,
         work,
         started,
-        on_node: ListParams::default().fields(&field),
+        on_node: ListParams::default().fields(&field_selector),
     };
     let drain_status = async {
         let pods = context.api::<Pod>().list(&drainer.on_node).await?.items;
@@ -122,7 +130,7 @@ pub async fn advance(
     };
     let drain_status = drain_status.await;
     if drain_status.as_ref().is_ok_and(|drain_status| !drain_status.pods.is_empty()) {
-        let watch = || watch_pods(context.clone(), name.into(), &field);
+        let watch = || watch_pods(context.clone(), name.into(), &field_selector);
         context.remember(name, |memory| _ = memory.pod_watch.get_or_insert_with(watch));
     }
     match drain_status {
@@ -132,16 +140,16 @@ pub async fn advance(
             "a pod selector is not valid: {}",
             cluster::explain(&error)
         )))),
-        // As a blocker, so that the drain's deadline still runs.
+        // A refused request counts as a blocker, so that the drain's deadline still runs.
         Err(error @ kube::Error::Api(_)) => Ok(DrainStatus::pending(&printable(&cluster::explain(&error), 300))),
         drain_status => drain_status,
     }
 }
 
-fn watch_pods(context: Arc<Context>, node: String, field: &str) -> OwnedTask {
-    let changes =
-        watcher(context.api::<PartialObjectMeta<Pod>>(), cluster::watch_config().fields(field)).default_backoff();
-    // A broken watch costs only speed: a draining node is looked at every second, and its list would show the error.
+fn watch_pods(context: Arc<Context>, node: String, field_selector: &str) -> OwnedTask {
+    let changes = watcher(context.api::<PartialObjectMeta<Pod>>(), cluster::watch_config().fields(field_selector))
+        .default_backoff();
+    // A broken watch costs only speed: a draining node has a pass every second, whose list would show the error.
     OwnedTask(tokio::spawn(
         async move { changes.for_each(async |_| context.queue.push(Key::Node(node.clone()))).await },
     ))

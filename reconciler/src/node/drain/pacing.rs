@@ -13,7 +13,7 @@ const ROUND_PERIOD: Duration = Duration::from_secs(1);
 /// The evictions of one drain that were refused, as by a disruption budget.
 #[derive(Default)]
 pub struct Refusals {
-    /// By the pod's UID, when and why.
+    /// When and why each pod's eviction was last refused, by the pod's UID.
     by_pod: HashMap<String, (Instant, String)>,
     last_round: Option<Instant>,
 }
@@ -30,7 +30,8 @@ impl Refusals {
         };
     }
 
-    /// Returns whether a round of retries is due. Every change of a pod brings about a pass, and must not bring a round.
+    /// Begins a round of retries if one is due, and returns whether it was. Every change of a pod triggers a pass, so
+    /// not every pass may retry.
     pub fn begin_round(&mut self) -> bool {
         let is_due = self.last_round.is_none_or(|last| last.elapsed() >= ROUND_PERIOD);
         if is_due {

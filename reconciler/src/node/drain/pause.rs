@@ -48,7 +48,7 @@ fn is_paused(pod: &Pod, labels: &Labels) -> bool {
     labels.iter().any(|(key, value)| is_removed_by(pod, key, value))
 }
 
-/// Whether its DaemonSet removes the pod from a node with this label.
+/// Whether the pod's DaemonSet removes the pod from a node with this label.
 fn is_removed_by(pod: &Pod, key: &str, value: &str) -> bool {
     let selected = pod.spec.as_ref().and_then(|spec| spec.node_selector.as_ref()?.get(key));
     is_daemon(pod) && selected.is_some_and(|selected| selected != value)

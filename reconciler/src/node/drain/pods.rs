@@ -5,7 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-/// How long past its grace period a pod may take to go. The kubelet has sent SIGKILL by then, and normally needs seconds.
+/// How long past its grace period a pod may take to go. The kubelet has sent SIGKILL by then, and normally needs
+/// seconds.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(60);
 
 pub fn full_name(object: &impl ResourceExt) -> String {
@@ -34,7 +35,7 @@ fn is_defibs(pod: &Pod, namespace: &str) -> bool {
         && pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "defib")
 }
 
-/// Whether no drain removes it.
+/// Whether every drain leaves the pod alone.
 pub fn is_exempt(pod: &Pod, settings: &Drain, own_namespace: &str) -> bool {
     is_daemon(pod)
         || pod.annotations().contains_key("kubernetes.io/config.mirror")
@@ -46,14 +47,15 @@ pub fn is_spared(pod: &Pod, eviction: &Eviction) -> bool {
     eviction.sparing_label.as_ref().and_then(|label| pod.labels().get(label)).is_some_and(|value| value == "true")
 }
 
-/// Why `kubectl drain` with these settings would not evict it.
+/// Why `kubectl drain` with these settings would not evict the pod.
 pub fn protection(pod: &Pod, limits: &PodDeletion) -> Option<&'static str> {
     let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
     if !limits.force && !pod.owner_references().iter().any(|owner| owner.controller == Some(true)) {
         Some("it has no controller; set force")
+    } else if !limits.delete_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()) {
+        Some("it has an emptyDir; set deleteEmptyDir")
     } else {
-        (!limits.delete_empty_dir && volumes.any(|volume| volume.empty_dir.is_some()))
-            .then_some("it has an emptyDir; set deleteEmptyDir")
+        None
     }
 }
 
@@ -61,17 +63,18 @@ pub fn protection(pod: &Pod, limits: &PodDeletion) -> Option<&'static str> {
 pub fn uses_extended_resource(pod: &Pod) -> bool {
     let containers =
         pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
-    let amounts = containers
+    let mut amounts = containers
         .filter_map(|container| container.resources.as_ref())
-        .flat_map(|own| own.limits.iter().chain(&own.requests).flatten());
+        .flat_map(|resources| resources.limits.iter().chain(&resources.requests).flatten());
     // Intel's monitoring resources give a view of every GPU, and are no GPU.
-    amounts.into_iter().any(|(name, amount)| name.contains('/') && !name.ends_with("monitoring") && amount.0 != "0")
+    amounts.any(|(name, amount)| name.contains('/') && !name.ends_with("monitoring") && amount.0 != "0")
 }
 
-/// The names of its ResourceClaims. An entry is empty for one that is yet to be made from its template.
+/// The names of the pod's ResourceClaims, with `None` for a claim that is yet to be made from its template.
 pub fn claim_names(pod: &Pod) -> Vec<Option<String>> {
-    let made: Vec<_> = pod.status.iter().flat_map(|status| status.resource_claim_statuses.iter().flatten()).collect();
-    let from_template = |name: &str| made.iter().find(|status| status.name == name)?.resource_claim_name.clone();
+    let statuses: Vec<_> =
+        pod.status.iter().flat_map(|status| status.resource_claim_statuses.iter().flatten()).collect();
+    let from_template = |name: &str| statuses.iter().find(|status| status.name == name)?.resource_claim_name.clone();
     let claims = pod.spec.iter().flat_map(|spec| spec.resource_claims.iter().flatten());
     claims.map(|claim| claim.resource_claim_name.clone().or_else(|| from_template(&claim.name))).collect()
 }

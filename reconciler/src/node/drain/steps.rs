@@ -5,7 +5,7 @@ use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
 use kube::{ResourceExt, api::ListParams};
 
 use super::{
-    DrainStatus, Drainer, MAX_BLOCKERS_SHOWN,
+    Blocker, DrainStatus, Drainer, MAX_BLOCKERS_SHOWN,
     claims::{self, Published, published_devices},
     pause,
     pods::{self, full_name},
@@ -16,9 +16,12 @@ use crate::{
 };
 
 impl Drainer<'_> {
+    /// Finds out whether the fence needs a cordon. The drain fails if the fence would make KMM unload the GPU's driver.
     pub(super) async fn choose_barrier(&self, event: &RecoveryEvent, pods: &[Pod]) -> kube::Result<DrainStatus> {
         let needs_cordon = fence::needs_cordon(pods);
-        if let (Some(_), Some(node)) = (event.device, &self.node_context.node) {
+        if event.device.is_some()
+            && let Some(node) = &self.node_context.node
+        {
             let barrier = self.node_context.marks.next_barrier(needs_cordon);
             if let Some(conflict) = kmm::conflict(&self.context.client, node.labels(), barrier).await? {
                 return Ok(DrainStatus::of(DrainProgress::Failed(conflict)));
@@ -45,7 +48,8 @@ impl Drainer<'_> {
                 return Ok(drain_status);
             }
         }
-        // Not before: a job that a disruption budget protects still needs its MPS daemon, monitor and DRA driver.
+        // Daemons are paused last: a job that a disruption budget protects still needs its MPS daemon, monitor and
+        // DRA driver.
         Ok(self.pause_daemons(&pods))
     }
 
@@ -66,7 +70,8 @@ impl Drainer<'_> {
     async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<DrainStatus> {
         let is_exempt = |pod: &Pod| pods::is_exempt(pod, &self.policy.drain, &self.context.options.namespace);
         let published = published_devices(&self.context.client, self.node_context.name()).await?;
-        let chosen = match self.choose(pods.iter().filter(|pod| !is_exempt(pod)).collect(), &published).await? {
+        let candidates = pods.iter().filter(|pod| !is_exempt(pod)).collect();
+        let chosen = match self.choose(candidates, &published).await? {
             Ok(chosen) => chosen,
             Err(protected) => return Ok(DrainStatus::waiting_for(protected)),
         };
@@ -78,7 +83,8 @@ impl Drainer<'_> {
         if !blockers.is_empty() {
             return Ok(DrainStatus::waiting_for(blockers));
         }
-        let claims = self.claims_on_the_card(pods.iter().filter(|pod| is_exempt(pod)).chain(stuck), &published).await?;
+        let staying = pods.iter().filter(|pod| is_exempt(pod)).chain(stuck);
+        let claims = self.claims_on_the_card(staying, &published).await?;
         if claims.is_empty() {
             return Ok(DrainStatus::of(DrainProgress::Done));
         }
@@ -88,8 +94,8 @@ impl Drainer<'_> {
         })
     }
 
-    /// The pods that `waitForCompletion` lets finish, for as long as it does.
-    async fn awaited_pods(&self) -> kube::Result<Vec<(String, String)>> {
+    /// The pods that `waitForCompletion` lets finish, until its timeout.
+    async fn awaited_pods(&self) -> kube::Result<Vec<Blocker>> {
         let waited = self.node_context.now.duration_since(self.started).as_secs();
         let wait = self.policy.drain.wait_for_completion.as_ref();
         let Some(wait) = wait.filter(|wait| wait.timeout_seconds.is_none_or(|limit| waited < limit.into())) else {
@@ -103,7 +109,8 @@ impl Drainer<'_> {
             .collect())
     }
 
-    /// Claims that no drain could release are not waited for: those of pods that stay, and those with no pod at all.
+    /// The ResourceClaims on the affected devices that must still be released. Claims that no drain could release are
+    /// left out: those of pods that stay, and those with no pod at all.
     async fn claims_on_the_card(
         &self,
         staying: impl Iterator<Item = &Pod>,
@@ -118,7 +125,7 @@ impl Drainer<'_> {
             claims::devices_of(claim, published).into_iter().flatten().any(|address| affected.contains(&address))
                 && claims::pods_of(claim).any(|pod| staying.iter().all(|uid| uid != pod))
         };
-        // Claims cannot be selected by node, so this is left until the pods have gone.
+        // Claims cannot be selected by node, so they are not listed until the pods have gone.
         let claims = self.context.api::<ResourceClaim>().list(&ListParams::default()).await?;
         Ok(claims.iter().filter(is_awaited).take(MAX_BLOCKERS_SHOWN).map(full_name).collect())
     }

@@ -1,4 +1,4 @@
-//! Kernel Module Management unloads a module from a node that has a taint which its Module does not tolerate.
+//! Kernel Module Management (KMM) unloads a module from a node that has a taint which its Module does not tolerate.
 
 use defib_common::{cluster, resources::Labels};
 use k8s_openapi::api::core::v1::Toleration;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::{Barrier, TAINT, barrier::UNSCHEDULABLE};
 
-/// A repair does not need any other module, such as a file system's.
+/// The modules that a repair needs. Losing any other, such as a file system's, does not hinder it.
 const GPU_DRIVERS: [&str; 4] = ["amdgpu", "i915", "nvidia", "xe"];
 
 #[derive(Deserialize)]

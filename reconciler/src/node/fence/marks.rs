@@ -19,9 +19,9 @@ pub const TAINT: &str = "defib.dev/recovery";
 /// What a node's events call for.
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
-    /// It is being drained or repaired.
+    /// The node is being drained or repaired.
     pub is_working: bool,
-    /// As `EVENT/NUMBER`.
+    /// The attempt that the work is for, as `EVENT/NUMBER`.
     pub attempt: Option<String>,
     pub is_granted: bool,
     /// Node labels: a rollout's node effect, and the plan's `pause.nodeLabels` as the drain comes to them.
@@ -29,7 +29,7 @@ pub struct Wanted {
     pub restart_pods: Vec<PodSet>,
     /// The taint of a rollout's node effect.
     pub taint: Option<NodeTaint>,
-    /// The devices that new work must stay off. An empty entry is the whole node.
+    /// The devices that new work must stay off. `None` stands for the whole node.
     pub quarantined: Vec<Option<PciAddress>>,
     /// The devices to taint, where the cluster can.
     pub devices: BTreeSet<PciAddress>,
@@ -52,7 +52,7 @@ pub struct Marks {
     pub device_taints_suffice: bool,
     pub quarantined: bool,
     pub working: bool,
-    /// So that each attempt writes to the Node, and a leader that was about to lift the last one's fence is refused.
+    /// Makes each attempt write to the Node, so that a leader about to lift the last attempt's fence is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<String>,
     pub granted: bool,
@@ -60,6 +60,7 @@ pub struct Marks {
     pub restart: Vec<PodSet>,
 }
 
+/// The value that defib gave a Node label, and the value to go back to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LabelMark {
     pub ours: String,
@@ -114,13 +115,15 @@ impl Marks {
         for (key, value) in &wanted.labels {
             labels.entry(key.clone()).or_insert_with(|| LabelMark { ours: value.clone(), before: None });
         }
-        let new_sets = wanted.restart_pods.iter().filter(|set| wanted.is_granted && !self.restart.contains(set));
-        restart.extend(new_sets.cloned());
+        if wanted.is_granted {
+            restart.extend(wanted.restart_pods.iter().filter(|set| !self.restart.contains(set)).cloned());
+        }
+        let kept_taint = if wanted.is_working { self.taint.clone() } else { None };
         Self {
             barrier: needs_barrier.then_some(self.next_barrier(needs_cordon)),
             owns_cordon: false,
             labels,
-            taint: self.taint.clone().filter(|_| wanted.is_working).or(wanted.taint.clone()),
+            taint: kept_taint.or(wanted.taint.clone()),
             device_taints,
             device_taints_suffice,
             quarantined: !wanted.quarantined.is_empty(),
@@ -131,24 +134,28 @@ impl Marks {
         }
     }
 
-    /// A merge patch that leaves exactly these marks on `node`, if it has others. It carries the Node's version, since
-    /// the taints are one list that others write too.
+    /// A merge patch that leaves exactly these marks on `node`, if it has others. The patch carries the Node's version,
+    /// since the taints are one list that others write too.
     pub fn patch(&self, node: &Node) -> Option<Value> {
-        let (old, mut new) = (Self::of(node), self.clone());
+        let old = Self::of(node);
+        let mut new = self.clone();
         let mut spec = serde_json::Map::new();
 
         let as_taint = |NodeTaint { key, value, effect }| Taint { key, value, effect, time_added: None };
-        let is_own = |taint: &Taint| {
+        let is_defibs = |taint: &Taint| {
             taint.key == TAINT
-                || old.taint.as_ref().is_some_and(|own| (&own.key, &own.effect) == (&taint.key, &taint.effect))
+                || old.taint.as_ref().is_some_and(|added| (&added.key, &added.effect) == (&taint.key, &taint.effect))
         };
-        let mut wanted_taints: Vec<_> = taints(node).iter().filter(|taint| !is_own(taint)).cloned().collect();
-        new.taint.take_if(|own| own.key == TAINT || wanted_taints.iter().any(|theirs| theirs.key == own.key));
-        // The one that is there, since the server may have dated it.
-        let present = taints(node).iter().find(|taint| taint.key != TAINT && is_own(taint) && old.taint == new.taint);
+        let mut wanted_taints: Vec<_> = taints(node).iter().filter(|taint| !is_defibs(taint)).cloned().collect();
+        // A rollout's taint is not added if its key is taken.
+        new.taint.take_if(|taint| taint.key == TAINT || wanted_taints.iter().any(|theirs| theirs.key == taint.key));
+        // Keep the taint that is on the Node, since the server may have dated it.
+        let present =
+            taints(node).iter().find(|taint| taint.key != TAINT && is_defibs(taint) && old.taint == new.taint);
         wanted_taints.extend(present.cloned().or(new.taint.clone().map(as_taint)));
-        let own = Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() };
-        wanted_taints.extend((new.barrier == Some(Barrier::Taint)).then_some(own));
+        if new.barrier == Some(Barrier::Taint) {
+            wanted_taints.push(Taint { key: TAINT.into(), effect: "NoSchedule".into(), ..Taint::default() });
+        }
         if wanted_taints.len() != taints(node).len() || wanted_taints.iter().any(|taint| !taints(node).contains(taint))
         {
             spec.insert("taints".into(), json!(wanted_taints));
@@ -163,10 +170,11 @@ impl Marks {
 
         let mut labels = serde_json::Map::new();
         for (key, mark) in &mut new.labels {
-            let (present, earlier) = (node.labels().get(key), old.labels.get(key));
+            let present = node.labels().get(key);
+            let earlier = old.labels.get(key);
             mark.before = match (present, earlier) {
                 (Some(value), Some(earlier)) if earlier.is_source_of(value) => earlier.before.clone(),
-                // If someone has changed it since, theirs is the value to go back to.
+                // If someone has changed the label since, theirs is the value to go back to.
                 _ => present.cloned(),
             };
             // NVIDIA's GPU Operator removes the labels of components that it does not run, as often as they are set.
@@ -175,11 +183,11 @@ impl Marks {
                 labels.insert(key.clone(), json!(mark.ours));
             }
         }
-        let lifted = old
-            .labels
-            .iter()
-            .filter(|(key, mark)| !new.labels.contains_key(*key) && node.labels().get(*key) == Some(&mark.ours));
-        labels.extend(lifted.map(|(key, mark)| (key.clone(), json!(mark.before))));
+        for (key, mark) in &old.labels {
+            if !new.labels.contains_key(key) && node.labels().get(key) == Some(&mark.ours) {
+                labels.insert(key.clone(), json!(mark.before));
+            }
+        }
 
         let record = (new != Self::default()).then(|| json!(new).to_string());
         let is_same = spec.is_empty() && labels.is_empty() && record.as_ref() == node.annotations().get(MARKS);

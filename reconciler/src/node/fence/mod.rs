@@ -26,14 +26,14 @@ pub use self::{
 };
 use crate::{node::drain, runtime::context::Context};
 
-/// On a `NodeRecovery` while its node is fenced.
+/// The finalizer that a `NodeRecovery` has while its node is fenced.
 pub const FINALIZER: &str = "defib.dev/fence";
 
 pub fn has_finalizer(recovery: &NodeRecovery) -> bool {
     recovery.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
 }
 
-/// Returns the Node, if it was written to.
+/// Gives the node the marks and DeviceTaintRules that `wanted` calls for. Returns the Node, if it was written to.
 pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon: bool) -> kube::Result<Option<Node>> {
     let mut old = Marks::of(node);
     let kind =
@@ -43,46 +43,49 @@ pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon
         rules = rules::needed(&context.client, &node.name_any(), &wanted.devices).await?;
     }
     // A rule stays while its device is wanted, though a driver may stop publishing a device that has failed.
-    let mut names = if kind.is_some() { old.device_taints.clone() } else { Default::default() };
-    names.extend(rules.iter().map(|(rule, address)| (rule.name_any(), *address)));
-    // An API server serves the alpha and beta kinds even with the feature gate off, and the scheduler then ignores them.
+    let mut device_taints = if kind.is_some() { old.device_taints.clone() } else { Default::default() };
+    device_taints.extend(rules.iter().map(|(rule, address)| (rule.name_any(), *address)));
+    // An API server serves the alpha and beta kinds even with the feature gate off, and the scheduler then ignores
+    // them.
     old.device_taints_suffice =
         context.options.trust_device_taints || kind.as_ref().is_some_and(|kind| kind.version == "v1");
-    let mut marks = old.toward(wanted, names.clone(), needs_cordon);
+    let mut marks = old.toward(wanted, device_taints.clone(), needs_cordon);
     // A drain has looked at the node's pods already.
     let needs_cordon = needs_cordon
         || (marks.barrier == Some(Barrier::Taint)
             && !wanted.is_working
             && quarantine_needs_cordon(context, node).await);
     if needs_cordon {
-        marks = old.toward(wanted, names.clone(), needs_cordon);
+        marks = old.toward(wanted, device_taints.clone(), needs_cordon);
     }
     let written = replace(&context.client, node, &marks, kind.as_ref()).await?;
-    // After they are on record, so that none can be left behind.
-    let recorded = names.len();
-    for (kind, (rule, _)) in kind.iter().flat_map(|kind| rules.iter().map(move |rule| (kind, rule))) {
-        match rules::create(&context.client, kind, rule).await {
-            Err(error) if matches!(cluster::code(&error), Some(400 | 403 | 404 | 422)) => {
-                tracing::warn!(
-                    "{}: the node is fenced in place of a device: {}",
-                    node.name_any(),
-                    cluster::explain(&error)
-                );
-                names.remove(&rule.name_any());
+    // The rules are created after they are on record in the marks, so that none can be left behind.
+    let recorded = device_taints.len();
+    if let Some(kind) = &kind {
+        for (rule, _) in &rules {
+            match rules::create(&context.client, kind, rule).await {
+                Err(error) if matches!(cluster::code(&error), Some(400 | 403 | 404 | 422)) => {
+                    tracing::warn!(
+                        "{}: the node is fenced in place of a device: {}",
+                        node.name_any(),
+                        cluster::explain(&error)
+                    );
+                    device_taints.remove(&rule.name_any());
+                }
+                created => created?,
             }
-            created => created?,
         }
     }
-    if names.len() < recorded {
+    if device_taints.len() < recorded {
         let node = context.api::<Node>().get(&node.name_any()).await?;
         // The refused rules do not exist, so there is none to delete.
-        let marks = Marks::of(&node).toward(wanted, names, needs_cordon);
+        let marks = Marks::of(&node).toward(wanted, device_taints, needs_cordon);
         return Ok(replace(&context.client, &node, &marks, None).await?.or(Some(node)));
     }
     Ok(written)
 }
 
-/// A quarantine must not wait, so the pods come from the API server's cache, and a failure only means the taint.
+/// A quarantine must not wait, so the pods come from the API server's cache, and after a failure the taint is used.
 async fn quarantine_needs_cordon(context: &Context, node: &Node) -> bool {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any())).match_any();
     match context.api::<Pod>().list(&on_node).await {
@@ -121,7 +124,7 @@ pub async fn replace(
         .map(Some)
 }
 
-/// A restart that is refused is logged: it must not keep a working node closed.
+/// Evicts the node's pods in `set`. A refusal is only logged: it must not keep a healthy node closed.
 async fn restart(client: &Client, node: &str, set: &PodSet) -> kube::Result<()> {
     let selection = ListParams::default().fields(&format!("spec.nodeName={node}")).labels(&set.selector);
     let pods = match Api::<Pod>::namespaced(client.clone(), &set.namespace).list(&selection).await {

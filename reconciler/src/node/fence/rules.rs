@@ -21,19 +21,15 @@ const REDISCOVERY: Duration = Duration::from_secs(600);
 pub async fn discover(client: &Client) -> kube::Result<Option<ApiResource>> {
     let groups = client.list_api_groups().await?.groups;
     for version in groups.into_iter().filter(|group| group.name == GROUP).flat_map(|group| group.versions) {
-        if client
-            .list_api_group_resources(&version.group_version)
-            .await?
-            .resources
-            .iter()
-            .any(|resource| resource.kind == KIND)
-        {
+        let resources = client.list_api_group_resources(&version.group_version).await?.resources;
+        if resources.iter().any(|resource| resource.kind == KIND) {
             return Ok(Some(ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &version.version, KIND))));
         }
     }
     Ok(None)
 }
 
+/// The result of `discover`, cached for `REDISCOVERY`.
 pub async fn kind(context: &Context) -> kube::Result<Option<ApiResource>> {
     let mut known = context.taint_rules.lock().await;
     if known.as_ref().is_none_or(|(time, _)| time.elapsed() > REDISCOVERY) {
@@ -52,7 +48,10 @@ pub async fn needed(
     let rule = |((driver, pool, device), address)| {
         let name = defib_common::text::fingerprint(&format!("{node}/{driver}/{pool}/{device}"), 10);
         // NoExecute would delete pods with no regard for their disruption budgets.
-        let spec = json!({ "deviceSelector": { "driver": driver, "pool": pool, "device": device }, "taint": { "key": TAINT, "effect": "NoSchedule" } });
+        let spec = json!({
+            "deviceSelector": { "driver": driver, "pool": pool, "device": device },
+            "taint": { "key": TAINT, "effect": "NoSchedule" },
+        });
         let mut rule = DynamicObject { types: None, metadata: Default::default(), data: json!({ "spec": spec }) };
         rule.metadata.name = Some(format!("defib-{name}"));
         rule.metadata.labels = Some([("app.kubernetes.io/managed-by".into(), "defib".into())].into());
@@ -71,6 +70,8 @@ pub async fn create(client: &Client, kind: &ApiResource, rule: &DynamicObject) -
 }
 
 pub async fn delete(client: &Client, kind: &ApiResource, name: &str) -> kube::Result<()> {
-    let deleted = Api::<DynamicObject>::all_with(client.clone(), kind).delete(name, &DeleteParams::default()).await;
-    deleted.map(drop).or_else(|error| if cluster::code(&error) == Some(404) { Ok(()) } else { Err(error) })
+    match Api::<DynamicObject>::all_with(client.clone(), kind).delete(name, &DeleteParams::default()).await {
+        Err(error) if cluster::code(&error) != Some(404) => Err(error),
+        _ => Ok(()),
+    }
 }

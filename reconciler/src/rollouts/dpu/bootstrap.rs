@@ -39,11 +39,12 @@ impl<'a> Tokens<'a> {
         Api::namespaced(self.link.client.clone(), "kube-system")
     }
 
-    fn own(&self) -> ListParams {
+    fn owner_selector(&self) -> ListParams {
         ListParams::default().labels(&format!("{OWNER}={}", self.owner))
     }
 
-    /// Earlier tokens stay, since a card may have been given one. An error names no token, as the server's own might.
+    /// Creates a token, and puts in `join` what the agent needs to derive it. Earlier tokens stay, since a card may
+    /// have been given one. The error names no token, though the server's own message might.
     pub async fn issue(&self, agent_key: &str, join: &mut Join) -> Result<(), String> {
         let share = KeyShare::generate().ok_or("there are no random numbers")?;
         let gate_key = share.public.clone();
@@ -74,17 +75,19 @@ impl<'a> Tokens<'a> {
                 None => defib_common::cluster::explain(&error),
             }
         })?;
-        (join.agent_key, join.gate_key) = (agent_key.into(), gate_key);
-        (join.server, join.ca_cert_hashes) = (self.link.server.clone(), self.link.ca_cert_hashes.clone());
+        join.agent_key = agent_key.into();
+        join.gate_key = gate_key;
+        join.server = self.link.server.clone();
+        join.ca_cert_hashes = self.link.ca_cert_hashes.clone();
         Ok(())
     }
 
-    /// Returns false if none is left, as after hours with no reconciler.
+    /// Returns false if no token is left, as after hours with no reconciler.
     pub async fn prolong(&self) -> kube::Result<bool> {
         if self.link.prolonged.lock().await.get(&self.owner).is_some_and(|time| time.elapsed() < PROLONG_EVERY) {
             return Ok(true);
         }
-        let secrets = in_time(self.api().list_metadata(&self.own())).await?.items;
+        let secrets = in_time(self.api().list_metadata(&self.owner_selector())).await?.items;
         for secret in &secrets {
             let patch = Patch::Merge(json!({ "stringData": { "expiration": expiration() } }));
             in_time(self.api().patch_metadata(&secret.name_any(), &PatchParams::default(), &patch)).await?;
@@ -95,6 +98,6 @@ impl<'a> Tokens<'a> {
 
     pub async fn revoke(&self) -> kube::Result<()> {
         self.link.prolonged.lock().await.remove(&self.owner);
-        in_time(self.api().delete_collection(&DeleteParams::default(), &self.own())).await.map(drop)
+        in_time(self.api().delete_collection(&DeleteParams::default(), &self.owner_selector())).await.map(drop)
     }
 }

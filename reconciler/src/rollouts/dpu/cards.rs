@@ -22,22 +22,24 @@ use serde_json::json;
 
 use crate::runtime::{cache::Cache, context::Context};
 
-/// So that a new fleet's objects do not keep the sets' turns waiting.
+/// Writes are limited so that a new fleet's objects do not keep the sets' turns waiting.
 const WRITES_PER_PASS: usize = 100;
 
 struct Card {
     wanted: DPU,
     /// The object may be replaced by one for another BFB or flavor.
     may_replace: bool,
+    /// The agent's journal has a record of the card.
     is_known: bool,
+    /// The card needs an install.
     is_due: bool,
 }
 
 #[derive(Default)]
 pub struct Cards {
     cards: BTreeMap<String, Card>,
-    /// The sets and nodes whose agent has not said which cards it has.
-    unheard: BTreeSet<(String, String)>,
+    /// The set's UID and the node's name, for each node whose agent has not said which cards it has.
+    unreported: BTreeSet<(String, String)>,
 }
 
 fn owner(dpu: &DPU) -> Option<&String> {
@@ -53,10 +55,12 @@ impl Cards {
         membership: &Membership,
         absences: &BTreeMap<String, String>,
     ) {
-        let (id, run, template) = (set.id(), set.current_run(), set.template());
+        let id = set.id();
+        let run = set.current_run();
+        let template = set.template();
         for member in members {
             let Some(report) = report_of(member.status, &id).filter(|report| report.run == run) else {
-                self.unheard.insert((set.resource.uid().unwrap_or_default(), member.name.clone()));
+                self.unreported.insert((set.resource.uid().unwrap_or_default(), member.name.clone()));
                 continue;
             };
             let event = event_of(member.status, &id);
@@ -70,7 +74,7 @@ impl Cards {
                     automatic_node_reboot: template.host.automatic_node_reboot,
                     cluster: ClusterChoice { name: set.cluster.clone().ok().flatten(), ..template.cluster.clone() },
                 };
-                let activity = event.filter(|_| card.is_due).map(|event| &event.state_message);
+                let activity = if card.is_due { event.map(|event| &event.state_message) } else { None };
                 let waiting = (card.is_due || card.phase == DpuPhase::Initializing)
                     .then(|| format!("see `defib rollout status {}`", set.resource.name_any()));
                 let message = activity.or(card.message.as_ref()).or(absences.get(&card.name)).cloned().or(waiting);
@@ -86,10 +90,11 @@ impl Cards {
                     conditions: Vec::new(),
                 });
                 let may_replace = status.rollout.turns.contains_key(&member.name)
-                    || (!card.is_due && status.rollout.state != Some(UpdateState::Pending));
+                    || (!card.is_due && status.rollout.state != Some(UpdateState::Pending))
+                    || (card.record.installed.is_none() && card.is_known);
                 self.cards.entry(card.name.clone()).or_insert(Card {
                     wanted,
-                    may_replace: may_replace || card.record.installed.is_none() && card.is_known,
+                    may_replace,
                     is_known: card.is_known,
                     is_due: card.is_due,
                 });
@@ -97,33 +102,33 @@ impl Cards {
         }
     }
 
-    /// Returns whether all is written.
+    /// Deletes, creates and updates DPU objects. Returns false if `WRITES_PER_PASS` may have left some to do.
     pub async fn write(self, dpus: &Cache<DPU>, context: &Context) -> kube::Result<bool> {
-        let (api, mut writes) = (context.api::<DPU>(), 0);
-        let is_unheard =
-            |dpu: &DPU| self.unheard.contains(&(owner(dpu).cloned().unwrap_or_default(), dpu.spec.node_name.clone()));
+        let api = context.api::<DPU>();
+        let mut writes = 0;
+        let is_unreported = |dpu: &DPU| {
+            self.unreported.contains(&(owner(dpu).cloned().unwrap_or_default(), dpu.spec.node_name.clone()))
+        };
         let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
             Some(Card { wanted, may_replace, .. }) => {
                 owner(wanted) != owner(dpu)
                     || (*may_replace
                         && (&wanted.spec.bfb, &wanted.spec.dpu_flavor) != (&dpu.spec.bfb, &dpu.spec.dpu_flavor))
             }
-            None => !is_unheard(dpu),
+            None => !is_unreported(dpu),
         };
-        for dpu in dpus
-            .all()
-            .iter()
-            .filter(|dpu| is_obsolete(dpu) && dpu.metadata.deletion_timestamp.is_none())
-            .take(WRITES_PER_PASS)
-        {
-            let same = DeleteParams {
+        let cached = dpus.all();
+        let obsolete = cached.iter().filter(|dpu| is_obsolete(dpu) && dpu.metadata.deletion_timestamp.is_none());
+        for dpu in obsolete.take(WRITES_PER_PASS) {
+            let same_uid = DeleteParams {
                 preconditions: Some(Preconditions { uid: dpu.uid(), resource_version: None }),
                 ..DeleteParams::default()
             };
-            api.delete(&dpu.name_any(), &same)
-                .await
-                .map(drop)
-                .or_else(|error| if cluster::code(&error) == Some(404) { Ok(()) } else { Err(error) })?;
+            if let Err(error) = api.delete(&dpu.name_any(), &same_uid).await
+                && cluster::code(&error) != Some(404)
+            {
+                return Err(error);
+            }
             writes += 1;
         }
         for (name, card) in &self.cards {
@@ -135,13 +140,9 @@ impl Cards {
                 Some(found) => card.update(dpus, context, DPU::clone(&found)).await?,
                 None if dpus.exists(name) => 0,
                 None => {
-                    1 + card
-                        .update(
-                            dpus,
-                            context,
-                            api.create(&PostParams::default(), &DPU { status: None, ..card.wanted.clone() }).await?,
-                        )
-                        .await?
+                    let created =
+                        api.create(&PostParams::default(), &DPU { status: None, ..card.wanted.clone() }).await?;
+                    1 + card.update(dpus, context, created).await?
                 }
             };
         }
@@ -161,15 +162,11 @@ impl Card {
             found.annotations().clone().into_iter().chain(self.wanted.annotations().clone()).collect();
         let is_edited = spec != found.spec || annotations != *found.annotations();
         if is_edited {
-            found = cluster::replace_parts(
-                &context.api(),
-                &found,
-                &[("/spec", json!(spec)), ("/metadata/annotations", json!(annotations))],
-            )
-            .await?;
+            let parts = [("/spec", json!(spec)), ("/metadata/annotations", json!(annotations))];
+            found = cluster::replace_parts(&context.api(), &found, &parts).await?;
         }
-        let (earlier, mut status) =
-            (found.status.clone().unwrap_or_default(), self.wanted.status.clone().unwrap_or_default());
+        let earlier = found.status.clone().unwrap_or_default();
+        let mut status = self.wanted.status.clone().unwrap_or_default();
         if !self.is_known && earlier.serial == status.serial {
             status.installed = earlier.installed.clone();
         }

@@ -26,7 +26,7 @@ use crate::{
 };
 
 const KEY: &str = "admin.conf";
-/// How long the word stands that a cluster works. One that does not is tried sooner.
+/// How soon a cluster that works is checked again. A cluster that does not work is tried again after `RETRY`.
 const RECHECK: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(3);
 
@@ -41,11 +41,11 @@ pub struct Link {
     _watch: OwnedTask,
 }
 
-/// A phase, and why.
+/// The phase and the message for the DPUCluster's status.
 pub type NotConnected = (&'static str, String);
 pub type Connection = Result<Arc<Link>, NotConnected>;
 
-/// By the DPUCluster's name, each with when to try it again.
+/// The connections by the DPUCluster's name, each with the time of its next check.
 #[derive(Default)]
 pub struct Links(Mutex<HashMap<String, (Instant, Connection)>>);
 
@@ -56,12 +56,10 @@ impl Links {
         for resource in clusters.all() {
             let earlier = links.get(&resource.name_any());
             if earlier.is_none_or(|(due, _)| Instant::now() >= *due) {
-                let connection =
-                    connect(context, &resource, earlier.and_then(|(_, earlier)| earlier.clone().ok())).await;
-                links.insert(
-                    resource.name_any(),
-                    (Instant::now() + if connection.is_ok() { RECHECK } else { RETRY }, connection),
-                );
+                let earlier_link = earlier.and_then(|(_, earlier)| earlier.clone().ok());
+                let connection = connect(context, &resource, earlier_link).await;
+                let delay = if connection.is_ok() { RECHECK } else { RETRY };
+                links.insert(resource.name_any(), (Instant::now() + delay, connection));
             }
         }
         links.iter().map(|(name, (_, connection))| (name.clone(), connection.clone())).collect()
@@ -69,7 +67,8 @@ impl Links {
 }
 
 async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<Arc<Link>>) -> Connection {
-    let (name, namespace) = (resource.spec.kubeconfig.as_deref().unwrap_or_default(), &context.options.namespace);
+    let name = resource.spec.kubeconfig.as_deref().unwrap_or_default();
+    let namespace = &context.options.namespace;
     let failed = |why: &str| ("Failed", format!("Secret {namespace}/{name} {why}"));
     let secret = Api::<Secret>::namespaced(context.client.clone(), namespace).get(name).await.map_err(|error| {
         match cluster::code(&error) {
@@ -96,18 +95,16 @@ async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<
 /// kubeadm pins a CA by the hash of its public key.
 fn pin(certificate: &[u8]) -> Option<String> {
     let certificate = certificate.into();
-    Some(
-        Sha256Digest::of(&rustls::server::ParsedCertificate::try_from(&certificate).ok()?.subject_public_key_info())
-            .to_string(),
-    )
+    let parsed = rustls::server::ParsedCertificate::try_from(&certificate).ok()?;
+    Some(Sha256Digest::of(&parsed.subject_public_key_info()).to_string())
 }
 
-fn slim(node: &mut Node) {
+fn trim_node(node: &mut Node) {
     let boot_id = boot_of(node);
     trim::node(node);
-    node.status.iter_mut().for_each(|status| {
-        status.node_info = Some(NodeSystemInfo { boot_id: boot_id.clone(), ..NodeSystemInfo::default() })
-    });
+    if let Some(status) = &mut node.status {
+        status.node_info = Some(NodeSystemInfo { boot_id, ..NodeSystemInfo::default() });
+    }
 }
 
 fn boot_of(node: &Node) -> String {
@@ -115,25 +112,20 @@ fn boot_of(node: &Node) -> String {
 }
 
 impl Link {
-    /// No error quotes the kubeconfig, which a parser's own might.
+    /// No error quotes the kubeconfig, though the parser's own message might.
     async fn open(context: &Arc<Context>, kubeconfig: Vec<u8>) -> Result<Self, &'static str> {
         let parsed = defib_common::text::decode(&kubeconfig)
             .and_then(|text| Kubeconfig::from_yaml(&text).ok())
             .ok_or("holds no kubeconfig")?;
         // Whoever can write the Secret could otherwise run a program here, or be sent this pod's own token.
         let mut users = parsed.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
-        let reaches_out = users.any(|user| {
+        let uses_program_or_file = users.any(|user| {
             user.exec.is_some()
                 || user.auth_provider.is_some()
                 || [&user.token_file, &user.client_certificate, &user.client_key].iter().any(|file| file.is_some())
         });
-        if reaches_out
-            || parsed
-                .clusters
-                .iter()
-                .filter_map(|named| named.cluster.as_ref())
-                .any(|cluster| cluster.certificate_authority.is_some())
-        {
+        let mut clusters = parsed.clusters.iter().filter_map(|named| named.cluster.as_ref());
+        if uses_program_or_file || clusters.any(|cluster| cluster.certificate_authority.is_some()) {
             return Err(
                 "names a program or a file; embed its credentials, as `kubectl config view --flatten --minify` does",
             );
@@ -143,18 +135,19 @@ impl Link {
             .map_err(|_| "has no usable current context")?;
         let ca_cert_hashes: Vec<_> =
             config.root_cert.iter().flatten().filter_map(|certificate| pin(certificate)).collect();
-        let host = config
-            .cluster_url
-            .host()
-            .filter(|_| !ca_cert_hashes.is_empty())
-            .ok_or("has no certificate-authority-data, which a card needs to trust it")?;
+        let host = match config.cluster_url.host() {
+            Some(host) if !ca_cert_hashes.is_empty() => host,
+            _ => return Err("has no certificate-authority-data, which a card needs to trust it"),
+        };
         let server = format!("{host}:{}", config.cluster_url.port_u16().unwrap_or(443));
         let client = cluster::client(config).map_err(|_| "has credentials that cannot be used")?;
-        let nodes = Arc::new(Cache::trimmed(slim));
-        let (context, cache, api) = (context.clone(), nodes.clone(), Api::all(client.clone()));
-        let changed = move |(_, before, now): Change<'_, Node>| {
-            let essence = |node: &Node| (node.metadata.labels.clone(), node.status.clone());
-            if before.map(essence) != now.map(essence) {
+        let nodes = Arc::new(Cache::trimmed(trim_node));
+        let context = context.clone();
+        let cache = nodes.clone();
+        let api = Api::all(client.clone());
+        let changed = move |(_, before, after): Change<'_, Node>| {
+            let relevant_fields = |node: &Node| (node.metadata.labels.clone(), node.status.clone());
+            if before.map(relevant_fields) != after.map(relevant_fields) {
                 context.rollouts.enqueue_for_node_change(&context.queue);
             }
         };
@@ -174,19 +167,19 @@ impl Link {
         self.nodes.get(card).map(|node| boot_of(&node))
     }
 
-    /// Gives the card's Node the labels that it lacks. The inner error is why it is not in service.
+    /// Gives the card's Node the labels that it lacks. The error says why the card is not in service. A Node whose boot
+    /// ID is still `former_boot` does not prove that the card has joined.
     pub async fn admit(&self, card: &str, labels: &Labels, former_boot: Option<&String>) -> Result<(), String> {
         let node =
             self.nodes.get(card).filter(|node| Some(&boot_of(node)) != former_boot).ok_or("its Node has not joined")?;
         if labels.iter().any(|(key, value)| node.labels().get(key) != Some(value)) {
-            let (api, patch) =
-                (Api::<Node>::all(self.client.clone()), Patch::Merge(json!({ "metadata": { "labels": labels } })));
+            let api = Api::<Node>::all(self.client.clone());
+            let patch = Patch::Merge(json!({ "metadata": { "labels": labels } }));
             let labelled = cluster::in_time(api.patch(card, &PatchParams::default(), &patch)).await;
-            self.nodes.learn(
-                labelled.map_err(|error| format!("its Node cannot be labelled: {}", cluster::explain(&error)))?,
-                |_| (),
-            );
+            let labelled =
+                labelled.map_err(|error| format!("its Node cannot be labelled: {}", cluster::explain(&error)))?;
+            self.nodes.learn(labelled, |_| ());
         }
-        is_ready(&node).then_some(()).ok_or("its Node is not Ready".into())
+        if is_ready(&node) { Ok(()) } else { Err("its Node is not Ready".into()) }
     }
 }

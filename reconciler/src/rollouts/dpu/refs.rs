@@ -24,12 +24,14 @@ use crate::{
 pub struct DpuSetRefs {
     bfb: Option<Arc<BFB>>,
     flavor: Option<Arc<DPUFlavor>>,
+    /// The DPUCluster that the set's cards join, if they join one, or why none can be chosen.
     pub cluster: Result<Option<String>, String>,
 }
 
 impl DpuSetRefs {
     pub fn of(controller: &DpuSets, set: &DPUSet) -> Self {
-        let (template, known) = (&set.spec.dpu_template.spec, controller.clusters.names());
+        let template = &set.spec.dpu_template.spec;
+        let known = controller.clusters.names();
         let cluster = match (&template.cluster.name, &known[..]) {
             _ if !template.cluster.join => Ok(None),
             (Some(name), _) if known.contains(name) => Ok(Some(name.clone())),
@@ -52,15 +54,16 @@ impl DpuSetRefs {
 
 const IN_USE: &str = "defib.dev/in-use";
 
-trait Kept: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Kept for K {}
+/// A BFB, a flavor or a DPUCluster.
+trait Referenced: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Referenced for K {}
 
 /// Takes defib's finalizer off every BFB, flavor and DPUCluster, for an uninstall. Returns whether any had it.
 pub async fn release_finalizers(client: &Client) -> kube::Result<bool> {
     Ok(release::<BFB>(client).await? | release::<DPUFlavor>(client).await? | release::<DPUCluster>(client).await?)
 }
 
-async fn release<K: Kept>(client: &Client) -> kube::Result<bool> {
+async fn release<K: Referenced>(client: &Client) -> kube::Result<bool> {
     let mut wrote = false;
     let objects = match Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await {
         // The CRD is not installed, or this is the reconciler's account and the controller is switched off.
@@ -68,98 +71,98 @@ async fn release<K: Kept>(client: &Client) -> kube::Result<bool> {
         objects => objects?,
     };
     for object in objects {
-        wrote |= hold(client, &object, false).await?;
+        wrote |= set_finalizer(client, &object, false).await?;
     }
     Ok(wrote)
 }
 
 /// Puts the finalizer on or takes it off. Returns whether that took a write.
-async fn hold(client: &Client, object: &impl Kept, is_in_use: bool) -> kube::Result<bool> {
-    async fn write<K: Kept>(client: &Client, object: &K, finalizers: Vec<&str>) -> kube::Result<K> {
+async fn set_finalizer(client: &Client, object: &impl Referenced, is_in_use: bool) -> kube::Result<bool> {
+    async fn write<K: Referenced>(client: &Client, object: &K, finalizers: Vec<&str>) -> kube::Result<K> {
         cluster::replace_parts(&Api::all(client.clone()), object, &[("/metadata/finalizers", json!(finalizers))]).await
     }
-    let is_held = object.finalizers().iter().any(|finalizer| finalizer == IN_USE);
-    if is_held == is_in_use || (is_in_use && object.meta().deletion_timestamp.is_some()) {
+    let has_finalizer = object.finalizers().iter().any(|finalizer| finalizer == IN_USE);
+    if has_finalizer == is_in_use || (is_in_use && object.meta().deletion_timestamp.is_some()) {
         return Ok(false);
     }
     let others = object.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != IN_USE);
     write(client, object, others.chain(is_in_use.then_some(IN_USE)).collect()).await.map(|_| true)
 }
 
-/// The write of a finalizer brings about another pass, which has the status.
-async fn keep<K: Kept, S: Serialize + PartialEq>(
+/// A write of the finalizer triggers another pass, which writes the status.
+async fn write_finalizer_or_status<K: Referenced, S: Serialize + PartialEq>(
     context: &Context,
     object: &K,
     user: Option<&String>,
     earlier: Option<&S>,
     status: S,
 ) -> kube::Result<()> {
-    if !hold(&context.client, object, user.is_some()).await? && earlier != Some(&status) {
+    if !set_finalizer(&context.client, object, user.is_some()).await? && earlier != Some(&status) {
         cluster::replace_status(&context.api(), object, &status).await?;
     }
     Ok(())
 }
 
-fn in_use(object: &impl Kept, earlier: &[Condition], user: Option<&String>) -> Vec<Condition> {
+fn in_use_conditions(object: &impl Referenced, earlier: &[Condition], user: Option<&String>) -> Vec<Condition> {
     let conditions = Conditions { earlier, generation: object.meta().generation, now: clock::now() };
     let message = user.map_or(String::new(), |user| format!("{user} uses it, so it outlasts its deletion"));
     vec![conditions.of("InUse", user.is_some(), if user.is_some() { "InUse" } else { "Unused" }, message)]
 }
 
+/// Brings the finalizer and the status of every BFB, flavor and DPUCluster up to date.
 pub async fn report(controller: &DpuSets, context: &Context, links: &HashMap<String, Connection>) -> kube::Result<()> {
     let mut users = HashMap::new();
-    let mut note = |user: String, bfb: &String, flavor: &String, cluster: Option<String>| {
+    let mut note_user = |user: String, bfb: &String, flavor: &String, cluster: Option<String>| {
         for key in [("BFB", bfb.clone()), ("DPUFlavor", flavor.clone()), ("DPUCluster", cluster.unwrap_or_default())] {
             users.entry(key).or_insert_with(|| user.clone());
         }
     };
     for set in controller.sets.all() {
         let template = &set.spec.dpu_template.spec;
-        note(
-            format!("DPUSet {}", set.name_any()),
-            &template.bfb.name,
-            &template.dpu_flavor,
-            DpuSetRefs::of(controller, &set).cluster.ok().flatten(),
-        );
+        let cluster = DpuSetRefs::of(controller, &set).cluster.ok().flatten();
+        note_user(format!("DPUSet {}", set.name_any()), &template.bfb.name, &template.dpu_flavor, cluster);
     }
     for dpu in controller.dpus.all() {
-        note(format!("DPU {}", dpu.name_any()), &dpu.spec.bfb, &dpu.spec.dpu_flavor, dpu.spec.cluster.name.clone());
+        note_user(
+            format!("DPU {}", dpu.name_any()),
+            &dpu.spec.bfb,
+            &dpu.spec.dpu_flavor,
+            dpu.spec.cluster.name.clone(),
+        );
     }
     for bfb in controller.bfbs.all() {
-        let (user, mut status) = (users.get(&("BFB", bfb.name_any())), bfb_status(controller, context, &bfb));
-        status.conditions = in_use(&*bfb, &status.conditions, user);
-        keep(context, &*bfb, user, bfb.status.as_ref(), status).await?;
+        let user = users.get(&("BFB", bfb.name_any()));
+        let mut status = bfb_status(controller, context, &bfb);
+        status.conditions = in_use_conditions(&*bfb, &status.conditions, user);
+        write_finalizer_or_status(context, &*bfb, user, bfb.status.as_ref(), status).await?;
     }
     for flavor in controller.flavors.all() {
-        let (user, earlier) = (users.get(&("DPUFlavor", flavor.name_any())), flavor.status.clone().unwrap_or_default());
-        keep(
-            context,
-            &*flavor,
-            user,
-            flavor.status.as_ref(),
-            FlavorStatus { conditions: in_use(&*flavor, &earlier.conditions, user) },
-        )
-        .await?;
+        let user = users.get(&("DPUFlavor", flavor.name_any()));
+        let earlier = flavor.status.clone().unwrap_or_default();
+        let status = FlavorStatus { conditions: in_use_conditions(&*flavor, &earlier.conditions, user) };
+        write_finalizer_or_status(context, &*flavor, user, flavor.status.as_ref(), status).await?;
     }
     for cluster in controller.clusters.all() {
         let Some(connection) = links.get(&cluster.name_any()) else { continue };
-        let (user, earlier) =
-            (users.get(&("DPUCluster", cluster.name_any())), cluster.status.clone().unwrap_or_default());
+        let user = users.get(&("DPUCluster", cluster.name_any()));
+        let earlier = cluster.status.clone().unwrap_or_default();
         let (phase, message) =
             connection.as_ref().map_or_else(Clone::clone, |link| ("Ready", format!("cards join at {}", link.server)));
         let status = DpuClusterStatus {
             phase: phase.into(),
             message: printable(&message, 400),
-            conditions: in_use(&*cluster, &earlier.conditions, user),
+            conditions: in_use_conditions(&*cluster, &earlier.conditions, user),
         };
-        keep(context, &*cluster, user, cluster.status.as_ref(), status).await?;
+        write_finalizer_or_status(context, &*cluster, user, cluster.status.as_ref(), status).await?;
     }
     Ok(())
 }
 
-/// The reconciler fetches nothing, so this is the word of the nodes that have. The first checksum stands.
+/// The reconciler fetches no BFB, so the status comes from the nodes' reports. The first checksum that is reported
+/// stands.
 fn bfb_status(controller: &DpuSets, context: &Context, bfb: &BFB) -> BfbStatus {
-    let (mut status, recoveries) = (bfb.status.clone().unwrap_or_default(), context.with_open_events());
+    let mut status = bfb.status.clone().unwrap_or_default();
+    let recoveries = context.with_open_events();
     let sets = controller
         .sets
         .all()

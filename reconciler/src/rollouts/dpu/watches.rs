@@ -35,31 +35,33 @@ pub async fn follow(controller: &DpuSets, context: &Context) {
     );
 }
 
-fn set_changed(context: &Context, (_, before, now): Change<'_, DPUSet>) {
-    if is_edited(before, now) {
+fn set_changed(context: &Context, (_, before, after): Change<'_, DPUSet>) {
+    if is_edited(before, after) {
         enqueue_all_nodes(context);
     }
-    let [before, now] = [before, now].map(|set| set?.status.as_ref());
-    enqueue_differing(context, before.map(|status| &status.rollout.turns), now.map(|status| &status.rollout.turns));
-    enqueue_differing(context, before.map(|status| &status.joins), now.map(|status| &status.joins));
+    let [before, after] = [before, after].map(|set| set?.status.as_ref());
+    enqueue_differing(context, before.map(|status| &status.rollout.turns), after.map(|status| &status.rollout.turns));
+    enqueue_differing(context, before.map(|status| &status.joins), after.map(|status| &status.joins));
     context.queue.push(PASS);
 }
 
-fn dpu_changed(context: &Context, (_, before, now): Change<'_, DPU>) {
-    if let Some(dpu) = now.or(before) {
+fn dpu_changed(context: &Context, (_, before, after): Change<'_, DPU>) {
+    if let Some(dpu) = after.or(before) {
         context.queue.push(Key::Node(dpu.spec.node_name.clone()));
     }
     context.queue.push_after(PASS, STATUS_DELAY);
 }
 
-/// For a resource that a set may name. `checksum` is the only part of its status that an assignment depends on.
+/// Handles a change of a BFB, flavor or DPUCluster. Of its status, an assignment depends only on `checksum`.
 fn ref_changed<K: Resource>(
     controller: &DpuSets,
     context: &Context,
-    (_, before, now): Change<'_, K>,
+    (_, before, after): Change<'_, K>,
     checksum: fn(&K) -> Option<Sha256Digest>,
 ) {
-    if controller.sets.count() > 0 && (is_edited(before, now) || before.and_then(checksum) != now.and_then(checksum)) {
+    if controller.sets.count() > 0
+        && (is_edited(before, after) || before.and_then(checksum) != after.and_then(checksum))
+    {
         enqueue_all_nodes(context);
     }
     context.queue.push(PASS);

@@ -33,21 +33,22 @@ use crate::runtime::{
 };
 
 const REVISION_LABEL: &str = "controller-revision-hash";
-/// As NVIDIA's operators have it.
+/// A pod is failing once a container has restarted more often than this. NVIDIA's operators use the same limit.
 const MAX_RESTARTS: i32 = 10;
 pub const TERMINATING: &str = "terminating";
 
-/// By the upgrade's name.
+/// The watched DaemonSet of each upgrade, by the upgrade's name.
 #[derive(Default)]
-pub struct DaemonSets(Mutex<HashMap<String, (DaemonSetName, Shared, OwnedTask)>>);
+pub struct DaemonSets(Mutex<HashMap<String, (DaemonSetName, SharedState, OwnedTask)>>);
 
-type Shared = Arc<Mutex<Seen>>;
+type SharedState = Arc<Mutex<DaemonSetState>>;
 
 #[derive(Default)]
-pub struct Seen {
+pub struct DaemonSetState {
+    /// The hash of the newest template, or why the DaemonSet cannot be used.
     revision: Option<Result<String, String>>,
     are_pods_listed: bool,
-    /// By node, then by name.
+    /// The DaemonSet's pods by node, then by name.
     pods: BTreeMap<String, BTreeMap<String, DriverPod>>,
 }
 
@@ -89,20 +90,24 @@ struct Reason {
 
 impl SlimPod {
     fn describe(&self) -> DriverPod {
-        let (own, is_leaving) = (&self.status.container_statuses, self.metadata.deletion_timestamp.is_some());
-        let all = || self.status.init_container_statuses.iter().chain(own);
-        let state = match !is_leaving && !own.is_empty() && own.iter().all(|container| container.ready) {
-            true => DriverPodState::Ready,
-            false if all().any(|container| container.restart_count > MAX_RESTARTS) => DriverPodState::Failing,
-            false => DriverPodState::Starting,
+        let containers = &self.status.container_statuses;
+        let is_terminating = self.metadata.deletion_timestamp.is_some();
+        let all = || self.status.init_container_statuses.iter().chain(containers);
+        let state = if !is_terminating && !containers.is_empty() && containers.iter().all(|container| container.ready) {
+            DriverPodState::Ready
+        } else if all().any(|container| container.restart_count > MAX_RESTARTS) {
+            DriverPodState::Failing
+        } else {
+            DriverPodState::Starting
         };
         let waiting = all().find_map(|container| container.state.get("waiting")?.reason.as_deref());
+        let message = if is_terminating { Some(TERMINATING) } else { waiting };
         DriverPod {
             name: self.name_any(),
             uid: self.uid().unwrap_or_default(),
             revision: self.labels().get(REVISION_LABEL).cloned().unwrap_or_default(),
             state,
-            message: is_leaving.then_some(TERMINATING).or(waiting).map(|why| printable(why, 100)),
+            message: message.map(|why| printable(why, 100)),
         }
     }
 }
@@ -111,11 +116,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Seen {
+impl DaemonSetState {
     pub fn revision(&self) -> Result<String, String> {
         self.revision.clone().unwrap_or(Err("its DaemonSet has not been read".into()))
     }
 
+    /// The node's driver pod. A pod that is terminating is returned only if the node has no other.
     pub fn pod_on(&self, node: &Node, upgrade: &DriverUpgrade) -> Option<DriverPod> {
         let pods = self.pods.get(node.metadata.name.as_ref()?)?.values();
         let mut pod = pods.min_by_key(|pod| pod.message.as_deref() == Some(TERMINATING))?.clone();
@@ -133,16 +139,19 @@ impl Seen {
 }
 
 impl DaemonSets {
-    /// Absent until both the DaemonSet and its pods have been read.
-    pub fn look<T>(&self, upgrade: &DriverUpgrade, look: impl FnOnce(&Seen) -> T) -> Option<T> {
+    /// Calls `read` on the state of the upgrade's DaemonSet. Returns `None` until the DaemonSet and its pods have been
+    /// read.
+    pub fn with_state<T>(&self, upgrade: &DriverUpgrade, read: impl FnOnce(&DaemonSetState) -> T) -> Option<T> {
         let watches = lock(&self.0);
-        let (_, seen, _) =
+        let (_, state, _) =
             watches.get(upgrade.metadata.name.as_ref()?).filter(|(target, ..)| *target == upgrade.spec.daemon_set)?;
-        let seen = lock(seen);
-        seen.revision.as_ref().is_some_and(|revision| revision.is_err() || seen.are_pods_listed).then(|| look(&seen))
+        let state = lock(state);
+        let is_known = state.revision.as_ref().is_some_and(|revision| revision.is_err() || state.are_pods_listed);
+        is_known.then(|| read(&state))
     }
 
-    pub fn keep_watch(&self, context: &Arc<Context>, name: &str, target: Option<&DaemonSetName>) {
+    /// Starts, moves or stops the watch of the upgrade `name`, so that it follows `target`.
+    pub fn set_watch(&self, context: &Arc<Context>, name: &str, target: Option<&DaemonSetName>) {
         let mut watches = lock(&self.0);
         if watches.get(name).map(|(watched, ..)| watched) == target {
             return;
@@ -153,9 +162,9 @@ impl DaemonSets {
                 context: context.clone(),
                 upgrade: name.into(),
                 target: target.clone(),
-                seen: Shared::default(),
+                state: SharedState::default(),
             };
-            watches.insert(name.into(), (target.clone(), watch.seen.clone(), OwnedTask(tokio::spawn(watch.run()))));
+            watches.insert(name.into(), (target.clone(), watch.state.clone(), OwnedTask(tokio::spawn(watch.run()))));
         }
     }
 }
@@ -164,7 +173,7 @@ struct Watch {
     context: Arc<Context>,
     upgrade: String,
     target: DaemonSetName,
-    seen: Shared,
+    state: SharedState,
 }
 
 impl Watch {
@@ -180,8 +189,12 @@ impl Watch {
     async fn run(self) {
         let named = cluster::watch_config().fields(&format!("metadata.name={}", self.target.name));
         let mut changes = watcher(self.api::<DaemonSet>(), named).default_backoff().boxed();
-        let (mut pods, mut followed) = (futures::future::pending().boxed(), None);
-        let (mut daemon_set, mut judged, mut must_look_again) = (None::<DaemonSet>, None, false);
+        let mut pod_watch = futures::future::pending().boxed();
+        let mut watched_selector = None;
+        let mut daemon_set: Option<DaemonSet> = None;
+        // The DaemonSet's UID and generation when its revision was last found.
+        let mut resolved_version = None;
+        let mut must_retry = false;
         loop {
             tokio::select! {
                 biased;
@@ -190,7 +203,8 @@ impl Watch {
                     Ok(watcher::Event::Delete(_)) => daemon_set = None,
                     Ok(watcher::Event::InitDone) => {}
                     Ok(watcher::Event::Init) => {
-                        (daemon_set, must_look_again) = (None, false);
+                        daemon_set = None;
+                        must_retry = false;
                         continue;
                     }
                     Err(error) => {
@@ -198,27 +212,32 @@ impl Watch {
                         continue;
                     }
                 },
-                () = &mut pods => {}
-                () = tokio::time::sleep(Duration::from_secs(2)), if must_look_again => {}
+                () = &mut pod_watch => {}
+                () = tokio::time::sleep(Duration::from_secs(2)), if must_retry => {}
             }
             let selector =
                 daemon_set.as_ref().and_then(|found| Selector::try_from(found.spec.as_ref()?.selector.clone()).ok());
-            if let Some(selector) = selector.as_ref().filter(|_| selector != followed) {
-                (pods, followed) = (self.follow_pods(selector.clone()).boxed(), Some(selector.clone()));
+            if selector != watched_selector
+                && let Some(selector) = &selector
+            {
+                pod_watch = self.follow_pods(selector.clone()).boxed();
+                watched_selector = Some(selector.clone());
             }
             let version = Some(daemon_set.as_ref().map(|found| (found.uid(), found.metadata.generation)));
-            if version != judged {
+            if version != resolved_version {
                 let revision = self.newest_revision(daemon_set.as_ref().zip(selector.as_ref())).await;
-                must_look_again = revision.is_none();
-                if !must_look_again {
-                    (lock(&self.seen).revision, judged) = (revision, version);
+                must_retry = revision.is_none();
+                if !must_retry {
+                    lock(&self.state).revision = revision;
+                    resolved_version = version;
                     self.wake_all();
                 }
             }
         }
     }
 
-    /// Absent if that cannot be told yet.
+    /// The hash of the DaemonSet's newest template, or why the DaemonSet cannot be used. `None` if that is not known
+    /// yet.
     async fn newest_revision(&self, found: Option<(&DaemonSet, &Selector)>) -> Option<Result<String, String>> {
         let name = format!("DaemonSet {}/{}", self.target.namespace, self.target.name);
         let Some((daemon_set, selector)) = found else { return Some(Err(format!("there is no {name}"))) };
@@ -228,51 +247,51 @@ impl Watch {
                 "{name} replaces its pods by itself, with no drain; set its updateStrategy.type to OnDelete"
             )));
         }
-        // Its controller writes the revision first, and then says that it has seen the template.
-        daemon_set.status.as_ref().filter(|status| status.observed_generation >= daemon_set.metadata.generation)?;
+        // The DaemonSet controller writes the revision first, and then says that it has seen the template.
+        if daemon_set.status.as_ref()?.observed_generation < daemon_set.metadata.generation {
+            return None;
+        }
         let revisions = self.api::<ControllerRevision>().list(&ListParams::default().labels_from(selector)).await;
         let revisions = revisions
             .inspect_err(|error| tracing::warn!("the revisions of {name} cannot be read: {}", cluster::explain(error)))
             .ok()?;
-        let is_its = |revision: &&ControllerRevision| {
+        let is_owned = |revision: &&ControllerRevision| {
             revision.owner_references().iter().any(|owner| Some(&owner.uid) == daemon_set.metadata.uid.as_ref())
         };
-        revisions
-            .iter()
-            .filter(is_its)
-            .max_by_key(|revision| revision.revision)?
-            .labels()
-            .get(REVISION_LABEL)
-            .cloned()
-            .map(Ok)
+        let newest = revisions.iter().filter(is_owned).max_by_key(|revision| revision.revision)?;
+        newest.labels().get(REVISION_LABEL).cloned().map(Ok)
     }
 
     async fn follow_pods(&self, selector: Selector) {
         {
-            let mut seen = lock(&self.seen);
-            (seen.pods, seen.are_pods_listed) = Default::default();
+            let mut state = lock(&self.state);
+            state.pods.clear();
+            state.are_pods_listed = false;
         }
         let cache = Cache::<SlimPod>::trimmed(|pod| pod.metadata.annotations = None);
-        let changed = |(name, before, now): Change<'_, SlimPod>| {
-            let Some(node) = now.or(before).and_then(|pod| pod.spec.node_name.clone()) else { return };
-            let is_its = |pod: &&SlimPod| {
+        let changed = |(name, before, after): Change<'_, SlimPod>| {
+            let Some(node) = after.or(before).and_then(|pod| pod.spec.node_name.clone()) else { return };
+            let is_owned = |pod: &&SlimPod| {
                 pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet" && owner.name == self.target.name)
             };
-            let (mut seen, described) = (lock(&self.seen), now.filter(is_its).map(SlimPod::describe));
-            let pods = seen.pods.entry(node.clone()).or_default();
-            let is_news = pods.remove(name) != described;
-            pods.extend(described.map(|pod| (name.into(), pod)));
-            if pods.is_empty() {
-                seen.pods.remove(&node);
+            let mut state = lock(&self.state);
+            let described = after.filter(is_owned).map(SlimPod::describe);
+            let pods = state.pods.entry(node.clone()).or_default();
+            let has_changed = pods.remove(name) != described;
+            if let Some(pod) = described {
+                pods.insert(name.into(), pod);
             }
-            if is_news && seen.are_pods_listed {
+            if pods.is_empty() {
+                state.pods.remove(&node);
+            }
+            if has_changed && state.are_pods_listed {
                 self.context.queue.push(Key::Node(node));
                 self.context.rollouts.enqueue_for_node_change(&self.context.queue);
             }
         };
         let listed = async {
             cache.filled().await;
-            lock(&self.seen).are_pods_listed = true;
+            lock(&self.state).are_pods_listed = true;
             self.wake_all();
         };
         tokio::join!(cache.follow(self.api(), cluster::watch_config().labels_from(&selector), changed), listed);

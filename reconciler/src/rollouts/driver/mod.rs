@@ -102,8 +102,9 @@ impl RolloutController for DriverUpgrades {
 
 impl DriverUpgrades {
     fn assignment(&self, resource: &DriverUpgrade, node: &Assignee<'_>) -> Option<Assignment> {
-        let seen = self.daemon_sets.look(resource, |seen| (seen.revision(), seen.pod_on(node.node, resource)));
-        let Some((revision, pod)) = seen else {
+        let observed =
+            self.daemon_sets.with_state(resource, |state| (state.revision(), state.pod_on(node.node, resource)));
+        let Some((revision, pod)) = observed else {
             // A new leader has yet to list the pods, and its silence must not pass for the end of the upgrade.
             let id = KIND.id(&resource.name_any());
             return node.recovery.spec.assignments.iter().find(|earlier| earlier.id == id).cloned();
@@ -112,11 +113,11 @@ impl DriverUpgrades {
     }
 }
 
-fn upgrade_changed(context: &Context, (name, before, now): Change<'_, DriverUpgrade>) {
-    if is_edited(before, now) {
+fn upgrade_changed(context: &Context, (name, before, after): Change<'_, DriverUpgrade>) {
+    if is_edited(before, after) {
         enqueue_all_nodes(context);
     }
-    let [turns_before, turns_now] = [before, now].map(|upgrade| Some(&upgrade?.status.as_ref()?.turns));
-    enqueue_differing(context, turns_before, turns_now);
+    let [turns_before, turns_after] = [before, after].map(|upgrade| Some(&upgrade?.status.as_ref()?.turns));
+    enqueue_differing(context, turns_before, turns_after);
     context.queue.push(Key::Rollout(KIND, name.into()));
 }

@@ -11,14 +11,17 @@ use crate::{
     runtime::{context::Context, freshness, watches},
 };
 
-/// Only once the agent has claimed its grant, journalled what must come back, and found no holder.
+/// Acts only once the agent has claimed its grant, journalled what must come back, and found no holder.
 pub async fn replace(context: &Context, node_context: &mut NodeContext) -> kube::Result<()> {
-    let asked = |event: &RecoveryEvent| {
+    let due_task = |event: &RecoveryEvent| {
         let assignment = node_context.rollout_orders.assignments.iter().find(|assignment| assignment.is_for(event))?;
         let is_granted = event.running_attempt()?.firmware_digest == Some(assignment.digest());
-        assignment.driver.clone().filter(|task| is_granted && event.step == Some(Step::Reload) && task.is_due())
+        if !is_granted || event.step != Some(Step::Reload) {
+            return None;
+        }
+        assignment.driver.clone().filter(|task| task.is_due())
     };
-    let Some(task) = node_context.status.open_events().find_map(asked) else { return Ok(()) };
+    let Some(task) = node_context.status.open_events().find_map(due_task) else { return Ok(()) };
     let Some(pod) = task.pod.filter(|pod| pod.message.as_deref() != Some(TERMINATING)) else { return Ok(()) };
     freshness::check(context, &node_context.recovery).await?;
     if pod.revision != task.revision {
@@ -33,10 +36,8 @@ pub async fn replace(context: &Context, node_context: &mut NodeContext) -> kube:
         }
     } else if let Some(key) = task.safe_load_annotation {
         let patch = Patch::Merge(json!({ "metadata": { "annotations": { key: null } } }));
-        node_context.node = Some(watches::learn_node(
-            context,
-            context.api::<Node>().patch(node_context.name(), &PatchParams::default(), &patch).await?,
-        ));
+        let written = context.api::<Node>().patch(node_context.name(), &PatchParams::default(), &patch).await?;
+        node_context.node = Some(watches::learn_node(context, written));
     }
     Ok(())
 }
