@@ -120,11 +120,11 @@ pub async fn absent_kinds<'a>(client: &Client, kinds: &[&'a str]) -> kube::Resul
 
 /// An RBAC permission: verbs separated by spaces, then `resource[.group][/subresource][ name]`, then the namespace if
 /// the permission is limited to one.
-pub type Right<'a> = (&'a str, &'a str, Option<&'a str>);
+pub type Permission<'a> = (&'a str, &'a str, Option<&'a str>);
 
 /// Checks that the cluster has the CRDs of `kinds`, and that the client has `rights`. The outer error is a request that
 /// failed. The inner error is one message that lists the missing CRDs, or else the missing rights.
-pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) -> kube::Result<Result<(), String>> {
+pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Permission<'_>]) -> kube::Result<Result<(), String>> {
     let absent = match absent_kinds(client, kinds).await {
         Err(error) if code(&error) == Some(401) => {
             return Ok(Err("the API server does not accept these credentials".into()));
@@ -160,7 +160,7 @@ pub async fn preflight(client: &Client, kinds: &[&str], rights: &[Right<'_>]) ->
 }
 
 /// Gives a request 10 s, so that a server that has fallen silent holds nothing up for long.
-pub async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+pub async fn with_timeout<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     let answer = tokio::time::timeout(std::time::Duration::from_secs(10), request).await;
     answer.unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
 }

@@ -1,7 +1,7 @@
 //! Checks at the start that the cluster has defib's CRDs, and that the reconciler has the rights that it needs.
 
 use anyhow::{anyhow, ensure};
-use defib_common::cluster::{self, Right};
+use defib_common::cluster::{self, Permission};
 
 use crate::runtime::context::Context;
 
@@ -47,7 +47,7 @@ pub async fn check(context: &Context) -> anyhow::Result<Vec<&'static str>> {
     Ok(absent)
 }
 
-async fn require(context: &Context, kinds: &[&str], rights: &[Right<'_>]) -> anyhow::Result<()> {
+async fn require(context: &Context, kinds: &[&str], rights: &[Permission<'_>]) -> anyhow::Result<()> {
     match cluster::preflight(&context.client, kinds, rights).await {
         Ok(verdict) => verdict.map_err(|lack| anyhow!(lack)),
         Err(error) => Err(anyhow!(cluster::explain(&error))),

@@ -33,15 +33,15 @@ impl Observable for Context {
             events.get_or_create(&[("state", state.to_string())]).set(count as i64);
         }
         registry.register("fleet_open_events", "Open events on all nodes, by state", events);
-        let overwhelmed = Family::<[(&str, String); 1], Gauge>::default();
+        let plans_over_max_faulty = Family::<[(&str, String); 1], Gauge>::default();
         for plan in self.plans.all() {
             let is_exceeded = budget::excess_of_faults(self, &plan).is_some();
-            overwhelmed.get_or_create(&[("plan", plan.name_any())]).set(is_exceeded.into());
+            plans_over_max_faulty.get_or_create(&[("plan", plan.name_any())]).set(is_exceeded.into());
         }
         registry.register(
             "plan_max_faulty_exceeded",
             "1 while more of a plan's nodes are faulty than its maxFaulty",
-            overwhelmed,
+            plans_over_max_faulty,
         );
         let stopped = Family::<[(&str, String); 2], Gauge>::default();
         for Rollout { kind, name, status, .. } in self.rollouts.running().flat_map(|controller| controller.summaries())

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Sets or clears the ledger's flag that tells the reconciler to write nothing more. The flag goes with the ledger.
-pub async fn stop(client: &Client, namespace: &str, stopped: bool) -> kube::Result<()> {
+pub async fn set_stopped(client: &Client, namespace: &str, stopped: bool) -> kube::Result<()> {
     let mut versioned = Ledger::read(client, namespace).await?;
     versioned.ledger.stopped = stopped;
     versioned.save().await.map(drop)

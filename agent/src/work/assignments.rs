@@ -125,7 +125,7 @@ fn reason_to_end(
 
 /// Raises the assignment's event. The open event of an earlier run or retry is superseded.
 fn raise(node: &mut NodeState, assignment: &Assignment, now: Timestamp) {
-    let Some((kind, name)) = RolloutKind::split(&assignment.id) else { return };
+    let Some((kind, name)) = RolloutKind::parse_id(&assignment.id) else { return };
     let earlier = node.events.open_under(assignment).map(|earlier| earlier.event.id.clone());
     let why = format!("{name} has changed, or tries again");
     let successor = earlier.and_then(|id| node.events.supersede(&id, kind.work(), &why, now));

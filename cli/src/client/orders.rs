@@ -1,9 +1,6 @@
 //! In a cluster, a command is a resource that is created in the caller's name.
 
-use std::{
-    fmt::Debug,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use defib_common::{
     clock,
@@ -18,11 +15,9 @@ use defib_common::{
 };
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Node};
 use kube::{
-    Resource, ResourceExt,
+    ResourceExt,
     api::{Patch, PatchParams, PostParams},
-    core::object::HasSpec,
 };
-use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{Cluster, cluster::POLL};

@@ -48,7 +48,7 @@ pub fn run(context: &Context, command: RolloutCommand) -> Result {
 
 /// Finds a rollout by name. Where two kinds share a name, an id such as `driver:NAME` says which.
 fn find(context: &Context, name: &str) -> Result<Rollout> {
-    let (kind, name) = RolloutKind::split(name).map_or((None, name), |(kind, name)| (Some(kind), name));
+    let (kind, name) = RolloutKind::parse_id(name).map_or((None, name), |(kind, name)| (Some(kind), name));
     let mut found = context.client()?.rollouts(name)?;
     found.retain(|rollout| kind.is_none_or(|kind| kind == rollout.kind));
     if found.len() > 1 {

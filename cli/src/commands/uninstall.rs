@@ -26,7 +26,7 @@ pub fn run(context: &Context, timeout: Duration, force: bool, undo: bool) -> Res
     let namespace = &cluster.namespace;
     let started = Instant::now();
     let should_retry = |error: &kube::Error| code(error) == Some(409) && started.elapsed() < timeout;
-    while let Err(error) = cluster.wait(uninstall::stop(client, namespace, !undo)) {
+    while let Err(error) = cluster.wait(uninstall::set_stopped(client, namespace, !undo)) {
         if code(&error) == Some(404) {
             return Err(Failure::BadInput(format!("there is no namespace {namespace}; name defib's with --namespace")));
         } else if !should_retry(&error) {

@@ -8,7 +8,7 @@ use crate::resources::{
 impl Gate<'_> {
     /// The work that an approval or a rollout allows for `event` now, or why the event must wait.
     pub(super) fn approved_work(&self, event: &RecoveryEvent, boot_id: &str) -> Result<Work, Cause> {
-        let overwhelmed_plan = event.plan.as_ref().filter(|plan| self.overwhelmed.contains(plan));
+        let overwhelmed_plan = event.plan.as_ref().filter(|plan| self.plans_over_max_faulty.contains(plan));
         let mut usable = Vec::new();
         let mut outside_window = None;
         let mut too_many_faults = None;

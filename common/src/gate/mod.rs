@@ -56,7 +56,7 @@ pub struct Gate<'a> {
     /// Why no new work may start on this node, whatever is approved.
     pub closed: Option<Cause>,
     /// The plans that have more faulty nodes than their `maxFaulty`.
-    pub overwhelmed: &'a [String],
+    pub plans_over_max_faulty: &'a [String],
     /// Since when the gate has been able to work on this node without a break. Absent if the gate tracks no breaks.
     pub working_since: Option<Timestamp>,
     pub now: Timestamp,

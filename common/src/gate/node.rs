@@ -82,7 +82,7 @@ impl Gate<'_> {
         }
         for event in status.open_events() {
             let work = decisions.iter().find(|decision| decision.event_id == event.id && decision.is_active());
-            let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.overwhelmed.contains(plan));
+            let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.plans_over_max_faulty.contains(plan));
             let is_quarantine = self.calls_for_quarantine(event) && (is_quarantined || !is_overwhelmed);
             if work.is_some() || is_quarantine || event.unproven {
                 reasons.push(FenceReason { event, work, is_quarantine });

@@ -70,7 +70,7 @@ impl Scene {
             undrainable: None,
             dry_run: false,
             closed: None,
-            overwhelmed: &[],
+            plans_over_max_faulty: &[],
             working_since: self.working_since,
             now: self.now,
         };

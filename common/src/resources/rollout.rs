@@ -71,7 +71,7 @@ impl RolloutKind {
     }
 
     /// The kind and the name in a rollout's id. Absent if `id` is not a rollout's.
-    pub fn split(id: &str) -> Option<(Self, &str)> {
+    pub fn parse_id(id: &str) -> Option<(Self, &str)> {
         Self::ALL.into_iter().find_map(|kind| Some((kind, id.strip_prefix(kind.prefix())?)))
     }
 }

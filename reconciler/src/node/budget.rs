@@ -38,7 +38,7 @@ impl Limits {
     pub fn new(context: &Context, event: &RecoveryEvent) -> Self {
         let plan = limit_name(event);
         let overall = share(&context.options.max_unavailable, context.recoveries.count(), 1);
-        let of_plan = match RolloutKind::split(&plan) {
+        let of_plan = match RolloutKind::parse_id(&plan) {
             Some((kind, name)) => context.rollouts.of_kind(kind).map(|controller| controller.max_slots(name)),
             None => {
                 let matched = context.fleet_index().of_plan(&plan).nodes;
@@ -65,7 +65,7 @@ impl Limits {
         } else if held_slot.is_none_or(|slot| slot.plan != self.plan)
             && others().filter(|(_, plan)| **plan == self.plan).count() >= self.of_plan
         {
-            let whose = match RolloutKind::split(&self.plan) {
+            let whose = match RolloutKind::parse_id(&self.plan) {
                 Some((_, update)) => format!("update {update}'s"),
                 None if self.plan.is_empty() => "the default".into(),
                 None => format!("plan {}'s", self.plan),

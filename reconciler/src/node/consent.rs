@@ -58,7 +58,7 @@ pub async fn reread(
 }
 
 async fn reread_rollout(context: &Context, node_context: &NodeContext, id: Option<&str>) -> kube::Result<NodeOrders> {
-    if let Some((kind, name)) = id.and_then(RolloutKind::split)
+    if let Some((kind, name)) = id.and_then(RolloutKind::parse_id)
         && let Some(controller) = context.rollouts.of_kind(kind)
         && let Some(node) = node_context.assignee()
     {

@@ -44,7 +44,7 @@ pub struct NodeContext {
     identity: gate::Node,
     orders: Vec<Order>,
     /// The plans that have more faulty nodes than their `maxFaulty`.
-    overwhelmed: Vec<String>,
+    plans_over_max_faulty: Vec<String>,
     taints: Vec<HealthTaint>,
 }
 
@@ -70,14 +70,14 @@ impl NodeContext {
         }
         let plans: Vec<_> = context.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
         let mut approvals = Vec::new();
-        let mut overwhelmed = Vec::new();
+        let mut plans_over_max_faulty = Vec::new();
         if status.open_events().next().is_some() {
             let mut relevant = context.approvals.of_events(status.open_events());
             relevant.extend(context.approvals.persistent().into_iter().map(|approval| (approval.name_any(), approval)));
             approvals.extend(relevant.values().map(|approval| Approval::of_resource(approval)));
             approvals.extend(plans.iter().flat_map(Approval::of_plan));
             let over_limit = plans.iter().filter(|plan| budget::excess_of_faults(context, plan).is_some());
-            overwhelmed.extend(over_limit.map(ResourceExt::name_any));
+            plans_over_max_faulty.extend(over_limit.map(ResourceExt::name_any));
         }
         let gone = |what| Some(StateReason::NodeGone.because(format!("approved, but {what}")));
         let closed = match (&node, &recovery.metadata.deletion_timestamp) {
@@ -110,7 +110,7 @@ impl NodeContext {
             approvals,
             closed,
             orders,
-            overwhelmed,
+            plans_over_max_faulty,
         }
     }
 
@@ -142,7 +142,7 @@ impl NodeContext {
             undrainable: None,
             dry_run: self.is_dry_run(),
             closed: self.closed.clone(),
-            overwhelmed: &self.overwhelmed,
+            plans_over_max_faulty: &self.plans_over_max_faulty,
             working_since: Some(self.working_since),
             now: self.now,
         }

@@ -1,4 +1,4 @@
-//! The layout of the agent's source, as docs/architecture.md describes it.
+//! The layout of the source, as docs/architecture.md describes it.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -24,6 +24,10 @@ const KINDS_OF_WORK: [&str; 4] = ["recovery", "firmware_update", "driver_upgrade
 
 /// Each file's path under agent/src, with its code less tests and comments.
 fn sources() -> Vec<(String, String)> {
+    sources_in("agent/src")
+}
+
+fn sources_in(folder: &str) -> Vec<(String, String)> {
     fn walk(folder: &Path, root: &Path, found: &mut Vec<(String, String)>) {
         for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             let name = path.strip_prefix(root).unwrap().to_str().unwrap().to_owned();
@@ -41,7 +45,7 @@ fn sources() -> Vec<(String, String)> {
             }
         }
     }
-    let (root, mut found) = (project().join("agent/src"), Vec::new());
+    let (root, mut found) = (project().join(folder), Vec::new());
     walk(&root, &root, &mut found);
     found
 }
@@ -93,6 +97,19 @@ fn no_kind_of_work_imports_another() {
     for (file, code) in sources().into_iter().filter(|(file, _)| file.starts_with("work/") && file != "work/mod.rs") {
         for kind in KINDS_OF_WORK.into_iter().filter(|kind| !file.contains(kind)) {
             assert!(!code.contains(&format!("{kind}::")), "{file} names {kind}");
+        }
+    }
+}
+
+#[test]
+fn the_reconcilers_core_names_no_kind_of_rollout_and_no_controller_names_another() {
+    let kinds = [("firmware", "firmwareupdate"), ("driver", "driverupgrade"), ("dpu", "dpu")];
+    for (file, code) in sources_in("reconciler/src") {
+        let code = code.to_lowercase().replace("amdgpu", "").replace('_', "");
+        let is_shared = ["rollouts/mod.rs", "rollouts/controller.rs"].contains(&file.as_str());
+        for (folder, word) in kinds {
+            let may_name = is_shared || file.starts_with(&format!("rollouts/{folder}"));
+            assert!(may_name || !code.contains(word), "{file} names {word}");
         }
     }
 }

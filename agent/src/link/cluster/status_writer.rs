@@ -183,11 +183,11 @@ impl StatusWriter {
 
     /// Reads the `NodeRecovery` from the API server, and creates it if it is not there.
     async fn fetch(&mut self, api: &Api<NodeRecovery>) -> kube::Result<NodeRecovery> {
-        let object = match cluster::in_time(api.get_opt(&self.name)).await? {
+        let object = match cluster::with_timeout(api.get_opt(&self.name)).await? {
             Some(object) => object,
             None => {
                 let empty = NodeRecovery::new(&self.name, NodeSpec::default());
-                cluster::in_time(api.create(&PostParams::default(), &empty)).await?
+                cluster::with_timeout(api.create(&PostParams::default(), &empty)).await?
             }
         };
         Ok(self.object.insert(object).clone())
@@ -230,7 +230,7 @@ impl StatusWriter {
     async fn write(&mut self, api: &Api<NodeRecovery>, object: &NodeRecovery, status: &NodeStatus) -> kube::Result<()> {
         let status = with_uid_and_conditions(status, object);
         if object.status.as_ref() != Some(&status) {
-            self.object = Some(cluster::in_time(cluster::replace_status(api, object, &status)).await?);
+            self.object = Some(cluster::with_timeout(cluster::replace_status(api, object, &status)).await?);
         }
         Ok(())
     }

@@ -143,7 +143,7 @@ impl LocalGate {
             undrainable: if can_drain { None } else { Some("there is no drain hook to take the work off this host") },
             dry_run: self.dry_run,
             closed: self.closed_cause(),
-            overwhelmed: &[],
+            plans_over_max_faulty: &[],
             working_since: None,
             now,
         }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use defib_common::{bootstrap::KeyShare, clock, cluster::in_time, resources::Join, text::fingerprint};
+use defib_common::{bootstrap::KeyShare, clock, cluster::with_timeout, resources::Join, text::fingerprint};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -67,7 +67,7 @@ impl<'a> Tokens<'a> {
             string_data: Some(data.into_iter().map(|(key, value)| (key.into(), value)).collect()),
             ..Secret::default()
         };
-        in_time(self.api().create(&PostParams::default(), &secret)).await.map_err(|error| {
+        with_timeout(self.api().create(&PostParams::default(), &secret)).await.map_err(|error| {
             match defib_common::cluster::code(&error) {
                 Some(code) => format!(
                     "the DPUCluster answers {code} to a new Secret in kube-system; its kubeconfig must allow that"
@@ -87,10 +87,10 @@ impl<'a> Tokens<'a> {
         if self.link.prolonged.lock().await.get(&self.owner).is_some_and(|time| time.elapsed() < PROLONG_EVERY) {
             return Ok(true);
         }
-        let secrets = in_time(self.api().list_metadata(&self.owner_selector())).await?.items;
+        let secrets = with_timeout(self.api().list_metadata(&self.owner_selector())).await?.items;
         for secret in &secrets {
             let patch = Patch::Merge(json!({ "stringData": { "expiration": expiration() } }));
-            in_time(self.api().patch_metadata(&secret.name_any(), &PatchParams::default(), &patch)).await?;
+            with_timeout(self.api().patch_metadata(&secret.name_any(), &PatchParams::default(), &patch)).await?;
         }
         self.link.prolonged.lock().await.insert(self.owner.clone(), Instant::now());
         Ok(!secrets.is_empty())
@@ -98,6 +98,6 @@ impl<'a> Tokens<'a> {
 
     pub async fn revoke(&self) -> kube::Result<()> {
         self.link.prolonged.lock().await.remove(&self.owner);
-        in_time(self.api().delete_collection(&DeleteParams::default(), &self.owner_selector())).await.map(drop)
+        with_timeout(self.api().delete_collection(&DeleteParams::default(), &self.owner_selector())).await.map(drop)
     }
 }

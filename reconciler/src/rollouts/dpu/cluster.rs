@@ -88,7 +88,7 @@ async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<
         link.nodes.filled().await;
         Ok(())
     };
-    cluster::in_time(reach).await.map_err(|error| ("NotReady", cluster::explain(&error)))?;
+    cluster::with_timeout(reach).await.map_err(|error| ("NotReady", cluster::explain(&error)))?;
     Ok(link)
 }
 
@@ -175,7 +175,7 @@ impl Link {
         if labels.iter().any(|(key, value)| node.labels().get(key) != Some(value)) {
             let api = Api::<Node>::all(self.client.clone());
             let patch = Patch::Merge(json!({ "metadata": { "labels": labels } }));
-            let labelled = cluster::in_time(api.patch(card, &PatchParams::default(), &patch)).await;
+            let labelled = cluster::with_timeout(api.patch(card, &PatchParams::default(), &patch)).await;
             let labelled =
                 labelled.map_err(|error| format!("its Node cannot be labelled: {}", cluster::explain(&error)))?;
             self.nodes.learn(labelled, |_| ());

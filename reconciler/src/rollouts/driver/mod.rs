@@ -92,7 +92,11 @@ impl RolloutController for DriverUpgrades {
     }
 
     fn summaries(&self) -> Vec<Rollout> {
-        self.upgrades.all().iter().map(|upgrade| Rollout::of_upgrade(upgrade)).collect()
+        self.upgrades
+            .all()
+            .iter()
+            .map(|upgrade| Rollout::of_whole_nodes(KIND, &upgrade.metadata, upgrade.status.clone(), upgrade.spec.retry))
+            .collect()
     }
 
     fn unreadable(&self) -> Vec<usize> {
