@@ -53,21 +53,25 @@ spec:
             properties:
               approvals:
                 default: []
+                description: >-
+                  Approvals that cover this plan's devices only. RecoveryApproval objects apply
+                  as well.
                 items:
                   description: An approval written in a plan. It covers that plan's devices only.
                   properties:
                     comment:
+                      description: Free text for people, such as the reason for the approval.
                       maxLength: 1024
                       nullable: true
                       type: string
                     consumed:
                       default: false
-                      description: Counts as spent.
+                      description: When true, the approval counts as spent and starts nothing. Defaults to false.
                       type: boolean
                     escalateTo:
-                      description: >-
-                        Also covers the steps of the plan's escalation that are no heavier than this
-                        type.
+                      description: |-
+                        Also covers the steps of the plan's escalation that are no heavier than this type.
+                        Unset, only a persistent selector that matches a step covers it.
                       enum:
                       - rebind
                       - flr
@@ -79,28 +83,41 @@ spec:
                       - powercycle
                       type: string
                     eventId:
+                      description: >-
+                        The event to approve, for one attempt. Set exactly one of `eventId` and
+                        `selector`.
                       example: evt-4k7m2q9x
                       nullable: true
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     expiresAt:
+                      description: >-
+                        The RFC 3339 time from which the approval starts nothing. Unset, it does not
+                        expire.
                       example: "2030-01-31T18:00:00Z"
                       format: date-time
                       nullable: true
                       pattern: ^[0-8]
                       type: string
                     id:
-                      description: Unset, it is derived from the approval's content.
+                      description: >-
+                        A name for the approval that is unique in the plan. Unset, it is derived from
+                        the approval's content.
                       maxLength: 63
                       minLength: 1
                       nullable: true
                       pattern: ^[a-zA-Z0-9._-]+$
                       type: string
                     override:
+                      description: >-
+                        Approves another type of repair than the suggested one. Unset, the suggested
+                        type is used.
                       nullable: true
                       properties:
                         recoveryType:
-                          description: The type to use in place of the suggested one.
+                          description: |-
+                            The type of repair to use in place of the suggested one.
+                            Under a selector, it can only swap one reset for another.
                           enum:
                           - rebind
                           - flr
@@ -116,17 +133,22 @@ spec:
                       type: object
                     persistent:
                       default: false
-                      description: >-
-                        A selector covers later events too. Otherwise it covers only those that were
-                        open when it was first seen.
+                      description: |-
+                        When true, the selector covers later events too.
+                        By default it covers only the events that were open when the approval was first seen.
                       type: boolean
                     revoked:
                       default: false
+                      description: >-
+                        Set to true to withdraw the approval. A repair that has already written to
+                        hardware is still finished.
                       type: boolean
                     selector:
+                      description: Approves the events that match. Set exactly one of `eventId` and `selector`.
                       nullable: true
                       properties:
                         nodeName:
+                          description: Covers only the events of this node. Unset, the node's name does not matter.
                           maxLength: 253
                           minLength: 1
                           nullable: true
@@ -135,10 +157,15 @@ spec:
                           additionalProperties:
                             type: string
                           default: {}
+                          description: >-
+                            Covers only the events of nodes that have all of these labels. Unset, labels do
+                            not matter.
                           maxProperties: 64
                           type: object
                         recoveryType:
-                          description: Unset, the selector covers resets only.
+                          description: >-
+                            The type of repair or rollout work to cover. Unset, the selector covers every
+                            type of reset, and nothing else.
                           enum:
                           - rebind
                           - flr
@@ -154,13 +181,15 @@ spec:
                       type: object
                     window:
                       description: >-
-                        A repair may start from `start` until `end`. An `end` at or before `start` is
-                        on the next day.
+                        The hours in which a repair may start under this approval. Unset, it may start
+                        at any time.
                       nullable: true
                       properties:
                         days:
                           default: []
-                          description: The days on which the window opens. Empty means every day.
+                          description: >-
+                            The days on which the window opens, as `Mon` to `Sun`. Unset or empty, it opens
+                            every day.
                           items:
                             enum:
                             - Mon
@@ -174,16 +203,22 @@ spec:
                           maxItems: 7
                           type: array
                         end:
+                          description: |-
+                            The time of day at which the window closes, as `HH:MM` in `timeZone`.
+                            If it is at or before `start`, it is on the next day.
                           example: 06:00
                           pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                           type: string
                         start:
+                          description: The time of day at which the window opens, as `HH:MM` in `timeZone`.
                           example: "22:00"
                           pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                           type: string
                         timeZone:
                           default: UTC
-                          description: An IANA name, such as `Europe/Berlin`.
+                          description: >-
+                            The window's time zone, as an IANA name such as `Europe/Berlin`. Defaults to
+                            `UTC`.
                           example: Europe/Berlin
                           maxLength: 64
                           minLength: 1
@@ -208,13 +243,17 @@ spec:
                 - message: an id is used twice in this plan
                   rule: self.all(a, !has(a.id) || self.exists_one(b, has(b.id) && b.id == a.id))
               bmcCredentialsSecret:
-                description: "For `powercycle`: a secret with the `address`, `username` and `password` of the host's BMC."
+                description: |-
+                  The name of a secret with the `address`, `username` and `password` of the host's BMC.
+                  Unset, `powercycle` is refused.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               defaultResetType:
-                description: Unset, the agent picks what this platform can do for the fault.
+                description: >-
+                  The reset to try first. Unset, the agent picks one that suits the fault and
+                  that the platform can do.
                 enum:
                 - rebind
                 - flr
@@ -223,6 +262,7 @@ spec:
                 - amc
                 type: string
               deviceId:
+                description: The PCI device id to match, in quotes, such as "0xe20b". Unset, any matches.
                 example: "0xe20b"
                 maxLength: 6
                 nullable: true
@@ -234,12 +274,17 @@ spec:
                   namespacesToSkip: []
                   scope: node
                   timeoutSeconds: 300
+                description: How workloads are moved off the node before a repair.
                 properties:
                   enable:
                     default: true
+                    description: |-
+                      Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
+                      A `reboot` or `powercycle` drains the whole node whatever this says.
                     type: boolean
                   namespacesToSkip:
                     default: []
+                    description: Namespaces whose pods the drain does not evict.
                     items:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -248,6 +293,9 @@ spec:
                     type: array
                   scope:
                     default: node
+                    description: |-
+                      Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
+                      may use an affected `device`.
                     enum:
                     - node
                     - accelerators
@@ -255,19 +303,30 @@ spec:
                     type: string
                   timeoutSeconds:
                     default: 300
-                    description: Bounds the drain, and then the wait for processes that hold the card.
+                    description: |-
+                      Seconds that the drain may take before the attempt fails; defaults to 300.
+                      Processes that still hold the card are then waited for as long again.
                     format: uint32
                     maximum: 2592000.0
                     minimum: 1.0
                     type: integer
                   waitForCompletion:
+                    description: >-
+                      Pods that may finish before the drain evicts anything. Unset, eviction starts
+                      at once.
                     nullable: true
                     properties:
                       podSelector:
+                        description: >-
+                          A label selector for the pods that may finish before anything is evicted, such
+                          as `workload=training`.
                         maxLength: 1024
                         minLength: 1
                         type: string
                       timeoutSeconds:
+                        description: |-
+                          Seconds to wait for the pods to finish, on top of the drain's timeout.
+                          Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
                         format: uint32
                         maximum: 2592000.0
                         minimum: 1.0
@@ -279,9 +338,9 @@ spec:
                 type: object
               escalation:
                 default: []
-                description: >-
-                  Types to try, in order, when verification fails. Each needs an approval that
-                  covers it.
+                description: |-
+                  The types of repair to try, in order, when the first reset is refused or an attempt does not cure the card.
+                  Each needs an approval that covers it; unset, nothing further is tried.
                 items:
                   enum:
                   - rebind
@@ -296,36 +355,48 @@ spec:
                 maxItems: 8
                 type: array
               firmware:
-                description: What a `reflash` writes.
+                description: The firmware that a `reflash` writes. Unset, no card is reflashed.
                 nullable: true
                 properties:
                   checksum:
+                    description: >-
+                      The file's expected digest, as `sha256:HEX`. Unset, the file is not checked
+                      against one.
                     maxLength: 71
                     nullable: true
                     pattern: ^sha256:[0-9a-fA-F]{64}$
                     type: string
                   file:
-                    description: A bare file name.
+                    description: The firmware file's name in its source, without a folder.
                     example: gfx.bin
                     maxLength: 255
                     pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                     type: string
                   source:
+                    description: Where the firmware file is fetched from.
                     properties:
                       containerSource:
+                        description: Fetches the files from a container registry. Set exactly one kind of source.
                         nullable: true
                         properties:
                           imagePullSecret:
-                            description: A secret with `.dockerconfigjson`, or with `username` and `password`.
+                            description: |-
+                              The name of a secret with the registry's `.dockerconfigjson`, or `username` and `password`.
+                              The chart's `agent.secrets` must list it.
                             maxLength: 253
                             nullable: true
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                           insecureSkipTLSVerify:
                             default: false
+                            description: >-
+                              When true, the registry's certificate is not verified, and plain HTTP is
+                              allowed. Defaults to false.
                             type: boolean
                           name:
-                            description: An image with the files in /fwupdate, or an artifact with a layer for each.
+                            description: >-
+                              The name of an image with the files in /fwupdate, or of an OCI artifact with a
+                              layer for each file.
                             maxLength: 1024
                             minLength: 1
                             type: string
@@ -333,10 +404,13 @@ spec:
                         - name
                         type: object
                       urlSource:
+                        description: Downloads the files over HTTP or HTTPS. Set exactly one kind of source.
                         nullable: true
                         properties:
                           url:
-                            description: The file itself, or with a closing slash the folder that it is in.
+                            description: >-
+                              The URL of the file itself, or of its folder if it ends in a slash. It must
+                              hold no login.
                             example: https://example.com/firmware/
                             maxLength: 2048
                             pattern: ^https?://[^/@]+(/.*)?$
@@ -345,10 +419,13 @@ spec:
                         - url
                         type: object
                       volumeSource:
+                        description: Reads the files from a folder on the node. Set exactly one kind of source.
                         nullable: true
                         properties:
                           name:
-                            description: A folder under the agent's --firmware-root.
+                            description: >-
+                              The name of the folder that holds the files, under the agent's
+                              `--firmware-root`.
                             maxLength: 255
                             pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                             type: string
@@ -360,7 +437,9 @@ spec:
                     - message: set exactly one of containerSource, volumeSource and urlSource
                       rule: "[has(self.containerSource), has(self.volumeSource), has(self.urlSource)].exists_one(set, set)"
                   version:
-                    description: What the card must report afterwards, as `defib firmware` shows it.
+                    description: >-
+                      The version that the card must report after the flash, as `defib firmware`
+                      shows it. Optional.
                     maxLength: 64
                     minLength: 1
                     nullable: true
@@ -374,36 +453,52 @@ spec:
                   checkIntervalSeconds: 5
                   correctedErrorsPerHour: 100
                   engineResetsPerHour: 10
+                description: >-
+                  How often cards are checked, and the limits from which a card is reported as
+                  degraded.
                 properties:
                   baseline:
-                    description: "A file that `defib learn` wrote: the kernel messages that healthy hosts have too."
+                    description: |-
+                      A file from `defib learn` that lists the kernel messages of healthy hosts, so that they are not reported as new.
+                      Unset, each agent goes by what it has seen itself.
                     nullable: true
                     properties:
                       checksum:
+                        description: The baseline file's digest, as `sha256:HEX`. `defib learn` prints it.
                         maxLength: 71
                         pattern: ^sha256:[0-9a-fA-F]{64}$
                         type: string
                       file:
+                        description: The baseline file's name in its source, without a folder.
                         example: baseline.txt
                         maxLength: 255
                         pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                         type: string
                       source:
+                        description: Where the baseline file is fetched from.
                         properties:
                           containerSource:
+                            description: Fetches the files from a container registry. Set exactly one kind of source.
                             nullable: true
                             properties:
                               imagePullSecret:
-                                description: A secret with `.dockerconfigjson`, or with `username` and `password`.
+                                description: |-
+                                  The name of a secret with the registry's `.dockerconfigjson`, or `username` and `password`.
+                                  The chart's `agent.secrets` must list it.
                                 maxLength: 253
                                 nullable: true
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                 type: string
                               insecureSkipTLSVerify:
                                 default: false
+                                description: >-
+                                  When true, the registry's certificate is not verified, and plain HTTP is
+                                  allowed. Defaults to false.
                                 type: boolean
                               name:
-                                description: An image with the files in /fwupdate, or an artifact with a layer for each.
+                                description: >-
+                                  The name of an image with the files in /fwupdate, or of an OCI artifact with a
+                                  layer for each file.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -411,10 +506,13 @@ spec:
                             - name
                             type: object
                           urlSource:
+                            description: Downloads the files over HTTP or HTTPS. Set exactly one kind of source.
                             nullable: true
                             properties:
                               url:
-                                description: The file itself, or with a closing slash the folder that it is in.
+                                description: >-
+                                  The URL of the file itself, or of its folder if it ends in a slash. It must
+                                  hold no login.
                                 example: https://example.com/firmware/
                                 maxLength: 2048
                                 pattern: ^https?://[^/@]+(/.*)?$
@@ -423,10 +521,13 @@ spec:
                             - url
                             type: object
                           volumeSource:
+                            description: Reads the files from a folder on the node. Set exactly one kind of source.
                             nullable: true
                             properties:
                               name:
-                                description: A folder under the agent's --firmware-root.
+                                description: >-
+                                  The name of the folder that holds the files, under the agent's
+                                  `--firmware-root`.
                                 maxLength: 255
                                 pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                                 type: string
@@ -445,16 +546,16 @@ spec:
                   checkIntervalSeconds:
                     default: 5
                     description: >-
-                      How often a card that is awake is checked for the faults that the kernel does
-                      not announce.
+                      Seconds between the checks of an awake card for faults that the kernel does not
+                      announce. Defaults to 5.
                     format: uint32
                     maximum: 3600.0
                     minimum: 1.0
                     type: integer
                   coreTemperatureThreshold:
-                    description: >-
-                      From this many degrees Celsius a card is degraded. Unset, it is the sensor's
-                      own critical temperature.
+                    description: |-
+                      The core temperature, in degrees Celsius, from which a card is degraded.
+                      Unset, it is the sensor's own critical temperature.
                     format: uint32
                     maximum: 130.0
                     minimum: 1.0
@@ -462,21 +563,26 @@ spec:
                     type: integer
                   correctedErrorsPerHour:
                     default: 100
-                    description: >-
-                      From this many corrected PCIe errors, or corrected RAS errors, a card is
-                      degraded.
+                    description: |-
+                      The number of corrected PCIe errors, or corrected RAS errors, in an hour from which a card is degraded.
+                      Defaults to 100.
                     format: uint32
                     maximum: 1000000000.0
                     minimum: 1.0
                     type: integer
                   engineResetsPerHour:
                     default: 10
-                    description: From this many hangs that its driver has cured by itself, a card is degraded.
+                    description: >-
+                      The number of hangs in an hour, each cured by the driver itself, from which a
+                      card is degraded. Defaults to 10.
                     format: uint32
                     maximum: 1000000000.0
                     minimum: 1.0
                     type: integer
                   memoryTemperatureThreshold:
+                    description: |-
+                      The memory temperature, in degrees Celsius, from which a card is degraded.
+                      Unset, it is the sensor's own critical temperature.
                     format: uint32
                     maximum: 130.0
                     minimum: 1.0
@@ -485,16 +591,18 @@ spec:
                 type: object
               holders:
                 default: wait
-                description: What becomes of processes that still hold an affected device after the drain.
+                description: |-
+                  What becomes of processes that still hold an affected device after the drain.
+                  `wait`, the default, waits for them; `terminate` sends SIGTERM, and SIGKILL 10 seconds later.
                 enum:
                 - wait
                 - terminate
                 type: string
               maxFaulty:
                 default: 10%
-                description: >-
-                  While more nodes than this have open faults, no more are quarantined and
-                  persistent approvals cover nothing.
+                description: |-
+                  While more nodes than this have open faults, no more are quarantined and persistent approvals cover nothing.
+                  A number, or a percentage of the plan's nodes that counts as at least 2; defaults to 10%.
                 example: 10%
                 maximum: 1000000.0
                 minimum: 1.0
@@ -503,16 +611,18 @@ spec:
                 x-kubernetes-int-or-string: true
               maxRetries:
                 default: 3
-                description: >-
-                  Repairs of one card, failed or not, that selector approvals may cover within
-                  the window.
+                description: |-
+                  How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
+                  Further repairs need an approval that names the event; defaults to 3.
                 format: uint32
                 maximum: 1000.0
                 minimum: 0.0
                 type: integer
               maxUnavailable:
                 default: 1
-                description: "Nodes under repair at once: a number, or a percentage of the matched nodes."
+                description: |-
+                  The most nodes under repair at once: a number, or a percentage of the plan's nodes, rounded down to at least 1.
+                  Defaults to 1.
                 example: 10%
                 maximum: 1000000.0
                 minimum: 1.0
@@ -523,33 +633,39 @@ spec:
                 additionalProperties:
                   type: string
                 default: {}
-                description: Labels that a node must have.
+                description: >-
+                  Labels that a node must have for the plan to apply to it. Unset, the plan
+                  applies to every node.
                 type: object
               pause:
                 default:
                   nodeLabels: {}
                   restartPods: []
                   services: []
-                description: What holds devices but is not drained.
+                description: >-
+                  What to stop for a repair that holds the devices but is not drained, such as
+                  GPU monitors.
                 properties:
                   nodeLabels:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: >-
-                      Node labels to set once the evictions are done, and to restore after the
-                      repair. A DRA driver's is set last.
+                    description: |-
+                      Node labels to set once the evictions are done, so that the DaemonSets they rule out leave the node.
+                      A DRA driver's label is set last, and all are restored after the repair.
                     type: object
                   restartPods:
                     default: []
-                    description: Pods to restart after the repair.
+                    description: The node's pods to restart after the repair, such as a device plugin.
                     items:
                       properties:
                         namespace:
+                          description: The namespace of the pods.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         selector:
+                          description: A label selector for the pods, such as `app=device-plugin`.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -561,7 +677,9 @@ spec:
                     type: array
                   services:
                     default: []
-                    description: systemd units to stop for the repair. Those that were running are started again.
+                    description: >-
+                      The systemd units to stop for the repair. Those that were running are started
+                      again afterwards.
                     items:
                       example: xpum.service
                       maxLength: 255
@@ -572,25 +690,32 @@ spec:
                 type: object
               quarantine:
                 default: true
-                description: Keep new work off a faulty device until it is repaired or dismissed.
+                description: >-
+                  Whether to keep new work off a faulty device until it is repaired or dismissed.
+                  Defaults to true.
                 type: boolean
               retryWindowSeconds:
                 default: 604800
+                description: >-
+                  Seconds for which a card's repair counts against `maxRetries`. Defaults to
+                  604800, which is 7 days.
                 format: uint32
                 maximum: 31622400.0
                 minimum: 1.0
                 type: integer
               skipImageVerification:
-                description: Accepted so that Intel's plans apply. It has no effect.
+                description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                 nullable: true
                 type: boolean
               subDeviceId:
+                description: The PCI subsystem device id to match, in quotes. Unset, any matches.
                 example: "0xe20b"
                 maxLength: 6
                 nullable: true
                 pattern: ^0x[0-9a-fA-F]{4}$
                 type: string
               subVendorId:
+                description: The PCI subsystem vendor id to match, in quotes. Unset, any matches.
                 example: "0xe20b"
                 maxLength: 6
                 nullable: true
@@ -598,7 +723,7 @@ spec:
                 type: string
               suspend:
                 default: false
-                description: Start nothing new.
+                description: When true, no new repair starts under this plan. Defaults to false.
                 type: boolean
               timeouts:
                 default:
@@ -606,18 +731,21 @@ spec:
                   reflashSeconds: 600
                   resetSeconds: 300
                   settleSeconds: 5
+                description: The time limits of a repair, and of a driver's own recovery.
                 properties:
                   rebootSeconds:
                     default: 1800
-                    description: How long the host may take to go down, once it has been told to.
+                    description: >-
+                      Seconds that the host may take to go down, once it has been told to restart.
+                      Defaults to 1800.
                     format: uint32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   recoverySeconds:
-                    description: >-
-                      How long a driver's own recovery may take before it counts as a fault. Unset,
-                      it depends on the driver.
+                    description: |-
+                      Seconds that a driver's own recovery may take before it counts as a fault.
+                      Unset, it is 600 for amdgpu and 75 for other drivers.
                     format: uint32
                     maximum: 86400.0
                     minimum: 1.0
@@ -625,7 +753,9 @@ spec:
                     type: integer
                   reflashSeconds:
                     default: 600
-                    description: When a flash of one file is reported overdue. It is never killed.
+                    description: >-
+                      Seconds after which the flash of one file is reported overdue; it is never
+                      killed. Defaults to 600.
                     format: uint32
                     maximum: 86400.0
                     minimum: 1.0
@@ -633,22 +763,24 @@ spec:
                   resetSeconds:
                     default: 300
                     description: >-
-                      The deadline of each step of a reset, and of the `pause`, `validate` and
-                      `resume` hooks.
+                      Seconds allowed for each step of a reset, and for the `pause`, `validate` and
+                      `resume` hooks. Defaults to 300.
                     format: uint32
                     maximum: 86400.0
                     minimum: 1.0
                     type: integer
                   settleSeconds:
                     default: 5
-                    description: How long a fault must stay gone before a repair has succeeded.
+                    description: >-
+                      Seconds that a fault must stay gone before a repair has succeeded. Defaults to
+                      5.
                     format: uint32
                     maximum: 86400.0
                     minimum: 0.0
                     type: integer
                 type: object
               tolerations:
-                description: Accepted so that Intel's plans apply. It has no effect.
+                description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                 items:
                   description: >-
                     The pod this Toleration is attached to tolerates any taint that matches the
@@ -688,23 +820,28 @@ spec:
                 nullable: true
                 type: array
               vendorId:
-                description: Without it, only Intel, NVIDIA and AMD accelerators match.
+                description: >-
+                  The PCI vendor id to match, in quotes, such as "0x8086". Unset, only Intel,
+                  NVIDIA and AMD accelerators match.
                 example: "0xe20b"
                 maxLength: 6
                 nullable: true
                 pattern: ^0x[0-9a-fA-F]{4}$
                 type: string
               xpuSmi:
-                description: Accepted so that Intel's plans apply. It has no effect.
+                description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                 nullable: true
                 properties:
                   image:
+                    description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                     nullable: true
                     type: string
                   insecureSkipTLSVerify:
+                    description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                     nullable: true
                     type: boolean
                   pullPolicy:
+                    description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                     nullable: true
                     type: string
                 type: object
@@ -716,23 +853,31 @@ spec:
                 additionalProperties:
                   properties:
                     conditions:
+                      description: >-
+                        The condition `Active` says whether the approval can start a repair, and if
+                        not, why.
                       items:
                         properties:
                           lastTransitionTime:
+                            description: When the condition's status last changed.
                             format: date-time
                             type: string
                           message:
+                            description: Why the condition has its status, for people. It may be empty.
                             type: string
                           observedGeneration:
+                            description: The object's `metadata.generation` when the condition was worked out.
                             format: int64
                             nullable: true
                             type: integer
                           reason:
+                            description: Why the condition has its status, as one PascalCase word for programs.
                             type: string
                           status:
-                            description: "`True` or `False`."
+                            description: "Whether the condition holds: `True` or `False`."
                             type: string
                           type:
+                            description: The condition's name, in PascalCase.
                             type: string
                         required:
                         - lastTransitionTime
@@ -743,6 +888,7 @@ spec:
                         type: object
                       type: array
                     firstSeenAt:
+                      description: When defib first saw the approval.
                       format: date-time
                       nullable: true
                       type: string
@@ -754,38 +900,48 @@ spec:
                         type: integer
                       default: {}
                       description: |-
-                        The events that were open when the approval was first seen, each with the attempt that it had come to.
-                        They bound a one-shot approval, with no clocks to compare.
+                        The events that were open when the approval was first seen, each with the number of its running or next attempt.
+                        An approval that is not persistent covers only these, so no clocks have to be compared.
                       type: object
                     state:
-                      description: "`active`, `spent`, `expired`, `revoked` or `unmatched`."
+                      description: "`active`, `spent`, `expired`, `revoked`, or `unmatched` if the approval was never used and covers no open event."
                       nullable: true
                       type: string
                     uses:
                       default: []
-                      description: The audit trail, oldest first.
+                      description: |-
+                        The audit trail of attempts made under the approval, oldest first.
+                        The last 200 are kept, or 50 for an approval in a plan.
                       items:
+                        description: One attempt that was made under an approval.
                         properties:
                           attempt:
+                            description: The attempt's number within its event, from 1.
                             format: uint32
                             maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           device:
+                            description: The device's PCI address. Absent for work on a whole node.
                             example: "0000:03:00.0"
                             nullable: true
                             pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                             type: string
                           eventId:
+                            description: The event that the attempt belongs to.
                             example: evt-4k7m2q9x
                             pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                             type: string
                           firmwareDigest:
+                            description: >-
+                              The SHA-256 digest that identifies the firmware or the rollout's content.
+                              Absent if the work has none.
                             maxLength: 71
                             nullable: true
                             pattern: ^sha256:[0-9a-fA-F]{64}$
                             type: string
                           nodeName:
+                            description: The node on which the attempt was made.
                             type: string
                           reason:
                             description: >-
@@ -794,15 +950,18 @@ spec:
                             nullable: true
                             type: string
                           recoveryType:
+                            description: The type of repair or rollout work that was attempted.
                             type: string
                           result:
-                            description: Absent while the attempt runs.
+                            description: "`succeeded`, `failed`, or `withdrawn` before any hardware write. Absent while the attempt runs."
                             nullable: true
                             type: string
                           serial:
+                            description: The card's serial number, if known.
                             nullable: true
                             type: string
                           time:
+                            description: When the reconciler allowed the attempt.
                             format: date-time
                             type: string
                         required:
@@ -819,23 +978,29 @@ spec:
                 type: object
               conditions:
                 default: []
+                description: "`Matched` says whether the plan applies to any device, and `WithinMaxFaulty` whether `maxFaulty` is kept to."
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -852,48 +1017,62 @@ spec:
                   minimum: 0.0
                   type: integer
                 default: {}
-                description: Open events, by state.
+                description: The number of the plan's open events in each state.
                 type: object
               events:
                 default: []
-                description: The 50 oldest open events.
+                description: The plan's 50 oldest open events.
                 items:
+                  description: The main fields of an event. The node's NodeRecovery has the rest.
                   properties:
                     gpuBDF:
+                      description: The device's PCI address. Absent when the event concerns the whole node.
                       example: "0000:03:00.0"
                       nullable: true
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     id:
+                      description: The event's id, by which an approval or a dismissal names it.
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     nodeName:
+                      description: The node that the event is on.
                       type: string
                     reason:
+                      description: >-
+                        Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or
+                        `firmware-update`.
                       type: string
                     recoveryType:
+                      description: The type of repair that was suggested for the event, and the type in use.
                       properties:
                         refusedType:
-                          description: >-
-                            The reset that would have come first, if it is refused and the plan's next step
-                            is suggested in its place.
+                          description: |-
+                            The reset that would have come first, if it is refused and a step of the plan's escalation is suggested in its
+                            place. Absent otherwise.
                           nullable: true
                           type: string
                         suggestedType:
-                          description: What the plan or the agent chose for this fault.
+                          description: >-
+                            The type of repair that the plan or the agent chose for the fault. Absent when
+                            no repair applies.
                           nullable: true
                           type: string
                         type:
                           description: >-
-                            The type in use or up next, after overrides and escalation. Absent when no
-                            repair applies.
+                            The type of repair in use or up next, after overrides and escalation. Absent
+                            when no repair applies.
                           nullable: true
                           type: string
                       type: object
                     state:
+                      description: |-
+                        `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
+                        open; then `succeeded` or `cancelled`.
                       type: string
                     stateReason:
+                      description: Why the event is in its state, as one PascalCase word for programs.
                       type: string
                   required:
                   - id
@@ -906,30 +1085,35 @@ spec:
                 type: array
               matchedDevices:
                 default: 0
+                description: >-
+                  The number of devices under this plan. A device that a more specific plan wins
+                  does not count.
                 format: uint32
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
               matchedNodes:
                 default: 0
+                description: The number of nodes that have a device under this plan.
                 format: uint32
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
               messages:
                 default: []
+                description: Warnings about the plan, such as that it matches no device or is suspended.
                 items:
                   type: string
                 type: array
               resolvedImage:
-                description: >-
-                  The firmware image with the digest that its tag had when first pulled. Every
-                  node pulls this.
+                description: |-
+                  The firmware image, with the digest that its tag had when it was first pulled.
+                  Every node pulls this digest; absent until a reflash has needed the image.
                 nullable: true
                 type: string
               state:
                 default: ""
-                description: "`idle`, `active` while an event is open, or `error` while one has failed or `maxFaulty` is exceeded."
+                description: "`idle`, `active` while an event is open, or `error` while an event has failed or `maxFaulty` is exceeded."
                 type: string
             type: object
         required:
@@ -984,17 +1168,21 @@ spec:
             description: Consent to repair one event, or the events that a selector matches.
             properties:
               approvedBy:
+                description: >-
+                  Who gave the approval, for the audit trail. In a cluster it must be the
+                  caller's user name, or unset.
                 maxLength: 512
                 nullable: true
                 type: string
               comment:
+                description: Free text for people, such as the reason for the approval.
                 maxLength: 1024
                 nullable: true
                 type: string
               escalateTo:
-                description: >-
-                  Also covers the steps of the plan's escalation that are no heavier than this
-                  type.
+                description: |-
+                  Also covers the steps of the plan's escalation that are no heavier than this type.
+                  Unset, only a persistent selector that matches a step covers it.
                 enum:
                 - rebind
                 - flr
@@ -1006,21 +1194,32 @@ spec:
                 - powercycle
                 type: string
               eventId:
+                description: >-
+                  The event to approve, for one attempt. Set exactly one of `eventId` and
+                  `selector`.
                 example: evt-4k7m2q9x
                 nullable: true
                 pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                 type: string
               expiresAt:
+                description: >-
+                  The RFC 3339 time from which the approval starts nothing. Unset, it does not
+                  expire.
                 example: "2030-01-31T18:00:00Z"
                 format: date-time
                 nullable: true
                 pattern: ^[0-8]
                 type: string
               override:
+                description: >-
+                  Approves another type of repair than the suggested one. Unset, the suggested
+                  type is used.
                 nullable: true
                 properties:
                   recoveryType:
-                    description: The type to use in place of the suggested one.
+                    description: |-
+                      The type of repair to use in place of the suggested one.
+                      Under a selector, it can only swap one reset for another.
                     enum:
                     - rebind
                     - flr
@@ -1036,22 +1235,29 @@ spec:
                 type: object
               persistent:
                 default: false
-                description: >-
-                  A selector covers later events too. Otherwise it covers only those that were
-                  open when it was first seen.
+                description: |-
+                  When true, the selector covers later events too.
+                  By default it covers only the events that were open when the approval was first seen.
                 type: boolean
               revoked:
                 default: false
+                description: >-
+                  Set to true to withdraw the approval. A repair that has already written to
+                  hardware is still finished.
                 type: boolean
               revokedBy:
-                description: Who set `revoked`.
+                description: >-
+                  Who revoked the approval. In a cluster it must be the caller's user name, or
+                  unset.
                 maxLength: 512
                 nullable: true
                 type: string
               selector:
+                description: Approves the events that match. Set exactly one of `eventId` and `selector`.
                 nullable: true
                 properties:
                   nodeName:
+                    description: Covers only the events of this node. Unset, the node's name does not matter.
                     maxLength: 253
                     minLength: 1
                     nullable: true
@@ -1060,10 +1266,15 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
+                    description: >-
+                      Covers only the events of nodes that have all of these labels. Unset, labels do
+                      not matter.
                     maxProperties: 64
                     type: object
                   recoveryType:
-                    description: Unset, the selector covers resets only.
+                    description: >-
+                      The type of repair or rollout work to cover. Unset, the selector covers every
+                      type of reset, and nothing else.
                     enum:
                     - rebind
                     - flr
@@ -1079,13 +1290,15 @@ spec:
                 type: object
               window:
                 description: >-
-                  A repair may start from `start` until `end`. An `end` at or before `start` is
-                  on the next day.
+                  The hours in which a repair may start under this approval. Unset, it may start
+                  at any time.
                 nullable: true
                 properties:
                   days:
                     default: []
-                    description: The days on which the window opens. Empty means every day.
+                    description: >-
+                      The days on which the window opens, as `Mon` to `Sun`. Unset or empty, it opens
+                      every day.
                     items:
                       enum:
                       - Mon
@@ -1099,16 +1312,22 @@ spec:
                     maxItems: 7
                     type: array
                   end:
+                    description: |-
+                      The time of day at which the window closes, as `HH:MM` in `timeZone`.
+                      If it is at or before `start`, it is on the next day.
                     example: 06:00
                     pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                     type: string
                   start:
+                    description: The time of day at which the window opens, as `HH:MM` in `timeZone`.
                     example: "22:00"
                     pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
                     type: string
                   timeZone:
                     default: UTC
-                    description: An IANA name, such as `Europe/Berlin`.
+                    description: >-
+                      The window's time zone, as an IANA name such as `Europe/Berlin`. Defaults to
+                      `UTC`.
                     example: Europe/Berlin
                     maxLength: 64
                     minLength: 1
@@ -1155,23 +1374,31 @@ spec:
             nullable: true
             properties:
               conditions:
+                description: >-
+                  The condition `Active` says whether the approval can start a repair, and if
+                  not, why.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1182,6 +1409,7 @@ spec:
                   type: object
                 type: array
               firstSeenAt:
+                description: When defib first saw the approval.
                 format: date-time
                 nullable: true
                 type: string
@@ -1193,38 +1421,48 @@ spec:
                   type: integer
                 default: {}
                 description: |-
-                  The events that were open when the approval was first seen, each with the attempt that it had come to.
-                  They bound a one-shot approval, with no clocks to compare.
+                  The events that were open when the approval was first seen, each with the number of its running or next attempt.
+                  An approval that is not persistent covers only these, so no clocks have to be compared.
                 type: object
               state:
-                description: "`active`, `spent`, `expired`, `revoked` or `unmatched`."
+                description: "`active`, `spent`, `expired`, `revoked`, or `unmatched` if the approval was never used and covers no open event."
                 nullable: true
                 type: string
               uses:
                 default: []
-                description: The audit trail, oldest first.
+                description: |-
+                  The audit trail of attempts made under the approval, oldest first.
+                  The last 200 are kept, or 50 for an approval in a plan.
                 items:
+                  description: One attempt that was made under an approval.
                   properties:
                     attempt:
+                      description: The attempt's number within its event, from 1.
                       format: uint32
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     device:
+                      description: The device's PCI address. Absent for work on a whole node.
                       example: "0000:03:00.0"
                       nullable: true
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     eventId:
+                      description: The event that the attempt belongs to.
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     firmwareDigest:
+                      description: >-
+                        The SHA-256 digest that identifies the firmware or the rollout's content.
+                        Absent if the work has none.
                       maxLength: 71
                       nullable: true
                       pattern: ^sha256:[0-9a-fA-F]{64}$
                       type: string
                     nodeName:
+                      description: The node on which the attempt was made.
                       type: string
                     reason:
                       description: >-
@@ -1233,15 +1471,18 @@ spec:
                       nullable: true
                       type: string
                     recoveryType:
+                      description: The type of repair or rollout work that was attempted.
                       type: string
                     result:
-                      description: Absent while the attempt runs.
+                      description: "`succeeded`, `failed`, or `withdrawn` before any hardware write. Absent while the attempt runs."
                       nullable: true
                       type: string
                     serial:
+                      description: The card's serial number, if known.
                       nullable: true
                       type: string
                     time:
+                      description: When the reconciler allowed the attempt.
                       format: date-time
                       type: string
                   required:
@@ -1303,6 +1544,9 @@ spec:
               (`replaced`) or stops new work (`hold`).
             properties:
               action:
+                description: |-
+                  `repair` raises an event, which still needs an approval; `dismiss` closes one; `replaced` verifies a new card;
+                  `hold` stops new work; and `inject` gives a simulated card a fault.
                 enum:
                 - repair
                 - dismiss
@@ -1311,45 +1555,59 @@ spec:
                 - inject
                 type: string
               comment:
+                description: Free text for people, such as the reason for the request.
                 maxLength: 1024
                 nullable: true
                 type: string
               device:
+                description: >-
+                  The device's PCI address. Required for `repair`, `replaced` and `inject`, and
+                  refused for other actions.
                 example: "0000:03:00.0"
                 nullable: true
                 pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                 type: string
               eventId:
+                description: The event to close. Required for `dismiss`, and refused for other actions.
                 example: evt-4k7m2q9x
                 nullable: true
                 pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                 type: string
               expiresAt:
-                description: When a hold ends, or when another request lapses if it has not been carried out.
+                description: |-
+                  The RFC 3339 time at which a hold ends, or another request lapses if it has not been carried out.
+                  Unset, the request does not expire.
                 example: "2030-01-31T18:00:00Z"
                 format: date-time
                 nullable: true
                 pattern: ^[0-8]
                 type: string
               fault:
-                description: "For `inject`, which only a simulated host obeys: a fault as `defib inject --help` lists them."
+                description: |-
+                  The fault that `inject` gives a simulated card, as `defib inject --help` lists them.
+                  A real host does not obey it.
                 maxLength: 63
                 minLength: 1
                 nullable: true
                 type: string
               force:
                 default: false
-                description: >-
-                  Dismiss an event even though its repair is stuck in the kernel, or its agent is
-                  silent.
+                description: |-
+                  When true, `dismiss` closes the event even if its repair is stuck in the kernel, or its agent is silent.
+                  Defaults to false.
                 type: boolean
               nodeName:
-                description: A hold without it applies to every node.
+                description: >-
+                  The node that the request is for. Required with `device`; a hold without it
+                  applies to every node.
                 maxLength: 253
                 minLength: 1
                 nullable: true
                 type: string
               recoveryType:
+                description: >-
+                  The type of repair that a `repair` request asks for. Unset, the plan or the
+                  agent chooses.
                 enum:
                 - rebind
                 - flr
@@ -1361,11 +1619,12 @@ spec:
                 - powercycle
                 type: string
               releasedBy:
-                description: Who ended this hold early. Setting it ends the hold, which stays on record.
+                description: Who ended a hold early. Setting it ends the hold, which stays on record.
                 maxLength: 512
                 nullable: true
                 type: string
               requestedBy:
+                description: Who made the request. In a cluster it must be the caller's user name, or unset.
                 maxLength: 512
                 nullable: true
                 type: string
@@ -1412,23 +1671,31 @@ spec:
             properties:
               conditions:
                 default: []
+                description: |-
+                  `Accepted` says whether the request has taken effect.
+                  Except for a hold, `Delivered` says whether it has reached the node's NodeRecovery.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1439,12 +1706,14 @@ spec:
                   type: object
                 type: array
               eventId:
+                description: The event that the request raised or concerns, if any.
                 example: evt-4k7m2q9x
                 nullable: true
                 pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                 type: string
               message:
                 default: ""
+                description: What became of the request, or what it is waiting for.
                 type: string
               state:
                 default: ""
@@ -1463,6 +1732,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: gpufirmwareupdates.defib.dev
 spec:
   group: defib.dev
@@ -1506,44 +1777,59 @@ spec:
             properties:
               activation:
                 default: reset
+                description: |-
+                  What makes the cards run the new firmware: a `reset` of each card, which is the default; one `reboot` of the
+                  node; or `none`, which leaves the firmware staged.
                 enum:
                 - reset
                 - reboot
                 - none
                 type: string
               amcCredentialsSecret:
-                description: >-
-                  A secret with `username` and `password`. If it has an `address` too, AMC
-                  firmware goes there by Redfish.
+                description: |-
+                  The name of a secret with the `username` and `password` for flashing `AMC` files.
+                  If the secret has an `address` too, AMC firmware is sent there by Redfish.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               content:
+                description: The firmware files, and where they are fetched from.
                 properties:
                   containerImage:
+                    description: >-
+                      The name of an image with the firmware files in /fwupdate. Set exactly one of
+                      `containerImage` and `source`.
                     maxLength: 1024
                     minLength: 1
                     nullable: true
                     type: string
                   files:
-                    description: They are flashed in this order.
+                    description: The firmware files, in the order in which they are flashed.
                     items:
                       properties:
                         allowDowngrade:
                           default: false
+                          description: >-
+                            When true, a card with a newer version, or one of another form, is flashed too.
+                            By default it is skipped.
                           type: boolean
                         checksum:
+                          description: >-
+                            The file's expected digest, as `sha256:HEX`. Unset, every node must get the
+                            bytes that the first node got.
                           maxLength: 71
                           nullable: true
                           pattern: ^sha256:[0-9a-fA-F]{64}$
                           type: string
                         filename:
+                          description: The file's name in its source, without a folder.
                           example: gfx.bin
                           maxLength: 255
                           pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                           type: string
                         type:
+                          description: The part of the card's firmware that the file holds.
                           enum:
                           - GFX
                           - GFX_DATA
@@ -1558,9 +1844,9 @@ spec:
                           maxLength: 32
                           type: string
                         version:
-                          description: >-
-                            What the card will report, as `defib firmware` shows it. Unset, it is learnt
-                            from the first card.
+                          description: |-
+                            The version that the card will report, as `defib firmware` shows it.
+                            Unset, it is read from the file, or else learnt from the first card.
                           example: "1.10"
                           maxLength: 64
                           minLength: 1
@@ -1576,22 +1862,33 @@ spec:
                     maxItems: 16
                     type: array
                   source:
+                    description: >-
+                      The registry, folder or URL that has the firmware files. Set exactly one of
+                      `containerImage` and `source`.
                     nullable: true
                     properties:
                       containerSource:
+                        description: Fetches the files from a container registry. Set exactly one kind of source.
                         nullable: true
                         properties:
                           imagePullSecret:
-                            description: A secret with `.dockerconfigjson`, or with `username` and `password`.
+                            description: |-
+                              The name of a secret with the registry's `.dockerconfigjson`, or `username` and `password`.
+                              The chart's `agent.secrets` must list it.
                             maxLength: 253
                             nullable: true
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
                           insecureSkipTLSVerify:
                             default: false
+                            description: >-
+                              When true, the registry's certificate is not verified, and plain HTTP is
+                              allowed. Defaults to false.
                             type: boolean
                           name:
-                            description: An image with the files in /fwupdate, or an artifact with a layer for each.
+                            description: >-
+                              The name of an image with the files in /fwupdate, or of an OCI artifact with a
+                              layer for each file.
                             maxLength: 1024
                             minLength: 1
                             type: string
@@ -1599,10 +1896,13 @@ spec:
                         - name
                         type: object
                       urlSource:
+                        description: Downloads the files over HTTP or HTTPS. Set exactly one kind of source.
                         nullable: true
                         properties:
                           url:
-                            description: The file itself, or with a closing slash the folder that it is in.
+                            description: >-
+                              The URL of the file itself, or of its folder if it ends in a slash. It must
+                              hold no login.
                             example: https://example.com/firmware/
                             maxLength: 2048
                             pattern: ^https?://[^/@]+(/.*)?$
@@ -1611,10 +1911,13 @@ spec:
                         - url
                         type: object
                       volumeSource:
+                        description: Reads the files from a folder on the node. Set exactly one kind of source.
                         nullable: true
                         properties:
                           name:
-                            description: A folder under the agent's --firmware-root.
+                            description: >-
+                              The name of the folder that holds the files, under the agent's
+                              `--firmware-root`.
                             maxLength: 255
                             pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                             type: string
@@ -1647,12 +1950,17 @@ spec:
                   namespacesToSkip: []
                   scope: node
                   timeoutSeconds: 300
+                description: How workloads are moved off each node before its cards are flashed.
                 properties:
                   enable:
                     default: true
+                    description: |-
+                      Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
+                      A `reboot` or `powercycle` drains the whole node whatever this says.
                     type: boolean
                   namespacesToSkip:
                     default: []
+                    description: Namespaces whose pods the drain does not evict.
                     items:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -1661,6 +1969,9 @@ spec:
                     type: array
                   scope:
                     default: node
+                    description: |-
+                      Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
+                      may use an affected `device`.
                     enum:
                     - node
                     - accelerators
@@ -1668,19 +1979,30 @@ spec:
                     type: string
                   timeoutSeconds:
                     default: 300
-                    description: Bounds the drain, and then the wait for processes that hold the card.
+                    description: |-
+                      Seconds that the drain may take before the attempt fails; defaults to 300.
+                      Processes that still hold the card are then waited for as long again.
                     format: uint32
                     maximum: 2592000.0
                     minimum: 1.0
                     type: integer
                   waitForCompletion:
+                    description: >-
+                      Pods that may finish before the drain evicts anything. Unset, eviction starts
+                      at once.
                     nullable: true
                     properties:
                       podSelector:
+                        description: >-
+                          A label selector for the pods that may finish before anything is evicted, such
+                          as `workload=training`.
                         maxLength: 1024
                         minLength: 1
                         type: string
                       timeoutSeconds:
+                        description: |-
+                          Seconds to wait for the pods to finish, on top of the drain's timeout.
+                          Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
                         format: uint32
                         maximum: 2592000.0
                         minimum: 1.0
@@ -1692,30 +2014,38 @@ spec:
                 type: object
               holdAfterCanary:
                 default: false
-                description: Wait after the canary until this is set to false.
+                description: >-
+                  When true, the update waits after the canary's soak until this field is set to
+                  false. Defaults to false.
                 type: boolean
               imagePullSecret:
-                description: For `content.containerImage`.
+                description: |-
+                  The name of a secret with the credentials for the firmware image's registry.
+                  The chart's `agent.secrets` must list it.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               insecureSkipTLSVerify:
                 default: false
-                description: For `content.containerImage`.
+                description: |-
+                  When true, the certificate of the firmware image's registry is not verified, and plain HTTP is allowed.
+                  Defaults to false.
                 type: boolean
               maxFailures:
                 default: 0
                 description: >-
-                  With more failed nodes than this, no other begins. A failed canary always stops
-                  it.
+                  The update stops when more nodes than this have failed; defaults to 0. A failed
+                  canary always stops it.
                 format: uint32
                 maximum: 1000000.0
                 minimum: 0.0
                 type: integer
               maxUnavailable:
                 default: 1
-                description: "Nodes being updated at once: a number, or a percentage of the nodes that have such a card."
+                description: |-
+                  The most nodes being updated at once: a number, or a percentage of the nodes that have a matching card.
+                  Defaults to 1.
                 example: 10%
                 maximum: 1000000.0
                 minimum: 1.0
@@ -1726,50 +2056,57 @@ spec:
                 additionalProperties:
                   type: string
                 default: {}
+                description: Labels that a node must have to be updated. Unset, every node is selected.
                 maxProperties: 64
                 type: object
               nodeTimeoutSeconds:
                 description: >-
-                  A node that takes longer has failed. Unset, it is the drain's timeout and two
-                  hours.
+                  Seconds that a node's turn may last before the node has failed. Unset, it is
+                  the drain's timeout plus two hours.
                 format: uint32
                 maximum: 31622400.0
                 minimum: 1.0
                 nullable: true
                 type: integer
               pciDeviceID:
+                description: The PCI device id of the cards to update, in quotes, such as "0xe20b".
                 example: "0xe20b"
                 maxLength: 6
                 pattern: ^0x[0-9a-fA-F]{4}$
                 type: string
               pciVendorID:
                 default: "0x8086"
+                description: >-
+                  The PCI vendor id of the cards to update, in quotes. Defaults to Intel's,
+                  "0x8086".
                 example: "0xe20b"
                 maxLength: 6
                 pattern: ^0x[0-9a-fA-F]{4}$
                 type: string
               retry:
                 default: 0
-                description: Raise it to try the failed and skipped nodes again.
+                description: A counter, from 0. Raise it to try the failed and the skipped nodes again.
                 format: uint32
                 maximum: 1000000.0
                 minimum: 0.0
                 type: integer
               soakSeconds:
                 default: 600
-                description: How long the canary must be back in service without a fault.
+                description: >-
+                  Seconds that the canary node must be back in service without a fault. Defaults
+                  to 600.
                 format: uint32
                 maximum: 2592000.0
                 minimum: 0.0
                 type: integer
               suspend:
                 default: false
-                description: >-
-                  Start nothing new. The status still shows each card's current and target
-                  versions.
+                description: |-
+                  When true, nothing new starts; defaults to false.
+                  The status still shows each card's current and target versions.
                 type: boolean
               tolerations:
-                description: Accepted so that Intel's updates apply. It has no effect.
+                description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                 items:
                   description: >-
                     The pod this Toleration is attached to tolerates any taint that matches the
@@ -1810,17 +2147,19 @@ spec:
                 type: array
               updateMethod:
                 default: canary
-                description: "`canary` updates one node, and watches it back in service, before any other."
+                description: |-
+                  `canary`, the default, updates one node and watches it back in service before any other.
+                  `direct` has no such trial.
                 enum:
                 - canary
                 - direct
                 type: string
               updateTaint:
-                description: Accepted so that Intel's updates apply. It has no effect.
+                description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                 nullable: true
                 type: string
               updaterImage:
-                description: Accepted so that Intel's updates apply. It has no effect.
+                description: Has no effect. It is accepted so that manifests for Intel's operator apply.
                 nullable: true
                 type: string
             required:
@@ -1835,6 +2174,7 @@ spec:
             properties:
               allNodes:
                 default: []
+                description: The selected nodes that have such a card.
                 items:
                   type: string
                 type: array
@@ -1847,11 +2187,12 @@ spec:
                 minimum: 0.0
                 type: integer
               canaryNode:
+                description: The node that goes first.
                 nullable: true
                 type: string
               canaryPassed:
                 default: false
-                description: It has soaked, and was not held.
+                description: True once the canary has soaked and the other nodes may begin.
                 type: boolean
               cards:
                 default: []
@@ -1859,42 +2200,56 @@ spec:
                   The first 256 cards, those that need attention first. Each node's NodeRecovery
                   has all of its own.
                 items:
+                  description: Where one card stands in a firmware update.
                   properties:
                     address:
+                      description: The card's PCI address.
                       example: "0000:03:00.0"
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     eventId:
+                      description: The event under which the card is flashed. Absent until one is raised.
                       example: evt-4k7m2q9x
                       nullable: true
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     message:
+                      description: Explains the card's state, if there is anything to say.
                       nullable: true
                       type: string
                     nodeName:
-                      description: Set in an update's status.
+                      description: The card's node. Present only in a GPUFirmwareUpdate's status.
                       nullable: true
                       type: string
                     serial:
+                      description: The card's serial number, if known.
                       nullable: true
                       type: string
                     state:
+                      description: |-
+                        `reading`, `pending`, `updating`, `staged` (flashed, but not yet running it), `updated`, `up-to-date`, `skipped`
+                        or `failed`.
                       type: string
                     versions:
+                      description: The card's versions, for each part of the firmware that the update flashes.
                       items:
                         properties:
                           before:
-                            description: Set once the card has had its turn.
+                            description: >-
+                              The version that the card ran before the update. Absent until the card has had
+                              its turn.
                             nullable: true
                             type: string
                           current:
+                            description: The version that the card runs now. Absent if it cannot be read.
                             nullable: true
                             type: string
                           target:
+                            description: The version that the update brings. Absent until it is known.
                             nullable: true
                             type: string
                           type:
+                            description: The part of the card's firmware, such as `GFX`.
                             type: string
                         required:
                         - type
@@ -1908,28 +2263,35 @@ spec:
                 type: array
               completedNodes:
                 default: []
+                description: The nodes that are up to date.
                 items:
                   type: string
                 type: array
               conditions:
                 default: []
+                description: The conditions `Complete` and `Failed`, for `kubectl wait`.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -1946,63 +2308,78 @@ spec:
                   minimum: 0.0
                   type: integer
                 default: {}
-                description: All cards, by state.
+                description: The number of cards in each state.
                 type: object
               drainingNodes:
                 default: []
+                description: The nodes that have a turn, and whose work has not begun.
                 items:
                   type: string
                 type: array
               errorNodes:
                 default: []
+                description: The nodes that have failed.
                 items:
                   type: string
                 type: array
               finishedAt:
+                description: When the update completed or stopped.
                 format: date-time
                 nullable: true
                 type: string
               firstSeenAt:
+                description: When defib first saw this revision and this retry.
                 format: date-time
                 nullable: true
                 type: string
               held:
                 default: false
-                description: It has soaked, and waits for `holdAfterCanary` to be set to false.
+                description: >-
+                  True while the canary has soaked and the update waits for `holdAfterCanary` to
+                  be set to false.
                 type: boolean
               message:
                 default: ""
+                description: What the rollout is doing or waiting for, or why it has stopped.
                 type: string
               pendingNodes:
                 default: []
+                description: The nodes that wait for a turn, or have yet to report.
                 items:
                   type: string
                 type: array
               progress:
                 default: ""
-                description: Completed nodes, of all.
+                description: The number of completed nodes and of all nodes, as `3/10`.
                 type: string
               reasons:
                 additionalProperties:
                   type: string
                 default: {}
-                description: Why each of those nodes has failed or was skipped, for the first 500.
+                description: By node, why it has failed or was skipped, for the first 500.
                 type: object
               resolved:
-                description: What the first node found. Every node flashes these bytes.
+                description: >-
+                  The image digest and the checksums that the first node found. Every node
+                  flashes these bytes.
                 nullable: true
                 properties:
                   files:
+                    description: Each firmware file's digest and version.
                     items:
                       properties:
                         checksum:
+                          description: The file's SHA-256 digest.
                           maxLength: 71
                           pattern: ^sha256:[0-9a-fA-F]{64}$
                           type: string
                         filename:
+                          description: The file's name in its source.
                           type: string
                         version:
-                          description: Read from the file, or from a card that runs it.
+                          description: |-
+                            The file's firmware version, as stated, or read from the file or from a card that runs it.
+                            Absent until it is known.
                           nullable: true
                           type: string
                       required:
@@ -2011,7 +2388,7 @@ spec:
                       type: object
                     type: array
                   image:
-                    description: As `NAME@DIGEST`.
+                    description: The image that the files came from, as `NAME@DIGEST`. Absent for other sources.
                     nullable: true
                     type: string
                 required:
@@ -2025,13 +2402,14 @@ spec:
                 type: array
               retry:
                 default: 0
+                description: The spec's `retry` that this status is for.
                 format: uint32
                 maximum: 4294967295
                 minimum: 0.0
                 type: integer
               revision:
                 default: ""
-                description: "The spec that this is for: a fingerprint of its frozen fields, and its `retry`."
+                description: A fingerprint of the spec's fields that say what is flashed where.
                 type: string
               silentSince:
                 additionalProperties:
@@ -2042,6 +2420,7 @@ spec:
                 type: object
               skippedNodes:
                 default: []
+                description: The nodes that are left out.
                 items:
                   type: string
                 type: array
@@ -2056,7 +2435,9 @@ spec:
                 nullable: true
                 type: string
               state:
-                description: Absent until the gate has seen the update.
+                description: |-
+                  `pending`, `suspended`, `draining`, `updating`, `canary_done`, `completed`, `error_cleanup` (stopped, with a
+                  flash still running) or `error`. Unset until defib has seen the update.
                 nullable: true
                 type: string
               turns:
@@ -2068,6 +2449,7 @@ spec:
                 type: object
               updatingNodes:
                 default: []
+                description: The nodes whose work has begun, and that are not back in service yet.
                 items:
                   type: string
                 type: array
@@ -2113,6 +2495,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: driverupgrades.defib.dev
 spec:
   group: defib.dev
@@ -2156,16 +2540,20 @@ spec:
             properties:
               autoUpgrade:
                 default: false
-                description: When false, each node waits for an approval.
+                description: >-
+                  When true, a node is upgraded as soon as it has its turn. By default each node
+                  waits for an approval.
                 type: boolean
               daemonSet:
-                description: Its update strategy must be `OnDelete`.
+                description: The driver's DaemonSet. Its update strategy must be `OnDelete`.
                 properties:
                   name:
+                    description: The DaemonSet's name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
                   namespace:
+                    description: The DaemonSet's namespace.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
@@ -2179,6 +2567,7 @@ spec:
                   enable: true
                   force: false
                   timeoutSeconds: 300
+                description: How the node is drained.
                 properties:
                   deleteEmptyDir:
                     default: false
@@ -2186,24 +2575,32 @@ spec:
                     type: boolean
                   enable:
                     default: true
+                    description: When false, the node is not drained. Defaults to true.
                     type: boolean
                   force:
                     default: false
                     description: Also evict pods that no controller would create again.
                     type: boolean
                   podSelector:
-                    description: Evict only the pods with these labels.
+                    description: "A label selector: only the pods that match are evicted. Unset, all are."
                     maxLength: 1024
                     minLength: 1
                     nullable: true
                     type: string
                   timeoutSeconds:
                     default: 300
+                    description: How many seconds the evictions may take. Defaults to 300.
                     format: uint32
                     maximum: 2592000.0
                     minimum: 1.0
                     type: integer
                 type: object
+              holdAfterCanary:
+                default: false
+                description: >-
+                  When true, the other nodes wait after the canary's soak until this is set to
+                  false, as `defib rollout promote` does.
+                type: boolean
               keyPrefix:
                 default: defib.dev/driver-upgrade
                 description: >-
@@ -2214,18 +2611,27 @@ spec:
                 pattern: >-
                   ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                 type: string
+              maxFailures:
+                default: 0
+                description: |-
+                  With more failed nodes than this, no other node begins. Defaults to 0. A failed canary always stops the rollout.
+                  A failed node stays fenced, and so counts against `maxUnavailable`.
+                format: uint32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
               maxParallelUpgrades:
                 default: 1
-                description: 0 is no limit.
+                description: How many nodes may be upgraded at once. Defaults to 1, and 0 is no limit.
                 format: uint32
                 maximum: 1000000.0
                 minimum: 0.0
                 type: integer
               maxUnavailable:
                 default: 25%
-                description: >-
-                  Counts the DaemonSet's nodes that are cordoned, fenced or not Ready for any
-                  reason. A percentage is rounded up.
+                description: |-
+                  How many of the DaemonSet's nodes may be cordoned, fenced or not Ready, for any reason: a number, or a
+                  percentage, which is rounded up. Defaults to 25%.
                 example: 10%
                 maximum: 1000000.0
                 minimum: 1.0
@@ -2233,10 +2639,11 @@ spec:
                 pattern: ^([1-9][0-9]?|100)%$
                 x-kubernetes-int-or-string: true
               modules:
-                description: The kernel modules that its pods load.
+                description: The kernel modules that the DaemonSet's pods load. List at least one.
                 items:
                   properties:
                     name:
+                      description: The module's name, as in /sys/module.
                       example: mlx5_core
                       maxLength: 55
                       pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
@@ -2256,7 +2663,9 @@ spec:
                 maxItems: 32
                 type: array
               podDeletion:
-                description: Evict only the pods that use devices. The drain follows only if that fails.
+                description: >-
+                  When set, only the pods that use devices are evicted, and the drain follows
+                  only if that fails.
                 nullable: true
                 properties:
                   deleteEmptyDir:
@@ -2269,6 +2678,7 @@ spec:
                     type: boolean
                   timeoutSeconds:
                     default: 300
+                    description: How many seconds the evictions may take. Defaults to 300.
                     format: uint32
                     maximum: 2592000.0
                     minimum: 1.0
@@ -2276,36 +2686,61 @@ spec:
                 type: object
               retry:
                 default: 0
-                description: Raise it to try the failed and the skipped nodes again.
+                description: Raise this number to try the failed and the skipped nodes again.
                 format: uint32
                 maximum: 1000000.0
                 minimum: 0.0
                 type: integer
               safeLoad:
                 default: false
-                description: >-
-                  Drain a node whose driver pod asks for that by an annotation, then remove the
-                  annotation.
+                description: |-
+                  When true, a node whose driver pod asks for a safe load by a Node annotation is drained, and then the annotation
+                  is removed.
                 type: boolean
+              soakSeconds:
+                default: 600
+                description: >-
+                  How many seconds the canary must be back in service without a fault. Defaults
+                  to 600.
+                format: uint32
+                maximum: 2592000.0
+                minimum: 0.0
+                type: integer
               suspend:
                 default: false
-                description: Start nothing new.
+                description: When true, no new work starts. `defib rollout pause` and `resume` set it.
                 type: boolean
               timeoutSeconds:
                 default: 1200
-                description: How long the new pod may take to be ready, with its modules loaded.
+                description: >-
+                  How many seconds the new pod may take to be ready, with its modules loaded.
+                  Defaults to 1200.
                 format: uint32
                 maximum: 86400.0
                 minimum: 1.0
                 type: integer
+              updateMethod:
+                default: direct
+                description: "`canary` changes one node, and watches it back in service, before any other. `direct`, the default, does not."
+                enum:
+                - canary
+                - direct
+                type: string
               waitForCompletion:
+                description: Pods that are left to finish before any eviction. Unset, none is waited for.
                 nullable: true
                 properties:
                   podSelector:
+                    description: >-
+                      A label selector for the pods that may finish before anything is evicted, such
+                      as `workload=training`.
                     maxLength: 1024
                     minLength: 1
                     type: string
                   timeoutSeconds:
+                    description: |-
+                      Seconds to wait for the pods to finish, on top of the drain's timeout.
+                      Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
                     format: uint32
                     maximum: 2592000.0
                     minimum: 1.0
@@ -2323,36 +2758,52 @@ spec:
               rule: size(self.modules) > 0
             - message: safeLoad needs autoUpgrade, or a node would have no driver after each boot
               rule: self.autoUpgrade || !self.safeLoad
+            - message: "holdAfterCanary needs updateMethod: canary"
+              rule: self.updateMethod == 'canary' || !self.holdAfterCanary
           status:
             description: >-
-              Where a rollout of whole nodes stands. Its `turns` are all that the gate has to
-              remember.
+              Where a rollout of whole nodes stands. This is also all that defib remembers of
+              the rollout.
             nullable: true
             properties:
+              canaryNode:
+                description: The node that goes first.
+                nullable: true
+                type: string
+              canaryPassed:
+                description: True once the canary has soaked and the other nodes may begin.
+                type: boolean
               completedNodes:
                 default: []
+                description: The nodes that are up to date.
                 items:
                   type: string
                 type: array
               conditions:
                 default: []
+                description: The conditions `Complete` and `Failed`, for `kubectl wait`.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -2364,50 +2815,73 @@ spec:
                 type: array
               drainingNodes:
                 default: []
+                description: The nodes that have a turn, and whose work has not begun.
                 items:
                   type: string
                 type: array
               errorNodes:
                 default: []
+                description: The nodes that have failed.
                 items:
                   type: string
                 type: array
               firstSeenAt:
+                description: When defib first saw this revision.
                 format: date-time
                 nullable: true
                 type: string
               held:
                 default: false
-                description: It can go no further until a person approves a node.
+                description: >-
+                  True while the rollout can go no further until a person approves a node, or
+                  promotes the canary.
                 type: boolean
               message:
                 default: ""
+                description: What the rollout is doing or waiting for, or why it has stopped.
                 type: string
               pendingNodes:
                 default: []
+                description: The nodes that wait for a turn, or have yet to report.
                 items:
                   type: string
                 type: array
               progress:
                 default: ""
-                description: Completed nodes, of all.
+                description: The number of completed nodes and of all nodes, as `3/10`.
                 type: string
               reasons:
                 additionalProperties:
                   type: string
                 default: {}
-                description: Why each of those nodes has failed or was skipped, for the first 500.
+                description: By node, why it has failed or was skipped, for the first 500.
                 type: object
+              retry:
+                description: "The spec's `retry` when this status was written. Set only under `updateMethod: canary`."
+                format: uint32
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
               revision:
                 default: ""
-                description: A fingerprint of what is being rolled out.
+                description: A fingerprint of what is being rolled out. Each new one needs a new canary.
                 type: string
               skippedNodes:
                 default: []
+                description: The nodes that are left out.
                 items:
                   type: string
                 type: array
+              soakStartedAt:
+                description: When the canary was back in service.
+                format: date-time
+                nullable: true
+                type: string
               state:
+                description: |-
+                  `pending`, `suspended`, `draining`, `updating`, `canary_done`, `completed`, `error_cleanup` (stopped, with work
+                  still running) or `error`. Unset until defib has seen the rollout.
                 nullable: true
                 type: string
               turns:
@@ -2421,6 +2895,7 @@ spec:
                 type: object
               updatingNodes:
                 default: []
+                description: The nodes whose work has begun, and that are not back in service yet.
                 items:
                   type: string
                 type: array
@@ -2437,6 +2912,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: bfbs.defib.dev
 spec:
   group: defib.dev
@@ -2469,18 +2946,24 @@ spec:
               its node is drained.
             properties:
               checksum:
+                description: >-
+                  The bundle's expected digest, as `sha256:HEX`. Unset, every node must get the
+                  bytes that the first node got.
                 maxLength: 71
                 nullable: true
                 pattern: ^sha256:[0-9a-fA-F]{64}$
                 type: string
               fileName:
-                description: What messages call it.
+                description: >-
+                  The name by which messages refer to the bundle. Unset, it is this object's name
+                  with `.bfb` added.
                 example: bf-bundle.bfb
                 maxLength: 255
                 nullable: true
                 pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*\.bfb$
                 type: string
               url:
+                description: The HTTP or HTTPS URL of the bundle. It must end in `.bfb`, and hold no login.
                 example: https://example.com/bf-bundle.bfb
                 maxLength: 2048
                 pattern: ^https?://[^/@]+/.*\.bfb$
@@ -2499,30 +2982,40 @@ spec:
             nullable: true
             properties:
               checksum:
-                description: What the first node found. Every node installs these bytes.
+                description: >-
+                  The SHA-256 digest of the bundle as the first node fetched it. Every node
+                  installs these bytes.
                 maxLength: 71
                 nullable: true
                 pattern: ^sha256:[0-9a-fA-F]{64}$
                 type: string
               conditions:
                 default: []
+                description: >-
+                  The condition `InUse` is true while a DPUSet or a DPU uses this object, whose
+                  deletion then waits.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -2534,10 +3027,11 @@ spec:
                 type: array
               message:
                 default: ""
+                description: Explains the bundle's phase, such as why a download failed.
                 type: string
               phase:
                 default: ""
-                description: "`Initializing` until a node needs it, then `Downloading`, `Ready` or `Error`; or `Deleting`."
+                description: "`Initializing` until a node needs the bundle, then `Downloading`, `Ready` or `Error`; or `Deleting`."
                 type: string
             type: object
         required:
@@ -2552,6 +3046,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: dpuflavors.defib.dev
 spec:
   group: defib.dev
@@ -2577,15 +3073,15 @@ spec:
         properties:
           spec:
             default: {}
-            description: >-
-              The settings that an install gives a BlueField. They become its bf.cfg, and all
-              text arrives as it is written.
+            description: |-
+              The settings that an install gives a BlueField card.
+              They become the card's bf.cfg, and all text reaches the card exactly as it is written.
             properties:
               bfcfgParameters:
                 default: []
-                description: >-
-                  The installer's variables, as NAME=VALUE with no shell quotes. ubuntu_PASSWORD
-                  is that user's password hash.
+                description: |-
+                  The installer's variables, as `NAME=VALUE` with no shell quotes.
+                  `ubuntu_PASSWORD` is the password hash of the user ubuntu; without it, that password is locked.
                 items:
                   maxLength: 4096
                   pattern: ^[A-Za-z_][A-Za-z0-9_]*=[^\x00]*$
@@ -2594,26 +3090,31 @@ spec:
                 type: array
               configFiles:
                 default: []
+                description: Files to write on the card at its first boot.
                 items:
                   properties:
                     operation:
                       default: override
+                      description: "`override` replaces the file's content, and `append` adds to it. Defaults to `override`."
                       enum:
                       - override
                       - append
                       type: string
                     path:
+                      description: The file's absolute path on the card.
                       example: /etc/mellanox/mlnx-bf.conf
                       maxLength: 4096
                       pattern: ^/[^\x00\r\n]+$
                       type: string
                     permissions:
+                      description: The file's mode, in octal. Defaults to `0644`.
                       example: "0644"
                       nullable: true
                       pattern: ^0?[0-7]{3,4}$
                       type: string
                     raw:
                       default: ""
+                      description: The text to write to the file. Defaults to empty.
                       maxLength: 131072
                       type: string
                   required:
@@ -2623,9 +3124,12 @@ spec:
                 type: array
               containerdConfig:
                 default: {}
+                description: Settings for containerd on the card.
                 properties:
                   registryEndpoint:
-                    description: A mirror for nvcr.io. Its certificate is verified.
+                    description: >-
+                      A registry mirror for nvcr.io, whose certificate is verified. Unset, no mirror
+                      is set up.
                     example: https://mirror.example.com
                     maxLength: 2048
                     nullable: true
@@ -2638,15 +3142,21 @@ spec:
                   maxLength: 32
                   pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                   x-kubernetes-int-or-string: true
-                description: For whatever places services on the card. It changes nothing there.
+                description: |-
+                  The card's resources, as quantities by name, for tools that place services on it. defib validates them and never
+                  sends them to the card.
                 maxProperties: 8
                 type: object
               grub:
                 default:
                   kernelParameters: []
+                description: Settings for the card's boot loader.
                 properties:
                   kernelParameters:
                     default: []
+                    description: >-
+                      The parameters for `GRUB_CMDLINE_LINUX` on the card. Unset, the BFB's own are
+                      kept.
                     items:
                       maxLength: 1024
                       pattern: ^[^\x00\r\n]+$
@@ -2656,20 +3166,28 @@ spec:
                 type: object
               nvconfig:
                 default: []
+                description: >-
+                  Settings for the card's NIC firmware, as at most one entry. Unset, none are
+                  changed.
                 items:
                   properties:
                     device:
+                      description: "The devices on the card to configure. Only `*` is accepted, and unset means the same: all of them."
                       example: "*"
                       nullable: true
                       pattern: ^\*$
                       type: string
                     hostPowerCycleRequired:
                       default: false
-                      description: Power-cycle the host after the install, in place of a warm reboot.
+                      description: >-
+                        When true, the host is power-cycled after the install, in place of a warm
+                        reboot. Defaults to false.
                       type: boolean
                     parameters:
                       default: []
-                      description: For mlxconfig, as NAME=VALUE.
+                      description: >-
+                        Settings for mlxconfig, as `NAME=VALUE`. `PF_TOTAL_SF` also creates that many
+                        scalable functions.
                       items:
                         maxLength: 256
                         pattern: ^[A-Za-z][^=\s\x00]*=[^\x00\r\n]*$
@@ -2681,9 +3199,12 @@ spec:
                 type: array
               ovs:
                 default: {}
+                description: Settings for Open vSwitch on the card.
                 properties:
                   rawConfigScript:
-                    description: Run once by bash on the card, stopping at the first error.
+                    description: >-
+                      A script that bash runs once as root on the card, stopping at the first error.
+                      Unset, none is run.
                     maxLength: 131072
                     nullable: true
                     type: string
@@ -2691,9 +3212,11 @@ spec:
               sysctl:
                 default:
                   parameters: []
+                description: Settings for the card's running kernel.
                 properties:
                   parameters:
                     default: []
+                    description: Lines for a sysctl.d file on the card, each as `NAME=VALUE`.
                     items:
                       maxLength: 1024
                       pattern: ^[^\x00\r\n]+$
@@ -2707,6 +3230,9 @@ spec:
                   maxLength: 32
                   pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                   x-kubernetes-int-or-string: true
+                description: |-
+                  The part of `dpuResources` that is reserved for the card's system, as quantities by name. defib validates them
+                  and never sends them to the card.
                 maxProperties: 8
                 type: object
             type: object
@@ -2720,23 +3246,31 @@ spec:
             properties:
               conditions:
                 default: []
+                description: >-
+                  The condition `InUse` is true while a DPUSet or a DPU uses this object, whose
+                  deletion then waits.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -2759,6 +3293,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: dpusets.defib.dev
 spec:
   group: defib.dev
@@ -2802,38 +3338,44 @@ spec:
             properties:
               dpuSelector:
                 default: {}
+                description: Which of a node's cards get the system. Unset, all of them.
                 properties:
                   deviceId:
+                    description: The card's PCI device id, such as 0xa2dc.
                     example: "0xe20b"
                     maxLength: 6
                     nullable: true
                     pattern: ^0x[0-9a-fA-F]{4}$
                     type: string
                   pciAddress:
+                    description: The card's PCI address, with dashes and without the function.
                     example: "0000-03-00"
                     nullable: true
                     pattern: ^([0-9a-fA-F]{4,8}-)?[0-9a-fA-F]{2}-[0-9a-fA-F]{2}$
                     type: string
                 type: object
               dpuTemplate:
+                description: What is installed, and how.
                 properties:
                   annotations:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: For each DPU object.
+                    description: Annotations for each DPU object.
                     maxProperties: 64
                     type: object
                   spec:
-                    description: The host's part in an install. A change to it installs nothing.
+                    description: The system for each card.
                     properties:
                       automaticNodeReboot:
                         default: true
                         description: When false, the install waits for a person to restart the host.
                         type: boolean
                       bfb:
+                        description: The BFB to install.
                         properties:
                           name:
+                            description: The BFB's name.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -2850,13 +3392,14 @@ spec:
                         default:
                           join: true
                           nodeLabels: {}
+                        description: Which cluster the cards join.
                         properties:
                           join:
                             default: true
-                            description: When false, the cards join no cluster.
+                            description: When false, the cards join no cluster. Defaults to true.
                             type: boolean
                           name:
-                            description: A DPUCluster. It may be left out if there is only one.
+                            description: The name of a DPUCluster. It may be left out if there is only one.
                             maxLength: 253
                             nullable: true
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -2865,11 +3408,12 @@ spec:
                             additionalProperties:
                               type: string
                             default: {}
-                            description: For each card's Node there.
+                            description: Labels for each card's Node in that cluster.
                             maxProperties: 64
                             type: object
                         type: object
                       dpuFlavor:
+                        description: The name of the DPUFlavor with the card's settings.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -2877,23 +3421,26 @@ spec:
                         default:
                           bridge: br-dpu
                           numVFs: 16
+                        description: The host's VFs and bridge, which are set up after each boot.
                         properties:
                           bridge:
                             default: br-dpu
-                            description: An existing bridge, for the first VF.
+                            description: An existing bridge on the host, which the first VF joins. Defaults to br-dpu.
                             example: br-dpu
                             pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}$
                             type: string
                           numVFs:
                             default: 16
-                            description: For each port that has none. With 0, the host's network is left alone.
+                            description: >-
+                              How many VFs to create on each port that has none. Defaults to 16. With 0, the
+                              host's network is left alone.
                             format: uint16
                             maximum: 1024.0
                             minimum: 0.0
                             type: integer
                         type: object
                       nodeEffect:
-                        description: Unset, the node is drained.
+                        description: What is done to the node before an install. Unset, the node is drained.
                         nullable: true
                         properties:
                           customAction:
@@ -2905,34 +3452,41 @@ spec:
                           customLabel:
                             additionalProperties:
                               type: string
+                            description: Labels that the node has during the install.
                             maxProperties: 64
                             nullable: true
                             type: object
                           drain:
+                            description: When true, the node is drained.
                             nullable: true
                             type: boolean
                           hold:
-                            description: Each node waits for an approval.
+                            description: When true, each node waits for an approval.
                             nullable: true
                             type: boolean
                           noEffect:
+                            description: When true, the node gets only defib's own fence.
                             nullable: true
                             type: boolean
                           taint:
+                            description: A taint that the node has during the install.
                             nullable: true
                             properties:
                               effect:
+                                description: "`NoSchedule`, `PreferNoSchedule` or `NoExecute`."
                                 enum:
                                 - NoSchedule
                                 - PreferNoSchedule
                                 - NoExecute
                                 type: string
                               key:
+                                description: The taint's key.
                                 maxLength: 317
                                 pattern: >-
                                   ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                 type: string
                               value:
+                                description: The taint's value.
                                 nullable: true
                                 pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                 type: string
@@ -2946,7 +3500,9 @@ spec:
                           rule: "[has(self.drain) && self.drain, has(self.taint), has(self.customLabel), has(self.hold) && self.hold, has(self.noEffect) && self.noEffect, has(self.customAction)].exists_one(set, set)"
                       timeoutSeconds:
                         default: 1800
-                        description: How long one card may take to install and boot, and then to join its cluster.
+                        description: >-
+                          How many seconds one card may take to install and boot, and as many again to
+                          join its cluster. Defaults to 1800.
                         format: uint32
                         maximum: 86400.0
                         minimum: 1.0
@@ -2958,21 +3514,40 @@ spec:
                 required:
                 - spec
                 type: object
+              holdAfterCanary:
+                default: false
+                description: >-
+                  When true, the other nodes wait after the canary's soak until this is set to
+                  false, as `defib rollout promote` does.
+                type: boolean
+              maxFailures:
+                default: 0
+                description: |-
+                  With more failed nodes than this, no other node begins. Defaults to 0. A failed canary always stops the rollout.
+                  A failed node stays fenced, and so counts against `maxUnavailable`.
+                format: uint32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
               nodeSelector:
                 default:
                   matchExpressions: []
                   matchLabels: {}
+                description: The nodes whose cards get the system. Unset, all nodes.
                 properties:
                   matchExpressions:
                     default: []
+                    description: Conditions that a node's labels must all meet.
                     items:
                       properties:
                         key:
+                          description: The label's key.
                           maxLength: 317
                           pattern: >-
                             ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
+                          description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
                           enum:
                           - In
                           - NotIn
@@ -2982,6 +3557,7 @@ spec:
                           type: string
                         values:
                           default: []
+                          description: The values for `In` and `NotIn`.
                           items:
                             type: string
                           maxItems: 1000
@@ -2999,14 +3575,24 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
+                    description: Labels that a node must all have.
                     maxProperties: 64
                     type: object
                 type: object
               retry:
                 default: 0
-                description: Raise it to install the failed and the skipped nodes' cards afresh.
+                description: Raise this number to install the failed and the skipped nodes' cards afresh.
                 format: uint32
                 maximum: 1000000.0
+                minimum: 0.0
+                type: integer
+              soakSeconds:
+                default: 600
+                description: >-
+                  How many seconds the canary must be back in service without a fault. Defaults
+                  to 600.
+                format: uint32
+                maximum: 2592000.0
                 minimum: 0.0
                 type: integer
               strategy:
@@ -3014,16 +3600,18 @@ spec:
                   rollingUpdate:
                     maxUnavailable: 1
                   type: RollingUpdate
+                description: How many cards are installed at once.
                 properties:
                   rollingUpdate:
                     default:
                       maxUnavailable: 1
+                    description: The limit for `RollingUpdate`.
                     properties:
                       maxUnavailable:
                         default: 1
-                        description: >-
-                          Cards out of service at once. A percentage is rounded up, and the cards of one
-                          node always go together.
+                        description: |-
+                          How many cards may be out of service at once: a number, or a percentage, which is rounded up. The cards of one
+                          node always go together. Defaults to 1.
                         example: 10%
                         maximum: 1000000.0
                         minimum: 1.0
@@ -3033,7 +3621,9 @@ spec:
                     type: object
                   type:
                     default: RollingUpdate
-                    description: "`Recreate` installs on all nodes at once, as far as the reconciler's --max-unavailable allows."
+                    description: |-
+                      `RollingUpdate`, the default, or `Recreate`, which installs on all nodes at once as far as the reconciler's
+                      --max-unavailable allows.
                     enum:
                     - RollingUpdate
                     - Recreate
@@ -3041,41 +3631,65 @@ spec:
                 type: object
               suspend:
                 default: false
-                description: Start nothing new.
+                description: When true, no new work starts. `defib rollout pause` and `resume` set it.
                 type: boolean
+              updateMethod:
+                default: direct
+                description: "`canary` changes one node, and watches it back in service, before any other. `direct`, the default, does not."
+                enum:
+                - canary
+                - direct
+                type: string
             required:
             - dpuTemplate
             type: object
+            x-kubernetes-validations:
+            - message: "holdAfterCanary needs updateMethod: canary"
+              rule: self.updateMethod == 'canary' || !self.holdAfterCanary
           status:
             description: >-
-              Where a rollout of whole nodes stands. Its `turns` are all that the gate has to
-              remember.
+              Where a rollout of whole nodes stands. This is also all that defib remembers of
+              the rollout.
             nullable: true
             properties:
+              canaryNode:
+                description: The node that goes first.
+                nullable: true
+                type: string
+              canaryPassed:
+                description: True once the canary has soaked and the other nodes may begin.
+                type: boolean
               completedNodes:
                 default: []
+                description: The nodes that are up to date.
                 items:
                   type: string
                 type: array
               conditions:
                 default: []
+                description: The conditions `Complete` and `Failed`, for `kubectl wait`.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -3092,35 +3706,44 @@ spec:
                   minimum: 0.0
                   type: integer
                 default: {}
-                description: Its cards, by phase.
+                description: The number of the set's cards in each phase.
                 type: object
               drainingNodes:
                 default: []
+                description: The nodes that have a turn, and whose work has not begun.
                 items:
                   type: string
                 type: array
               errorNodes:
                 default: []
+                description: The nodes that have failed.
                 items:
                   type: string
                 type: array
               firstSeenAt:
+                description: When defib first saw this revision.
                 format: date-time
                 nullable: true
                 type: string
               held:
                 default: false
-                description: It can go no further until a person approves a node.
+                description: >-
+                  True while the rollout can go no further until a person approves a node, or
+                  promotes the canary.
                 type: boolean
               joins:
                 additionalProperties:
-                  description: "How one node's cards join their cluster. Nothing here is secret: each side derives the token from the other's key."
+                  description: |-
+                    How one node's cards join their cluster.
+                    Nothing here is secret: the agent and the reconciler each derive the bootstrap token from the other's public key.
                   properties:
                     agentKey:
                       default: ""
+                      description: The agent's X25519 public key, in base64.
                       type: string
                     caCertHashes:
                       default: []
+                      description: The values for `kubeadm join --discovery-token-ca-cert-hash`.
                       items:
                         type: string
                       type: array
@@ -3128,54 +3751,75 @@ spec:
                       additionalProperties:
                         type: string
                       default: {}
-                      description: >-
-                        The boot id that each card's Node had before the install. A Node that still has
-                        it proves nothing.
+                      description: |-
+                        The boot id that each card's Node had before the install, by the card's name.
+                        A Node that still has that id does not prove that the card has joined.
                       type: object
                     gateKey:
                       default: ""
+                      description: >-
+                        The reconciler's X25519 public key, in base64. Empty until a bootstrap token
+                        has been created.
                       type: string
                     joined:
                       default: []
-                      description: The cards whose Node is Ready and labelled.
+                      description: The names of the newly installed cards whose Node is Ready and labelled.
                       items:
                         type: string
                       type: array
                     server:
                       default: ""
-                      description: As `HOST:PORT`.
+                      description: The API server that the cards join, as `HOST:PORT`.
                       type: string
                   type: object
-                description: For each node whose turn it is.
+                description: For each node whose turn it is, how its cards join their cluster.
                 type: object
               message:
                 default: ""
+                description: What the rollout is doing or waiting for, or why it has stopped.
                 type: string
               pendingNodes:
                 default: []
+                description: The nodes that wait for a turn, or have yet to report.
                 items:
                   type: string
                 type: array
               progress:
                 default: ""
-                description: Completed nodes, of all.
+                description: The number of completed nodes and of all nodes, as `3/10`.
                 type: string
               reasons:
                 additionalProperties:
                   type: string
                 default: {}
-                description: Why each of those nodes has failed or was skipped, for the first 500.
+                description: By node, why it has failed or was skipped, for the first 500.
                 type: object
+              retry:
+                description: "The spec's `retry` when this status was written. Set only under `updateMethod: canary`."
+                format: uint32
+                maximum: 4294967295
+                minimum: 0.0
+                nullable: true
+                type: integer
               revision:
                 default: ""
-                description: A fingerprint of what is being rolled out.
+                description: A fingerprint of what is being rolled out. Each new one needs a new canary.
                 type: string
               skippedNodes:
                 default: []
+                description: The nodes that are left out.
                 items:
                   type: string
                 type: array
+              soakStartedAt:
+                description: When the canary was back in service.
+                format: date-time
+                nullable: true
+                type: string
               state:
+                description: |-
+                  `pending`, `suspended`, `draining`, `updating`, `canary_done`, `completed`, `error_cleanup` (stopped, with work
+                  still running) or `error`. Unset until defib has seen the rollout.
                 nullable: true
                 type: string
               turns:
@@ -3189,6 +3833,7 @@ spec:
                 type: object
               updatingNodes:
                 default: []
+                description: The nodes whose work has begun, and that are not back in service yet.
                 items:
                   type: string
                 type: array
@@ -3205,6 +3850,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: dpus.defib.dev
 spec:
   group: defib.dev
@@ -3242,23 +3889,28 @@ spec:
         description: Auto-generated derived type for DpuSpec via `CustomResource`
         properties:
           spec:
-            description: >-
-              One card of a DPUSet. The reconciler writes it, and replaces it when the card's
-              turn for another system comes.
+            description: |-
+              One BlueField card of a DPUSet.
+              The reconciler writes this object, and replaces it when the card's turn comes for another BFB or flavor.
             properties:
               automaticNodeReboot:
+                description: >-
+                  Whether defib restarts the host after an install, copied from the DPUSet. When
+                  false, a person must.
                 type: boolean
               bfb:
+                description: The name of the BFB for the card.
                 maxLength: 253
                 type: string
               cluster:
+                description: The DPUCluster that the card joins, copied from the DPUSet.
                 properties:
                   join:
                     default: true
-                    description: When false, the cards join no cluster.
+                    description: When false, the cards join no cluster. Defaults to true.
                     type: boolean
                   name:
-                    description: A DPUCluster. It may be left out if there is only one.
+                    description: The name of a DPUCluster. It may be left out if there is only one.
                     maxLength: 253
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -3267,17 +3919,18 @@ spec:
                     additionalProperties:
                       type: string
                     default: {}
-                    description: For each card's Node there.
+                    description: Labels for each card's Node in that cluster.
                     maxProperties: 64
                     type: object
                 type: object
               dpuFlavor:
+                description: The name of the DPUFlavor for the card.
                 maxLength: 253
                 type: string
               nodeEffect:
                 description: >-
-                  What is done to the node before an install. defib's own fence is on it
-                  whichever is chosen.
+                  What is done to the node before an install, copied from the DPUSet. Unset, the
+                  node is drained.
                 nullable: true
                 properties:
                   customAction:
@@ -3289,34 +3942,41 @@ spec:
                   customLabel:
                     additionalProperties:
                       type: string
+                    description: Labels that the node has during the install.
                     maxProperties: 64
                     nullable: true
                     type: object
                   drain:
+                    description: When true, the node is drained.
                     nullable: true
                     type: boolean
                   hold:
-                    description: Each node waits for an approval.
+                    description: When true, each node waits for an approval.
                     nullable: true
                     type: boolean
                   noEffect:
+                    description: When true, the node gets only defib's own fence.
                     nullable: true
                     type: boolean
                   taint:
+                    description: A taint that the node has during the install.
                     nullable: true
                     properties:
                       effect:
+                        description: "`NoSchedule`, `PreferNoSchedule` or `NoExecute`."
                         enum:
                         - NoSchedule
                         - PreferNoSchedule
                         - NoExecute
                         type: string
                       key:
+                        description: The taint's key.
                         maxLength: 317
                         pattern: >-
                           ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                         type: string
                       value:
+                        description: The taint's value.
                         nullable: true
                         pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                         type: string
@@ -3329,9 +3989,11 @@ spec:
                 - message: set exactly one of drain, taint, customLabel, hold, noEffect and customAction
                   rule: "[has(self.drain) && self.drain, has(self.taint), has(self.customLabel), has(self.hold) && self.hold, has(self.noEffect) && self.noEffect, has(self.customAction)].exists_one(set, set)"
               nodeName:
+                description: The node that the card is plugged into.
                 maxLength: 253
                 type: string
               pciAddress:
+                description: "The card's PCI address, with dashes and without the function: `0000-03-00`."
                 maxLength: 16
                 type: string
             required:
@@ -3356,23 +4018,29 @@ spec:
             properties:
               conditions:
                 default: []
+                description: "`Ready` is true in the phase `Ready`, and `UpToDate` is true while the card needs no install."
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -3386,26 +4054,31 @@ spec:
                 additionalProperties:
                   type: string
                 default: {}
+                description: The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
                 type: object
               installed:
-                description: >-
-                  What it was last proven to run. An agent that has lost its state folder goes by
-                  this.
+                description: |-
+                  The BFB, flavor and cluster that the card was last proven to have.
+                  An agent that has lost its state folder goes by this record.
                 nullable: true
                 properties:
                   checksum:
-                    description: Absent in an order, until the first node has fetched the BFB.
+                    description: >-
+                      The BFB's SHA-256 digest. Absent if the BFB states none and no node has fetched
+                      it yet.
                     maxLength: 71
                     nullable: true
                     pattern: ^sha256:[0-9a-fA-F]{64}$
                     type: string
                   cluster:
+                    description: The name of the card's DPUCluster. Absent if the card joins none.
                     nullable: true
                     type: string
                   flavor:
-                    description: The flavor's fingerprint.
+                    description: A fingerprint of the DPUFlavor's settings.
                     type: string
                   url:
+                    description: The BFB's URL.
                     type: string
                 required:
                 - flavor
@@ -3413,11 +4086,18 @@ spec:
                 type: object
               message:
                 default: ""
+                description: >-
+                  What is being done to the card, or what is wrong with it. Empty if there is
+                  nothing to say.
                 type: string
               phase:
+                description: |-
+                  How far the install has come: `Initializing`, `Pending`, `Node Effect`, `OS Installing`, `Rebooting`,
+                  `Host Network Configuration`, `DPU Cluster Config` or `Ready`; or else `Error` or `Deleting`.
                 nullable: true
                 type: string
               serial:
+                description: The card's serial number, if known.
                 nullable: true
                 type: string
             type: object
@@ -3433,6 +4113,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
   name: dpuclusters.defib.dev
 spec:
   group: defib.dev
@@ -3463,33 +4145,44 @@ spec:
         description: Auto-generated derived type for DpuClusterSpec via `CustomResource`
         properties:
           spec:
-            description: An existing cluster that installed cards join.
+            description: >-
+              An existing Kubernetes cluster that BlueField cards join once they are
+              installed.
             properties:
               clusterEndpoint:
-                description: Accepted so that NVIDIA's clusters apply. It has no effect.
+                description: >-
+                  Has no effect. It is accepted so that manifests for NVIDIA's DOCA Platform
+                  Framework apply.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               kubeconfig:
-                description: A Secret in defib's namespace, with the key `admin.conf`.
+                description: |-
+                  The name of a Secret in defib's namespace that holds the cluster's kubeconfig under the key `admin.conf`.
+                  Required; list the Secret in the chart's `reconciler.secrets` too.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               maxNodes:
                 default: 1000
-                description: No more cards than this are installed to join it.
+                description: The most cards that are installed to join this cluster. Defaults to 1000.
                 format: uint32
                 maximum: 1000.0
                 minimum: 1.0
                 type: integer
               type:
+                description: >-
+                  Must be `static`, for a cluster that already exists. `kamaji` is refused, since
+                  defib creates no control plane.
                 enum:
                 - static
                 - kamaji
                 maxLength: 16
                 type: string
               version:
-                description: Accepted so that NVIDIA's clusters apply. It has no effect.
+                description: >-
+                  Has no effect. It is accepted so that manifests for NVIDIA's DOCA Platform
+                  Framework apply.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -3508,23 +4201,31 @@ spec:
             properties:
               conditions:
                 default: []
+                description: >-
+                  The condition `InUse` is true while a DPUSet or a DPU uses this object, whose
+                  deletion then waits.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -3536,10 +4237,11 @@ spec:
                 type: array
               message:
                 default: ""
+                description: The address at which cards join the cluster, or why they cannot.
                 type: string
               phase:
                 default: ""
-                description: "`Ready`, `NotReady` while it cannot be reached, or `Failed` while its kubeconfig cannot be used."
+                description: "`Ready`, `NotReady` while the cluster cannot be reached, or `Failed` while its kubeconfig cannot be used."
                 type: string
             type: object
         required:
@@ -3600,35 +4302,47 @@ spec:
         description: Auto-generated derived type for NodeSpec via `CustomResource`
         properties:
           spec:
-            description: The gate's instructions for one node.
+            description: >-
+              The reconciler's instructions to one node's agent, and in the status the
+              agent's report. Only defib writes it.
             properties:
               allowedAttempts:
                 description: >-
                   The last attempts that the reconciler allowed. An approval's audit trail takes
                   no others from this node.
                 items:
-                  description: An attempt that the gate granted, or whose drain it gave up.
+                  description: An attempt that the reconciler granted, or whose drain it gave up.
                   properties:
                     approvalId:
+                      description: >-
+                        The approval's name, `PLAN/ID` for one in a plan, or the id of the rollout that
+                        stands in for it.
                       type: string
                     attempt:
+                      description: The attempt's number within its event, from 1.
                       format: uint32
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     eventId:
+                      description: The event that the attempt belongs to.
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     firmwareDigest:
+                      description: >-
+                        The SHA-256 digest that identifies the firmware or the rollout's content.
+                        Absent if the work has none.
                       maxLength: 71
                       nullable: true
                       pattern: ^sha256:[0-9a-fA-F]{64}$
                       type: string
                     time:
+                      description: When the reconciler allowed the attempt.
                       format: date-time
                       type: string
                     type:
+                      description: The type of repair or rollout work that was allowed.
                       type: string
                   required:
                   - approvalId
@@ -3641,22 +4355,28 @@ spec:
               assignments:
                 description: The driver upgrades and DPU sets that have work for this node, or may have.
                 items:
-                  description: Work on a whole node. It has one task, or none if it is from a newer release.
+                  description: >-
+                    One node's part in a driver upgrade or a DPU set. Exactly one of `driver` and
+                    `dpus` is set.
                   properties:
                     dpus:
+                      description: The DPU install to carry out. Absent for other work.
                       nullable: true
                       properties:
                         fileName:
+                          description: The name by which messages refer to the BFB.
                           type: string
                         flavor:
-                          description: It may be large, so it is sent only on the node's turn.
+                          description: >-
+                            A copy of the DPUFlavor's spec. It may be large, so it is present only on the
+                            node's turn.
                           nullable: true
                           properties:
                             bfcfgParameters:
                               default: []
-                              description: >-
-                                The installer's variables, as NAME=VALUE with no shell quotes. ubuntu_PASSWORD
-                                is that user's password hash.
+                              description: |-
+                                The installer's variables, as `NAME=VALUE` with no shell quotes.
+                                `ubuntu_PASSWORD` is the password hash of the user ubuntu; without it, that password is locked.
                               items:
                                 maxLength: 4096
                                 pattern: ^[A-Za-z_][A-Za-z0-9_]*=[^\x00]*$
@@ -3665,26 +4385,31 @@ spec:
                               type: array
                             configFiles:
                               default: []
+                              description: Files to write on the card at its first boot.
                               items:
                                 properties:
                                   operation:
                                     default: override
+                                    description: "`override` replaces the file's content, and `append` adds to it. Defaults to `override`."
                                     enum:
                                     - override
                                     - append
                                     type: string
                                   path:
+                                    description: The file's absolute path on the card.
                                     example: /etc/mellanox/mlnx-bf.conf
                                     maxLength: 4096
                                     pattern: ^/[^\x00\r\n]+$
                                     type: string
                                   permissions:
+                                    description: The file's mode, in octal. Defaults to `0644`.
                                     example: "0644"
                                     nullable: true
                                     pattern: ^0?[0-7]{3,4}$
                                     type: string
                                   raw:
                                     default: ""
+                                    description: The text to write to the file. Defaults to empty.
                                     maxLength: 131072
                                     type: string
                                 required:
@@ -3694,9 +4419,12 @@ spec:
                               type: array
                             containerdConfig:
                               default: {}
+                              description: Settings for containerd on the card.
                               properties:
                                 registryEndpoint:
-                                  description: A mirror for nvcr.io. Its certificate is verified.
+                                  description: >-
+                                    A registry mirror for nvcr.io, whose certificate is verified. Unset, no mirror
+                                    is set up.
                                   example: https://mirror.example.com
                                   maxLength: 2048
                                   nullable: true
@@ -3709,15 +4437,21 @@ spec:
                                 maxLength: 32
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                                 x-kubernetes-int-or-string: true
-                              description: For whatever places services on the card. It changes nothing there.
+                              description: |-
+                                The card's resources, as quantities by name, for tools that place services on it. defib validates them and never
+                                sends them to the card.
                               maxProperties: 8
                               type: object
                             grub:
                               default:
                                 kernelParameters: []
+                              description: Settings for the card's boot loader.
                               properties:
                                 kernelParameters:
                                   default: []
+                                  description: >-
+                                    The parameters for `GRUB_CMDLINE_LINUX` on the card. Unset, the BFB's own are
+                                    kept.
                                   items:
                                     maxLength: 1024
                                     pattern: ^[^\x00\r\n]+$
@@ -3727,20 +4461,28 @@ spec:
                               type: object
                             nvconfig:
                               default: []
+                              description: >-
+                                Settings for the card's NIC firmware, as at most one entry. Unset, none are
+                                changed.
                               items:
                                 properties:
                                   device:
+                                    description: "The devices on the card to configure. Only `*` is accepted, and unset means the same: all of them."
                                     example: "*"
                                     nullable: true
                                     pattern: ^\*$
                                     type: string
                                   hostPowerCycleRequired:
                                     default: false
-                                    description: Power-cycle the host after the install, in place of a warm reboot.
+                                    description: >-
+                                      When true, the host is power-cycled after the install, in place of a warm
+                                      reboot. Defaults to false.
                                     type: boolean
                                   parameters:
                                     default: []
-                                    description: For mlxconfig, as NAME=VALUE.
+                                    description: >-
+                                      Settings for mlxconfig, as `NAME=VALUE`. `PF_TOTAL_SF` also creates that many
+                                      scalable functions.
                                     items:
                                       maxLength: 256
                                       pattern: ^[A-Za-z][^=\s\x00]*=[^\x00\r\n]*$
@@ -3752,9 +4494,12 @@ spec:
                               type: array
                             ovs:
                               default: {}
+                              description: Settings for Open vSwitch on the card.
                               properties:
                                 rawConfigScript:
-                                  description: Run once by bash on the card, stopping at the first error.
+                                  description: >-
+                                    A script that bash runs once as root on the card, stopping at the first error.
+                                    Unset, none is run.
                                   maxLength: 131072
                                   nullable: true
                                   type: string
@@ -3762,9 +4507,11 @@ spec:
                             sysctl:
                               default:
                                 parameters: []
+                              description: Settings for the card's running kernel.
                               properties:
                                 parameters:
                                   default: []
+                                  description: Lines for a sysctl.d file on the card, each as `NAME=VALUE`.
                                   items:
                                     maxLength: 1024
                                     pattern: ^[^\x00\r\n]+$
@@ -3778,11 +4525,14 @@ spec:
                                 maxLength: 32
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                                 x-kubernetes-int-or-string: true
+                              description: |-
+                                The part of `dpuResources` that is reserved for the card's system, as quantities by name. defib validates them
+                                and never sends them to the card.
                               maxProperties: 8
                               type: object
                           type: object
                         host:
-                          description: The host's part in an install. A change to it installs nothing.
+                          description: "The DPUSet's settings for the host: its restart, its network and the timeout."
                           properties:
                             automaticNodeReboot:
                               default: true
@@ -3798,16 +4548,19 @@ spec:
                               default:
                                 bridge: br-dpu
                                 numVFs: 16
+                              description: The host's VFs and bridge, which are set up after each boot.
                               properties:
                                 bridge:
                                   default: br-dpu
-                                  description: An existing bridge, for the first VF.
+                                  description: An existing bridge on the host, which the first VF joins. Defaults to br-dpu.
                                   example: br-dpu
                                   pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}$
                                   type: string
                                 numVFs:
                                   default: 16
-                                  description: For each port that has none. With 0, the host's network is left alone.
+                                  description: >-
+                                    How many VFs to create on each port that has none. Defaults to 16. With 0, the
+                                    host's network is left alone.
                                   format: uint16
                                   maximum: 1024.0
                                   minimum: 0.0
@@ -3815,21 +4568,27 @@ spec:
                               type: object
                             timeoutSeconds:
                               default: 1800
-                              description: How long one card may take to install and boot, and then to join its cluster.
+                              description: >-
+                                How many seconds one card may take to install and boot, and as many again to
+                                join its cluster. Defaults to 1800.
                               format: uint32
                               maximum: 86400.0
                               minimum: 1.0
                               type: integer
                           type: object
                         join:
-                          description: "How one node's cards join their cluster. Nothing here is secret: each side derives the token from the other's key."
+                          description: >-
+                            How the cards join their DPUCluster. Absent outside the node's turn, or if they
+                            join none.
                           nullable: true
                           properties:
                             agentKey:
                               default: ""
+                              description: The agent's X25519 public key, in base64.
                               type: string
                             caCertHashes:
                               default: []
+                              description: The values for `kubeadm join --discovery-token-ca-cert-hash`.
                               items:
                                 type: string
                               type: array
@@ -3837,28 +4596,29 @@ spec:
                               additionalProperties:
                                 type: string
                               default: {}
-                              description: >-
-                                The boot id that each card's Node had before the install. A Node that still has
-                                it proves nothing.
+                              description: |-
+                                The boot id that each card's Node had before the install, by the card's name.
+                                A Node that still has that id does not prove that the card has joined.
                               type: object
                             gateKey:
                               default: ""
+                              description: >-
+                                The reconciler's X25519 public key, in base64. Empty until a bootstrap token
+                                has been created.
                               type: string
                             joined:
                               default: []
-                              description: The cards whose Node is Ready and labelled.
+                              description: The names of the newly installed cards whose Node is Ready and labelled.
                               items:
                                 type: string
                               type: array
                             server:
                               default: ""
-                              description: As `HOST:PORT`.
+                              description: The API server that the cards join, as `HOST:PORT`.
                               type: string
                           type: object
                         nodeEffect:
-                          description: >-
-                            What is done to the node before an install. defib's own fence is on it
-                            whichever is chosen.
+                          description: What is done to the node before the install. Unset, the node is drained.
                           nullable: true
                           properties:
                             customAction:
@@ -3870,34 +4630,41 @@ spec:
                             customLabel:
                               additionalProperties:
                                 type: string
+                              description: Labels that the node has during the install.
                               maxProperties: 64
                               nullable: true
                               type: object
                             drain:
+                              description: When true, the node is drained.
                               nullable: true
                               type: boolean
                             hold:
-                              description: Each node waits for an approval.
+                              description: When true, each node waits for an approval.
                               nullable: true
                               type: boolean
                             noEffect:
+                              description: When true, the node gets only defib's own fence.
                               nullable: true
                               type: boolean
                             taint:
+                              description: A taint that the node has during the install.
                               nullable: true
                               properties:
                                 effect:
+                                  description: "`NoSchedule`, `PreferNoSchedule` or `NoExecute`."
                                   enum:
                                   - NoSchedule
                                   - PreferNoSchedule
                                   - NoExecute
                                   type: string
                                 key:
+                                  description: The taint's key.
                                   maxLength: 317
                                   pattern: >-
                                     ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 value:
+                                  description: The taint's value.
                                   nullable: true
                                   pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                                   type: string
@@ -3910,36 +4677,45 @@ spec:
                           - message: set exactly one of drain, taint, customLabel, hold, noEffect and customAction
                             rule: "[has(self.drain) && self.drain, has(self.taint), has(self.customLabel), has(self.hold) && self.hold, has(self.noEffect) && self.noEffect, has(self.customAction)].exists_one(set, set)"
                         records:
-                          description: What the cluster has on record of the cards that the agent knows nothing of.
+                          description: What the cluster has on record for the cards that the agent has no record of.
                           items:
+                            description: What is installed on one BlueField card.
                             properties:
                               address:
+                                description: The card's PCI address.
                                 example: "0000:03:00.0"
                                 pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                                 type: string
                               installed:
-                                description: Absent from the start of an install until it is proven.
+                                description: |-
+                                  The BFB, flavor and cluster that the card was last proven to have.
+                                  Absent from the start of an install until that install is proven.
                                 nullable: true
                                 properties:
                                   checksum:
-                                    description: Absent in an order, until the first node has fetched the BFB.
+                                    description: >-
+                                      The BFB's SHA-256 digest. Absent if the BFB states none and no node has fetched
+                                      it yet.
                                     maxLength: 71
                                     nullable: true
                                     pattern: ^sha256:[0-9a-fA-F]{64}$
                                     type: string
                                   cluster:
+                                    description: The name of the card's DPUCluster. Absent if the card joins none.
                                     nullable: true
                                     type: string
                                   flavor:
-                                    description: The flavor's fingerprint.
+                                    description: A fingerprint of the DPUFlavor's settings.
                                     type: string
                                   url:
+                                    description: The BFB's URL.
                                     type: string
                                 required:
                                 - flavor
                                 - url
                                 type: object
                               serial:
+                                description: The card's serial number, if known.
                                 nullable: true
                                 type: string
                             required:
@@ -3947,36 +4723,45 @@ spec:
                             type: object
                           type: array
                         selector:
+                          description: Which of the node's BlueField cards the DPUSet selects.
                           properties:
                             deviceId:
+                              description: The card's PCI device id, such as 0xa2dc.
                               example: "0xe20b"
                               maxLength: 6
                               nullable: true
                               pattern: ^0x[0-9a-fA-F]{4}$
                               type: string
                             pciAddress:
+                              description: The card's PCI address, with dashes and without the function.
                               example: "0000-03-00"
                               nullable: true
                               pattern: ^([0-9a-fA-F]{4,8}-)?[0-9a-fA-F]{2}-[0-9a-fA-F]{2}$
                               type: string
                           type: object
                         wanted:
-                          description: Absent while the set's BFB, flavor or cluster is missing.
+                          description: |-
+                            The BFB, flavor and cluster that the cards should have.
+                            Absent while the DPUSet's BFB, flavor or cluster is missing.
                           nullable: true
                           properties:
                             checksum:
-                              description: Absent in an order, until the first node has fetched the BFB.
+                              description: >-
+                                The BFB's SHA-256 digest. Absent if the BFB states none and no node has fetched
+                                it yet.
                               maxLength: 71
                               nullable: true
                               pattern: ^sha256:[0-9a-fA-F]{64}$
                               type: string
                             cluster:
+                              description: The name of the card's DPUCluster. Absent if the card joins none.
                               nullable: true
                               type: string
                             flavor:
-                              description: The flavor's fingerprint.
+                              description: A fingerprint of the DPUFlavor's settings.
                               type: string
                             url:
+                              description: The BFB's URL.
                               type: string
                           required:
                           - flavor
@@ -3988,12 +4773,17 @@ spec:
                       - selector
                       type: object
                     drain:
+                      description: How the node is drained before the work.
                       properties:
                         enable:
                           default: true
+                          description: |-
+                            Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
+                            A `reboot` or `powercycle` drains the whole node whatever this says.
                           type: boolean
                         namespacesToSkip:
                           default: []
+                          description: Namespaces whose pods the drain does not evict.
                           items:
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -4002,6 +4792,9 @@ spec:
                           type: array
                         scope:
                           default: node
+                          description: |-
+                            Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
+                            may use an affected `device`.
                           enum:
                           - node
                           - accelerators
@@ -4009,19 +4802,30 @@ spec:
                           type: string
                         timeoutSeconds:
                           default: 300
-                          description: Bounds the drain, and then the wait for processes that hold the card.
+                          description: |-
+                            Seconds that the drain may take before the attempt fails; defaults to 300.
+                            Processes that still hold the card are then waited for as long again.
                           format: uint32
                           maximum: 2592000.0
                           minimum: 1.0
                           type: integer
                         waitForCompletion:
+                          description: >-
+                            Pods that may finish before the drain evicts anything. Unset, eviction starts
+                            at once.
                           nullable: true
                           properties:
                             podSelector:
+                              description: >-
+                                A label selector for the pods that may finish before anything is evicted, such
+                                as `workload=training`.
                               maxLength: 1024
                               minLength: 1
                               type: string
                             timeoutSeconds:
+                              description: |-
+                                Seconds to wait for the pods to finish, on top of the drain's timeout.
+                                Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
                               format: uint32
                               maximum: 2592000.0
                               minimum: 1.0
@@ -4032,12 +4836,15 @@ spec:
                           type: object
                       type: object
                     driver:
+                      description: The driver upgrade to carry out. Absent for other work.
                       nullable: true
                       properties:
                         modules:
+                          description: The kernel modules that must be loaded after the upgrade.
                           items:
                             properties:
                               name:
+                                description: The module's name, as in /sys/module.
                                 example: mlx5_core
                                 maxLength: 55
                                 pattern: ^[A-Za-z0-9_][A-Za-z0-9_-]*$
@@ -4057,22 +4864,29 @@ spec:
                           maxItems: 32
                           type: array
                         namespace:
+                          description: The namespace of the driver's DaemonSet.
                           type: string
                         pod:
-                          description: Absent between the old pod and the new.
+                          description: >-
+                            The driver's pod on this node. Absent after the old pod has gone and before the
+                            new one exists.
                           nullable: true
                           properties:
                             message:
-                              description: Why a container is not running.
+                              description: Why a container of the pod is not running, if that is known.
                               nullable: true
                               type: string
                             name:
+                              description: The pod's name.
                               type: string
                             revision:
+                              description: The pod's `controller-revision-hash` label.
                               type: string
                             state:
+                              description: "`starting`, `awaiting-safe-load`, `ready`, or `failing` once a container has restarted too often."
                               type: string
                             uid:
+                              description: The pod's UID.
                               type: string
                           required:
                           - name
@@ -4084,9 +4898,13 @@ spec:
                           description: The hash of the DaemonSet's newest template.
                           type: string
                         safeLoadAnnotation:
+                          description: |-
+                            The Node annotation by which the driver's pod asks for a drain before it loads.
+                            Absent unless the upgrade has `safeLoad`.
                           nullable: true
                           type: string
                         timeoutSeconds:
+                          description: Seconds that the new pod may take to be ready, with its modules loaded.
                           format: uint32
                           maximum: 4294967295
                           minimum: 0.0
@@ -4098,8 +4916,11 @@ spec:
                       - timeoutSeconds
                       type: object
                     evictions:
-                      description: Tried in order. With none, `drain` evicts as it does for a repair.
+                      description: >-
+                        The ways to evict pods, tried in order. If absent, the drain evicts as it does
+                        for a repair.
                       items:
+                        description: One way to evict a node's pods.
                         properties:
                           deleteEmptyDir:
                             default: false
@@ -4110,16 +4931,21 @@ spec:
                             description: Also evict pods that no controller would create again.
                             type: boolean
                           podSelector:
+                            description: >-
+                              A label selector that limits the eviction to the pods that match. Unset, labels
+                              do not limit it.
                             nullable: true
                             type: string
                           scope:
+                            description: "Which pods to evict: `node` for all, or `accelerators` for those that use devices."
                             type: string
                           sparingLabel:
-                            description: A pod stays if this label is `true`.
+                            description: The key of a pod label. A pod on which that label is `true` is not evicted.
                             nullable: true
                             type: string
                           timeoutSeconds:
                             default: 300
+                            description: How many seconds the evictions may take. Defaults to 300.
                             format: uint32
                             maximum: 2592000.0
                             minimum: 1.0
@@ -4129,20 +4955,28 @@ spec:
                         type: object
                       type: array
                     id:
-                      description: The rollout, such as `driver:NAME`.
+                      description: "The rollout that assigns the work: `driver:NAME` or `dpu:NAME`."
                       type: string
                     needsApproval:
-                      description: If not, the rollout stands in for the approval.
+                      description: >-
+                        Whether the node waits for an approval. When false, the rollout stands in for
+                        the approval.
                       type: boolean
                     retry:
+                      description: >-
+                        The rollout's `spec.retry`. When it rises, failed or dismissed work is tried
+                        again.
                       format: uint32
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
-                      description: Differs between rollouts of one name, and whenever what is rolled out does.
+                      description: >-
+                        A fingerprint that changes when the rollout is created again, or when what it
+                        rolls out changes.
                       type: string
                     stage:
+                      description: "How far the node may go: `report` its state, `ask` for an approval, or `act` because it has its turn."
                       type: string
                   required:
                   - drain
@@ -4156,78 +4990,104 @@ spec:
                 type: array
               decisions:
                 default: []
-                description: One for each open event.
+                description: The reconciler's decision on each open event of the node.
                 items:
-                  description: A reason for programs, with its explanation for people.
+                  description: What the agent is to do about one event, and why.
                   properties:
                     claimBy:
-                      description: >-
-                        A grant cannot be claimed after this. A live gate renews it; one that is away
-                        could not withdraw it.
+                      description: |-
+                        The time after which the agent may not claim the grant; absent unless the verdict is `grant`.
+                        A running reconciler renews it, so a grant lapses when no reconciler is there to withdraw it.
                       format: date-time
                       nullable: true
                       type: string
                     claimsBlockingReset:
+                      description: >-
+                        Up to 20 ResourceClaims that must be released before the reset, as
+                        `NAMESPACE/NAME`.
                       items:
                         type: string
                       type: array
                     drainStartedAt:
+                      description: When the drain for the event began. Absent before then.
                       format: date-time
                       nullable: true
                       type: string
                     eventId:
+                      description: The event that the decision is about.
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     message:
+                      description: The cause in a sentence, for people.
                       type: string
                     podsBlockingDrain:
+                      description: Up to 20 pods that the drain is waiting for, as `NAMESPACE/NAME`.
                       items:
                         type: string
                       type: array
                     reason:
+                      description: The cause as one PascalCase word, for programs.
                       type: string
                     verdict:
+                      description: |-
+                        `wait` for an approval, `block` an approved repair, `drain` the node, `abandon` a failed drain, `grant` the
+                        repair, or `stop` it unless hardware has been written to.
                       type: string
                     work:
-                      description: Absent until an approval covers the event.
+                      description: Exactly what was approved. Absent until an approval covers the event.
                       nullable: true
                       properties:
                         affectedDevices:
+                          description: The PCI addresses of the devices that the work may take down.
                           items:
                             example: "0000:03:00.0"
                             pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                             type: string
                           type: array
                         approvalId:
+                          description: >-
+                            The approval's name, `PLAN/ID` for one in a plan, or the id of the rollout that
+                            stands in for it.
                           type: string
                         approvedBy:
+                          description: Who gave the approval, if the approval says.
                           nullable: true
                           type: string
                         attempt:
+                          description: The number of the approved attempt within its event, from 1.
                           format: uint32
                           maximum: 4294967295
                           minimum: 0.0
                           type: integer
                         bootId:
+                          description: The id of the host's boot that the work was approved for.
                           type: string
                         byName:
                           default: false
-                          description: Whether the approval names the event, or only selects it.
+                          description: True if the approval names the event, and false if it only selects it.
                           type: boolean
                         firmwareDigest:
+                          description: >-
+                            The SHA-256 digest that identifies the firmware or the rollout's content.
+                            Absent if the work has none.
                           maxLength: 71
                           nullable: true
                           pattern: ^sha256:[0-9a-fA-F]{64}$
                           type: string
                         plan:
-                          description: The plan whose drain it was.
+                          description: >-
+                            The GPURecoveryPlan whose settings the drain follows. Absent if the event has
+                            no plan.
                           nullable: true
                           type: string
                         type:
+                          description: The type of repair or rollout work that was approved.
                           type: string
                         uid:
-                          description: The UID of this object, so that a copy restored from a backup grants nothing.
+                          description: >-
+                            The UID of the NodeRecovery, so that a copy restored from a backup grants
+                            nothing.
                           type: string
                       required:
                       - affectedDevices
@@ -4245,18 +5105,21 @@ spec:
                   type: object
                 type: array
               healthTaints:
-                description: What a DRA driver says of the node's devices.
+                description: The health taints that Intel's DRA driver has put on the node's devices.
                 items:
                   properties:
                     addedAt:
+                      description: When the taint was added, if the ResourceSlice says.
                       format: date-time
                       nullable: true
                       type: string
                     device:
+                      description: The PCI address of the tainted device.
                       example: "0000:03:00.0"
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     key:
+                      description: The taint's key.
                       type: string
                   required:
                   - device
@@ -4265,17 +5128,22 @@ spec:
                 type: array
               orders:
                 default: []
+                description: The RecoveryRequests that the node's agent is to carry out.
                 items:
-                  description: A request, with a name that no other request has had.
+                  description: >-
+                    A request as it is passed to an agent, with a name that no other request has
+                    had.
                   properties:
                     name:
+                      description: The RecoveryRequest's name and UID, as `NAME#UID`.
                       type: string
                     request:
-                      description: >-
-                        Raises an event (`repair`), closes one (`dismiss`), verifies a new card
-                        (`replaced`) or stops new work (`hold`).
+                      description: A copy of the RecoveryRequest's spec.
                       properties:
                         action:
+                          description: |-
+                            `repair` raises an event, which still needs an approval; `dismiss` closes one; `replaced` verifies a new card;
+                            `hold` stops new work; and `inject` gives a simulated card a fault.
                           enum:
                           - repair
                           - dismiss
@@ -4284,45 +5152,59 @@ spec:
                           - inject
                           type: string
                         comment:
+                          description: Free text for people, such as the reason for the request.
                           maxLength: 1024
                           nullable: true
                           type: string
                         device:
+                          description: >-
+                            The device's PCI address. Required for `repair`, `replaced` and `inject`, and
+                            refused for other actions.
                           example: "0000:03:00.0"
                           nullable: true
                           pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                           type: string
                         eventId:
+                          description: The event to close. Required for `dismiss`, and refused for other actions.
                           example: evt-4k7m2q9x
                           nullable: true
                           pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                           type: string
                         expiresAt:
-                          description: When a hold ends, or when another request lapses if it has not been carried out.
+                          description: |-
+                            The RFC 3339 time at which a hold ends, or another request lapses if it has not been carried out.
+                            Unset, the request does not expire.
                           example: "2030-01-31T18:00:00Z"
                           format: date-time
                           nullable: true
                           pattern: ^[0-8]
                           type: string
                         fault:
-                          description: "For `inject`, which only a simulated host obeys: a fault as `defib inject --help` lists them."
+                          description: |-
+                            The fault that `inject` gives a simulated card, as `defib inject --help` lists them.
+                            A real host does not obey it.
                           maxLength: 63
                           minLength: 1
                           nullable: true
                           type: string
                         force:
                           default: false
-                          description: >-
-                            Dismiss an event even though its repair is stuck in the kernel, or its agent is
-                            silent.
+                          description: |-
+                            When true, `dismiss` closes the event even if its repair is stuck in the kernel, or its agent is silent.
+                            Defaults to false.
                           type: boolean
                         nodeName:
-                          description: A hold without it applies to every node.
+                          description: >-
+                            The node that the request is for. Required with `device`; a hold without it
+                            applies to every node.
                           maxLength: 253
                           minLength: 1
                           nullable: true
                           type: string
                         recoveryType:
+                          description: >-
+                            The type of repair that a `repair` request asks for. Unset, the plan or the
+                            agent chooses.
                           enum:
                           - rebind
                           - flr
@@ -4334,11 +5216,12 @@ spec:
                           - powercycle
                           type: string
                         releasedBy:
-                          description: Who ended this hold early. Setting it ends the hold, which stays on record.
+                          description: Who ended a hold early. Setting it ends the hold, which stays on record.
                           maxLength: 512
                           nullable: true
                           type: string
                         requestedBy:
+                          description: Who made the request. In a cluster it must be the caller's user name, or unset.
                           maxLength: 512
                           nullable: true
                           type: string
@@ -4365,22 +5248,29 @@ spec:
                 type: array
               policies:
                 default: []
-                description: The plans that select this node. For each device, the first that matches wins.
+                description: >-
+                  The settings of each plan that selects this node. For each device, the first
+                  that matches wins.
                 items:
                   properties:
                     plan:
+                      description: The name of the GPURecoveryPlan.
                       type: string
                     policy:
-                      description: The part of a plan that the agent needs.
+                      description: The settings of the plan that the agent needs.
                       properties:
                         bmcCredentialsSecret:
-                          description: "For `powercycle`: a secret with the `address`, `username` and `password` of the host's BMC."
+                          description: |-
+                            The name of a secret with the `address`, `username` and `password` of the host's BMC.
+                            Unset, `powercycle` is refused.
                           maxLength: 253
                           nullable: true
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                           type: string
                         defaultResetType:
-                          description: Unset, the agent picks what this platform can do for the fault.
+                          description: >-
+                            The reset to try first. Unset, the agent picks one that suits the fault and
+                            that the platform can do.
                           enum:
                           - rebind
                           - flr
@@ -4389,6 +5279,7 @@ spec:
                           - amc
                           type: string
                         deviceId:
+                          description: The PCI device id to match, in quotes, such as "0xe20b". Unset, any matches.
                           example: "0xe20b"
                           maxLength: 6
                           nullable: true
@@ -4400,12 +5291,17 @@ spec:
                             namespacesToSkip: []
                             scope: node
                             timeoutSeconds: 300
+                          description: How workloads are moved off the node before a repair.
                           properties:
                             enable:
                               default: true
+                              description: |-
+                                Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
+                                A `reboot` or `powercycle` drains the whole node whatever this says.
                               type: boolean
                             namespacesToSkip:
                               default: []
+                              description: Namespaces whose pods the drain does not evict.
                               items:
                                 maxLength: 63
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -4414,6 +5310,9 @@ spec:
                               type: array
                             scope:
                               default: node
+                              description: |-
+                                Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
+                                may use an affected `device`.
                               enum:
                               - node
                               - accelerators
@@ -4421,19 +5320,30 @@ spec:
                               type: string
                             timeoutSeconds:
                               default: 300
-                              description: Bounds the drain, and then the wait for processes that hold the card.
+                              description: |-
+                                Seconds that the drain may take before the attempt fails; defaults to 300.
+                                Processes that still hold the card are then waited for as long again.
                               format: uint32
                               maximum: 2592000.0
                               minimum: 1.0
                               type: integer
                             waitForCompletion:
+                              description: >-
+                                Pods that may finish before the drain evicts anything. Unset, eviction starts
+                                at once.
                               nullable: true
                               properties:
                                 podSelector:
+                                  description: >-
+                                    A label selector for the pods that may finish before anything is evicted, such
+                                    as `workload=training`.
                                   maxLength: 1024
                                   minLength: 1
                                   type: string
                                 timeoutSeconds:
+                                  description: |-
+                                    Seconds to wait for the pods to finish, on top of the drain's timeout.
+                                    Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
                                   format: uint32
                                   maximum: 2592000.0
                                   minimum: 1.0
@@ -4445,9 +5355,9 @@ spec:
                           type: object
                         escalation:
                           default: []
-                          description: >-
-                            Types to try, in order, when verification fails. Each needs an approval that
-                            covers it.
+                          description: |-
+                            The types of repair to try, in order, when the first reset is refused or an attempt does not cure the card.
+                            Each needs an approval that covers it; unset, nothing further is tried.
                           items:
                             enum:
                             - rebind
@@ -4462,36 +5372,48 @@ spec:
                           maxItems: 8
                           type: array
                         firmware:
-                          description: What a `reflash` writes.
+                          description: The firmware that a `reflash` writes. Unset, no card is reflashed.
                           nullable: true
                           properties:
                             checksum:
+                              description: >-
+                                The file's expected digest, as `sha256:HEX`. Unset, the file is not checked
+                                against one.
                               maxLength: 71
                               nullable: true
                               pattern: ^sha256:[0-9a-fA-F]{64}$
                               type: string
                             file:
-                              description: A bare file name.
+                              description: The firmware file's name in its source, without a folder.
                               example: gfx.bin
                               maxLength: 255
                               pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                               type: string
                             source:
+                              description: Where the firmware file is fetched from.
                               properties:
                                 containerSource:
+                                  description: Fetches the files from a container registry. Set exactly one kind of source.
                                   nullable: true
                                   properties:
                                     imagePullSecret:
-                                      description: A secret with `.dockerconfigjson`, or with `username` and `password`.
+                                      description: |-
+                                        The name of a secret with the registry's `.dockerconfigjson`, or `username` and `password`.
+                                        The chart's `agent.secrets` must list it.
                                       maxLength: 253
                                       nullable: true
                                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                       type: string
                                     insecureSkipTLSVerify:
                                       default: false
+                                      description: >-
+                                        When true, the registry's certificate is not verified, and plain HTTP is
+                                        allowed. Defaults to false.
                                       type: boolean
                                     name:
-                                      description: An image with the files in /fwupdate, or an artifact with a layer for each.
+                                      description: >-
+                                        The name of an image with the files in /fwupdate, or of an OCI artifact with a
+                                        layer for each file.
                                       maxLength: 1024
                                       minLength: 1
                                       type: string
@@ -4499,10 +5421,13 @@ spec:
                                   - name
                                   type: object
                                 urlSource:
+                                  description: Downloads the files over HTTP or HTTPS. Set exactly one kind of source.
                                   nullable: true
                                   properties:
                                     url:
-                                      description: The file itself, or with a closing slash the folder that it is in.
+                                      description: >-
+                                        The URL of the file itself, or of its folder if it ends in a slash. It must
+                                        hold no login.
                                       example: https://example.com/firmware/
                                       maxLength: 2048
                                       pattern: ^https?://[^/@]+(/.*)?$
@@ -4511,10 +5436,13 @@ spec:
                                   - url
                                   type: object
                                 volumeSource:
+                                  description: Reads the files from a folder on the node. Set exactly one kind of source.
                                   nullable: true
                                   properties:
                                     name:
-                                      description: A folder under the agent's --firmware-root.
+                                      description: >-
+                                        The name of the folder that holds the files, under the agent's
+                                        `--firmware-root`.
                                       maxLength: 255
                                       pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                                       type: string
@@ -4526,7 +5454,9 @@ spec:
                               - message: set exactly one of containerSource, volumeSource and urlSource
                                 rule: "[has(self.containerSource), has(self.volumeSource), has(self.urlSource)].exists_one(set, set)"
                             version:
-                              description: What the card must report afterwards, as `defib firmware` shows it.
+                              description: >-
+                                The version that the card must report after the flash, as `defib firmware`
+                                shows it. Optional.
                               maxLength: 64
                               minLength: 1
                               nullable: true
@@ -4540,36 +5470,52 @@ spec:
                             checkIntervalSeconds: 5
                             correctedErrorsPerHour: 100
                             engineResetsPerHour: 10
+                          description: >-
+                            How often cards are checked, and the limits from which a card is reported as
+                            degraded.
                           properties:
                             baseline:
-                              description: "A file that `defib learn` wrote: the kernel messages that healthy hosts have too."
+                              description: |-
+                                A file from `defib learn` that lists the kernel messages of healthy hosts, so that they are not reported as new.
+                                Unset, each agent goes by what it has seen itself.
                               nullable: true
                               properties:
                                 checksum:
+                                  description: The baseline file's digest, as `sha256:HEX`. `defib learn` prints it.
                                   maxLength: 71
                                   pattern: ^sha256:[0-9a-fA-F]{64}$
                                   type: string
                                 file:
+                                  description: The baseline file's name in its source, without a folder.
                                   example: baseline.txt
                                   maxLength: 255
                                   pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                                   type: string
                                 source:
+                                  description: Where the baseline file is fetched from.
                                   properties:
                                     containerSource:
+                                      description: Fetches the files from a container registry. Set exactly one kind of source.
                                       nullable: true
                                       properties:
                                         imagePullSecret:
-                                          description: A secret with `.dockerconfigjson`, or with `username` and `password`.
+                                          description: |-
+                                            The name of a secret with the registry's `.dockerconfigjson`, or `username` and `password`.
+                                            The chart's `agent.secrets` must list it.
                                           maxLength: 253
                                           nullable: true
                                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                           type: string
                                         insecureSkipTLSVerify:
                                           default: false
+                                          description: >-
+                                            When true, the registry's certificate is not verified, and plain HTTP is
+                                            allowed. Defaults to false.
                                           type: boolean
                                         name:
-                                          description: An image with the files in /fwupdate, or an artifact with a layer for each.
+                                          description: >-
+                                            The name of an image with the files in /fwupdate, or of an OCI artifact with a
+                                            layer for each file.
                                           maxLength: 1024
                                           minLength: 1
                                           type: string
@@ -4577,10 +5523,13 @@ spec:
                                       - name
                                       type: object
                                     urlSource:
+                                      description: Downloads the files over HTTP or HTTPS. Set exactly one kind of source.
                                       nullable: true
                                       properties:
                                         url:
-                                          description: The file itself, or with a closing slash the folder that it is in.
+                                          description: >-
+                                            The URL of the file itself, or of its folder if it ends in a slash. It must
+                                            hold no login.
                                           example: https://example.com/firmware/
                                           maxLength: 2048
                                           pattern: ^https?://[^/@]+(/.*)?$
@@ -4589,10 +5538,13 @@ spec:
                                       - url
                                       type: object
                                     volumeSource:
+                                      description: Reads the files from a folder on the node. Set exactly one kind of source.
                                       nullable: true
                                       properties:
                                         name:
-                                          description: A folder under the agent's --firmware-root.
+                                          description: >-
+                                            The name of the folder that holds the files, under the agent's
+                                            `--firmware-root`.
                                           maxLength: 255
                                           pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                                           type: string
@@ -4611,16 +5563,16 @@ spec:
                             checkIntervalSeconds:
                               default: 5
                               description: >-
-                                How often a card that is awake is checked for the faults that the kernel does
-                                not announce.
+                                Seconds between the checks of an awake card for faults that the kernel does not
+                                announce. Defaults to 5.
                               format: uint32
                               maximum: 3600.0
                               minimum: 1.0
                               type: integer
                             coreTemperatureThreshold:
-                              description: >-
-                                From this many degrees Celsius a card is degraded. Unset, it is the sensor's
-                                own critical temperature.
+                              description: |-
+                                The core temperature, in degrees Celsius, from which a card is degraded.
+                                Unset, it is the sensor's own critical temperature.
                               format: uint32
                               maximum: 130.0
                               minimum: 1.0
@@ -4628,21 +5580,26 @@ spec:
                               type: integer
                             correctedErrorsPerHour:
                               default: 100
-                              description: >-
-                                From this many corrected PCIe errors, or corrected RAS errors, a card is
-                                degraded.
+                              description: |-
+                                The number of corrected PCIe errors, or corrected RAS errors, in an hour from which a card is degraded.
+                                Defaults to 100.
                               format: uint32
                               maximum: 1000000000.0
                               minimum: 1.0
                               type: integer
                             engineResetsPerHour:
                               default: 10
-                              description: From this many hangs that its driver has cured by itself, a card is degraded.
+                              description: >-
+                                The number of hangs in an hour, each cured by the driver itself, from which a
+                                card is degraded. Defaults to 10.
                               format: uint32
                               maximum: 1000000000.0
                               minimum: 1.0
                               type: integer
                             memoryTemperatureThreshold:
+                              description: |-
+                                The memory temperature, in degrees Celsius, from which a card is degraded.
+                                Unset, it is the sensor's own critical temperature.
                               format: uint32
                               maximum: 130.0
                               minimum: 1.0
@@ -4651,16 +5608,18 @@ spec:
                           type: object
                         holders:
                           default: wait
-                          description: What becomes of processes that still hold an affected device after the drain.
+                          description: |-
+                            What becomes of processes that still hold an affected device after the drain.
+                            `wait`, the default, waits for them; `terminate` sends SIGTERM, and SIGKILL 10 seconds later.
                           enum:
                           - wait
                           - terminate
                           type: string
                         maxRetries:
                           default: 3
-                          description: >-
-                            Repairs of one card, failed or not, that selector approvals may cover within
-                            the window.
+                          description: |-
+                            How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
+                            Further repairs need an approval that names the event; defaults to 3.
                           format: uint32
                           maximum: 1000.0
                           minimum: 0.0
@@ -4670,26 +5629,30 @@ spec:
                             nodeLabels: {}
                             restartPods: []
                             services: []
-                          description: What holds devices but is not drained.
+                          description: >-
+                            What to stop for a repair that holds the devices but is not drained, such as
+                            GPU monitors.
                           properties:
                             nodeLabels:
                               additionalProperties:
                                 type: string
                               default: {}
-                              description: >-
-                                Node labels to set once the evictions are done, and to restore after the
-                                repair. A DRA driver's is set last.
+                              description: |-
+                                Node labels to set once the evictions are done, so that the DaemonSets they rule out leave the node.
+                                A DRA driver's label is set last, and all are restored after the repair.
                               type: object
                             restartPods:
                               default: []
-                              description: Pods to restart after the repair.
+                              description: The node's pods to restart after the repair, such as a device plugin.
                               items:
                                 properties:
                                   namespace:
+                                    description: The namespace of the pods.
                                     maxLength: 63
                                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                     type: string
                                   selector:
+                                    description: A label selector for the pods, such as `app=device-plugin`.
                                     maxLength: 1024
                                     minLength: 1
                                     type: string
@@ -4701,7 +5664,9 @@ spec:
                               type: array
                             services:
                               default: []
-                              description: systemd units to stop for the repair. Those that were running are started again.
+                              description: >-
+                                The systemd units to stop for the repair. Those that were running are started
+                                again afterwards.
                               items:
                                 example: xpum.service
                                 maxLength: 255
@@ -4712,17 +5677,22 @@ spec:
                           type: object
                         retryWindowSeconds:
                           default: 604800
+                          description: >-
+                            Seconds for which a card's repair counts against `maxRetries`. Defaults to
+                            604800, which is 7 days.
                           format: uint32
                           maximum: 31622400.0
                           minimum: 1.0
                           type: integer
                         subDeviceId:
+                          description: The PCI subsystem device id to match, in quotes. Unset, any matches.
                           example: "0xe20b"
                           maxLength: 6
                           nullable: true
                           pattern: ^0x[0-9a-fA-F]{4}$
                           type: string
                         subVendorId:
+                          description: The PCI subsystem vendor id to match, in quotes. Unset, any matches.
                           example: "0xe20b"
                           maxLength: 6
                           nullable: true
@@ -4734,18 +5704,21 @@ spec:
                             reflashSeconds: 600
                             resetSeconds: 300
                             settleSeconds: 5
+                          description: The time limits of a repair, and of a driver's own recovery.
                           properties:
                             rebootSeconds:
                               default: 1800
-                              description: How long the host may take to go down, once it has been told to.
+                              description: >-
+                                Seconds that the host may take to go down, once it has been told to restart.
+                                Defaults to 1800.
                               format: uint32
                               maximum: 86400.0
                               minimum: 1.0
                               type: integer
                             recoverySeconds:
-                              description: >-
-                                How long a driver's own recovery may take before it counts as a fault. Unset,
-                                it depends on the driver.
+                              description: |-
+                                Seconds that a driver's own recovery may take before it counts as a fault.
+                                Unset, it is 600 for amdgpu and 75 for other drivers.
                               format: uint32
                               maximum: 86400.0
                               minimum: 1.0
@@ -4753,7 +5726,9 @@ spec:
                               type: integer
                             reflashSeconds:
                               default: 600
-                              description: When a flash of one file is reported overdue. It is never killed.
+                              description: >-
+                                Seconds after which the flash of one file is reported overdue; it is never
+                                killed. Defaults to 600.
                               format: uint32
                               maximum: 86400.0
                               minimum: 1.0
@@ -4761,22 +5736,26 @@ spec:
                             resetSeconds:
                               default: 300
                               description: >-
-                                The deadline of each step of a reset, and of the `pause`, `validate` and
-                                `resume` hooks.
+                                Seconds allowed for each step of a reset, and for the `pause`, `validate` and
+                                `resume` hooks. Defaults to 300.
                               format: uint32
                               maximum: 86400.0
                               minimum: 1.0
                               type: integer
                             settleSeconds:
                               default: 5
-                              description: How long a fault must stay gone before a repair has succeeded.
+                              description: >-
+                                Seconds that a fault must stay gone before a repair has succeeded. Defaults to
+                                5.
                               format: uint32
                               maximum: 86400.0
                               minimum: 0.0
                               type: integer
                           type: object
                         vendorId:
-                          description: Without it, only Intel, NVIDIA and AMD accelerators match.
+                          description: >-
+                            The PCI vendor id to match, in quotes, such as "0x8086". Unset, only Intel,
+                            NVIDIA and AMD accelerators match.
                           example: "0xe20b"
                           maxLength: 6
                           nullable: true
@@ -4791,31 +5770,40 @@ spec:
                 type: array
               uid:
                 default: ""
-                description: >-
-                  The UID of the object that this was written for. The agent ignores any other,
-                  such as one from a backup.
+                description: |-
+                  The UID of the NodeRecovery that this spec was written for.
+                  The agent ignores a spec with another UID, such as one restored from a backup.
                 type: string
               updates:
                 description: The firmware updates that select this node.
                 items:
+                  description: One node's part in a firmware update.
                   properties:
                     activation:
+                      description: "What makes the cards run the new firmware: `reset`, `reboot` or `none`."
                       type: string
                     amcCredentialsSecret:
+                      description: The name of the secret for flashing `AMC` files, if the update names one.
                       nullable: true
                       type: string
                     deviceId:
+                      description: The PCI device id of the cards to update.
                       example: "0xe20b"
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
                     drain:
+                      description: How the node is drained before its cards are flashed.
                       properties:
                         enable:
                           default: true
+                          description: |-
+                            Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
+                            A `reboot` or `powercycle` drains the whole node whatever this says.
                           type: boolean
                         namespacesToSkip:
                           default: []
+                          description: Namespaces whose pods the drain does not evict.
                           items:
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -4824,6 +5812,9 @@ spec:
                           type: array
                         scope:
                           default: node
+                          description: |-
+                            Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
+                            may use an affected `device`.
                           enum:
                           - node
                           - accelerators
@@ -4831,19 +5822,30 @@ spec:
                           type: string
                         timeoutSeconds:
                           default: 300
-                          description: Bounds the drain, and then the wait for processes that hold the card.
+                          description: |-
+                            Seconds that the drain may take before the attempt fails; defaults to 300.
+                            Processes that still hold the card are then waited for as long again.
                           format: uint32
                           maximum: 2592000.0
                           minimum: 1.0
                           type: integer
                         waitForCompletion:
+                          description: >-
+                            Pods that may finish before the drain evicts anything. Unset, eviction starts
+                            at once.
                           nullable: true
                           properties:
                             podSelector:
+                              description: >-
+                                A label selector for the pods that may finish before anything is evicted, such
+                                as `workload=training`.
                               maxLength: 1024
                               minLength: 1
                               type: string
                             timeoutSeconds:
+                              description: |-
+                                Seconds to wait for the pods to finish, on top of the drain's timeout.
+                                Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
                               format: uint32
                               maximum: 2592000.0
                               minimum: 1.0
@@ -4854,22 +5856,33 @@ spec:
                           type: object
                       type: object
                     files:
+                      description: >-
+                        The files to flash, in order, with the checksums and versions that have been
+                        resolved so far.
                       items:
                         properties:
                           allowDowngrade:
                             default: false
+                            description: >-
+                              When true, a card with a newer version, or one of another form, is flashed too.
+                              By default it is skipped.
                             type: boolean
                           checksum:
+                            description: >-
+                              The file's expected digest, as `sha256:HEX`. Unset, every node must get the
+                              bytes that the first node got.
                             maxLength: 71
                             nullable: true
                             pattern: ^sha256:[0-9a-fA-F]{64}$
                             type: string
                           filename:
+                            description: The file's name in its source, without a folder.
                             example: gfx.bin
                             maxLength: 255
                             pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                             type: string
                           type:
+                            description: The part of the card's firmware that the file holds.
                             enum:
                             - GFX
                             - GFX_DATA
@@ -4884,9 +5897,9 @@ spec:
                             maxLength: 32
                             type: string
                           version:
-                            description: >-
-                              What the card will report, as `defib firmware` shows it. Unset, it is learnt
-                              from the first card.
+                            description: |-
+                              The version that the card will report, as `defib firmware` shows it.
+                              Unset, it is read from the file, or else learnt from the first card.
                             example: "1.10"
                             maxLength: 64
                             minLength: 1
@@ -4902,32 +5915,48 @@ spec:
                       maxItems: 16
                       type: array
                     name:
+                      description: The name of the GPUFirmwareUpdate.
                       type: string
                     retry:
+                      description: >-
+                        The update's `spec.retry`. When it rises, failed and skipped cards are tried
+                        again.
                       format: uint32
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
-                      description: Differs between updates of one name, and between their revisions.
+                      description: >-
+                        A value that changes when the update is created again, or when what it flashes
+                        changes.
                       type: string
                     source:
-                      description: With all that has been resolved filled in, as are the files.
+                      description: >-
+                        Where the files are fetched from. An image is pinned to its digest once a node
+                        has resolved it.
                       properties:
                         containerSource:
+                          description: Fetches the files from a container registry. Set exactly one kind of source.
                           nullable: true
                           properties:
                             imagePullSecret:
-                              description: A secret with `.dockerconfigjson`, or with `username` and `password`.
+                              description: |-
+                                The name of a secret with the registry's `.dockerconfigjson`, or `username` and `password`.
+                                The chart's `agent.secrets` must list it.
                               maxLength: 253
                               nullable: true
                               pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                               type: string
                             insecureSkipTLSVerify:
                               default: false
+                              description: >-
+                                When true, the registry's certificate is not verified, and plain HTTP is
+                                allowed. Defaults to false.
                               type: boolean
                             name:
-                              description: An image with the files in /fwupdate, or an artifact with a layer for each.
+                              description: >-
+                                The name of an image with the files in /fwupdate, or of an OCI artifact with a
+                                layer for each file.
                               maxLength: 1024
                               minLength: 1
                               type: string
@@ -4935,10 +5964,13 @@ spec:
                           - name
                           type: object
                         urlSource:
+                          description: Downloads the files over HTTP or HTTPS. Set exactly one kind of source.
                           nullable: true
                           properties:
                             url:
-                              description: The file itself, or with a closing slash the folder that it is in.
+                              description: >-
+                                The URL of the file itself, or of its folder if it ends in a slash. It must
+                                hold no login.
                               example: https://example.com/firmware/
                               maxLength: 2048
                               pattern: ^https?://[^/@]+(/.*)?$
@@ -4947,10 +5979,13 @@ spec:
                           - url
                           type: object
                         volumeSource:
+                          description: Reads the files from a folder on the node. Set exactly one kind of source.
                           nullable: true
                           properties:
                             name:
-                              description: A folder under the agent's --firmware-root.
+                              description: >-
+                                The name of the folder that holds the files, under the agent's
+                                `--firmware-root`.
                               maxLength: 255
                               pattern: ^[a-zA-Z0-9_][a-zA-Z0-9._-]*$
                               type: string
@@ -4962,8 +5997,12 @@ spec:
                       - message: set exactly one of containerSource, volumeSource and urlSource
                         rule: "[has(self.containerSource), has(self.volumeSource), has(self.urlSource)].exists_one(set, set)"
                     stage:
+                      description: |-
+                        How far the node may go: `preview` reads versions, `fetch` gets the files too, and `flash` is the node's turn.
+                        It is `over` once the update has completed.
                       type: string
                     vendorId:
+                      description: The PCI vendor id of the cards to update.
                       example: "0xe20b"
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
@@ -4987,67 +6026,88 @@ spec:
             nullable: true
             properties:
               assignments:
-                description: One for each assignment in `spec`.
+                description: The agent's report on each driver upgrade or DPU set in `spec.assignments`.
                 items:
+                  description: The agent's answer to one assignment.
                   properties:
                     checksum:
-                      description: Set once the BFB is on the node, and valid.
+                      description: The BFB's SHA-256 digest. Absent until the BFB is on the node and is valid.
                       maxLength: 71
                       nullable: true
                       pattern: ^sha256:[0-9a-fA-F]{64}$
                       type: string
                     declined:
-                      description: "Why the node is left out: its event was dismissed."
+                      description: >-
+                        Says who dismissed the node's event, which leaves the node out of the rollout.
+                        Absent otherwise.
                       nullable: true
                       type: string
                     dpus:
+                      description: The node's BlueField cards that the DPUSet selects.
                       items:
+                        description: The agent's report on one BlueField card.
                         properties:
                           address:
+                            description: The card's PCI address.
                             example: "0000:03:00.0"
                             pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                             type: string
                           due:
+                            description: Whether the card needs an install.
                             type: boolean
                           firmware:
                             additionalProperties:
                               type: string
                             default: {}
+                            description: The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
                             type: object
                           installed:
-                            description: Absent from the start of an install until it is proven.
+                            description: |-
+                              The BFB, flavor and cluster that the card was last proven to have.
+                              Absent from the start of an install until that install is proven.
                             nullable: true
                             properties:
                               checksum:
-                                description: Absent in an order, until the first node has fetched the BFB.
+                                description: >-
+                                  The BFB's SHA-256 digest. Absent if the BFB states none and no node has fetched
+                                  it yet.
                                 maxLength: 71
                                 nullable: true
                                 pattern: ^sha256:[0-9a-fA-F]{64}$
                                 type: string
                               cluster:
+                                description: The name of the card's DPUCluster. Absent if the card joins none.
                                 nullable: true
                                 type: string
                               flavor:
-                                description: The flavor's fingerprint.
+                                description: A fingerprint of the DPUFlavor's settings.
                                 type: string
                               url:
+                                description: The BFB's URL.
                                 type: string
                             required:
                             - flavor
                             - url
                             type: object
                           known:
-                            description: Whether the journal has a record of the card at all.
+                            description: Whether the agent's journal has a record of the card.
                             type: boolean
                           message:
-                            description: Why the host's network is not as it should be.
+                            description: >-
+                              Why the host's network for the card could not be set up. Absent if nothing is
+                              wrong.
                             nullable: true
                             type: string
                           name:
+                            description: >-
+                              The name of the card's DPU object, which is also its host name and the name of
+                              its Node.
                             type: string
                           phase:
+                            description: How far the card's install has come, as in the DPU object's `status.phase`.
                             type: string
                           serial:
+                            description: The card's serial number, if known.
                             nullable: true
                             type: string
                         required:
@@ -5060,28 +6120,36 @@ spec:
                       type: array
                     id:
                       default: ""
-                      description: These three are the assignment's that it answers.
+                      description: "The rollout that this report is for: `driver:NAME` or `dpu:NAME`."
                       type: string
                     joinKey:
-                      description: Set while the agent needs a bootstrap token.
+                      description: >-
+                        The agent's X25519 public key, in base64. Present while the agent needs a
+                        bootstrap token.
                       nullable: true
                       type: string
                     retry:
                       default: 0
+                      description: The `retry` of the assignment that this report answers.
                       format: uint32
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
                       default: ""
+                      description: The `run` of the assignment that this report answers.
                       type: string
                     unfetched:
-                      description: Why it is not, though it is wanted.
+                      description: >-
+                        Why the BFB is not on the node yet, or is not valid. Absent if it is valid or
+                        is not needed.
                       nullable: true
                       properties:
                         message:
+                          description: The cause in a sentence, for people.
                           type: string
                         reason:
+                          description: The cause as one PascalCase word, for programs.
                           type: string
                       required:
                       - message
@@ -5091,25 +6159,32 @@ spec:
                 type: array
               bootId:
                 default: ""
+                description: The kernel's id for the host's current boot.
                 type: string
               conditions:
+                description: The condition `Ready` says whether all of the agent's detectors work.
                 items:
                   properties:
                     lastTransitionTime:
+                      description: When the condition's status last changed.
                       format: date-time
                       type: string
                     message:
+                      description: Why the condition has its status, for people. It may be empty.
                       type: string
                     observedGeneration:
+                      description: The object's `metadata.generation` when the condition was worked out.
                       format: int64
                       nullable: true
                       type: integer
                     reason:
+                      description: Why the condition has its status, as one PascalCase word for programs.
                       type: string
                     status:
-                      description: "`True` or `False`."
+                      description: "Whether the condition holds: `True` or `False`."
                       type: string
                     type:
+                      description: The condition's name, in PascalCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -5121,17 +6196,18 @@ spec:
                 type: array
               detectors:
                 default: []
+                description: The agent's sources of faults, and whether each is working.
                 items:
                   properties:
                     error:
-                      description: Why it is not working.
+                      description: Why the detector is not working. Absent while it works.
                       nullable: true
                       type: string
                     name:
-                      description: "`kmsg`, `uevent` or `sysfs`."
+                      description: "The detector's source: `kmsg`, `uevent` or `sysfs`."
                       type: string
                     overruns:
-                      description: How often the kernel dropped messages before they were read.
+                      description: How many times the kernel dropped messages before the detector read them.
                       format: uint64
                       minimum: 0.0
                       type: integer
@@ -5142,61 +6218,73 @@ spec:
                 type: array
               devices:
                 default: []
+                description: The devices that the agent manages on this node.
                 items:
                   properties:
                     address:
+                      description: The device's PCI address.
                       example: "0000:03:00.0"
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     companions:
                       default: []
-                      description: The card's other functions, such as audio.
+                      description: The PCI addresses of the card's other functions, such as audio.
                       items:
                         example: "0000:03:00.0"
                         pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                         type: string
                       type: array
                     deviceId:
+                      description: The PCI device id, such as `0xe20b`.
                       example: "0xe20b"
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
                     deviceNodes:
                       default: []
+                      description: The paths of the device's files under /dev.
                       items:
                         type: string
                       type: array
                     driver:
+                      description: The kernel driver that is bound to the device. Absent if there is none.
                       nullable: true
                       type: string
                     firmware:
                       additionalProperties:
                         type: string
-                      description: As last read.
+                      description: The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
                       type: object
                     firmwareMessage:
-                      description: Why it could not be read.
+                      description: Why the card's firmware versions could not be read. Absent if nothing is wrong.
                       nullable: true
                       type: string
                     health:
+                      description: "`healthy`, `degraded`, `faulty`, or `unknown` if the device cannot be read."
                       type: string
                     healthMessage:
+                      description: Explains the device's health, if there is anything to say.
                       nullable: true
                       type: string
                     link:
-                      description: The link between the card and its port.
+                      description: The PCIe link between the card and its port. Absent if it cannot be read.
                       nullable: true
                       properties:
                         maxWidth:
+                          description: The most lanes that the card supports, if known.
                           format: uint8
                           maximum: 255.0
                           minimum: 0.0
                           nullable: true
                           type: integer
                         speed:
+                          description: >-
+                            The link's current speed, such as `16.0 GT/s`. Absent if the kernel does not
+                            know it.
                           nullable: true
                           type: string
                         width:
+                          description: The link's current width, in lanes.
                           format: uint8
                           maximum: 255.0
                           minimum: 0.0
@@ -5205,29 +6293,38 @@ spec:
                       - width
                       type: object
                     model:
+                      description: The device's model, for people.
                       type: string
                     nodeName:
-                      description: Set by the `defib` command, when it lists a cluster's devices.
+                      description: >-
+                        The device's node. Only the `defib` command fills it in, when it lists a
+                        cluster's devices.
                       nullable: true
                       type: string
                     plan:
+                      description: The GPURecoveryPlan that applies to the device. Absent if none matches.
                       nullable: true
                       type: string
                     serial:
+                      description: The card's serial number, if known.
                       nullable: true
                       type: string
                     slot:
+                      description: The name of the PCI slot that holds the card, if the kernel knows one.
                       nullable: true
                       type: string
                     sriov:
+                      description: The device's counts of SR-IOV virtual functions. Absent if it has no SR-IOV.
                       nullable: true
                       properties:
                         numVFs:
+                          description: The number of virtual functions that are enabled.
                           format: uint16
                           maximum: 65535.0
                           minimum: 0.0
                           type: integer
                         totalVFs:
+                          description: The most virtual functions that the device supports.
                           format: uint16
                           maximum: 65535.0
                           minimum: 0.0
@@ -5237,30 +6334,33 @@ spec:
                       - totalVFs
                       type: object
                     subDeviceId:
+                      description: The PCI subsystem device id.
                       example: "0xe20b"
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
                     subVendorId:
+                      description: The PCI subsystem vendor id.
                       example: "0xe20b"
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
                     upstream:
                       default: []
-                      description: The bridges above the device, from the root down.
+                      description: The PCI addresses of the bridges above the device, from the root down.
                       items:
                         example: "0000:03:00.0"
                         pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                         type: string
                       type: array
                     vendorId:
+                      description: The PCI vendor id, such as `0x8086`.
                       example: "0xe20b"
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
                     virtualFunctions:
-                      description: Those of its VFs that are in the PCI tree.
+                      description: The PCI addresses of the device's virtual functions that are in the PCI tree.
                       items:
                         example: "0000:03:00.0"
                         pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
@@ -5278,67 +6378,93 @@ spec:
                 type: array
               events:
                 default: []
-                description: All open events and the last 20 finished ones, oldest first.
+                description: All of the node's open events and the last 20 finished ones, oldest first.
                 items:
+                  description: >-
+                    One fault or piece of ordered work, from its detection to the release of the
+                    node.
                   properties:
                     approvalId:
+                      description: >-
+                        The approval that covers the event, or under which its last attempt was made.
+                        Absent if there is none.
                       nullable: true
                       type: string
                     approvedBy:
+                      description: Who gave the event's approval, if the approval says.
                       nullable: true
                       type: string
                     attempts:
                       default: []
+                      description: The event's latest attempts, oldest first.
                       items:
                         properties:
                           affectedDevices:
+                            description: The PCI addresses of the devices that the attempt takes down.
                             items:
                               example: "0000:03:00.0"
                               pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                               type: string
                             type: array
                           approvalId:
+                            description: >-
+                              The approval's name, `PLAN/ID` for one in a plan, or the id of the rollout that
+                              stands in for it.
                             type: string
                           approvedBy:
+                            description: Who gave the attempt's approval, if the approval says.
                             nullable: true
                             type: string
                           escalatesTo:
                             description: >-
-                              The next step of the plan's escalation, when this attempt failed and there is
-                              one.
+                              The next step of the plan's escalation. Absent unless the attempt failed and
+                              there is such a step.
                             nullable: true
                             type: string
                           finishedAt:
+                            description: When the attempt ended. Absent while it runs.
                             format: date-time
                             nullable: true
                             type: string
                           firmwareDigest:
+                            description: >-
+                              The SHA-256 digest that identifies the firmware or the rollout's content.
+                              Absent if the work has none.
                             maxLength: 71
                             nullable: true
                             pattern: ^sha256:[0-9a-fA-F]{64}$
                             type: string
                           message:
+                            description: >-
+                              Why the attempt ended, for people. Absent while it runs, or if it was cut to
+                              keep the status small.
                             nullable: true
                             type: string
                           number:
-                            description: Counts from 1, and is never reused within an event.
+                            description: The attempt's number. It counts from 1, and is never reused within an event.
                             format: uint32
                             maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           reason:
+                            description: >-
+                              Why the attempt ended, as one PascalCase word for programs. Absent while it
+                              runs.
                             nullable: true
                             type: string
                           result:
-                            description: Absent while the attempt runs.
+                            description: "`succeeded`, `failed`, or `withdrawn` before any hardware write. Absent while the attempt runs."
                             nullable: true
                             type: string
                           startedAt:
+                            description: When the agent began the attempt.
                             format: date-time
                             type: string
                           touchedHardware:
+                            description: True once the attempt has ended, if it wrote to hardware.
                             type: boolean
                           type:
+                            description: The type of repair or rollout work that was attempted.
                             type: string
                         required:
                         - affectedDevices
@@ -5349,36 +6475,46 @@ spec:
                         type: object
                       type: array
                     claimsBlockingReset:
+                      description: >-
+                        Up to 20 ResourceClaims that must be released before the reset, as
+                        `NAMESPACE/NAME`.
                       items:
                         type: string
                       type: array
                     customAction:
-                      description: A `DPUSet`'s, for the `node-effect` hook.
+                      description: >-
+                        The DPUSet's `customAction`, for the `node-effect` hook. Absent for other
+                        events.
                       nullable: true
                       type: string
                     detectedAt:
+                      description: When the event was raised.
                       format: date-time
                       type: string
                     drainStartedAt:
+                      description: When the drain for the event began. Absent before then.
                       format: date-time
                       nullable: true
                       type: string
                     evidence:
                       default: []
+                      description: Up to 24 different messages that bear on the event.
                       items:
                         properties:
                           count:
+                            description: How many times the message was seen.
                             format: uint32
                             maximum: 4294967295
                             minimum: 0.0
                             type: integer
                           message:
+                            description: The text of the message.
                             type: string
                           source:
-                            description: "`kmsg`, `uevent`, `probe`, `taint`, `request` or `agent`."
+                            description: "Where the message came from: `kmsg`, `uevent`, `probe`, `taint`, `request` or `agent`."
                             type: string
                           time:
-                            description: When the agent first saw it.
+                            description: When the agent first saw the message.
                             format: date-time
                             type: string
                         required:
@@ -5389,29 +6525,34 @@ spec:
                         type: object
                       type: array
                     finishedAt:
+                      description: When the event succeeded or was cancelled. Absent while it is open.
                       format: date-time
                       nullable: true
                       type: string
                     gpuBDF:
-                      description: Absent when the event concerns the whole node.
+                      description: The device's PCI address. Absent when the event concerns the whole node.
                       example: "0000:03:00.0"
                       nullable: true
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     holders:
                       default: []
+                      description: The processes that keep the repair waiting because they hold an affected device.
                       items:
                         description: A process that has an affected device open or mapped.
                         properties:
                           command:
+                            description: The process's name.
                             type: string
                           deviceNode:
+                            description: The device file that the process holds.
                             type: string
                           owner:
-                            description: The pod, container or systemd unit that the process runs in.
+                            description: The pod, container or systemd unit that the process runs in, if known.
                             nullable: true
                             type: string
                           pid:
+                            description: The process's id.
                             format: int32
                             type: integer
                         required:
@@ -5421,33 +6562,44 @@ spec:
                         type: object
                       type: array
                     id:
+                      description: The event's id, by which an approval or a dismissal names it.
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     lastUpdated:
+                      description: When the event last changed.
                       format: date-time
                       type: string
                     needsEventApproval:
-                      description: "Set when selector approvals do not cover this event: only an approval that names it does."
+                      description: >-
+                        Why only an approval that names this event covers it. Absent if a selector may
+                        cover it too.
                       nullable: true
                       properties:
                         message:
+                          description: The cause in a sentence, for people.
                           type: string
                         reason:
+                          description: The cause as one PascalCase word, for programs.
                           type: string
                       required:
                       - message
                       - reason
                       type: object
                     nodeName:
+                      description: The node that the event is on.
                       type: string
                     notReady:
-                      description: Set while the agent would not start a repair, approved or not.
+                      description: >-
+                        Why the agent would not start a repair now, even an approved one. Absent if it
+                        would.
                       nullable: true
                       properties:
                         message:
+                          description: The cause in a sentence, for people.
                           type: string
                         reason:
+                          description: The cause as one PascalCase word, for programs.
                           type: string
                       required:
                       - message
@@ -5455,89 +6607,117 @@ spec:
                       type: object
                     options:
                       default: []
+                      description: For each type of repair, what it would do or why it is refused.
                       items:
                         description: "One way to repair a device: what it would take down, or why it is refused."
                         properties:
                           affectedDevices:
+                            description: The PCI addresses of the devices that the work would take down.
                             items:
                               example: "0000:03:00.0"
                               pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                               type: string
                             type: array
                           firmwareDigest:
+                            description: >-
+                              The SHA-256 digest that identifies the firmware or the rollout's content.
+                              Absent if the work has none.
                             maxLength: 71
                             nullable: true
                             pattern: ^sha256:[0-9a-fA-F]{64}$
                             type: string
                           firmwareImage:
-                            description: The image that the firmware came from, with its digest.
+                            description: >-
+                              The image that the firmware came from, as `NAME@DIGEST`. Absent if it came from
+                              no image.
                             nullable: true
                             type: string
                           method:
-                            description: What would be done, and where.
+                            description: What would be done, and where. Absent if the option is refused.
                             nullable: true
                             type: string
                           refusal:
+                            description: Why this type cannot be used. Absent if it can.
                             nullable: true
                             type: string
                           refusalReason:
-                            description: "`NoFirmware` or `Preparing`, for a refusal that may lift by itself."
+                            description: "`NoFirmware` or `Preparing`, for a refusal that may lift by itself. Absent otherwise."
                             nullable: true
                             type: string
                           type:
+                            description: The type of repair or rollout work that this option describes.
                             type: string
                         required:
                         - type
                         type: object
                       type: array
                     plan:
+                      description: The GPURecoveryPlan that applies to the event. Absent if none does.
                       nullable: true
                       type: string
                     podsBlockingDrain:
+                      description: Up to 20 pods that the drain is waiting for, as `NAMESPACE/NAME`.
                       items:
                         type: string
                       type: array
                     reason:
+                      description: >-
+                        Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or
+                        `firmware-update`.
                       type: string
                     recoveryType:
+                      description: The type of repair that was suggested for the event, and the type in use.
                       properties:
                         refusedType:
-                          description: >-
-                            The reset that would have come first, if it is refused and the plan's next step
-                            is suggested in its place.
+                          description: |-
+                            The reset that would have come first, if it is refused and a step of the plan's escalation is suggested in its
+                            place. Absent otherwise.
                           nullable: true
                           type: string
                         suggestedType:
-                          description: What the plan or the agent chose for this fault.
+                          description: >-
+                            The type of repair that the plan or the agent chose for the fault. Absent when
+                            no repair applies.
                           nullable: true
                           type: string
                         type:
                           description: >-
-                            The type in use or up next, after overrides and escalation. Absent when no
-                            repair applies.
+                            The type of repair in use or up next, after overrides and escalation. Absent
+                            when no repair applies.
                           nullable: true
                           type: string
                       type: object
                     rollout:
-                      description: The `GPUFirmwareUpdate`, `DriverUpgrade` or `DPUSet` that ordered it.
+                      description: >-
+                        The name of the GPUFirmwareUpdate, DriverUpgrade or DPUSet that ordered the
+                        event. Absent if none did.
                       nullable: true
                       type: string
                     serial:
+                      description: The serial number of the card that the event was raised for, if known.
                       nullable: true
                       type: string
                     state:
+                      description: |-
+                        `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
+                        open; then `succeeded` or `cancelled`.
                       type: string
                     stateMessage:
+                      description: Why the event is in its state, for people.
                       type: string
                     stateReason:
+                      description: Why the event is in its state, as one PascalCase word for programs.
                       type: string
                     step:
+                      description: >-
+                        The step of the repair that is running, such as `reset` or `verify`. Absent
+                        while no repair runs.
                       nullable: true
                       type: string
                     unproven:
-                      description: >-
-                        The card was reset and has not been proven since. It is not handed back,
-                        whatever the plan says of quarantine.
+                      description: |-
+                        True if hardware was written to and has not been verified since.
+                        The node is then not released, whatever the plan says of quarantine.
                       type: boolean
                   required:
                   - detectedAt
@@ -5553,20 +6733,24 @@ spec:
                 type: array
               orderResults:
                 default: []
-                description: One for each order in `spec` that has been dealt with.
+                description: The result of each order in `spec.orders` that the agent has dealt with.
                 items:
                   description: What the agent made of an order.
                   properties:
                     done:
+                      description: True if the agent carried the order out, and false if it refused.
                       type: boolean
                     eventId:
+                      description: The event that the order raised or concerns, if any.
                       example: evt-4k7m2q9x
                       nullable: true
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
                     message:
+                      description: What the agent did, or why it refused.
                       type: string
                     name:
+                      description: The name of the order in `spec.orders`.
                       type: string
                   required:
                   - done
@@ -5575,65 +6759,81 @@ spec:
                   type: object
                 type: array
               repairing:
-                description: >-
-                  The event whose repair has the node's hardware. It may outlast the event, if
-                  that was dismissed by force.
+                description: |-
+                  The event whose repair is using the node's hardware; absent if none is.
+                  The repair may outlast its event, if the event was dismissed by force.
                 example: evt-4k7m2q9x
                 nullable: true
                 pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                 type: string
               summary:
-                description: For `kubectl get`.
+                description: The values for the columns of `kubectl get`.
                 nullable: true
                 properties:
                   agentVersion:
+                    description: The version of the node's agent.
                     type: string
                   devices:
+                    description: The number of devices that the agent manages.
                     format: uint32
                     maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   dryRun:
+                    description: Whether the agent only reports faults, and repairs nothing.
                     type: boolean
                   event:
-                    description: The event under repair, or else the oldest open one.
+                    description: The event under repair, or else the oldest open one. Absent if there is neither.
                     nullable: true
                     properties:
                       gpuBDF:
+                        description: The device's PCI address. Absent when the event concerns the whole node.
                         example: "0000:03:00.0"
                         nullable: true
                         pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                         type: string
                       id:
+                        description: The event's id, by which an approval or a dismissal names it.
                         example: evt-4k7m2q9x
                         pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                         type: string
                       nodeName:
+                        description: The node that the event is on.
                         type: string
                       reason:
+                        description: >-
+                          Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or
+                          `firmware-update`.
                         type: string
                       recoveryType:
+                        description: The type of repair that was suggested for the event, and the type in use.
                         properties:
                           refusedType:
-                            description: >-
-                              The reset that would have come first, if it is refused and the plan's next step
-                              is suggested in its place.
+                            description: |-
+                              The reset that would have come first, if it is refused and a step of the plan's escalation is suggested in its
+                              place. Absent otherwise.
                             nullable: true
                             type: string
                           suggestedType:
-                            description: What the plan or the agent chose for this fault.
+                            description: >-
+                              The type of repair that the plan or the agent chose for the fault. Absent when
+                              no repair applies.
                             nullable: true
                             type: string
                           type:
                             description: >-
-                              The type in use or up next, after overrides and escalation. Absent when no
-                              repair applies.
+                              The type of repair in use or up next, after overrides and escalation. Absent
+                              when no repair applies.
                             nullable: true
                             type: string
                         type: object
                       state:
+                        description: |-
+                          `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
+                          open; then `succeeded` or `cancelled`.
                         type: string
                       stateReason:
+                        description: Why the event is in its state, as one PascalCase word for programs.
                         type: string
                     required:
                     - id
@@ -5644,14 +6844,17 @@ spec:
                     - stateReason
                     type: object
                   faulty:
+                    description: The number of devices whose health is `faulty`.
                     format: uint32
                     maximum: 4294967295
                     minimum: 0.0
                     type: integer
                   message:
+                    description: The `stateMessage` of the event under repair, or else of the oldest open one.
                     nullable: true
                     type: string
                   simulated:
+                    description: Whether the agent manages a simulated host, and not the node's own hardware.
                     type: boolean
                 required:
                 - agentVersion
@@ -5661,9 +6864,9 @@ spec:
                 - simulated
                 type: object
               uid:
-                description: >-
-                  The UID of the object that this was written for. The gate ignores any other,
-                  such as one from a backup.
+                description: |-
+                  The UID of the NodeRecovery that this status was written for.
+                  The reconciler ignores a status with another UID, such as one restored from a backup.
                 nullable: true
                 type: string
               unknownMessages:
@@ -5671,18 +6874,22 @@ spec:
                 items:
                   properties:
                     device:
+                      description: The PCI address of the device that the message is listed under.
                       example: "0000:03:00.0"
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
                     example:
+                      description: One real message that fits the template.
                       type: string
                     noticedAt:
+                      description: When the agent found the message to be new or frequent.
                       format: date-time
                       type: string
                     reason:
-                      description: "`new` or `frequent`."
+                      description: "Why the message is reported: it is `new`, or suddenly `frequent`."
                       type: string
                     template:
+                      description: The kernel message, with placeholders for the parts that vary.
                       type: string
                   required:
                   - device
@@ -5693,47 +6900,63 @@ spec:
                   type: object
                 type: array
               updates:
-                description: One for each update in `spec`.
+                description: The agent's report on each firmware update in `spec.updates`.
                 items:
+                  description: The agent's answer to one firmware update.
                   properties:
                     cards:
+                      description: Where each of the node's matching cards stands.
                       items:
+                        description: Where one card stands in a firmware update.
                         properties:
                           address:
+                            description: The card's PCI address.
                             example: "0000:03:00.0"
                             pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                             type: string
                           eventId:
+                            description: The event under which the card is flashed. Absent until one is raised.
                             example: evt-4k7m2q9x
                             nullable: true
                             pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                             type: string
                           message:
+                            description: Explains the card's state, if there is anything to say.
                             nullable: true
                             type: string
                           nodeName:
-                            description: Set in an update's status.
+                            description: The card's node. Present only in a GPUFirmwareUpdate's status.
                             nullable: true
                             type: string
                           serial:
+                            description: The card's serial number, if known.
                             nullable: true
                             type: string
                           state:
+                            description: |-
+                              `reading`, `pending`, `updating`, `staged` (flashed, but not yet running it), `updated`, `up-to-date`, `skipped`
+                              or `failed`.
                             type: string
                           versions:
+                            description: The card's versions, for each part of the firmware that the update flashes.
                             items:
                               properties:
                                 before:
-                                  description: Set once the card has had its turn.
+                                  description: >-
+                                    The version that the card ran before the update. Absent until the card has had
+                                    its turn.
                                   nullable: true
                                   type: string
                                 current:
+                                  description: The version that the card runs now. Absent if it cannot be read.
                                   nullable: true
                                   type: string
                                 target:
+                                  description: The version that the update brings. Absent until it is known.
                                   nullable: true
                                   type: string
                                 type:
+                                  description: The part of the card's firmware, such as `GFX`.
                                   type: string
                               required:
                               - type
@@ -5746,22 +6969,30 @@ spec:
                         type: object
                       type: array
                     name:
+                      description: The name of the GPUFirmwareUpdate.
                       type: string
                     resolved:
-                      description: Set once the files are on the node.
+                      description: >-
+                        The digests and versions of the firmware files. Absent until the files are on
+                        the node.
                       nullable: true
                       properties:
                         files:
+                          description: Each firmware file's digest and version.
                           items:
                             properties:
                               checksum:
+                                description: The file's SHA-256 digest.
                                 maxLength: 71
                                 pattern: ^sha256:[0-9a-fA-F]{64}$
                                 type: string
                               filename:
+                                description: The file's name in its source.
                                 type: string
                               version:
-                                description: Read from the file, or from a card that runs it.
+                                description: |-
+                                  The file's firmware version, as stated, or read from the file or from a card that runs it.
+                                  Absent until it is known.
                                 nullable: true
                                 type: string
                             required:
@@ -5770,27 +7001,32 @@ spec:
                             type: object
                           type: array
                         image:
-                          description: As `NAME@DIGEST`.
+                          description: The image that the files came from, as `NAME@DIGEST`. Absent for other sources.
                           nullable: true
                           type: string
                       required:
                       - files
                       type: object
                     retry:
+                      description: The `retry` of the entry in `spec.updates` that this report answers.
                       format: uint32
                       maximum: 4294967295
                       minimum: 0.0
                       type: integer
                     run:
-                      description: These two are the order's that it answers.
+                      description: The `run` of the entry in `spec.updates` that this report answers.
                       type: string
                     unfetched:
-                      description: Why they are not, though they are wanted.
+                      description: >-
+                        Why the firmware files are not on the node yet, or cannot be used. Absent if
+                        they are usable or are not needed.
                       nullable: true
                       properties:
                         message:
+                          description: The cause in a sentence, for people.
                           type: string
                         reason:
+                          description: The cause as one PascalCase word, for programs.
                           type: string
                       required:
                       - message
@@ -5874,17 +7110,10 @@ kind: ClusterRole
 metadata:
   name: defib-reconciler
 rules:
-  - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [get, list, watch]}
-  - {apiGroups: [defib.dev], resources: [gpurecoveryplans/status, recoveryapprovals/status, recoveryrequests/status, gpufirmwareupdates/status], verbs: [patch]}
+  - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [gpurecoveryplans/status, recoveryapprovals/status, recoveryrequests/status], verbs: [patch]}
   # To label requests that have finished, and to delete the oldest of those that the defib command made.
   - {apiGroups: [defib.dev], resources: [recoveryrequests], verbs: [patch, delete]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades, dpusets], verbs: [get, list, watch]}
-  # For the finalizer that keeps one while it is in use.
-  - {apiGroups: [defib.dev], resources: [bfbs, dpuflavors, dpuclusters], verbs: [get, list, watch, patch]}
-  - {apiGroups: [defib.dev], resources: [dpus], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades/status, dpusets/status, bfbs/status, dpuflavors/status, dpuclusters/status, dpus/status], verbs: [patch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
   # It deletes none. Some clusters ask for that right before an owner reference may be set.
   - {apiGroups: [defib.dev], resources: [noderecoveries], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
@@ -5897,6 +7126,17 @@ rules:
   # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
   - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [gpufirmwareupdates/status], verbs: [patch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+  - {apiGroups: [defib.dev], resources: [dpusets], verbs: [get, list, watch]}
+  # For the finalizer that keeps one while it is in use.
+  - {apiGroups: [defib.dev], resources: [bfbs, dpuflavors, dpuclusters], verbs: [get, list, watch, patch]}
+  - {apiGroups: [defib.dev], resources: [dpus], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [defib.dev], resources: [dpusets/status, bfbs/status, dpuflavors/status, dpuclusters/status, dpus/status], verbs: [patch]}
 ---
 # Source: defib/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
