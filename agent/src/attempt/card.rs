@@ -59,6 +59,7 @@ impl Task for CardWork {
         gpus.filter_map(|gpu| vendor.keep_running(repair.host, &gpu).transpose()).collect()
     }
 
+    /// The vendor's tool can report an AMC reset that never happened, so this checks that the card left the bus.
     fn confirm_job(repair: &mut Repair<'_>, step: Step) -> Result<(), String> {
         if step == Step::Reset && matches!(repair.method(), Method::Amc { .. }) {
             repair.confirm_amc_reset()

@@ -177,7 +177,7 @@ impl Agent {
             problems.iter().map(|problem| format!("the last reload was refused: {problem}")).collect();
         if problems.is_empty() {
             self.engine.set_policies(&self.link.policies(), now);
-            self.engine.reconfigure(self.link.hooks().clone(), self.link.signatures());
+            self.engine.reconfigure(self.link.hooks().clone(), self.link.loaded_signatures());
             tracing::info!("reloaded {}", self.config_dir.display());
         } else {
             for problem in &problems {

@@ -151,7 +151,7 @@ impl Assembly<'_> {
             }),
             background: Background::new(move |report| post_report(Message::Report(report))),
         };
-        let signatures = injected.map(|injected| injected.signatures.clone()).or(link.signatures());
+        let signatures = injected.map(|injected| injected.signatures.clone()).or(link.loaded_signatures());
         let inputs = Inputs { journal, unknown_messages, policies: link.policies(), signatures, metrics };
         let mut engine = Engine::start(setup, inputs, now)?;
         if let Some(damage) = damage {

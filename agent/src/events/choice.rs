@@ -31,7 +31,9 @@ pub fn choose(remedy: Remedy, model: Option<DeviceIds>, policy: &Policy, options
 /// The plan's first possible step after `first`, if `first` is a reset whose refusal will not lift by itself.
 pub fn step_after_refusal(policy: &Policy, first: RecoveryType, options: &[RepairOption]) -> Option<RecoveryType> {
     let option = options.iter().find(|option| option.r#type == first && first.is_reset())?;
-    if option.refusal.is_none() || option.refusal_reason.is_some() {
+    // Only a refusal that may lift by itself comes with a `refusal_reason`.
+    let is_refused_for_good = option.refusal.is_some() && option.refusal_reason.is_none();
+    if !is_refused_for_good {
         return None;
     }
     policy.escalation_after(first).iter().copied().find(|&kind| is_possible(options, kind))

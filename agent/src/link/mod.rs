@@ -19,6 +19,9 @@ use crate::{
     hooks::{Answer, Hook, Hooks},
 };
 
+/// The empty config files that the agent runs without, each as the problem to report.
+pub type ToleratedFiles = Vec<Problem>;
+
 /// What to do about a config file that a failed save has left empty.
 #[derive(Clone, Copy, PartialEq)]
 pub enum EmptyFiles {
@@ -46,10 +49,10 @@ pub trait Link: GrantStore + Send {
         empty_files: EmptyFiles,
         status: &NodeStatus,
         now: Timestamp,
-    ) -> Result<Vec<Problem>, Vec<Problem>>;
+    ) -> Result<ToleratedFiles, Vec<Problem>>;
     fn hooks(&self) -> &Hooks;
     /// The kernel message signatures, with the site's rules. Absent until a config folder has been read.
-    fn signatures(&self) -> Option<Arc<Signatures>>;
+    fn loaded_signatures(&self) -> Option<Arc<Signatures>>;
     fn policies(&self) -> Vec<NamedPolicy>;
     /// Returns the gate's latest policies, orders and decisions.
     fn decide(&mut self, status: &NodeStatus, now: Timestamp) -> NodeSpec;

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::pci::{Baseline, DeviceInfo};
 
+/// What one attempt at a driver upgrade works on, and the state that the node must come back to. The check after a
+/// failed upgrade uses it too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DriverWork {

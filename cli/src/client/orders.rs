@@ -45,8 +45,10 @@ fn poll<T>(limit: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Res
     }
 }
 
-/// The value for `Approval::DRY_RUN_ANNOTATION`, or `None` if no node that the approval can reach is in a dry run.
-fn dry_run_nodes(
+/// The annotation that names the nodes whose agents are in a dry run now, or `*` for all. The approval never allows a
+/// real repair there.
+/// Absent if the approval reaches no such node.
+fn dry_run_annotation(
     approval: &Approval,
     nodes: &[(gate::Node, &NodeStatus, &[NamedPolicy])],
     covered: &[Coverage],
@@ -97,7 +99,7 @@ impl Cluster {
 
         let mut resource = RecoveryApproval::new(&id, approval.spec.clone());
         resource.labels_mut().insert(CREATOR.0.into(), CREATOR.1.into());
-        let dry_run_annotation = dry_run_nodes(&approval, &nodes, &events);
+        let dry_run_annotation = dry_run_annotation(&approval, &nodes, &events);
         if let Some(names) = &dry_run_annotation {
             resource.annotations_mut().insert(Approval::DRY_RUN_ANNOTATION.into(), names.clone());
         }
@@ -194,6 +196,7 @@ impl Cluster {
         }
     }
 
+    /// Creates a `RecoveryRequest` and waits for its answer. A hold has none, and returns at once.
     pub(super) fn request(&self, mut request: RequestSpec) -> Result<Receipt> {
         let is_hold = request.action == RequestAction::Hold;
         let life = if request.action == RequestAction::Replaced { CHECK_LIFE } else { REQUEST_LIFE };

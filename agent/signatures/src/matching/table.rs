@@ -149,6 +149,8 @@ impl Signature {
         }
     }
 
+    /// Whether the message is from one of the signature's drivers and fits its pattern. Xids are found by their code
+    /// instead.
     pub fn matches(&self, parts: &Parts<'_>) -> bool {
         let Some(pattern) = &self.pattern else { return false };
         let is_from_its_driver = match &self.drivers[..] {

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 pub use self::{
     bmc::BmcPowerCycle,
     manual::ManualPowerCycle,
-    program::{Reboot, ResetByTool},
+    program::{Reboot, RebootByTool},
 };
 use super::{Halt, POLL, Repair, Task};
 use crate::{firmware::Access, grant::Grant, hooks::Hooks, host::Host, pci::Method};

@@ -8,8 +8,8 @@ use crate::{attempt::run_hook_until_done, hooks::Hook};
 /// A plain reboot: by the site's `reboot` hook if there is one, and else by systemd.
 pub struct Reboot;
 
-/// A vendor's tool that resets its cards and reboots the host with them.
-pub struct ResetByTool {
+/// A warm reboot by a vendor's tool, which restarts its cards with the host so that they run their new firmware.
+pub struct RebootByTool {
     pub program: &'static str,
     pub arguments: Vec<String>,
 }
@@ -24,7 +24,7 @@ impl HostRestart for Reboot {
     }
 }
 
-impl HostRestart for ResetByTool {
+impl HostRestart for RebootByTool {
     fn request(&self, context: &RestartContext<'_>) -> Result<(), String> {
         let arguments: Vec<_> = self.arguments.iter().map(String::as_str).collect();
         run(context, self.program, &arguments)

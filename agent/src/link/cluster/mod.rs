@@ -21,7 +21,7 @@ use tokio::sync::{mpsc::UnboundedSender, watch};
 
 pub use self::projection::Identity;
 use self::status_writer::{ClusterState, Request, StatusWriter};
-use super::{EmptyFiles, Link};
+use super::{EmptyFiles, Link, ToleratedFiles};
 use crate::{
     detect::Signatures,
     grant::GrantStore,
@@ -105,7 +105,7 @@ impl Link for ClusterLink {
         empty_files: EmptyFiles,
         _: &NodeStatus,
         _: Timestamp,
-    ) -> Result<Vec<Problem>, Vec<Problem>> {
+    ) -> Result<ToleratedFiles, Vec<Problem>> {
         let mut documents = Documents::signatures_only();
         // In a cluster the folder is optional.
         if folder.exists() {
@@ -127,7 +127,7 @@ impl Link for ClusterLink {
         &self.hooks
     }
 
-    fn signatures(&self) -> Option<Arc<Signatures>> {
+    fn loaded_signatures(&self) -> Option<Arc<Signatures>> {
         self.signatures.clone()
     }
 

@@ -191,7 +191,7 @@ impl Fence {
     }
 
     /// Ends the hooks that are running. Returns whether none is left.
-    pub fn wind_down(&self) -> bool {
+    pub fn cancel_running_hooks(&self) -> bool {
         for (_, cancel) in self.running.values() {
             cancel.store(true, Ordering::SeqCst);
         }

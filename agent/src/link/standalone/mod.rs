@@ -29,7 +29,7 @@ use self::{
     fence::{AnswerSender, Fence, Wanted},
     ledger::Origin,
 };
-use super::{EmptyFiles, Link, LinkMessage};
+use super::{EmptyFiles, Link, LinkMessage, ToleratedFiles};
 use crate::{
     detect::Signatures,
     grant::GrantStore,
@@ -216,7 +216,7 @@ impl Link for LocalGate {
         empty_files: EmptyFiles,
         status: &NodeStatus,
         now: Timestamp,
-    ) -> Result<Vec<Problem>, Vec<Problem>> {
+    ) -> Result<ToleratedFiles, Vec<Problem>> {
         let mut config = Config::load(folder)?;
         let documents = &mut config.documents;
         if documents.empty_files.is_empty() {
@@ -243,7 +243,7 @@ impl Link for LocalGate {
         &self.config.hooks
     }
 
-    fn signatures(&self) -> Option<Arc<Signatures>> {
+    fn loaded_signatures(&self) -> Option<Arc<Signatures>> {
         self.config.signatures.clone()
     }
 
@@ -290,6 +290,7 @@ impl Link for LocalGate {
         self.spec.clone()
     }
 
+    /// Also runs the quarantine, drain and release hooks that are due, and advances the rollouts.
     fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot {
         self.ledger.refresh(&status, &self.node, now);
         self.enforce(&status, now, clock);
@@ -304,7 +305,7 @@ impl Link for LocalGate {
         let until_next_hook = self.fence.next_due(clock).map_or(Duration::MAX, |due| due - clock);
         if self.has_rollout_advanced {
             Duration::ZERO
-        } else if self.spec.decisions.is_empty() && !self.has_running_rollout() {
+        } else if self.spec.decisions.is_empty() && !self.has_rollout_to_poll() {
             until_next_hook
         } else {
             until_next_hook.min(Duration::from_secs(1))
@@ -313,7 +314,7 @@ impl Link for LocalGate {
 
     fn wind_down(&mut self) -> bool {
         self.is_stopping = true;
-        self.fence.wind_down()
+        self.fence.cancel_running_hooks()
     }
 
     fn receive(&mut self, message: LinkMessage, status: &dyn Fn() -> NodeStatus, now: Timestamp, clock: Duration) {

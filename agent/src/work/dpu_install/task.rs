@@ -13,7 +13,7 @@ use super::{bluefield, network};
 use crate::{
     attempt::{
         Halt, Repair, Task, Wait, WaitResult, inspect, interrupted,
-        restart::{BmcPowerCycle, HostRestart, ManualPowerCycle, ResetByTool},
+        restart::{BmcPowerCycle, HostRestart, ManualPowerCycle, RebootByTool},
         run_hook_until_done,
     },
     firmware::{is_same_version, source},
@@ -193,7 +193,7 @@ impl Repair<'_, DpuWork> {
         let first = cards.first().map(ToString::to_string).unwrap_or_default();
         // Reset level 4 is the warm reboot.
         let arguments = ["-d", &first, "-l", "4", "-y", "reset"].map(String::from).into();
-        Ok(Box::new(ResetByTool { program: tool, arguments }))
+        Ok(Box::new(RebootByTool { program: tool, arguments }))
     }
 
     /// Shuts down the card's own system. The tool may report a failure and yet have worked, so only the card's rshim

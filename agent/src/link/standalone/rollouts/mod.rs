@@ -111,7 +111,8 @@ impl LocalGate {
         self.notes_on_sets().chain(upgrades)
     }
 
-    pub(super) fn has_running_rollout(&self) -> bool {
+    /// Whether a rollout's status can change with time alone, so that the gate must wake every second.
+    pub(super) fn has_rollout_to_poll(&self) -> bool {
         let rollouts = &self.ledger.rollouts;
         let mut updates = rollouts.updates.values().filter_map(|stored| stored.status.as_ref());
         let mut sets = rollouts.dpu_sets.values().filter_map(|stored| stored.status.as_ref());
@@ -124,6 +125,7 @@ impl LocalGate {
             name: self.node.name.clone(),
             status: Some(status),
             absence: self.dry_run.then(|| "its agent runs with --dry-run".into()),
+            // The fence lasts until the release hook has run. With no such hook, there is nothing to wait for.
             is_fenced: self.config.hooks.has(crate::hooks::Hook::Release) && !self.ledger.marks.is_empty(),
             is_cordoned: false,
         }
