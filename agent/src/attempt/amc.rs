@@ -15,7 +15,7 @@ impl Repair<'_> {
     pub(super) fn amc_invocation(&self) -> Result<(&'static dyn Tool, Invocation), Halt> {
         let device = &self.work.device;
         let prepare =
-            |tool: &'static dyn Tool| Ok((tool, tool.amc_reset(&tool.identify(self.host)?, device.address())?));
+            |tool: &'static dyn Tool| Ok((tool, tool.amc_reset_command(&tool.identify(self.host)?, device.address())?));
         tool_for(&device.function.ids).and_then(prepare).map_err(Halt::failed(StateReason::Refused))
     }
 

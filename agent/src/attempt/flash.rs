@@ -74,7 +74,7 @@ impl Repair<'_> {
                 login: secret.map(|name| self.access.secrets.open(name)?.login()).transpose()?,
             };
             let release = plan.before.release.as_ref().ok_or("the tool's release is not known")?;
-            Ok((tool, tool.flash(self.host, release, request)))
+            Ok((tool, tool.flash_command(self.host, release, request)))
         };
         let (tool, invocation) = prepare().map_err(Halt::failed(StateReason::FlashFailed))?;
         self.run_job(Step::Flash, doing, tool, invocation)

@@ -70,11 +70,13 @@ impl Record {
         self.card().map(|work| work.device.address())
     }
 
-    /// How long one step of the attempt may take.
+    /// How long a step may take unless it sets its own limit, as a flash or a wait does.
     pub fn step_limit(&self) -> Duration {
         Duration::from_secs(self.policy.timeouts.reset_seconds.into())
     }
 
+    /// Whether the attempt is a card's reboot or power cycle. It is false for a DPU install, though that restarts the
+    /// host too.
     pub fn restarts_host(&self) -> bool {
         matches!(self.scope.method, Method::Restart { .. })
     }
@@ -212,7 +214,8 @@ pub enum Handle {
         #[serde(flatten)]
         proof: Proof,
     },
-    /// The path is absent until the BMC has answered.
+    /// A BMC's Redfish task. `secret` names the secret with the BMC's login. `path` is absent until the BMC has
+    /// answered.
     Task { secret: String, path: Option<String> },
 }
 

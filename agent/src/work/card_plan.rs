@@ -130,7 +130,7 @@ pub fn reset(node: &NodeState, device: &DeviceRecord, r#type: RecoveryType) -> R
     };
     if r#type == RecoveryType::Amc {
         let (tool, release) = tool(device)?;
-        tool.amc_reset(&release, device.info.address()).map_err(refused)?;
+        tool.amc_reset_command(&release, device.info.address()).map_err(refused)?;
     }
     Ok(CardPlan::of(scope))
 }

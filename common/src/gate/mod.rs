@@ -47,7 +47,7 @@ pub struct Gate<'a> {
     pub orders: &'a [Order],
     /// The node's part in each firmware update.
     pub updates: &'a [UpdateOrder],
-    /// The node's part in each driver upgrade and DPU set.
+    /// The node's part in each rollout of whole nodes.
     pub assignments: &'a [Assignment],
     /// Why this node cannot be drained. Work that restarts the host is then refused.
     pub undrainable: Option<&'a str>,
@@ -145,7 +145,7 @@ impl Gate<'_> {
         self.updates.iter().find(|order| order.name == name)
     }
 
-    /// This node's assignment from the driver upgrade or DPU set that `event` was raised for.
+    /// This node's assignment from the rollout that `event` was raised for.
     pub fn assignment_of(&self, event: &RecoveryEvent) -> Option<&Assignment> {
         self.assignments.iter().find(|assignment| assignment.is_for(event))
     }

@@ -44,7 +44,7 @@ impl Drainer<'_> {
                 selected.as_ref().is_none_or(|list| list.iter().any(|found| found.metadata.uid == pod.metadata.uid))
             };
             let mut chosen = Vec::new();
-            for &pod in pods.iter().filter(|pod| is_selected(pod) && !pods::is_spared(pod, eviction)) {
+            for &pod in pods.iter().filter(|pod| is_selected(pod) && !pods::has_sparing_label(pod, eviction)) {
                 if self.is_in_scope(pod, eviction.scope, published).await? {
                     chosen.push(pod);
                 }

@@ -35,15 +35,15 @@ fn is_defibs(pod: &Pod, namespace: &str) -> bool {
         && pod.labels().get("app.kubernetes.io/name").is_some_and(|name| name == "defib")
 }
 
-/// Whether every drain leaves the pod alone.
-pub fn is_exempt(pod: &Pod, settings: &Drain, own_namespace: &str) -> bool {
+/// Whether no drain evicts the pod. A drain may still pause it, or wait for its claim on the card.
+pub fn is_never_evicted(pod: &Pod, settings: &Drain, own_namespace: &str) -> bool {
     is_daemon(pod)
         || pod.annotations().contains_key("kubernetes.io/config.mirror")
         || is_defibs(pod, own_namespace)
         || pod.metadata.namespace.as_ref().is_some_and(|namespace| settings.namespaces_to_skip.contains(namespace))
 }
 
-pub fn is_spared(pod: &Pod, eviction: &Eviction) -> bool {
+pub fn has_sparing_label(pod: &Pod, eviction: &Eviction) -> bool {
     eviction.sparing_label.as_ref().and_then(|label| pod.labels().get(label)).is_some_and(|value| value == "true")
 }
 

@@ -68,9 +68,10 @@ impl Drainer<'_> {
     }
 
     async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<DrainStatus> {
-        let is_exempt = |pod: &Pod| pods::is_exempt(pod, &self.policy.drain, &self.context.options.namespace);
+        let is_never_evicted =
+            |pod: &Pod| pods::is_never_evicted(pod, &self.policy.drain, &self.context.options.namespace);
         let published = published_devices(&self.context.client, self.node_context.name()).await?;
-        let candidates = pods.iter().filter(|pod| !is_exempt(pod)).collect();
+        let candidates = pods.iter().filter(|pod| !is_never_evicted(pod)).collect();
         let chosen = match self.choose(candidates, &published).await? {
             Ok(chosen) => chosen,
             Err(protected) => return Ok(DrainStatus::waiting_for(protected)),
@@ -83,7 +84,7 @@ impl Drainer<'_> {
         if !blockers.is_empty() {
             return Ok(DrainStatus::waiting_for(blockers));
         }
-        let staying = pods.iter().filter(|pod| is_exempt(pod)).chain(stuck);
+        let staying = pods.iter().filter(|pod| is_never_evicted(pod)).chain(stuck);
         let claims = self.claims_on_the_card(staying, &published).await?;
         if claims.is_empty() {
             return Ok(DrainStatus::of(DrainProgress::Done));

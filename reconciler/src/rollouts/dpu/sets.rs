@@ -56,7 +56,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
             .collect();
         let cluster_name = refs.cluster.clone().ok().flatten();
         let cluster = cluster_name.and_then(|name| Some((controller.clusters.get(&name)?, links.get(&name)?)));
-        let mut pass = Pass { set: &set, members: &members, absences: BTreeMap::new() };
+        let mut pass = SetPass { set: &set, members: &members, absences: BTreeMap::new() };
         let (status, membership) = match cluster {
             Some((cluster, connection)) => pass.advance_with(&cluster, connection, &recoveries).await,
             None => (set.advance(&members, &Membership::default(), clock::now()), Membership::default()),
@@ -87,14 +87,15 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
     }
 }
 
-struct Pass<'a> {
+/// One set's share of the pass.
+struct SetPass<'a> {
     set: &'a Set<'a>,
     members: &'a [Member<'a>],
     /// Why a card is not in service in its cluster, by the card's name.
     absences: BTreeMap<String, String>,
 }
 
-impl Pass<'_> {
+impl SetPass<'_> {
     /// Advances a set whose cards join a DPUCluster: issues and revokes tokens, and checks which cards have joined.
     async fn advance_with(
         &mut self,
@@ -171,6 +172,8 @@ impl Pass<'_> {
         (status, membership)
     }
 
+    /// Prolongs the node's bootstrap tokens unless it waits for a person, and issues one if its agent has a new key or
+    /// none is left. No token is sent: each side derives it from the other's public key.
     async fn reconcile_tokens(
         &self,
         link: &Link,
