@@ -210,8 +210,8 @@ mod tests {
     fn a_fault_that_names_no_gpu_is_searched_for_again_if_a_repair_cancels_the_search() {
         let mut test = TestNode::new(Platform::Nvidia);
         let broken = test.gpu(2);
-        // The detector never reads this injection's own message, which names the GPU.
-        test.host.inject(broken, Injection::InitFails).unwrap();
+        // The detector never reads this injection's own messages, which name the GPU.
+        test.host.inject(broken, Injection::XidReset).unwrap();
         test.detector.on_unnamed_gpu_fault(&test.node, &Fault::wedged("RmInitAdapter failed"), false);
         for is_cancelled in [true, false] {
             test.pass_time(FINGERPRINT_INTERVAL);

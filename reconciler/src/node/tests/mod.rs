@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use self::server::Server;
-use super::{context::NodeContext, fence::Marks, reconcile};
+use super::{context::NodeContext, fence::Marks, ledger::Ledger, reconcile};
 use crate::{
     Options,
     runtime::{cache::Cache, context::Context},
@@ -88,6 +88,8 @@ impl Scene {
         fill(&self.context.recoveries, server.list("noderecoveries"));
         fill(&self.context.nodes, server.list("nodes"));
         fill(&self.context.ledgers, server.list("configmaps"));
+        self.context
+            .replace_ledger(self.context.ledgers.get(Ledger::NAME).map(|map| Ledger::of(&map)).unwrap_or_default());
     }
 
     /// Returns the pass's writes, less those of the Node's condition.
@@ -102,6 +104,7 @@ impl Scene {
         self.fill_caches();
         assert_eq!(self.pass().await, [LEDGER, RECOVERY, NODE]);
         assert_eq!(self.decision().0, Verdict::Drain);
+        self.fill_caches();
     }
 
     fn decision(&self) -> (Verdict, StateReason) {
