@@ -6,7 +6,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libudev-dev
 TEST_PACKAGES := shellcheck qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs cpio binutils \
-	python3-venv buildah iproute2 openssl dpkg-dev git time faketime xz-utils bzip2 lz4 zstd
+	python3-venv buildah iproute2 openssl dpkg-dev git time faketime xz-utils bzip2 lz4 zstd libopenipmi0 libpopt0
 SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/p* systemd/hooks/*/* tests/*/*.sh tests/vm/*/*.sh manifests/*.sh manifests/charts/*/files/*.sh)
 TOOLS := $(TARGET)/cluster
 CHECKED := --locked --workspace --profile checked

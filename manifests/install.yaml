@@ -454,9 +454,326 @@ spec:
                   correctedErrorsPerHour: 100
                   engineResetsPerHour: 10
                 description: >-
-                  How often cards are checked, and the limits from which a card is reported as
-                  degraded.
+                  How often the hardware is checked, what a good host has, and what each finding
+                  leads to.
                 properties:
+                  actions:
+                    description: |-
+                      What a finding of each cause leads to: `watch` only reports it, `quarantine` raises an event that waits for a
+                      person, and `repair` raises one that selector approvals may cover.
+                    properties:
+                      battery:
+                        description: The BMC reports a low or failed battery. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      board:
+                        description: >-
+                          The BMC reports a failed processor, or a critical voltage or temperature.
+                          Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      core-temperature:
+                        description: The card's core has reached its limit. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      disk:
+                        description: An NVMe disk is dead, or has a critical warning. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      engine-resets:
+                        description: Many hangs that the driver cured itself. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      fabric-errors:
+                        description: NVLink errors at a high rate. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      fabric-link:
+                        description: An NVLink or XGMI link that was up is down. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      fabric-state:
+                        description: >-
+                          An NVIDIA GPU has not joined its fabric, or finds it unhealthy. Defaults to
+                          `quarantine`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      fan:
+                        description: >-
+                          The BMC reports a failed fan, or that the fans have lost their redundancy.
+                          Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      health-taint:
+                        description: >-
+                          Intel's DRA driver has tainted the card, for something other than a wedge or
+                          survivability mode. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      host-errors:
+                        description: >-
+                          Corrected errors of the host's memory or processors at a high rate. Defaults to
+                          `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      host-memory:
+                        description: A DIMM has had an uncorrected error. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      host-setup:
+                        description: >-
+                          The host lacks something that the driver needs to start the card. Defaults to
+                          `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      inforom:
+                        description: An NVIDIA GPU's infoROM is corrupted. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      link-width:
+                        description: The card's PCIe link is narrower than it has been. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      machine-check:
+                        description: >-
+                          An uncorrected machine check or firmware error record, in this boot or at the
+                          end of the last. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      memory-errors:
+                        description: >-
+                          Corrected memory errors at a high rate, or an uncorrected one in amdgpu's RAS
+                          counters. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      memory-temperature:
+                        description: The card's memory has reached its limit. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      memory-worn:
+                        description: >-
+                          The card's memory is past repair, so the card must be replaced. Defaults to
+                          `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      missing-devices:
+                        description: >-
+                          The host has fewer accelerators or NVSwitches than `expect` says. Defaults to
+                          `quarantine`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      missing-ports:
+                        description: The host has fewer active ports than `expect` says. Defaults to `quarantine`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      not-listed:
+                        description: nvidia-smi does not find a GPU that is on the bus. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      odd-one-out:
+                        description: >-
+                          The card's temperature, clock, errors or links stay apart from its siblings'.
+                          Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      pcie-errors:
+                        description: >-
+                          Corrected PCIe errors or replays at a high rate, or an error that was not
+                          fatal. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      port-down:
+                        description: >-
+                          A network port that was active is down, or its adapter is gone. Defaults to
+                          `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      port-errors:
+                        description: A network port's error counters are rising. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      port-flaps:
+                        description: A network port keeps going down. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      port-gid:
+                        description: An active network port has lost its GID. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      port-rate:
+                        description: >-
+                          A network port, or its adapter's PCIe link, is slower than it has been.
+                          Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      power-supply:
+                        description: >-
+                          The BMC reports a failed power supply, or that the supplies have lost their
+                          redundancy. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      reboot-required:
+                        description: NVIDIA's driver says that the host needs a reboot. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      remap-pending:
+                        description: >-
+                          A bad row or page waits for a reset to be retired. The event is raised once the
+                          card is idle. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      reported:
+                        description: Someone has reported the card with `defib fault`. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      reset-required:
+                        description: NVIDIA's driver says that the GPU needs a reset. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      slow-link:
+                        description: >-
+                          The card's PCIe link is narrower or slower than `expect` says. Defaults to
+                          `quarantine`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      slowdown:
+                        description: >-
+                          An NVIDIA GPU is in a hardware slowdown, for lack of power or cooling. Defaults
+                          to `quarantine`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      throttling:
+                        description: The card keeps lowering its clocks because of heat. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      tool-hangs:
+                        description: nvidia-smi hangs. Defaults to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                      uncorrected-ecc:
+                        description: >-
+                          An NVIDIA GPU has had an uncorrected ECC error since its last reset. Defaults
+                          to `repair`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
+                    type: object
                   baseline:
                     description: |-
                       A file from `defib learn` that lists the kernel messages of healthy hosts, so that they are not reported as new.
@@ -564,7 +881,7 @@ spec:
                   correctedErrorsPerHour:
                     default: 100
                     description: |-
-                      The number of corrected PCIe errors, or corrected RAS errors, in an hour from which a card is degraded.
+                      The number of corrected errors in an hour from which a card's link, its memory or the host's is degraded.
                       Defaults to 100.
                     format: uint32
                     maximum: 1000000000.0
@@ -579,6 +896,59 @@ spec:
                     maximum: 1000000000.0
                     minimum: 1.0
                     type: integer
+                  expect:
+                    description: What a good host has, as `defib scan` prints it. A shortfall raises an event.
+                    nullable: true
+                    properties:
+                      accelerators:
+                        description: >-
+                          The least number of accelerators that match this plan, NVSwitches aside. Unset,
+                          they are not counted.
+                        format: uint32
+                        maximum: 1024.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      activePorts:
+                        description: >-
+                          The least number of active InfiniBand, RoCE and EFA ports, VFs aside. Unset,
+                          they are not counted.
+                        format: uint32
+                        maximum: 1024.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      linkSpeed:
+                        description: "The least speed of each card's PCIe link, in GT/s: 16 for Gen4, 32 for Gen5. Unset, any will do."
+                        enum:
+                        - 5
+                        - 8
+                        - 16
+                        - 32
+                        - 64
+                        - 128
+                        format: uint8
+                        maximum: 255.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      linkWidth:
+                        description: >-
+                          The least width of each card's PCIe link, in lanes, such as 16. Unset, any will
+                          do.
+                        format: uint8
+                        maximum: 32.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      nvswitches:
+                        description: The least number of NVSwitches. Unset, they are not counted.
+                        format: uint32
+                        maximum: 1024.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
                   memoryTemperatureThreshold:
                     description: |-
                       The memory temperature, in degrees Celsius, from which a card is degraded.
@@ -1539,20 +1909,21 @@ spec:
         description: Auto-generated derived type for RequestSpec via `CustomResource`
         properties:
           spec:
-            description: >-
-              Raises an event (`repair`), closes one (`dismiss`), verifies a new card
-              (`replaced`) or stops new work (`hold`).
+            description: |-
+              Raises an event (`repair`, `fault`), closes one (`dismiss`), verifies a new card (`replaced`) or stops new work
+              (`hold`).
             properties:
               action:
                 description: |-
-                  `repair` raises an event, which still needs an approval; `dismiss` closes one; `replaced` verifies a new card;
-                  `hold` stops new work; and `inject` gives a simulated card a fault.
+                  `repair` raises an event, which still needs an approval; `fault` also marks the card as faulty; `dismiss` closes
+                  an event; `replaced` verifies a new card; `hold` stops new work; and `inject` gives a simulated card a fault.
                 enum:
                 - repair
                 - dismiss
                 - replaced
                 - hold
                 - inject
+                - fault
                 type: string
               comment:
                 description: Free text for people, such as the reason for the request.
@@ -1561,8 +1932,8 @@ spec:
                 type: string
               device:
                 description: >-
-                  The device's PCI address. Required for `repair`, `replaced` and `inject`, and
-                  refused for other actions.
+                  The device's PCI address. Required for `repair`, `fault`, `replaced` and
+                  `inject`, and refused for others.
                 example: "0000:03:00.0"
                 nullable: true
                 pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
@@ -1604,6 +1975,14 @@ spec:
                 minLength: 1
                 nullable: true
                 type: string
+              reason:
+                description: >-
+                  What is wrong with the card, which becomes the event's evidence. Required for
+                  `fault`, and refused for others.
+                maxLength: 1024
+                minLength: 1
+                nullable: true
+                type: string
               recoveryType:
                 description: >-
                   The type of repair that a `repair` request asks for. Unset, the plan or the
@@ -1634,8 +2013,10 @@ spec:
             x-kubernetes-validations:
             - message: set fault for inject, and for no other action
               rule: (self.action == 'inject') == has(self.fault)
-            - message: set device for repair, replaced and inject, and for no other action
-              rule: (self.action in ['repair', 'replaced', 'inject']) == has(self.device)
+            - message: set device for repair, fault, replaced and inject, and for no other action
+              rule: (self.action in ['repair', 'fault', 'replaced', 'inject']) == has(self.device)
+            - message: set reason for fault, and for no other action
+              rule: (self.action == 'fault') == has(self.reason)
             - message: a device needs its nodeName
               rule: "!has(self.device) || has(self.nodeName)"
             - message: set eventId for dismiss, and for no other action
@@ -1660,6 +2041,8 @@ spec:
               rule: "(has(self.force) ? has(oldSelf.force) && self.force == oldSelf.force : !has(oldSelf.force))"
             - message: a request cannot be changed; create another
               rule: "(has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.reason) ? has(oldSelf.reason) && self.reason == oldSelf.reason : !has(oldSelf.reason))"
             - message: a request cannot be changed; create another
               rule: "(has(self.recoveryType) ? has(oldSelf.recoveryType) && self.recoveryType == oldSelf.recoveryType : !has(oldSelf.recoveryType))"
             - message: a request cannot be changed; create another
@@ -5142,14 +5525,15 @@ spec:
                       properties:
                         action:
                           description: |-
-                            `repair` raises an event, which still needs an approval; `dismiss` closes one; `replaced` verifies a new card;
-                            `hold` stops new work; and `inject` gives a simulated card a fault.
+                            `repair` raises an event, which still needs an approval; `fault` also marks the card as faulty; `dismiss` closes
+                            an event; `replaced` verifies a new card; `hold` stops new work; and `inject` gives a simulated card a fault.
                           enum:
                           - repair
                           - dismiss
                           - replaced
                           - hold
                           - inject
+                          - fault
                           type: string
                         comment:
                           description: Free text for people, such as the reason for the request.
@@ -5158,8 +5542,8 @@ spec:
                           type: string
                         device:
                           description: >-
-                            The device's PCI address. Required for `repair`, `replaced` and `inject`, and
-                            refused for other actions.
+                            The device's PCI address. Required for `repair`, `fault`, `replaced` and
+                            `inject`, and refused for others.
                           example: "0000:03:00.0"
                           nullable: true
                           pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
@@ -5201,6 +5585,14 @@ spec:
                           minLength: 1
                           nullable: true
                           type: string
+                        reason:
+                          description: >-
+                            What is wrong with the card, which becomes the event's evidence. Required for
+                            `fault`, and refused for others.
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
                         recoveryType:
                           description: >-
                             The type of repair that a `repair` request asks for. Unset, the plan or the
@@ -5231,8 +5623,10 @@ spec:
                       x-kubernetes-validations:
                       - message: set fault for inject, and for no other action
                         rule: (self.action == 'inject') == has(self.fault)
-                      - message: set device for repair, replaced and inject, and for no other action
-                        rule: (self.action in ['repair', 'replaced', 'inject']) == has(self.device)
+                      - message: set device for repair, fault, replaced and inject, and for no other action
+                        rule: (self.action in ['repair', 'fault', 'replaced', 'inject']) == has(self.device)
+                      - message: set reason for fault, and for no other action
+                        rule: (self.action == 'fault') == has(self.reason)
                       - message: a device needs its nodeName
                         rule: "!has(self.device) || has(self.nodeName)"
                       - message: set eventId for dismiss, and for no other action
@@ -5471,9 +5865,326 @@ spec:
                             correctedErrorsPerHour: 100
                             engineResetsPerHour: 10
                           description: >-
-                            How often cards are checked, and the limits from which a card is reported as
-                            degraded.
+                            How often the hardware is checked, what a good host has, and what each finding
+                            leads to.
                           properties:
+                            actions:
+                              description: |-
+                                What a finding of each cause leads to: `watch` only reports it, `quarantine` raises an event that waits for a
+                                person, and `repair` raises one that selector approvals may cover.
+                              properties:
+                                battery:
+                                  description: The BMC reports a low or failed battery. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                board:
+                                  description: >-
+                                    The BMC reports a failed processor, or a critical voltage or temperature.
+                                    Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                core-temperature:
+                                  description: The card's core has reached its limit. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                disk:
+                                  description: An NVMe disk is dead, or has a critical warning. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                engine-resets:
+                                  description: Many hangs that the driver cured itself. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                fabric-errors:
+                                  description: NVLink errors at a high rate. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                fabric-link:
+                                  description: An NVLink or XGMI link that was up is down. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                fabric-state:
+                                  description: >-
+                                    An NVIDIA GPU has not joined its fabric, or finds it unhealthy. Defaults to
+                                    `quarantine`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                fan:
+                                  description: >-
+                                    The BMC reports a failed fan, or that the fans have lost their redundancy.
+                                    Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                health-taint:
+                                  description: >-
+                                    Intel's DRA driver has tainted the card, for something other than a wedge or
+                                    survivability mode. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                host-errors:
+                                  description: >-
+                                    Corrected errors of the host's memory or processors at a high rate. Defaults to
+                                    `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                host-memory:
+                                  description: A DIMM has had an uncorrected error. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                host-setup:
+                                  description: >-
+                                    The host lacks something that the driver needs to start the card. Defaults to
+                                    `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                inforom:
+                                  description: An NVIDIA GPU's infoROM is corrupted. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                link-width:
+                                  description: The card's PCIe link is narrower than it has been. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                machine-check:
+                                  description: >-
+                                    An uncorrected machine check or firmware error record, in this boot or at the
+                                    end of the last. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                memory-errors:
+                                  description: >-
+                                    Corrected memory errors at a high rate, or an uncorrected one in amdgpu's RAS
+                                    counters. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                memory-temperature:
+                                  description: The card's memory has reached its limit. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                memory-worn:
+                                  description: >-
+                                    The card's memory is past repair, so the card must be replaced. Defaults to
+                                    `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                missing-devices:
+                                  description: >-
+                                    The host has fewer accelerators or NVSwitches than `expect` says. Defaults to
+                                    `quarantine`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                missing-ports:
+                                  description: The host has fewer active ports than `expect` says. Defaults to `quarantine`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                not-listed:
+                                  description: nvidia-smi does not find a GPU that is on the bus. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                odd-one-out:
+                                  description: >-
+                                    The card's temperature, clock, errors or links stay apart from its siblings'.
+                                    Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                pcie-errors:
+                                  description: >-
+                                    Corrected PCIe errors or replays at a high rate, or an error that was not
+                                    fatal. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                port-down:
+                                  description: >-
+                                    A network port that was active is down, or its adapter is gone. Defaults to
+                                    `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                port-errors:
+                                  description: A network port's error counters are rising. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                port-flaps:
+                                  description: A network port keeps going down. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                port-gid:
+                                  description: An active network port has lost its GID. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                port-rate:
+                                  description: >-
+                                    A network port, or its adapter's PCIe link, is slower than it has been.
+                                    Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                power-supply:
+                                  description: >-
+                                    The BMC reports a failed power supply, or that the supplies have lost their
+                                    redundancy. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                reboot-required:
+                                  description: NVIDIA's driver says that the host needs a reboot. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                remap-pending:
+                                  description: >-
+                                    A bad row or page waits for a reset to be retired. The event is raised once the
+                                    card is idle. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                reported:
+                                  description: Someone has reported the card with `defib fault`. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                reset-required:
+                                  description: NVIDIA's driver says that the GPU needs a reset. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                slow-link:
+                                  description: >-
+                                    The card's PCIe link is narrower or slower than `expect` says. Defaults to
+                                    `quarantine`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                slowdown:
+                                  description: >-
+                                    An NVIDIA GPU is in a hardware slowdown, for lack of power or cooling. Defaults
+                                    to `quarantine`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                throttling:
+                                  description: The card keeps lowering its clocks because of heat. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                tool-hangs:
+                                  description: nvidia-smi hangs. Defaults to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                                uncorrected-ecc:
+                                  description: >-
+                                    An NVIDIA GPU has had an uncorrected ECC error since its last reset. Defaults
+                                    to `repair`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
+                              type: object
                             baseline:
                               description: |-
                                 A file from `defib learn` that lists the kernel messages of healthy hosts, so that they are not reported as new.
@@ -5581,7 +6292,7 @@ spec:
                             correctedErrorsPerHour:
                               default: 100
                               description: |-
-                                The number of corrected PCIe errors, or corrected RAS errors, in an hour from which a card is degraded.
+                                The number of corrected errors in an hour from which a card's link, its memory or the host's is degraded.
                                 Defaults to 100.
                               format: uint32
                               maximum: 1000000000.0
@@ -5596,6 +6307,59 @@ spec:
                               maximum: 1000000000.0
                               minimum: 1.0
                               type: integer
+                            expect:
+                              description: What a good host has, as `defib scan` prints it. A shortfall raises an event.
+                              nullable: true
+                              properties:
+                                accelerators:
+                                  description: >-
+                                    The least number of accelerators that match this plan, NVSwitches aside. Unset,
+                                    they are not counted.
+                                  format: uint32
+                                  maximum: 1024.0
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                activePorts:
+                                  description: >-
+                                    The least number of active InfiniBand, RoCE and EFA ports, VFs aside. Unset,
+                                    they are not counted.
+                                  format: uint32
+                                  maximum: 1024.0
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                linkSpeed:
+                                  description: "The least speed of each card's PCIe link, in GT/s: 16 for Gen4, 32 for Gen5. Unset, any will do."
+                                  enum:
+                                  - 5
+                                  - 8
+                                  - 16
+                                  - 32
+                                  - 64
+                                  - 128
+                                  format: uint8
+                                  maximum: 255.0
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                linkWidth:
+                                  description: >-
+                                    The least width of each card's PCIe link, in lanes, such as 16. Unset, any will
+                                    do.
+                                  format: uint8
+                                  maximum: 32.0
+                                  minimum: 1.0
+                                  nullable: true
+                                  type: integer
+                                nvswitches:
+                                  description: The least number of NVSwitches. Unset, they are not counted.
+                                  format: uint32
+                                  maximum: 1024.0
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                              type: object
                             memoryTemperatureThreshold:
                               description: |-
                                 The memory temperature, in degrees Celsius, from which a card is degraded.
@@ -6226,6 +6990,10 @@ spec:
                       example: "0000:03:00.0"
                       pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                       type: string
+                    boardSerial:
+                      description: The serial number that is printed on the board. Absent if its driver gives none.
+                      nullable: true
+                      type: string
                     companions:
                       default: []
                       description: The PCI addresses of the card's other functions, such as audio.
@@ -6250,10 +7018,18 @@ spec:
                       description: The kernel driver that is bound to the device. Absent if there is none.
                       nullable: true
                       type: string
+                    driverVersion:
+                      description: >-
+                        The driver's version, or the kernel's for a driver that has none of its own.
+                        Absent until it has been read.
+                      nullable: true
+                      type: string
                     firmware:
                       additionalProperties:
                         type: string
-                      description: The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
+                      description: >-
+                        The card's firmware versions as last read, by part, such as `GFX`, `VBIOS` or
+                        `NIC`.
                       type: object
                     firmwareMessage:
                       description: Why the card's firmware versions could not be read. Absent if nothing is wrong.
@@ -6353,6 +7129,10 @@ spec:
                         pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
                         type: string
                       type: array
+                    uuid:
+                      description: The GPU's UUID, or AMD's unique id. Absent if its driver gives none.
+                      nullable: true
+                      type: string
                     vendorId:
                       description: The PCI vendor id, such as `0x8086`.
                       example: "0xe20b"
@@ -6511,7 +7291,7 @@ spec:
                             description: The text of the message.
                             type: string
                           source:
-                            description: "Where the message came from: `kmsg`, `uevent`, `probe`, `taint`, `request` or `agent`."
+                            description: "Where the message came from: `kmsg`, `uevent`, `probe`, `health`, `taint`, `request` or `agent`."
                             type: string
                           time:
                             description: When the agent first saw the message.
@@ -6651,6 +7431,12 @@ spec:
                         - type
                         type: object
                       type: array
+                    part:
+                      description: >-
+                        The part of the host that is at fault, such as a port or a fan. Absent for a
+                        card's event, and for a rollout's.
+                      nullable: true
+                      type: string
                     plan:
                       description: The GPURecoveryPlan that applies to the event. Absent if none does.
                       nullable: true
@@ -6729,6 +7515,40 @@ spec:
                   - state
                   - stateMessage
                   - stateReason
+                  type: object
+                type: array
+              findings:
+                description: >-
+                  What the health checks find wrong now, with or without an event. At most 256
+                  findings are listed.
+                items:
+                  description: Something that a health check finds wrong now.
+                  properties:
+                    action:
+                      description: "What the plan does about the cause: `watch`, `quarantine` or `repair`."
+                      type: string
+                    cause:
+                      description: The finding's cause, as `health.actions` names it.
+                      type: string
+                    message:
+                      description: What is wrong, for people.
+                      type: string
+                    nodeName:
+                      description: >-
+                        The finding's node. Only the `defib` command fills it in, when it lists a
+                        cluster's findings.
+                      nullable: true
+                      type: string
+                    part:
+                      description: >-
+                        A card's PCI address, or the name of another part, such as `port
+                        0000:19:00.0/1`.
+                      type: string
+                  required:
+                  - action
+                  - cause
+                  - message
+                  - part
                   type: object
                 type: array
               orderResults:
@@ -6897,6 +7717,28 @@ spec:
                   - noticedAt
                   - reason
                   - template
+                  type: object
+                type: array
+              unwatched:
+                description: The health sources that cannot be read on this node.
+                items:
+                  description: A health source that cannot be read. That is no sign of a fault, nor of health.
+                  properties:
+                    message:
+                      description: What is not being watched, and why.
+                      type: string
+                    nodeName:
+                      description: >-
+                        The source's node. Only the `defib` command fills it in, when it lists a
+                        cluster's sources.
+                      nullable: true
+                      type: string
+                    source:
+                      description: The source, such as `nvidia-smi`, `ports` or `bmc`.
+                      type: string
+                  required:
+                  - message
+                  - source
                   type: object
                 type: array
               updates:

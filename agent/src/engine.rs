@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use defib_common::resources::{Decision, Detector, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work};
+use defib_common::resources::{Decision, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work};
 use jiff::Timestamp;
 
 use crate::{
@@ -188,6 +188,7 @@ impl Engine {
 
     /// Brings the events up to date for the gate to decide on, and starts the background work that is due.
     pub fn review(&mut self, now: Timestamp) {
+        self.detector.review_findings(&mut self.node, now);
         self.kinds.before_review(&mut self.node, &self.detector, now);
         let is_refresh_due = std::mem::take(&mut self.is_refresh_due);
         let has_node_changed = self.node.take_changed();
@@ -201,11 +202,12 @@ impl Engine {
         if self.node.take_changed() {
             self.reviewer(now).refresh_all();
         }
-        if self.node.repair.is_none() && !self.are_tools_barred && !self.node.is_stopping {
+        let may_run_tools = self.node.repair.is_none() && !self.are_tools_barred && !self.node.is_stopping;
+        if may_run_tools {
             self.node.read_versions();
             self.detector.read_gpu_states(&mut self.node);
         }
-        self.detector.sample_due(&self.node);
+        self.detector.sample_due(&self.node, may_run_tools, now);
     }
 
     fn reviewer(&mut self, now: Timestamp) -> Review<'_> {
@@ -341,26 +343,22 @@ impl Engine {
     }
 
     pub fn status(&self) -> NodeStatus {
-        let sysfs =
-            Detector { name: "sysfs".into(), error: self.node.devices.tree_error().map(String::from), overruns: 0 };
         let mut status = NodeStatus {
             boot_id: self.boot_id.clone(),
-            devices: self.detector.describe_devices(&self.node),
             events: self.node.events.published(),
             repairing: self.node.repair.as_ref().map(|record| record.event_id.clone()),
             order_results: self.order_results.all(),
-            unknown_messages: self.detector.unknown_messages(),
-            detectors: self.detector.listener().health().into_iter().chain([sysfs]).collect(),
             ..NodeStatus::default()
         };
+        self.detector.report(&self.node, &mut status);
         self.kinds.report(&self.node, &mut status);
         status
     }
 
     /// Logs and counts what has changed, and returns the events that have a new state or have ended an attempt.
     pub fn log_changes(&mut self, now: Timestamp) -> Vec<RecoveryEvent> {
-        if let Some(degradations) = self.detector.take_degradations() {
-            self.metrics.set_degradation(degradations);
+        if let Some(cards) = self.detector.take_card_readings() {
+            self.metrics.set_card_readings(cards);
         }
         let repairing = self.node.repair.as_ref().map(|record| &record.event_id);
         self.node.events.log_changes(repairing, now, |before, event| self.metrics.count_changes(before, event))

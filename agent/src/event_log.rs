@@ -23,7 +23,7 @@ pub fn warn(event: &RecoveryEvent, message: &str) {
 /// Logs all that is different from `before`.
 pub fn log_changes(before: Option<&RecoveryEvent>, event: &RecoveryEvent) {
     if before.is_none_or(|before| before.reason != event.reason) {
-        let place = event.device.map_or(event.node_name.clone(), |address| address.to_string());
+        let place = event.place().unwrap_or(event.node_name.clone());
         warn(event, &format!("{}: {} on {place}", event.id, event.reason));
     }
     for evidence in &event.evidence {

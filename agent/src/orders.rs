@@ -1,9 +1,10 @@
-//! Carries out `repair`, `dismiss`, `replaced` and `inject` requests, each once.
+//! Carries out `repair`, `fault`, `dismiss`, `replaced` and `inject` requests, each once.
 
 use defib_common::{
     PciAddress,
     resources::{Cause, EventId, EventReason, Order, OrderResult, RequestAction, RequestSpec, StateReason},
     socket::Refusal,
+    text::printable,
 };
 use jiff::Timestamp;
 
@@ -68,6 +69,7 @@ impl OrderHandler<'_> {
                 Some(Err("it has expired, or is for another node".into()))
             }
             (RequestAction::Repair, Some(address), _) => Some(self.raise_event(address, request)),
+            (RequestAction::Fault, Some(address), _) => Some(self.report_fault(address, request)),
             (RequestAction::Dismiss, _, Some(id)) => self.request_dismissal(id, request),
             (RequestAction::Replaced, Some(address), _) => match self.check_replacement(address, order) {
                 // The check answers the order when it ends.
@@ -97,6 +99,16 @@ impl OrderHandler<'_> {
         self.node.devices.set_dismissed(address, None);
         self.detector.probe_afresh(self.node, address, self.now);
         Ok((format!("raised {id} for {address}"), Some(id)))
+    }
+
+    fn report_fault(&mut self, address: PciAddress, request: &RequestSpec) -> Answer {
+        if !self.node.devices.contains(address) {
+            return Err(Refusal::no_such_device(address).to_string());
+        }
+        let reason = printable(request.reason.as_deref().unwrap_or_default(), 300);
+        let text = format!("reported{}: {reason}", request.attribution());
+        let id = FaultDetector::report_fault(self.node, address, text, self.now)?;
+        Ok((format!("recorded the fault of {address} in {id}"), Some(id)))
     }
 
     fn inject(&mut self, address: PciAddress, request: &RequestSpec) -> Answer {
@@ -129,6 +141,7 @@ impl OrderHandler<'_> {
     pub fn dismiss(&mut self, id: &EventId, cause: Cause) {
         let Some(tracked) = self.node.events.get(id) else { return };
         self.kinds.note_dismissal(tracked, &cause);
+        self.detector.dismiss_findings(self.node, tracked);
         let (device, reason) = (tracked.event.device, tracked.event.reason);
         self.node.events.apply(id, EventChange::Cancel(cause), self.now);
         let Some(address) = device else { return };

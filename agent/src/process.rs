@@ -22,8 +22,8 @@ use nix::{
 
 /// The time between SIGTERM and SIGKILL, in which a shell's trap can give back a lock.
 const GRACE: Duration = Duration::from_secs(2);
-/// How many bytes are kept from the end of a program's output.
-pub const KEPT_OUTPUT: usize = 1 << 16;
+/// How many bytes are kept from the end of a program's output. `nvidia-smi -q` prints 10 kB for each GPU.
+pub const KEPT_OUTPUT: usize = 1 << 20;
 
 /// How a program ended, and what it printed.
 #[derive(Clone, Debug, PartialEq)]

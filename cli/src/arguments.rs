@@ -6,10 +6,9 @@ use clap::{
     ArgGroup, Args, Parser, Subcommand, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use defib_common::{
-    PciAddress,
-    resources::{BadEventId, EventId, Injection, RecoveryType},
-};
+use defib_common::resources::{BadEventId, EventId, Injection, RecoveryType};
+
+use crate::device_name::DeviceName;
 
 /// Finds failed GPUs, resets them once approved, and proves that they work.
 ///
@@ -67,16 +66,19 @@ pub enum Command {
     /// Watch the whole job on a simulated 8-GPU host; needs no root
     #[cfg(feature = "host")]
     Demo,
-    /// Show this host's GPUs, their health, and what each reset would take down; read-only, needs no agent
+    /// Check this host's GPUs, ports and other parts, and show what each reset would take down; read-only, needs no agent
     #[cfg(feature = "host")]
     Scan {
         /// Look at a simulated host instead; the demo's is Intel's
         #[arg(long, value_name = "VENDOR", num_args = 0..=1, require_equals = true, default_missing_value = "intel")]
         simulate: Option<defib_agent::simulator::Platform>,
+        /// List only what is wrong, with the cards and with the host's other parts
+        #[arg(long)]
+        findings: bool,
     },
-    /// Say what a saved kernel log shows, and what to do about it; needs no agent
+    /// Say what a saved kernel log or nvidia-smi report shows, and what to do about it; needs no agent
     Explain {
-        /// The output of dmesg or journalctl, a syslog file or /dev/kmsg's records, packed or not, or a folder or tar archive of them; - is standard input
+        /// The output of dmesg or journalctl, or of nvidia-smi -q, a syslog file or /dev/kmsg's records, packed or not, or a folder or tar archive of them; - is standard input
         #[arg(value_name = "FILE", default_value = "-")]
         logs: Vec<PathBuf>,
         /// Hide the unknown messages that are in this baseline, made by `defib learn`
@@ -124,8 +126,8 @@ pub enum Command {
     },
     /// Raise an event for a device; it still needs approval
     Repair {
-        /// A PCI address, such as 0000:03:00.0 or 03:00.0
-        device: PciAddress,
+        /// A PCI address such as 0000:03:00.0 or 03:00.0, or a card's UUID or serial number
+        device: DeviceName,
         /// The type to suggest
         #[arg(long = "as", value_name = "TYPE", value_parser = recovery_type(), ignore_case = true)]
         kind: Option<RecoveryType>,
@@ -134,6 +136,14 @@ pub enum Command {
         wait: bool,
         #[command(flatten)]
         note: Note,
+    },
+    /// Report a card as faulty, as a job's prolog or an alert would; its repair still needs approval
+    Fault {
+        /// A PCI address such as 0000:03:00.0 or 03:00.0, or a card's UUID or serial number
+        device: DeviceName,
+        /// What is wrong, which becomes the event's evidence
+        #[arg(long, value_name = "TEXT", value_parser = reason, allow_hyphen_values = true)]
+        reason: String,
     },
     /// Close an event and hand the card back as it is, until new evidence arrives
     Dismiss {
@@ -147,8 +157,8 @@ pub enum Command {
     },
     /// Verify a new card, close its predecessor's event and clear the repair history
     Replaced {
-        /// A PCI address, such as 0000:03:00.0 or 03:00.0
-        device: PciAddress,
+        /// A PCI address such as 0000:03:00.0 or 03:00.0, or a card's UUID or serial number
+        device: DeviceName,
         #[command(flatten)]
         note: Note,
     },
@@ -186,8 +196,8 @@ pub enum Command {
     },
     /// Give a simulated card a fault
     Inject {
-        /// A PCI address, such as 0000:03:00.0 or 03:00.0
-        device: PciAddress,
+        /// A PCI address such as 0000:03:00.0 or 03:00.0, or a card's UUID or serial number
+        device: DeviceName,
         #[arg(value_enum, ignore_case = true)]
         fault: Injection,
     },
@@ -300,6 +310,12 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
         }
         _ => Err("write it as KEY=VALUE; there are no other operators"),
     }
+}
+
+/// A reason may be a test's whole output. It is cut to size, since a refusal would leave the card in service.
+fn reason(text: &str) -> Result<String, &'static str> {
+    let text = defib_common::text::printable(text.trim(), 1000);
+    if text.is_empty() { Err("say what is wrong with the card") } else { Ok(text) }
 }
 
 fn recovery_type() -> impl TypedValueParser<Value = RecoveryType> {

@@ -13,6 +13,7 @@ mod arguments;
 mod client;
 mod commands;
 mod convert;
+mod device_name;
 mod diagnosis;
 mod failure;
 mod log;

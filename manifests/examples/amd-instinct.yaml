@@ -15,6 +15,23 @@ spec:
   pause:
     # Under AMD's GPU Operator the exporter is a pod: docs/cluster.md says how to pause it, and what the driver must tolerate.
     services: [amd-metrics-exporter.service, gpuagent.service]
+  health:
+    # Run `defib scan` on a good host, and put the `expect` block that it prints here. Give the plan a nodeSelector then.
+    # These are only watched by default. Each closes its node until a person has looked, or the part is well again.
+    actions:
+      memory-errors: quarantine
+      core-temperature: quarantine
+      memory-temperature: quarantine
+      port-down: quarantine
+      port-flaps: quarantine
+      port-rate: quarantine
+      port-gid: quarantine
+      disk: quarantine
+      host-memory: quarantine
+      machine-check: quarantine
+      fan: quarantine
+      power-supply: quarantine
+      board: quarantine
   timeouts:
     # A ring that hangs again is reported only when its job times out.
     settleSeconds: 30

@@ -39,6 +39,24 @@ spec:
       nvidia.com/gpu.deploy.dcgm-exporter-dra: paused-for-driver-upgrade
       nvidia.com/gpu.deploy.dra-validator: paused-for-driver-upgrade
       nvidia.com/gpu.deploy.dra-driver: paused-for-driver-upgrade
+  health:
+    # Run `defib scan` on a good host, and put the `expect` block that it prints here. Give the plan a nodeSelector then.
+    # These are only watched by default. Each closes its node until a person has looked, or the part is well again.
+    actions:
+      link-width: quarantine
+      memory-errors: quarantine
+      core-temperature: quarantine
+      memory-temperature: quarantine
+      port-down: quarantine
+      port-flaps: quarantine
+      port-rate: quarantine
+      port-gid: quarantine
+      disk: quarantine
+      host-memory: quarantine
+      machine-check: quarantine
+      fan: quarantine
+      power-supply: quarantine
+      board: quarantine
   timeouts:
     # The driver waits several seconds for a GPU's firmware before it reports a fault.
     settleSeconds: 30

@@ -19,6 +19,10 @@ tests:
       - {series: 'defib_open_events{node="c",state="missing-firmware"}', values: "0x30 1x40"}
       - {series: 'defib_plan_max_faulty_exceeded{plan="gpus",pod="p"}', values: "1x70"}
       - {series: 'defib_device_degraded{node="e",device="0000:03:00.0",cause="link-width"}', values: "1x70"}
+      - {series: 'defib_host_part_degraded{node="e",part="port 0000:19:00.0/1",cause="port-flaps"}', values: "1x70"}
+      - {series: 'defib_health_source_unwatched{node="e",source="nvidia-smi"}', values: "1x70"}
+      - {series: 'defib_health_source_unwatched{node="e",source="bmc"}', values: "1x70"}
+      - {series: 'defib_health_source_unwatched{node="a",source="nvidia-smi"}', values: "1x70"}
       - {series: 'defib_rollout_stopped{kind="DPUSet",rollout="rack",pod="p"}', values: "1x70"}
       - {series: 'defib_problems{node="d",area="journal"}', values: "1x70"}
       - {series: 'defib_reconciler_leader{pod="waits"}', values: "0x70"}
@@ -50,6 +54,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: e, device: "0000:03:00.0", cause: link-width}
             exp_annotations: {summary: "0000:03:00.0 on e is degraded: link-width"}
+      - alertname: DefibHostPartDegraded
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: e, part: "port 0000:19:00.0/1", cause: port-flaps}
+            exp_annotations: {summary: "port 0000:19:00.0/1 on e is degraded: port-flaps"}
+      - alertname: DefibGpusUnwatched
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: e, source: nvidia-smi}
+            exp_annotations: {summary: nvidia-smi has not been read on e for an hour}
       - alertname: DefibRolloutStopped
         eval_time: 2m
         exp_alerts:

@@ -71,7 +71,7 @@ const DEVICES: &[&str] = &[
     "virtio-rng-pci,aer=on,id=always-on,bus=port4",
     "pcie-root-port,id=port5,bus=pcie.0,addr=6.0,chassis=5,slot=5",
     "nvme-subsys,id=subsystem",
-    "nvme,serial=1,bus=port5,subsys=subsystem,sriov_max_vfs=2,sriov_vq_flexible=4,sriov_vi_flexible=2",
+    "nvme,id=nvme,serial=1,bus=port5,subsys=subsystem,sriov_max_vfs=2,sriov_vq_flexible=4,sriov_vi_flexible=2",
     "virtio-rng-pci,disable-legacy=on,id=integrated,bus=pcie.0,addr=8.0",
 ];
 
@@ -170,6 +170,17 @@ impl Guest {
 
     pub fn with_nvidia_gpu() -> Self {
         Self::launch_systemd(&NVIDIA_DEVICES)
+    }
+
+    /// A guest with systemd, the NVIDIA GPU and this BMC. Its processor is Intel's, since on QEMU's default one the
+    /// kernel survives no uncorrected machine check.
+    pub fn with_bmc(bmc: &crate::IpmiBmc) -> Self {
+        let flags = bmc.qemu_flags();
+        let processor = ["-cpu", "qemu64,vendor=GenuineIntel"];
+        let guest =
+            Self::launch_systemd(&[&flags.each_ref().map(String::as_str)[..], &processor, &NVIDIA_DEVICES].concat());
+        guest.run("for module in /usr/local/share/defib/parts-modules/*.ko; do insmod $module || lsmod | grep -q $(modinfo -F name $module); done");
+        guest
     }
 
     /// Leaves the real nvidia-smi under `/run/nvidia/driver`, and the GPU held by nvidia-persistenced.

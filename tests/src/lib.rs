@@ -8,6 +8,7 @@ mod cluster;
 pub mod contract;
 pub mod dpus;
 mod guest;
+mod ipmi;
 mod machine;
 mod node;
 mod qmp;
@@ -24,6 +25,7 @@ use std::{
 pub use self::{
     cluster::{Cluster, tools_path},
     guest::{Guest, Seen, pci},
+    ipmi::IpmiBmc,
     machine::{Machine, Output},
     rehearsal::Rehearsal,
 };

@@ -1,8 +1,9 @@
 #!/bin/sh
 # Builds what the test guests need from Debian 13, whose kernel is 6.12, into the folder $1:
-#   root.ext4                   a system with systemd, Slurm and containerd
+#   root.ext4                   a system with systemd, Slurm, containerd and ipmitool
 #   vmlinuz, modules/, busybox  for the initramfs
 #   bridge-modules/             for a guest that runs pods
+#   parts-modules/              for a guest with a Soft-RoCE port and a BMC
 #   slim.tar                    the bare system, which stands in for the image debian:trixie-slim
 #   nvidia-smi                  NVIDIA's own program, from Debian's non-free part
 #   builder/                    the system with the kernel's headers and compiler, to build the test modules in
@@ -24,7 +25,7 @@ fetch_kernel='chroot "$1" sh -euc '\''
     apt-get -qq -o APT::Sandbox::User=root download "linux-image-$image" "linux-headers-$image" $parts nvidia-smi
     echo "$image" >version'\'
 packages="systemd systemd-sysv udev dbus kmod pciutils busybox-static xz-utils make gcc-14 libelf1t64 \
-    slurmctld slurmd slurm-client munge containerd runc containernetworking-plugins"
+    slurmctld slurmd slurm-client munge containerd runc containernetworking-plugins ipmitool iproute2"
 mmdebstrap --quiet --variant=apt --components=main,non-free --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
     --customize-hook="tar -C \"\$1\" --one-file-system --exclude ./var/lib/apt --exclude ./var/cache -cf '$out/slim.tar' ." \
     --customize-hook="chroot \"\$1\" apt-get -qq install -y --no-install-recommends $packages >/dev/null" \
@@ -63,5 +64,6 @@ unpack_modules() {
 }
 unpack_modules modules drm virtio_blk crc32c_generic ext4 nvme vfio_pci virtio_net aer_inject
 unpack_modules bridge-modules overlay bridge veth
+unpack_modules parts-modules crc32_generic dummy rdma_rxe ipmi_devintf ipmi_si
 chmod -R a+rX "$out"/*modules "$out/vmlinuz" "$out/root.ext4"
 echo "$version" >"$out/version"

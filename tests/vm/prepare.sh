@@ -40,3 +40,10 @@ if ! is_current nvidia "$here"/nvidia/* "$here/module/nvidia.h"; then
     "$here/nvidia/build-driver-root.sh" "$out/base" "$out/nvidia-driver"
     echo "$digest" >"$stamp"
 fi
+
+# The package is only unpacked: installing it would start a service that loads IPMI drivers on this machine.
+if [ ! -x "$out/openipmi/usr/bin/ipmi_sim" ]; then
+    echo "set-up: unpacking OpenIPMI's simulated BMC"
+    mkdir -p "$out/openipmi"
+    (cd "$out/openipmi" && apt-get -qq -o APT::Sandbox::User=root download openipmi && dpkg -x openipmi_*.deb . && rm openipmi_*.deb)
+fi

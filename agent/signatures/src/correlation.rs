@@ -4,13 +4,14 @@
 //!   for a broken GPU.
 //! - After a non-fatal PCIe error the kernel says "can't recover", as it does after a fatal one, though it leaves the
 //!   device running.
+//! - A site's rule may ask for a number of messages.
 
 use std::time::Duration;
 
 use defib_common::{PciAddress, resources::EventReason};
 use serde::Deserialize;
 
-use crate::{Action, Meaning, Phase};
+use crate::{Action, Meaning, Phase, repeats::Repeats};
 
 /// How many lines apart two messages may be and still explain each other. A failed page allocation prints a stack and
 /// the memory zones before the driver's next message.
@@ -114,17 +115,19 @@ pub struct Correlator<T> {
     severities: Vec<Remembered<Severity>>,
     /// Failed starts that wait for their probe's error code.
     held: Vec<Remembered<(Meaning, T)>>,
+    repeats: Repeats,
 }
 
 impl<T> Default for Correlator<T> {
     fn default() -> Self {
-        Self { host_problems: Vec::new(), severities: Vec::new(), held: Vec::new() }
+        Self { host_problems: Vec::new(), severities: Vec::new(), held: Vec::new(), repeats: Repeats::default() }
     }
 }
 
 impl<T> Correlator<T> {
     /// Takes the log's next known message, and gives `emit` each message whose meaning is now settled.
     pub fn push(&mut self, mut meaning: Meaning, position: Position, item: T, mut emit: impl FnMut(Meaning, T)) {
+        self.repeats.count(&mut meaning, position.time);
         let device = meaning.address;
         let role = meaning.flags.role;
         self.host_problems.retain(|problem| problem.position.is_near(position));

@@ -3,7 +3,7 @@
 use defib_common::{PciAddress, resources::EventReason};
 use serde::{Deserialize, Serialize};
 
-use crate::{Remedy, Role};
+use crate::{Remedy, Role, Threshold};
 
 /// What the signatures make of one message of the kernel's.
 #[derive(Debug, PartialEq)]
@@ -43,6 +43,8 @@ pub struct Meaning {
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {
     Watch,
+    /// A person must look at the part, since no repair cures it. No kernel message has this action.
+    Inspect,
     Reset,
     Reflash,
     Reboot,
@@ -61,6 +63,8 @@ pub struct SignalFlags {
     pub recovery_seconds: Option<u32>,
     /// Set if the message changes the meaning of those around it, or they change its own.
     pub role: Option<Role>,
+    /// Set if the message is a fault only when it keeps coming.
+    pub threshold: Option<Threshold>,
 }
 
 /// What a message says of the driver's or the kernel's own work on a device.

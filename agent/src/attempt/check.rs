@@ -3,10 +3,11 @@
 
 use std::time::Duration;
 
-use defib_common::resources::{RecoveryEvent, Timeouts};
+use defib_common::resources::{Policy, RecoveryEvent};
 
 use super::{PATIENCE, POLL, run_hook_until_done, verify::inspect};
 use crate::{
+    detect::confirm_cured,
     hooks::{Hook, Hooks},
     host::Host,
     pci::{Baseline, DeviceInfo, Function},
@@ -20,7 +21,7 @@ pub struct Check {
     pub gpu_states: GpuStates,
     /// The host has only just booted, so the card's driver may be still to come.
     pub after_boot: bool,
-    pub timeouts: Timeouts,
+    pub policy: Policy,
     /// The card's open event. Without an event there is nothing to give the `validate` hook, so the hook is not run.
     pub event: Option<RecoveryEvent>,
 }
@@ -28,7 +29,10 @@ pub struct Check {
 impl Check {
     /// Returns the evidence that the card works, or what is wrong. The caller watches the kernel's messages meanwhile.
     pub fn run(self, host: &dyn Host, hooks: &Hooks) -> Result<String, String> {
-        let inspect_card = || inspect(host, &self.device, &self.baseline, &[], &self.gpu_states);
+        let inspect_card = || {
+            let evidence = inspect(host, &self.device, &self.baseline, &[], &self.gpu_states)?;
+            confirm_cured(host, &self.device, &self.baseline.causes, &self.policy, &self.gpu_states).map(|()| evidence)
+        };
         let mut patience = Patience::new(false, self.step_limit());
         let mut awaits_driver = self.after_boot;
         let boot_deadline = host.elapsed() + DRIVER_START_LIMIT;
@@ -51,7 +55,7 @@ impl Check {
             host.sleep(POLL * 5);
         }
         let _running = keep_running().map_err(VerifyError::into_text)?;
-        host.sleep(Duration::from_secs(self.timeouts.settle_seconds.into()));
+        host.sleep(Duration::from_secs(self.policy.timeouts.settle_seconds.into()));
         if let Some(event) = &self.event {
             run_hook_until_done(host, hooks, Hook::Validate, event, self.step_limit())?;
         }
@@ -62,10 +66,10 @@ impl Check {
     pub fn limit(&self) -> Duration {
         let driver = if self.after_boot { DRIVER_START_LIMIT } else { Duration::ZERO };
         // The fabric and the hook have a step's time each.
-        driver + PATIENCE * 2 + self.step_limit() * 2 + Duration::from_secs(self.timeouts.settle_seconds.into())
+        driver + PATIENCE * 2 + self.step_limit() * 2 + Duration::from_secs(self.policy.timeouts.settle_seconds.into())
     }
 
     fn step_limit(&self) -> Duration {
-        Duration::from_secs(self.timeouts.reset_seconds.into())
+        Duration::from_secs(self.policy.timeouts.reset_seconds.into())
     }
 }

@@ -96,9 +96,10 @@ impl Checks {
         node.devices.clear_recheck(address);
         let Some(device) = node.devices.get(address) else { return Ok(()) };
         // A new card need not be like the old one, but the slot's lanes are the same.
+        let causes = node.events.open_for(address).map(TrackedEvent::causes).unwrap_or_default();
         let baseline = match order {
-            Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..device.baseline.after(true) },
-            None => device.baseline.after(true),
+            Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..device.baseline_after(true, causes) },
+            None => device.baseline_after(true, causes),
         };
         let check = Check {
             device: device.info.clone(),
@@ -111,7 +112,7 @@ impl Checks {
                 .map(|(gpu, state)| (*gpu, state.without_partitions()))
                 .collect(),
             after_boot: self.is_first_of_boot && node.clock() < DRIVER_START_LIMIT,
-            timeouts: node.policy_or_default(address).timeouts,
+            policy: node.policy_or_default(address),
             event: node.events.open_for(address).map(|tracked| tracked.event.clone()),
         };
         let deadline = node.clock() + check.limit();
@@ -166,7 +167,10 @@ impl Checks {
         };
         let id = node.events.open_for(address).map(|tracked| tracked.event.id.clone());
         match &result {
-            Ok(evidence) => close_event(node, address, evidence, order.as_ref(), now),
+            Ok(evidence) => {
+                close_event(node, address, evidence, order.as_ref(), now);
+                detector.forget_findings(address);
+            }
             Err(error) => {
                 let message = &format!("checked again, and still not well: {error}");
                 node.events.apply(address, EventChange::AddEvidence { source: "agent", message }, now);
@@ -176,7 +180,7 @@ impl Checks {
             node.events.forget_repairs(&address.to_string());
             node.events.forget_repairs(&node.devices.identity(address));
             node.devices.set_widest_link(address, None);
-            detector.reset_degradation(address);
+            detector.forget_card(address);
         }
         detector.survey(node, now);
         let answer = match result {
@@ -193,7 +197,8 @@ fn is_due(node: &NodeState, address: PciAddress) -> bool {
     let Some(device) = node.devices.get(address) else { return false };
     // A card that works is no proof that its firmware update succeeded.
     let is_curable = |tracked: &TrackedEvent| {
-        tracked.needs_proof() && (tracked.event.ordered_by().is_none() || !tracked.is_about(&device.info))
+        let can_clear = tracked.event.ordered_by().is_none() && FaultDetector::can_check_clear(node, tracked);
+        tracked.needs_proof() && (can_clear || !tracked.is_about(&device.info))
     };
     device.recheck
         && device.info.present

@@ -255,6 +255,8 @@ impl Repair<'_> {
         let progress = &self.record.progress;
         let evidence =
             inspect(self.host, &self.work.device, &self.work.baseline, &progress.saved, &progress.gpu_states)?;
+        let causes = &self.work.baseline.causes;
+        detect::confirm_cured(self.host, &self.work.device, causes, &self.record.policy, &progress.gpu_states)?;
         if progress.peers.is_empty() {
             return Ok(evidence);
         }

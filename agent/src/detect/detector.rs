@@ -8,15 +8,20 @@ use std::{
 
 use defib_common::{
     PciAddress,
-    resources::{Device, Health, HealthTaint},
+    resources::{Detector, Device, Health, HealthTaint, NodeStatus},
 };
+use defib_signatures::health::Findings;
 use jiff::Timestamp;
 
-use super::{Degradation, Fault, HealthSample, Listener, Signal, Signatures, UnknownMessages, gpu_states::StateReader};
+use super::{
+    Fault, HealthMonitor, Listener, Signal, Signatures, UnknownMessages,
+    gpu_states::StateReader,
+    health::{Samplers, action_for},
+};
 use crate::{
-    background::{Job, Report},
+    background::Report,
     node_state::NodeState,
-    state::{DeviceRecord, Record, State},
+    state::{DeviceRecord, KnownPorts, Record, State},
 };
 
 /// Gives the functions, besides GPUs and those of plans, that the node's rollouts need the agent to manage.
@@ -31,7 +36,11 @@ pub struct FaultDetector {
     pub(super) is_catching_up: bool,
     /// A survey has been put off: the PCI tree changed while a card was down, most likely because of the repair.
     pub(super) is_survey_due: bool,
-    pub(super) has_degradation_changed: bool,
+    pub(super) health: HealthMonitor,
+    pub(super) samplers: Samplers,
+    pub(super) known_ports: KnownPorts,
+    /// A sample has come since the metrics were last given the cards' readings.
+    pub(super) has_new_readings: bool,
     /// The DRA driver's taints as they were last applied, so that each is applied only once.
     pub(super) applied_taints: Vec<HealthTaint>,
     pub(super) unknown_messages: UnknownMessages,
@@ -50,9 +59,6 @@ pub(super) struct DeviceMonitor {
     pub overruns_at_recovery: Option<Result<u64, String>>,
     /// When the device's event last became graver.
     pub last_fault: Option<Duration>,
-    pub degradation: Degradation,
-    pub next_sample: Duration,
-    pub sampling: Option<Job<HealthSample>>,
     /// The driver has said that it is starting with a broken device, so its next start proves no cure.
     pub starts_broken: bool,
     /// The last probe read all ones, or a repair has just ended without success. A reading of all ones counts as a
@@ -83,7 +89,10 @@ impl FaultDetector {
             rollout_devices,
             is_catching_up: true,
             is_survey_due: false,
-            has_degradation_changed: false,
+            health: HealthMonitor::new(Findings::new(if has_rebooted { &[] } else { &state.dismissed_findings })),
+            samplers: Samplers::default(),
+            known_ports: state.known_ports.clone(),
+            has_new_readings: false,
             applied_taints: state.applied_taints.clone(),
             unknown_messages,
             state_reader: StateReader::default(),
@@ -94,6 +103,8 @@ impl FaultDetector {
     pub fn store(&self, state: &mut State) {
         state.applied_taints = self.applied_taints.clone();
         state.relapse = self.relapse.clone();
+        state.dismissed_findings = self.health.findings.dismissals();
+        state.known_ports = self.known_ports.clone();
     }
 
     pub fn listener(&self) -> &Listener {
@@ -110,7 +121,7 @@ impl FaultDetector {
 
     /// Handles the report, if one of detection's background jobs sent it.
     pub fn receive(&mut self, node: &mut NodeState, report: &mut Report, now: Timestamp) {
-        self.receive_sample(node, report);
+        self.receive_sample(node, report, now);
         self.receive_gpu_states(node, report, now);
     }
 
@@ -157,18 +168,25 @@ impl FaultDetector {
         self.monitors.get_mut(&address)?.first_fault.take()
     }
 
-    /// Every device as a status lists it.
-    pub fn describe_devices(&self, node: &NodeState) -> Vec<Device> {
-        let describe = |device: &DeviceRecord| {
-            let address = device.info.address();
-            let (health, message) = self.health(node, device);
-            let (firmware, firmware_message) = node.devices.describe_firmware(address);
-            let plan = node.policy_of(address).map(|named| named.plan.clone());
-            let virtual_functions =
-                node.devices.tree().virtual_functions(address).map(|function| function.address).collect();
-            Device { firmware, firmware_message, virtual_functions, ..device.info.describe(plan, health, message) }
-        };
-        node.devices.iter().map(describe).collect()
+    /// Fills in the devices and their health, and how well each source of faults is working.
+    pub fn report(&self, node: &NodeState, status: &mut NodeStatus) {
+        let sysfs = Detector { name: "sysfs".into(), error: node.devices.tree_error().map(String::from), overruns: 0 };
+        status.detectors = self.listener.health().into_iter().chain([sysfs]).collect();
+        status.devices = node.devices.iter().map(|device| self.describe_device(node, device)).collect();
+        status.findings = self.health.list_findings(|key| action_for(node, key));
+        status.unwatched = self.health.list_unwatched();
+        status.unknown_messages = self.unknown_messages();
+    }
+
+    fn describe_device(&self, node: &NodeState, device: &DeviceRecord) -> Device {
+        let address = device.info.address();
+        let (health, message) = self.health(node, device);
+        let (firmware, firmware_message) = node.devices.describe_firmware(address);
+        let plan = node.policy_of(address).map(|named| named.plan.clone());
+        let virtual_functions =
+            node.devices.tree().virtual_functions(address).map(|function| function.address).collect();
+        let described = device.info.describe(plan, health, message);
+        device.board.add_to(Device { firmware, firmware_message, virtual_functions, ..described })
     }
 
     fn health(&self, node: &NodeState, device: &DeviceRecord) -> (Health, Option<String>) {
@@ -185,7 +203,7 @@ impl FaultDetector {
             (Health::Faulty, Some(format!("dismissed, but {}", fault.text)))
         } else if let Some(error) = self.monitors.get(&address).and_then(|monitor| monitor.unreadable.as_ref()) {
             (Health::Unknown, Some(format!("cannot be read: {error}")))
-        } else if let Some(why) = self.symptoms(address) {
+        } else if let Some(why) = self.health.describe_card(address) {
             (Health::Degraded, Some(why))
         } else {
             device.info.function.health_without_a_fault()

@@ -8,15 +8,14 @@ use std::time::Duration;
 use defib_common::{PciAddress, PciId, backoff};
 use jiff::Timestamp;
 
-use super::{Fault, FaultDetector, faults::Source};
+use super::{Fault, FaultDetector, faults::Source, sources::SourceId};
 use crate::{
     background::{Job, Outbox, Report},
     node_state::NodeState,
     pci::Function,
-    vendor::{self, GpuStates, VerifyError},
+    vendor::{self, GpuStates, VerifyError, nvidia::VENDOR_ID as NVIDIA},
 };
 
-const NVIDIA: PciId = PciId(0x10de);
 /// How often the vendors' fingerprints are compared. A fingerprint changes when a GPU's state may have changed.
 const FINGERPRINT_INTERVAL: Duration = Duration::from_secs(5);
 /// After a change the GPUs are read at once, and then at pauses that double, since links train late after a boot.
@@ -47,6 +46,10 @@ pub struct StateReader {
 }
 
 impl StateReader {
+    pub fn is_running(&self) -> bool {
+        self.job.is_some()
+    }
+
     fn start(&mut self, node: &NodeState, query: impl FnOnce(&Outbox<Answer>) -> Answer + Send + 'static) {
         self.started = node.clock();
         self.job = node.setup.background.start("gpu-states", query).ok();
@@ -140,7 +143,8 @@ impl FaultDetector {
     /// Starts the next query that is due. The caller makes sure that no repair is running or about to start.
     pub fn read_gpu_states(&mut self, node: &mut NodeState) {
         let reader = &mut self.state_reader;
-        if reader.job.is_some() || node.clock() < reader.next_check {
+        let is_tool_running = reader.is_running() || self.samplers.running_since(SourceId::NvidiaSmi).is_some();
+        if is_tool_running || node.clock() < reader.next_check {
             return;
         }
         reader.next_check = node.clock() + FINGERPRINT_INTERVAL;
@@ -189,6 +193,10 @@ impl FaultDetector {
 
     /// Cancels a query that is under way, and returns whether a repair must wait for it: the tool has the GPUs open.
     pub fn cancel_gpu_reading(&mut self, clock: Duration) -> bool {
+        if let Some(started) = self.samplers.running_since(SourceId::NvidiaSmi) {
+            self.samplers.repeat(SourceId::NvidiaSmi);
+            return clock < started + REPAIR_WAIT_LIMIT;
+        }
         let Some(job) = &self.state_reader.job else { return false };
         job.cancel();
         self.state_reader.fingerprint.clear();

@@ -29,6 +29,8 @@ pub struct Listener {
     uevents: Feed<Uevent>,
     /// The sequence number of the last record read. The log always opens at its oldest.
     pub cursor: Option<u64>,
+    /// The last record that this listener has seen, which is behind `cursor` while it passes an earlier agent's.
+    last_seen: Option<u64>,
 }
 
 /// A source of messages, or the error that closed it, and how often it has dropped messages.
@@ -104,6 +106,7 @@ impl Listener {
             host,
             wake,
             cursor,
+            last_seen: None,
         })
     }
 
@@ -158,9 +161,17 @@ impl Listener {
     /// Reads one batch from each source. Returns whether either may have more.
     fn read_batch(&mut self, found: &mut Vec<Observation>) -> bool {
         let more_log = self.log.read(found, |raw, found| {
-            if let Some(record) = Record::parse(&raw).filter(|record| Some(record.sequence) > self.cursor) {
-                self.cursor = Some(record.sequence);
+            let Some(record) = Record::parse(&raw).filter(|record| Some(record.sequence) > self.last_seen) else {
+                return;
+            };
+            self.last_seen = Some(record.sequence);
+            if self.last_seen > self.cursor {
+                self.cursor = self.last_seen;
                 self.signatures.observe(record, &mut self.correlator, found);
+            } else if self.signatures.has_thresholds() {
+                // An earlier agent has acted on the record, but a rule that counts messages must not start from zero.
+                self.signatures.observe(record, &mut self.correlator, &mut Vec::new());
+                self.correlator.flush(|_, _| {});
             }
         });
         let more_uevents = self.uevents.read(found, |uevent, found| found.extend(uevent::interpret(&uevent)));

@@ -1,21 +1,20 @@
 //! Turns what the kernel says, and what a look at the device shows, into faults, and faults into events.
 //!
 //! `listener` reads the kernel's messages, which `defib_signatures` and `uevent` interpret. `probe` looks at one device
-//! for faults, and `sources` reads its counters and sensors. None of those keeps a record of devices or events:
-//! `FaultDetector` applies what they find to the node.
+//! for faults, and `sources` read the counters and sensors of the cards and the host, which `health` judges. None of
+//! those keeps a record of devices or events: `FaultDetector` applies what they find to the node.
 
 mod backlog;
-mod degradation;
 mod detector;
 mod faults;
 mod gpu_states;
+mod health;
 mod listener;
 mod polling;
 mod probe;
 mod relevance;
 mod signals;
-mod slow_faults;
-mod sources;
+pub(crate) mod sources;
 mod survey;
 mod taints;
 mod uevent;
@@ -30,10 +29,9 @@ pub use self::{
     listener::Listener,
     probe::{Depth, probe},
     relevance::Relevance,
-    sources::{HealthSample, Sensor},
 };
 pub(crate) use self::{
-    degradation::{Degradation, Symptom},
     detector::FaultDetector,
+    health::{HealthMonitor, confirm_cured, host_plan},
     unknown_messages::UnknownMessages,
 };

@@ -162,7 +162,7 @@ impl FaultDetector {
         // card back.
         let fails_repair =
             matches!(signal.flags.role, Some(Role::HostFailure(_))) && self.note_relapse(node, address, &signal.text);
-        let degrades = self.update_degradation(node, address, signal);
+        let degrades = self.apply_to_health(node, address, signal);
         self.apply_signal(node, address, signal, now) || fails_repair || degrades
     }
 
@@ -219,8 +219,9 @@ impl FaultDetector {
             }
             None => {}
         }
-        let is_new_engine_reset = signal.flags.is_engine_reset && !self.is_catching_up;
-        monitor.degradation.engine_resets.add(u64::from(is_new_engine_reset), clock);
+        if signal.flags.is_engine_reset && !self.is_catching_up {
+            self.health.card(address).engine_resets.add(1, clock);
+        }
         if monitor.recovering_until.is_none() {
             node.devices.end_recovery(address);
         }

@@ -79,7 +79,7 @@ impl FaultDetector {
             is_partial: !node.spec.are_rollouts_known,
         };
         for swapped in node.devices.take_inventory(&*node.setup.host, &selection) {
-            self.reset_degradation(swapped);
+            self.forget_card(swapped);
         }
     }
 
@@ -87,6 +87,7 @@ impl FaultDetector {
     fn notice_absences(&mut self, node: &mut NodeState, now: Timestamp) {
         let clock = node.clock();
         self.monitors.retain(|address, _| node.devices.contains(*address));
+        self.health.keep_cards(|address| node.devices.contains(address));
         for address in node.devices.addresses() {
             let monitor = self.monitor(address);
             if node.devices.get(address).is_some_and(|device| device.info.present) {
@@ -110,6 +111,7 @@ impl FaultDetector {
         let has_succeeded = result == AttemptResult::Succeeded;
         for &address in &record.scope.affected {
             node.devices.end_recovery(address);
+            self.forget_findings(address);
             if let Some(monitor) = self.monitors.get_mut(&address) {
                 monitor.fault = None;
                 monitor.recovering_until = None;

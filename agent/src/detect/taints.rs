@@ -1,9 +1,13 @@
 //! Applies the health taints that Intel's DRA driver puts on this node's devices. They are another tool's finding.
 
-use defib_common::{resources::HealthTaint, text::listed};
+use defib_common::{
+    resources::{HealthCause, HealthTaint},
+    text::listed,
+};
+use defib_signatures::health::Part;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Depth, Fault, FaultDetector, Symptom, faults::Source};
+use super::{Depth, Fault, FaultDetector, faults::Source};
 use crate::{events::EventChange, node_state::NodeState};
 
 /// The DRA driver learns of a card's state by polling, so a taint that it adds this soon after a repair may describe
@@ -26,20 +30,21 @@ fn fault_in(taint: &HealthTaint) -> Option<Fault> {
 impl FaultDetector {
     /// Each taint is applied once, since it may outlive its repair. Returns whether the taints have changed.
     pub fn apply_taints(&mut self, node: &mut NodeState, taints: &[HealthTaint], now: Timestamp) -> bool {
-        for (address, monitor) in &mut self.monitors {
-            let degrading = taints.iter().filter(|taint| taint.device == *address && fault_in(taint).is_none());
+        let verdict = |address| {
+            let degrading = taints.iter().filter(|taint| taint.device == address && fault_in(taint).is_none());
             let keys = listed(degrading.map(|taint| &taint.key));
-            let symptom = (!keys.is_empty()).then(|| format!("the DRA driver has tainted it with {keys}"));
-            monitor.degradation.set(Symptom::HealthTaint, symptom);
-        }
+            let problem = (!keys.is_empty()).then(|| format!("the DRA driver has tainted it with {keys}"));
+            Part::Card(address).verdict(HealthCause::HealthTaint, problem)
+        };
+        let has_finding_changed =
+            self.health.add_verdicts(node.devices.addresses().into_iter().map(verdict), node.clock());
         if self.applied_taints == taints {
-            return false;
+            return has_finding_changed;
         }
         let earlier = std::mem::replace(&mut self.applied_taints, taints.into());
         for taint in taints.iter().filter(|taint| !earlier.contains(taint)) {
             self.apply_taint(node, taint, now);
         }
-        self.has_degradation_changed = true;
         true
     }
 

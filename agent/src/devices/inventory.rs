@@ -103,12 +103,14 @@ impl Devices {
                 firmware: Default::default(),
                 widest_link: None,
                 recovery: None,
+                board: Default::default(),
             },
         };
         device.recheck |= is_back || is_swapped;
         if is_swapped {
             device.firmware = Default::default();
             device.widest_link = None;
+            device.board = Default::default();
         }
         if info.function_count() < device.info.function_count() {
             let recent = self.before_removal.remove(&address).filter(|(time, _)| clock - *time < REMOVAL_LIMIT);

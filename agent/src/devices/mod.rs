@@ -12,7 +12,7 @@ pub use self::{inventory::Selection, versions::VersionDemand};
 use crate::{
     firmware::CardFirmware,
     pci::{DeviceInfo, Tree},
-    state::{DeviceRecord, State},
+    state::{Board, DeviceRecord, State},
     vendor::GpuStates,
 };
 
@@ -133,6 +133,10 @@ impl Devices {
 
     pub fn set_widest_link(&mut self, address: PciAddress, lanes: Option<u8>) {
         self.change(address, |device| device.widest_link = lanes);
+    }
+
+    pub fn update_board(&mut self, address: PciAddress, read: Board) {
+        self.change(address, |device| device.board.update(read));
     }
 
     pub fn firmware_mut(&mut self, address: PciAddress) -> Option<&mut CardFirmware> {

@@ -3,7 +3,10 @@
 use defib_common::resources::{
     Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, Work,
 };
-use defib_signatures::Fault;
+use defib_signatures::{
+    Fault,
+    health::{Finding, FindingKey},
+};
 use jiff::Timestamp;
 
 use super::Outcome;
@@ -19,6 +22,12 @@ pub enum EventChange<'a> {
     },
     /// Raises the event's reason and remedy to the fault's, where those are graver.
     Worsen(&'a Fault),
+    /// Adds a health check's finding, with its words as evidence from `source`.
+    AddFinding {
+        source: &'a str,
+        finding: &'a Finding,
+    },
+    RemoveFinding(&'a FindingKey),
     /// Takes over the remedy and the evidence of an event that was only a secondary fault of this one.
     Absorb(&'a TrackedEvent),
     /// Notes that every sign of the fault is one that another card's fault can cause.
@@ -77,7 +86,12 @@ impl EventChange<'_> {
     pub(super) fn apply_to(self, tracked: &mut TrackedEvent, now: Timestamp) -> bool {
         match self {
             Self::AddEvidence { source, message } => return tracked.add_evidence(source, message, now),
-            Self::Worsen(fault) => return tracked.worsen(fault),
+            Self::Worsen(fault) => {
+                let had_only_findings = std::mem::take(&mut tracked.only_findings);
+                return tracked.worsen(fault) || had_only_findings;
+            }
+            Self::AddFinding { source, finding } => tracked.add_finding(source, finding, now),
+            Self::RemoveFinding(key) => tracked.findings.retain(|finding| finding.key != *key),
             Self::Absorb(secondary) => {
                 tracked.remedy = tracked.remedy.max(secondary.remedy);
                 for evidence in &secondary.event.evidence {

@@ -77,6 +77,11 @@ impl Events {
         self.iter().find(|tracked| address.matches(tracked))
     }
 
+    /// The open event of a part of the host, such as a port or a fan.
+    pub fn open_for_part(&self, name: &str) -> Option<&TrackedEvent> {
+        self.open().find(|tracked| tracked.event.part.as_deref() == Some(name))
+    }
+
     /// Whether the device has an open event for a fault, as against one for a request or an update.
     pub fn has_fault(&self, address: PciAddress) -> bool {
         self.open_for(address).is_some_and(|tracked| tracked.remedy.is_some())
@@ -108,7 +113,10 @@ impl Events {
 
     /// Returns whether there is such an event, and the change is worth publishing at once.
     pub fn apply(&mut self, key: impl EventKey, change: EventChange<'_>, now: Timestamp) -> bool {
-        let affects_options = matches!(change, EventChange::Worsen(_) | EventChange::RequireManualApproval(_));
+        let affects_options = matches!(
+            change,
+            EventChange::Worsen(_) | EventChange::AddFinding { .. } | EventChange::RequireManualApproval(_)
+        );
         let should_publish = self.find_mut(key).is_some_and(|tracked| change.apply_to(tracked, now));
         self.has_changed |= should_publish && affects_options;
         should_publish

@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use defib_common::{
     PciAddress,
     resources::{
-        Attempt, AttemptResult, Cause, EventId, EventReason, EventState, Evidence, Policy, RecoveryEvent, RecoveryType,
-        StateReason, TypeChoice, Work,
+        Attempt, AttemptResult, Cause, EventId, EventReason, EventState, Evidence, HealthCause, Policy, RecoveryEvent,
+        RecoveryType, StateReason, TypeChoice, Work,
     },
     text::printable,
 };
-use defib_signatures::{Fault, Remedy};
+use defib_signatures::{
+    Fault, Remedy,
+    health::{self, Finding},
+};
 use jiff::Timestamp;
 
 use super::choice;
@@ -45,6 +48,7 @@ impl TrackedEvent {
             id: EventId::from_random(fastrand::u64(..)),
             node_name: node_name.into(),
             device,
+            part: None,
             serial: None,
             plan: None,
             rollout: None,
@@ -81,6 +85,8 @@ impl TrackedEvent {
             to_restore: Vec::new(),
             persistence_off: BTreeSet::new(),
             is_secondary: false,
+            findings: Vec::new(),
+            only_findings: false,
             node_work: None,
         }
     }
@@ -92,6 +98,16 @@ impl TrackedEvent {
     /// Whether the event has a fault, or its hardware was written to and has not been proven since.
     pub fn needs_proof(&self) -> bool {
         self.remedy.is_some() || self.event.unproven
+    }
+
+    /// Whether findings are all that keeps the event open, so that it ends with them.
+    pub fn rests_on_findings(&self) -> bool {
+        self.only_findings && !self.event.unproven
+    }
+
+    /// The causes of the event's findings, which a repair must cure.
+    pub fn causes(&self) -> Vec<HealthCause> {
+        self.findings.iter().map(|finding| finding.key.cause).collect()
     }
 
     /// Whether the event is open, and no attempt is running.
@@ -141,6 +157,19 @@ impl TrackedEvent {
         self.remedy = self.remedy.max(Some(fault.remedy));
         self.event.reason = self.event.reason.max(fault.reason);
         before != (self.remedy, self.event.reason)
+    }
+
+    /// Adds the finding, or gives it its new words. A card's event calls for a reset even if no reset cures the
+    /// finding, so that a person can still approve one.
+    pub(super) fn add_finding(&mut self, source: &str, finding: &Finding, now: Timestamp) {
+        self.findings.retain(|known| known.key != finding.key);
+        self.findings.push(finding.clone());
+        self.add_evidence(source, &finding.text, now);
+        if self.event.device.is_some() {
+            let cause = finding.key.cause;
+            let remedy = health::remedy(cause).unwrap_or(Remedy::Reset);
+            self.worsen(&Fault { reason: health::event_reason(cause), remedy, text: finding.text.clone() });
+        }
     }
 
     /// The heavier of the type that the fault calls for and the type that was requested. With neither, a reset.

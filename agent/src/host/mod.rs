@@ -48,6 +48,8 @@ pub trait Host: Send + Sync {
     fn read_rshim(&self, device: &str) -> io::Result<String>;
     /// Opens a DRM node, asks for the driver's version and closes it again.
     fn query_drm(&self, node: &DeviceNode) -> io::Result<()>;
+    /// The critical warning byte of an NVMe controller's SMART log.
+    fn nvme_critical_warning(&self, node: &DeviceNode) -> io::Result<u8>;
     /// Opens a device node. The call may block for ever.
     fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode>;
     /// The processes that have one of the nodes open or mapped.
@@ -59,7 +61,8 @@ pub trait Host: Send + Sync {
     fn uevents(&self, wake: Option<Wake>) -> io::Result<Box<dyn Source<Uevent>>>;
     /// Fails unless the program is installed, and would find `file` at that path.
     fn check_tool(&self, program: &str, file: Option<&Path>) -> io::Result<()>;
-    /// Runs a program with arguments that change nothing.
+    /// Runs a program with arguments that change nothing. Fails with `TimedOut` at the limit, and at once while an
+    /// earlier run of the program is stuck in the kernel.
     fn ask_tool(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit>;
     /// The last job of this boot.
     fn job(&self) -> io::Result<Option<Job>>;

@@ -1,5 +1,6 @@
 //! What a repair must bring a device back to.
 
+use defib_common::resources::HealthCause;
 use serde::{Deserialize, Serialize};
 
 use super::DeviceInfo;
@@ -15,6 +16,9 @@ pub struct Baseline {
     pub needs_driver: bool,
     /// The size of the device's largest memory BAR, in bytes.
     pub largest_bar: Option<u64>,
+    /// The causes of the findings that a repair must cure. Only the baseline of an attempt or a check has any.
+    #[serde(default)]
+    pub causes: Vec<HealthCause>,
 }
 
 impl Baseline {

@@ -580,6 +580,7 @@ impl Host for PatchedHost {
         read_bytes(&str) -> io::Result<Vec<u8>>;
         read_rshim(&str) -> io::Result<String>;
         query_drm(&DeviceNode) -> io::Result<()>;
+        nvme_critical_warning(&DeviceNode) -> io::Result<u8>;
         open_node(&DeviceNode) -> io::Result<OpenNode>;
         holders(&[DeviceNode]) -> io::Result<Vec<Process>>;
         kernel_log(Option<Wake>) -> io::Result<Box<dyn Source<Vec<u8>>>>;

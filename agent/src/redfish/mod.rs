@@ -1,13 +1,14 @@
-//! Talks to this host's BMC over Redfish, to cycle the host's power and to flash the GPUs' AMCs.
+//! Talks to this host's BMC over Redfish, to read its sensors, cycle the host's power and flash the GPUs' AMCs.
 //!
 //! `address` says where the BMC is, `service` makes every request, and `answer` reads what comes back. `identity`
-//! proves which system is this host. `reset`, `update` and `task` are the operations. Every call blocks, and so belongs
-//! on a plain thread. An error is one printable line.
+//! proves which system is this host. `sensors`, `reset`, `update` and `task` are the operations. Every call blocks, and
+//! so belongs on a plain thread. An error is one printable line.
 
 mod address;
 mod answer;
 mod identity;
 mod reset;
+mod sensors;
 mod service;
 mod task;
 mod update;
@@ -17,7 +18,7 @@ use reqwest::Url;
 use serde_json::Value;
 
 use self::{address::Address, identity::SystemIds, service::Service};
-pub use self::{identity::Identity, reset::restart_note, task::Task, update::Component};
+pub use self::{identity::Identity, reset::restart_note, sensors::SensorState, task::Task, update::Component};
 use crate::secrets::{Secret, Secrets};
 
 /// Why a request that changes something has not succeeded.

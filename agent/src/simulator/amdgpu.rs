@@ -5,7 +5,7 @@ use std::io;
 use defib_common::PciAddress;
 
 use super::{
-    machine::{Depth, Machine, Symptom},
+    machine::{Depth, Function, Machine, Symptom},
     tools::ToolOutput,
 };
 
@@ -20,6 +20,31 @@ pub enum Recovery {
     Succeeds,
     Fails,
     NeverEnds,
+}
+
+impl Function {
+    /// The files in which amdgpu gives an Instinct's identity, errors and metrics.
+    pub fn amdgpu_files(&self) -> [(&'static str, String); 7] {
+        let faults = &self.slow_faults;
+        let serial = self.serial.unwrap_or_default();
+        let pages = [(true, 'R'), (faults.has_pending_page, 'P'), (faults.has_failed_page, 'F')];
+        let pages = pages
+            .iter()
+            .filter(|(is_listed, _)| *is_listed)
+            .map(|(_, flag)| format!("0x00012a40 : 0x00001000 : {flag}\n"));
+        // A table of revision 1.3, whose byte 116 has the flag for the GPU's temperature.
+        let mut metrics = [&[120, 0, 1, 3][..], &[0; 116]].concat();
+        metrics[116] = faults.is_throttled.into();
+        [
+            ("ras/umc_err_count", format!("ue: {}\nce: {}", faults.uncorrected, faults.memory_corrected)),
+            ("ras/gpu_vram_bad_pages", pages.collect()),
+            ("gpu_metrics", String::from_utf8_lossy(&metrics).into()),
+            ("gpu_busy_percent", "0".into()),
+            ("unique_id", format!("{serial:016x}")),
+            ("serial_number", format!("69{:010}", serial % 10_000_000_000)),
+            ("vbios_version", "113-D67301-063".into()),
+        ]
+    }
 }
 
 impl Machine {

@@ -5,22 +5,24 @@ use defib_common::{PciAddress, resources::Injection};
 use super::{
     amdgpu::{self, Recovery},
     machine::{Depth, Fault, GPU_DRIVER, Machine, Symptom},
-    nvidia,
+    nvidia::{self, LastingFault},
 };
 
-/// The driver that the device must have for the injection, or `None` if any device will do.
-fn required_driver(injection: Injection) -> Option<&'static str> {
+/// The drivers of which the device must have one for the injection. Empty if any device will do.
+fn required_drivers(injection: Injection) -> &'static [&'static str] {
     use Injection::*;
     match injection {
         Wedged | WedgedSoft | WedgedHard | Dead | Stuck | BadLanes | Survivability | Hang | Forged | HeldByService => {
-            Some(GPU_DRIVER)
+            &[GPU_DRIVER]
         }
-        XidReset | XidFallenOff | InitFails => Some(nvidia::DRIVER),
-        SxidFatal => Some(nvidia::SWITCH_DRIVER),
-        AmdgpuRecovers | AmdgpuResetFails | AmdgpuResetHangs | RasError => Some(amdgpu::DRIVER),
-        AllOnes | Vanished | AerFatal | Held | Released | Swapped | FlashHangs | FlashEnds | Rebooted | Noisy
-        | Narrow | Hot | Puzzling | DriverReplaced | DriverBroken => None,
-        InstallFails | InstallWorks | FlashRecovery => Some("mlx5_core"),
+        XidReset | XidFallenOff | InitFails | EccUncorrected | PowerBrake | SmiHangs | SmiUnknownError => {
+            &[nvidia::DRIVER]
+        }
+        SxidFatal => &[nvidia::SWITCH_DRIVER],
+        AmdgpuRecovers | AmdgpuResetFails | AmdgpuResetHangs | RasError => &[amdgpu::DRIVER],
+        EccCorrected | RemapPending | RemapFails | FabricLinkDown => &[nvidia::DRIVER, amdgpu::DRIVER],
+        InstallFails | InstallWorks | FlashRecovery => &["mlx5_core"],
+        _ => &[],
     }
 }
 
@@ -44,11 +46,14 @@ impl Machine {
             [port, ..] if is_known => (port, &address, port),
             _ => return Err(format!("{address} is not a simulated GPU; `defib devices` lists them")),
         };
-        if let Some(driver) = required_driver(injection).filter(|&driver| Some(driver) != native_driver) {
+        let drivers = required_drivers(injection);
+        if !drivers.is_empty() && !drivers.contains(&driver_name.as_str()) {
+            let drivers = drivers.join(" or ");
             return Err(format!(
-                "that is a fault of {driver}, which does not drive {address}; see the agent's --simulate"
+                "that is a fault of {drivers}, which does not drive {address}; see the agent's --simulate"
             ));
         }
+        let is_amd = driver_name == amdgpu::DRIVER;
         self.wake(address);
         match injection {
             Injection::Wedged => self.wedge(address, Symptom::Wedged, Depth::Function),
@@ -101,6 +106,41 @@ impl Machine {
                 self.dev_err(address, &format!("mailbox {} is out of step with its doorbell", fastrand::u8(..)))
             }
             Injection::RasError => self.update(address, |gpu| gpu.slow_faults.uncorrected += 1),
+            Injection::EccUncorrected => self.update(address, |gpu| gpu.nvidia.uncorrected_errors += 1),
+            Injection::EccCorrected => self.update(address, |gpu| gpu.slow_faults.memory_corrected += 150),
+            Injection::RemapPending => self.update(address, |gpu| gpu.slow_faults.has_pending_page = true),
+            Injection::RemapFails if is_amd => self.update(address, |gpu| gpu.slow_faults.has_failed_page = true),
+            Injection::RemapFails => self.update(address, |gpu| gpu.nvidia.lasting = Some(LastingFault::RemapFailure)),
+            Injection::PowerBrake => self.update(address, |gpu| gpu.nvidia.lasting = Some(LastingFault::PowerBrake)),
+            Injection::FabricLinkDown if is_amd => self.update(address, |gpu| gpu.is_unlinked = true),
+            Injection::FabricLinkDown => self.update(address, |gpu| gpu.nvidia.has_lost_link = true),
+            Injection::SmiHangs => self.tools.nvidia_smi_hangs = true,
+            Injection::SmiUnknownError => self.update(address, |gpu| gpu.nvidia.has_no_handle = true),
+            Injection::Throttled => self.update(address, |gpu| gpu.slow_faults.is_throttled = true),
+            Injection::PortDown
+            | Injection::PortFlaps
+            | Injection::PortSlow
+            | Injection::PortNoisy
+            | Injection::PortLosesGid
+            | Injection::AdapterNarrow
+            | Injection::AdapterLost
+            | Injection::DiskWorn
+            | Injection::DimmFails
+            | Injection::MachineCheck
+            | Injection::FanSlow
+            | Injection::FanRedundancyLost
+            | Injection::PsuFails
+            | Injection::PsuRedundancyLost
+            | Injection::BatteryLow
+            | Injection::CpuMisconfigured => self.inject_into_part(address, injection)?,
+            Injection::HostMended => {
+                self.update(address, |gpu| {
+                    gpu.slow_faults.is_hot = false;
+                    gpu.slow_faults.is_throttled = false;
+                    gpu.nvidia.lasting.take_if(|fault| *fault == LastingFault::PowerBrake);
+                });
+                self.inject_into_part(address, injection)?;
+            }
             Injection::XidReset => self.time_out_gsp(address),
             Injection::XidFallenOff => self.fall_off_the_bus(address),
             Injection::InitFails => self.fail_to_start(address),

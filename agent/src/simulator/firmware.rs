@@ -139,6 +139,8 @@ impl Machine {
         self.tools.job = None;
         self.tools.boots += 1;
         self.driver_wants_reboot = false;
+        self.tools.nvidia_smi_hangs = false;
+        self.parts.dimm_errors = 0;
         if let Some(seconds) = self.driver_container_seconds {
             self.schedule(seconds, TimerEvent::DriverLoads);
         }

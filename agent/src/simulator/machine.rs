@@ -69,6 +69,8 @@ pub struct Machine {
     /// Each event with the time that is left until it happens.
     #[serde(default)]
     pub timers: Vec<(Duration, TimerEvent)>,
+    #[serde(default)]
+    pub parts: super::parts::Parts,
     /// The port whose card pciehp is about to remove.
     #[serde(skip)]
     pub replugs: Option<PciAddress>,
@@ -83,7 +85,7 @@ pub struct Machine {
     #[cfg(test)]
     #[serde(skip)]
     pub injected_failure: Option<(usize, InjectedFailure)>,
-    /// What nvidia-smi said on a real host: by field, and for `nvlink` and the `summary`.
+    /// What a real host said: its ports' files by path, and nvidia-smi by field and for `nvlink` and the `summary`.
     #[cfg(test)]
     #[serde(skip)]
     pub replayed: BTreeMap<String, String>,
@@ -166,12 +168,19 @@ pub struct Function {
 
 /// What shows only in a function's counters and sensors.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SlowFaults {
     /// The count of corrected PCIe errors.
     pub corrected: u64,
     /// The count of uncorrected memory errors, in amdgpu's RAS counters.
     pub uncorrected: u64,
     pub is_hot: bool,
+    pub is_throttled: bool,
+    pub memory_corrected: u64,
+    /// A bad row or page waits for a reset.
+    pub has_pending_page: bool,
+    /// amdgpu cannot retire a bad page.
+    pub has_failed_page: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -403,6 +412,7 @@ impl Machine {
         let Some(function) = self.functions.get_mut(&address) else { return };
         if is_reset {
             function.resets += 1;
+            function.slow_faults.has_pending_page = false;
             function.unconfigured |= function.has_symptom(Symptom::AllOnes);
             function.load_firmware(depth);
         }

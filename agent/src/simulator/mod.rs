@@ -5,13 +5,16 @@ mod bluefield;
 mod controls;
 mod faults;
 mod firmware;
+mod ipmitool;
 mod layout;
 mod machine;
 mod messages;
 mod modules;
 mod mstflint;
 mod nvidia;
+mod nvidia_report;
 mod nvidia_smi;
+mod parts;
 mod processes;
 #[cfg(test)]
 mod real_machines;
@@ -223,6 +226,10 @@ impl Host for Simulator {
 
     fn query_drm(&self, node: &DeviceNode) -> io::Result<()> {
         self.machine().query_drm(node)
+    }
+
+    fn nvme_critical_warning(&self, node: &DeviceNode) -> io::Result<u8> {
+        self.machine().nvme_critical_warning(node)
     }
 
     fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode> {

@@ -37,6 +37,10 @@ pub struct Gpu {
     pub after_reset: Option<LastingFault>,
     /// What is wrong with the GPU now.
     pub lasting: Option<LastingFault>,
+    // A reset clears the rest.
+    pub uncorrected_errors: u64,
+    pub has_lost_link: bool,
+    pub has_no_handle: bool,
 }
 
 /// How far the GPU has got in joining the NVLink fabric.
@@ -141,6 +145,9 @@ impl Machine {
     pub fn reset_nvidia_state(&mut self, address: PciAddress) {
         let Some(gpu) = self.functions.get_mut(&address).map(|function| &mut function.nvidia) else { return };
         gpu.mig_instances.clear();
+        gpu.uncorrected_errors = 0;
+        gpu.has_lost_link = false;
+        gpu.has_no_handle = false;
         gpu.lasting = gpu.after_reset.or(gpu.lasting);
         let is_slow = gpu.has(LastingFault::SlowFabric);
         gpu.fabric = if is_slow || gpu.has(LastingFault::NoFabric) { Fabric::InProgress } else { Fabric::Completed };

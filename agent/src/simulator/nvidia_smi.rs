@@ -4,14 +4,12 @@ use defib_common::{PciAddress, resources::Holder};
 
 use super::{
     machine::{Depth, Machine, Symptom},
-    nvidia::{
-        DRIVER, FABRIC_MANAGER, FIRST_AMPERE, FIRST_HOPPER, Fabric, LastingFault, MigInstance, NVLINKS, PERSISTENCED,
-    },
+    nvidia::{DRIVER, FABRIC_MANAGER, FIRST_AMPERE, FIRST_HOPPER, Fabric, LastingFault, MigInstance, PERSISTENCED},
     tools::{Quirk, ToolOutput, flag_value},
 };
 
 /// An address as nvidia-smi prints it: in capitals, with a domain of eight digits.
-fn bus_id(address: PciAddress) -> String {
+pub fn bus_id(address: PciAddress) -> String {
     format!("0000{address}").to_uppercase()
 }
 
@@ -33,6 +31,9 @@ impl Machine {
         if let Some(lost) = gpus.iter().find(|&&gpu| !self.is_reachable(gpu)) {
             return (15, format!("Unable to determine the device handle for GPU {lost}: GPU is lost."));
         }
+        if let Some(index) = gpus.iter().position(|gpu| self.functions[gpu].nvidia.has_no_handle) {
+            return (255, format!("Unable to determine the device handle for GPU{index}: Unknown Error"));
+        }
         #[cfg(test)]
         if let Some(text) = self.replayed.get(if arguments[0] == "-i" { "summary" } else { arguments[0] }) {
             return (0, text.clone());
@@ -47,7 +48,8 @@ impl Machine {
                 (0, "All done.".into())
             }
             ["mig", command @ ..] => self.mig(gpus[0], command),
-            ["nvlink", "--status", ..] => (0, self.nvlink_status(gpus[0])),
+            ["-q", ..] => (0, gpus.iter().map(|&gpu| self.nvidia_report(gpu)).collect()),
+            ["nvlink", flag, ..] => (0, gpus.iter().map(|&gpu| self.nvlink_listing(gpu, flag)).collect()),
             ["-i", _] if self.functions[&gpus[0]].nvidia.has(LastingFault::CorruptInforom) => {
                 (14, format!("WARNING: infoROM is corrupted at gpu {}", gpus[0]))
             }
@@ -71,7 +73,7 @@ impl Machine {
     }
 
     /// The value of one field of a query, or `None` if this release has no such field.
-    fn field(&self, address: PciAddress, field: &str) -> Option<String> {
+    pub fn field(&self, address: PciAddress, field: &str) -> Option<String> {
         #[cfg(test)]
         if let Some(text) = self.replayed.get(field) {
             return Some(text.clone());
@@ -105,7 +107,7 @@ impl Machine {
             },
             "fabric.status" => either(fabric == Some(Fabric::Completed), "status Success", "status N/A"),
             _ if field.starts_with("remapped_rows.") && !gpu.mig_instances.is_empty() => "[N/A]",
-            "remapped_rows.pending" => "0",
+            "remapped_rows.pending" => either(function.slow_faults.has_pending_page, "1", "0"),
             "remapped_rows.failure" => either(gpu.has(LastingFault::RemapFailure), "1", "0"),
             "retired_pages.pending" => "[N/A]",
             "clocks_throttle_reasons.hw_slowdown" | "clocks_throttle_reasons.hw_power_brake_slowdown" => {
@@ -135,17 +137,6 @@ impl Machine {
             self.processes.push(Holder { node, ..daemon });
         }
         (0, "All done.".into())
-    }
-
-    fn nvlink_status(&self, address: PciAddress) -> String {
-        let gpu = &self.functions[&address].nvidia;
-        if gpu.mig_enabled {
-            return "NVML: Unable to retrieve NVLink information as all links are inActive".into();
-        }
-        let is_down = |link| link == 3 && gpu.has(LastingFault::NvlinkDown);
-        (0..NVLINKS)
-            .map(|link| format!("\t Link {link}: {}\n", if is_down(link) { "<inactive>" } else { "26.562 GB/s" }))
-            .collect()
     }
 
     /// The `mig` subcommand. An instance's ID is its first slice plus 1.

@@ -185,7 +185,7 @@ fn machine(file: &str, change: impl FnOnce(&mut Machine)) -> Simulator {
 }
 
 fn scanned(host: Simulator, plans: &Documents) -> Vec<ScannedDevice> {
-    scan::scan(Arc::new(host), &plans.plans, Signatures::built_in().unwrap()).unwrap().devices
+    scan::scan(Arc::new(host), &plans.plans, Signatures::built_in().unwrap(), None).unwrap().devices
 }
 
 /// How many devices are offered each set of resets. A reset is given with the number of functions that it takes down.
@@ -333,4 +333,18 @@ fn in_each_real_listing_the_links_that_are_down_are_named() {
     };
     assert_eq!(down("a100-nvlink-status.txt"), [""; 8]);
     assert_eq!(down("v100-nvlink-inactive.txt"), ["", "", "", "3, 5", "1", "0, 4", "1"]);
+}
+
+#[test]
+#[ignore = "needs DEFIB_SHARED"]
+fn a_real_hosts_ports_give_no_finding_though_their_counters_are_not_zero() {
+    let host = Simulator::new(Platform::Nvidia);
+    let listing = read("infiniband/sys-class-h100.tsv");
+    let files = listing.lines().filter_map(|line| line.split_once('\t'));
+    host.change(|machine| {
+        machine.parts.are_visible = false;
+        machine.replayed = files.map(|(path, text)| (format!("/sys/class/infiniband/{path}"), text.into())).collect();
+    });
+    let scan = scan::scan(Arc::new(host), &[], Signatures::built_in().unwrap(), None).unwrap();
+    assert_eq!((scan.expected.active_ports, scan.findings), (Some(9), vec![]));
 }

@@ -25,10 +25,14 @@ pub enum Platform {
 
 impl Platform {
     pub(super) fn build(self) -> Machine {
+        let with_parts = |mut machine: Machine| {
+            machine.parts.are_visible = true;
+            machine
+        };
         match self {
-            Self::Intel => eight_gpus(),
-            Self::Nvidia => hgx(),
-            Self::Amd => instinct(),
+            Self::Intel => with_parts(eight_gpus()),
+            Self::Nvidia => with_parts(hgx()),
+            Self::Amd => with_parts(instinct()),
             Self::Bluefield => {
                 let mut machine = with_cards(0..2);
                 for bus in [0x40, 0x50] {

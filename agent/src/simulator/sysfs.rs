@@ -1,13 +1,19 @@
 //! What the simulated machine's files hold.
 
-use std::{cell::RefCell, collections::BTreeMap, io, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    collections::BTreeMap,
+    io,
+    sync::Arc,
+};
 
 use defib_common::PciAddress;
 use nix::errno::Errno;
 
 use super::{
     bluefield::{BRIDGE, interface},
-    machine::{Function, Machine, Symptom},
+    machine::{Function, GPU_DRIVER, Machine, Symptom},
+    parts,
     servers::Platform,
 };
 use crate::host::{BOOT_ID, DEVICES, DeviceNode, Entry, LOCKDOWN, PRODUCT_UUID, SLOTS};
@@ -23,21 +29,27 @@ pub(super) enum File {
 
 pub(super) type Files = BTreeMap<String, File>;
 
-/// A cache of each function's files, kept until the machine next changes, since a survey reads hundreds of files.
+/// A cache of files, kept until the machine next changes, since a survey or a sample reads hundreds of them.
 #[derive(Default)]
-pub struct Rendered(RefCell<BTreeMap<PciAddress, Arc<Files>>>);
+pub struct Rendered {
+    functions: RefCell<BTreeMap<PciAddress, Arc<Files>>>,
+    parts: OnceCell<Arc<Files>>,
+}
 
 impl Machine {
     /// The files of the device or folder that `path` lies in, and the rest of the path.
     fn locate<'a>(&self, path: &'a str) -> io::Result<(Arc<Files>, &'a str)> {
         if let Some((address, rest)) = device_path(path) {
             let function = self.get(address).ok_or(Errno::ENOENT)?;
-            let mut rendered = self.rendered.0.borrow_mut();
+            let mut rendered = self.rendered.functions.borrow_mut();
             let files = rendered.entry(address).or_insert_with(|| self.device_files(address, function).into());
             return Ok((files.clone(), rest));
         }
         if let Some(rest) = path.strip_prefix(SLOTS) {
             return Ok((self.slot_files().into(), rest.trim_start_matches('/')));
+        }
+        if parts::FOLDERS.iter().any(|folder| path.starts_with(folder)) {
+            return Ok((self.rendered.parts.get_or_init(|| self.part_files().into()).clone(), path));
         }
         if path.starts_with("/sys/module") || path.starts_with("/sys/bus/pci/drivers") {
             return Ok((self.module_files().into(), path));
@@ -141,8 +153,15 @@ impl Machine {
             text("hwmon/hwmon0/temp2_input", &if function.slow_faults.is_hot { 104_000 } else { 55_000 });
             text("hwmon/hwmon0/temp2_crit", &100_000);
         }
+        if function.driver.as_deref() == Some(GPU_DRIVER) && !function.drm_nodes().is_empty() {
+            for name in ["status", "reason_thermal"] {
+                text(&format!("tile0/gt0/freq0/throttle/{name}"), &u8::from(function.slow_faults.is_throttled));
+            }
+        }
         if function.hive.is_some() {
-            text("ras/umc_err_count", &format!("ue: {}\nce: 0", function.slow_faults.uncorrected));
+            for (name, content) in function.amdgpu_files() {
+                text(name, &content);
+            }
         }
         if !function.reset_methods.is_empty() {
             text("reset_method", &function.reset_methods);

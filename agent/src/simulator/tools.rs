@@ -17,6 +17,8 @@ pub struct Tools {
     pub has_nvidia_smi: bool,
     /// nvidia-smi is of release 550, which has no recovery action.
     pub has_nvidia_550: bool,
+    /// Every run of nvidia-smi is stuck in the driver.
+    pub nvidia_smi_hangs: bool,
     pub has_systemd: bool,
     pub quirk: Option<Quirk>,
     /// The next job keeps running until `finish_job` is called.
@@ -32,6 +34,7 @@ impl Default for Tools {
             xpu_smi: Some("2.1.0".into()),
             has_nvidia_smi: false,
             has_nvidia_550: false,
+            nvidia_smi_hangs: false,
             has_systemd: true,
             quirk: None,
             hangs: false,
@@ -89,7 +92,7 @@ pub fn flag_value<'a>(arguments: &[&'a str], flag: &str) -> Option<&'a str> {
 
 impl Machine {
     pub fn check_tool(&self, program: &str) -> io::Result<()> {
-        if matches!(program, "cat" | "mstflint" | "mstfwreset" | "ip")
+        if matches!(program, "cat" | "mstflint" | "mstfwreset" | "ip" | "ipmitool")
             || (program == "systemctl" && self.tools.has_systemd)
             || (program == "xpu-smi" && self.tools.xpu_smi.is_some())
             || (program == "nvidia-smi" && self.tools.has_nvidia_smi && !self.awaits_driver())
@@ -114,6 +117,10 @@ impl Machine {
             }
             ("cat", [path]) => self.read_recovery_file(path)?,
             ("xpu-smi", _) => self.xpu_smi(arguments),
+            ("ipmitool", _) => self.ipmitool(arguments),
+            ("nvidia-smi", _) if self.tools.nvidia_smi_hangs => {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "was still running at its deadline"));
+            }
             ("nvidia-smi", _) => self.nvidia_smi(arguments),
             ("mstflint", _) => self.mstflint(arguments),
             ("mstfwreset", _) => self.mstfwreset(arguments),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use defib_common::resources::EventReason;
+use defib_common::resources::{Device, EventReason, HealthCause};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -26,4 +26,49 @@ pub struct DeviceRecord {
     pub widest_link: Option<u8>,
     /// The message with which a recovery that is still under way began, and the time that it was given.
     pub recovery: Option<(String, Duration)>,
+    /// It is kept, because a faulty card may no longer say who it is.
+    #[serde(default)]
+    pub board: Board,
+}
+
+impl DeviceRecord {
+    /// What the card must be brought back to, for an event with findings of these causes.
+    pub fn baseline_after(&self, had_fault: bool, causes: Vec<HealthCause>) -> Baseline {
+        let mut baseline = self.baseline.after(had_fault);
+        // The baseline has followed the link down, since the card had no event then.
+        if causes.contains(&HealthCause::LinkWidth) {
+            baseline.link_width = baseline.link_width.max(self.widest_link);
+        }
+        Baseline { causes, ..baseline }
+    }
+}
+
+/// What a card's driver says of the card and of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Board {
+    pub uuid: Option<String>,
+    pub serial: Option<String>,
+    pub vbios: Option<String>,
+    pub driver_version: Option<String>,
+}
+
+impl Board {
+    /// Takes in a new reading. What that lacks stays as it was.
+    pub fn update(&mut self, read: Self) {
+        self.uuid = read.uuid.or(self.uuid.take());
+        self.serial = read.serial.or(self.serial.take());
+        self.vbios = read.vbios.or(self.vbios.take());
+        self.driver_version = read.driver_version.or(self.driver_version.take());
+    }
+
+    pub fn add_to(&self, mut device: Device) -> Device {
+        if let Some(vbios) = &self.vbios {
+            device.firmware.insert(Device::VBIOS.into(), vbios.clone());
+            // The message would only say that defib has no tool to flash this card with.
+            device.firmware_message = None;
+        }
+        let driver_version = if device.driver.is_some() { self.driver_version.clone() } else { None };
+        Device { uuid: self.uuid.clone(), board_serial: self.serial.clone(), driver_version, ..device }
+    }
 }

@@ -6,7 +6,7 @@ use defib_common::{
     PciAddress,
     resources::{DeviceIds, RecoveryEvent, RecoveryType},
 };
-use defib_signatures::Remedy;
+use defib_signatures::{Remedy, health::Finding};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,12 @@ pub struct TrackedEvent {
     /// Every sign of the fault is one that another card's fault can cause.
     #[serde(rename = "isEcho", default)]
     pub is_secondary: bool,
+    /// What the health checks have found wrong with the card or the part.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    /// The findings are the event's only cause.
+    #[serde(default)]
+    pub only_findings: bool,
     /// Present only for work on the whole node.
     #[serde(rename = "mandate")]
     pub node_work: Option<NodeWorkState>,

@@ -6,6 +6,7 @@ mod dpu_install;
 mod driver_upgrade;
 mod event;
 mod firmware_update;
+mod port;
 
 use std::collections::BTreeMap;
 
@@ -13,15 +14,17 @@ use defib_common::{
     PciAddress,
     resources::{AssignmentReport, DpuRecord, EventId, HealthTaint, NodeStatus, OrderResult},
 };
+use defib_signatures::health::Dismissal;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     attempt::{CardWork, Handle, Pending, Progress, Proof, Record, Saved, Target},
-    device::DeviceRecord,
+    device::{Board, DeviceRecord},
     dpu_install::{DpuCard, DpuWork},
     driver_upgrade::{DriverState, DriverWork},
     event::{History, NodeWorkState, TrackedEvent},
     firmware_update::{CardProgress, UpdateProgress},
+    port::{KnownPort, KnownPorts},
 };
 use crate::vendor::GpuStates;
 
@@ -58,6 +61,11 @@ pub struct State {
     /// The links and partitions of each GPU when it was last healthy.
     #[serde(default)]
     pub(crate) gpu_states: GpuStates,
+    /// The findings whose events were dismissed in this boot.
+    #[serde(default)]
+    pub(crate) dismissed_findings: Vec<Dismissal>,
+    #[serde(default)]
+    pub(crate) known_ports: KnownPorts,
 }
 
 impl State {

@@ -10,6 +10,7 @@ use defib_common::{
     resources::{AttemptResult, EventReason, EventState, Health, RecoveryEvent, RecoveryType},
     socket::{Area, Snapshot},
 };
+use defib_signatures::health::CardHealth;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -21,11 +22,11 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use crate::detect::{Degradation, Symptom};
+use super::health;
 
-type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
 
-fn labels<const N: usize>(pairs: [(&'static str, &dyn fmt::Display); N]) -> Labels {
+pub fn labels<const N: usize>(pairs: [(&'static str, &dyn fmt::Display); N]) -> Labels {
     pairs.into_iter().map(|(name, value)| (name, value.to_string())).collect()
 }
 
@@ -35,13 +36,13 @@ pub struct Metrics {
     raised: Family<Labels, Counter>,
     attempts: Family<Labels, Counter>,
     durations: Family<Labels, Histogram, fn() -> Histogram>,
-    degradation: Arc<Mutex<Vec<(PciAddress, Degradation)>>>,
+    cards: Arc<Mutex<Vec<(PciAddress, CardHealth)>>>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let metrics = Self {
-            degradation: Arc::default(),
+            cards: Arc::default(),
             raised: Family::default(),
             attempts: Family::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 2.0, 11))),
@@ -78,48 +79,8 @@ impl Metrics {
         }
     }
 
-    pub fn set_degradation(&self, degradation: Vec<(PciAddress, Degradation)>) {
-        *self.degradation.lock().unwrap_or_else(PoisonError::into_inner) = degradation;
-    }
-
-    fn register_degradation(&self, registry: &mut Registry) {
-        let errors = Family::<Labels, Counter>::default();
-        let degraded = Family::<Labels, Gauge>::default();
-        let temperatures = Family::<Labels, Gauge>::default();
-        let lanes = Family::<Labels, Gauge>::default();
-        for (device, degradation) in self.degradation.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            let counts = [
-                ("pcie-corrected", degradation.pcie_corrected.total),
-                ("ras-corrected", degradation.memory_corrected.total),
-                ("ras-uncorrected", degradation.sample.memory_uncorrected.unwrap_or(0)),
-                ("engine-reset", degradation.engine_resets.total),
-            ];
-            for (kind, count) in counts {
-                errors.get_or_create(&labels([("device", device), ("kind", &kind)])).inc_by(count);
-            }
-            for symptom in Symptom::VARIANTS {
-                degraded
-                    .get_or_create(&labels([("device", device), ("cause", symptom)]))
-                    .set(degradation.symptoms.contains_key(symptom).into());
-            }
-            for (part, is_memory) in [("core", false), ("memory", true)] {
-                let sensors = degradation.sample.sensors.iter().filter(|sensor| sensor.is_memory == is_memory);
-                if let Some(hottest) = sensors.map(|sensor| sensor.degrees).max() {
-                    temperatures.get_or_create(&labels([("device", device), ("part", &part)])).set(hottest);
-                }
-            }
-            if let Some(width) = degradation.sample.link_width {
-                lanes.get_or_create(&labels([("device", device)])).set(width.into());
-            }
-        }
-        registry.register("device_errors", "Errors that raise no event, by kind", errors);
-        registry.register("device_degraded", "1 for each cause that makes a device degraded", degraded);
-        registry.register(
-            "device_temperature_celsius",
-            "The hottest sensor of each part, while the device is awake",
-            temperatures,
-        );
-        registry.register("device_link_width", "Lanes between the card and its port", lanes);
+    pub fn set_card_readings(&self, cards: Vec<(PciAddress, CardHealth)>) {
+        *self.cards.lock().unwrap_or_else(PoisonError::into_inner) = cards;
     }
 
     pub fn encode(&self, snapshot: &Arc<Snapshot>) -> Result<String, fmt::Error> {
@@ -131,8 +92,9 @@ impl Metrics {
             "From the grant to the result, for attempts that touched hardware",
             self.durations.clone(),
         );
-        self.register_degradation(&mut registry);
         let status = &snapshot.status;
+        health::register_readings(&mut registry, &self.cards.lock().unwrap_or_else(PoisonError::into_inner));
+        health::register_findings(&mut registry, status);
 
         let overruns = Family::<Labels, Counter>::default();
         for detector in &status.detectors {

@@ -1,5 +1,6 @@
 //! What the agent tells the outside: its log, its metrics, its health, and the `notify` hook.
 
+mod health;
 pub mod http;
 mod metrics;
 mod notifier;

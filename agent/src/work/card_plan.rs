@@ -86,7 +86,7 @@ impl CardPlan {
         let description = self.describe();
         let digest = self.flash.as_ref().map(FlashPlan::digest);
         let had_fault = tracked.remedy.is_some();
-        let baseline = device.baseline.after(had_fault);
+        let baseline = device.baseline_after(had_fault, tracked.causes());
         let target = Target::Card(CardWork { device: device.info.clone(), baseline, flash: self.flash }.into());
         AttemptPlan { scope: self.scope, target, description, digest, image: self.image }
     }

@@ -220,6 +220,8 @@ impl Review<'_> {
 
         if let Some(why) = self.reason_to_replace(tracked, address) {
             Some(StateReason::NeedsReplacement.because(why))
+        } else if let Some(cause) = self.detector.finding_needs_approval(self.node, tracked) {
+            Some(cause)
         } else if is_journal_damaged {
             journal_damaged()
         } else if let Some(function) = self.passed_through(tracked, address) {
@@ -279,6 +281,8 @@ impl Review<'_> {
         if event.reason == EventReason::JournalDamaged {
             let advice = format!("check the cards, holds and approvals, then run `defib dismiss {}`", event.id);
             Some(StateReason::JournalDamaged.because(format!("the journal was damaged; {advice}")))
+        } else if event.part.is_some() {
+            self.detector.finding_needs_approval(self.node, tracked)
         } else if event.device.is_some_and(|address| self.detector.is_recovering(address)) {
             let message = "the driver or the kernel is recovering the card, and is left to finish";
             Some(StateReason::DriverRecovering.because(message))

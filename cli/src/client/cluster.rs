@@ -10,8 +10,8 @@ use defib_common::{
     cluster::{self, INSTALL_HINT},
     gate::{Approval, ApprovalState, rollout::summary::Rollout},
     resources::{
-        Detector, Device, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest,
-        RequestAction, RequestSpec, UnknownMessage,
+        Detector, Device, GPURecoveryPlan, HealthFinding, NodeRecovery, RecoveryApproval, RecoveryEvent,
+        RecoveryRequest, RequestAction, RequestSpec, UnknownMessage, Unwatched,
     },
     socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
 };
@@ -172,6 +172,12 @@ fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
         snapshot.dry_run |= status.summary.as_ref().is_some_and(|summary| summary.dry_run);
         for device in status.devices {
             snapshot.status.devices.push(Device { node_name: Some(name.clone()), ..device });
+        }
+        for finding in status.findings {
+            snapshot.status.findings.push(HealthFinding { node_name: Some(name.clone()), ..finding });
+        }
+        for source in status.unwatched {
+            snapshot.status.unwatched.push(Unwatched { node_name: Some(name.clone()), ..source });
         }
         // An agent is believed only about its own node.
         for event in status.events {

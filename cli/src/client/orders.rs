@@ -205,6 +205,8 @@ impl Cluster {
             // This fails if defib is not installed, or if `--node` names a node with no agent.
             self.recoveries()?;
             self.node.clone()
+        } else if request.node_name.is_some() {
+            request.node_name
         } else {
             Some(self.node_for(&request)?)
         };

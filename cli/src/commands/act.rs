@@ -37,8 +37,8 @@ pub fn send_and_print(context: &Context, command: Command) -> Result {
     context.print(&[json!({ "message": message })], || message.clone())
 }
 
-/// Sends a request that closes an event, which is `dismiss` or `replaced`, and prints the result.
-pub fn close(context: &Context, request: RequestSpec) -> Result {
+/// Sends a request that is about one event, such as `dismiss`, and prints the result.
+pub fn send_request(context: &Context, request: RequestSpec) -> Result {
     let receipt = context.client()?.send(Command::Request(request))?;
     context.print(&covered_events(&receipt, &context.client()?.snapshot()?), || printable(&receipt.message, 2000))
 }

@@ -1,4 +1,4 @@
-//! `defib explain`: reports the faults and the unknown messages in saved kernel logs.
+//! `defib explain`: reports the faults and the unknown messages in saved kernel logs and nvidia-smi reports.
 
 use std::{
     cmp::Reverse,
@@ -24,6 +24,7 @@ pub fn run(context: &Context, paths: &[PathBuf], baseline: Option<&Path>, signat
     let mut findings = Vec::new();
     let mut unknowns = Unknowns::default();
     let mut kernel_messages = 0;
+    let mut gpu_reports = 0;
     let mut unread = Vec::new();
     // Whether some path on the command line gave errors and no log at all.
     let mut is_argument_unread = false;
@@ -40,11 +41,13 @@ pub fn run(context: &Context, paths: &[PathBuf], baseline: Option<&Path>, signat
         for log in diagnoses.logs {
             findings.extend(log.findings);
             kernel_messages += log.kernel_messages;
+            gpu_reports += log.gpu_reports;
         }
     }
     findings.sort_by_key(|finding| (Reverse(finding.action), finding.file.clone(), finding.lines.first().copied()));
-    if kernel_messages > 0 || unread.is_empty() {
-        context.print(&findings, || view::explanation(&findings, &unknowns, kernel_messages, unread.len()))?;
+    if kernel_messages > 0 || gpu_reports > 0 || !findings.is_empty() || unread.is_empty() {
+        context
+            .print(&findings, || view::explanation(&findings, &unknowns, kernel_messages, gpu_reports, unread.len()))?;
     }
     let needs_action = findings.iter().any(Finding::needs_action);
     if unread.is_empty() {

@@ -29,6 +29,7 @@ use serde::Serialize;
 use crate::{
     arguments::{Arguments, Command, Format, Target},
     client::{self, Client},
+    device_name::{self, DeviceName},
     failure::{Failure, Result},
     site,
     view::{self, NodeColumn},
@@ -55,6 +56,19 @@ impl Context {
     fn node_column(&self) -> NodeColumn {
         let is_cluster = self.client.get().is_some_and(|client| client.cluster().is_some());
         if is_cluster { NodeColumn::Shown } else { NodeColumn::Hidden }
+    }
+
+    /// A request about one device. In a cluster, a UUID or a serial number also says which node is meant.
+    fn request_for(&self, action: RequestAction, name: DeviceName) -> Result<RequestSpec> {
+        let (node_name, address) = match name {
+            DeviceName::Address(address) => (None, address),
+            DeviceName::Other(name) => {
+                let devices = self.client()?.snapshot()?.status.devices;
+                let device = device_name::find(&name, &devices)?;
+                (device.node_name.clone(), device.address)
+            }
+        };
+        Ok(RequestSpec { node_name, device: Some(address), ..RequestSpec::new(action) })
     }
 
     /// Prints the items as a JSON array, or else the text.
@@ -89,7 +103,7 @@ pub fn run(arguments: Arguments) -> Result {
         #[cfg(feature = "host")]
         Command::Demo => demo::run(),
         #[cfg(feature = "host")]
-        Command::Scan { simulate } => scan::run(&context, simulate),
+        Command::Scan { simulate, findings } => scan::run(&context, simulate, findings),
         Command::Explain { logs, baseline, rules } => {
             explain::run(&context, &logs, baseline.as_deref(), &site::signatures(rules.as_deref())?)
         }
@@ -107,7 +121,7 @@ pub fn run(arguments: Arguments) -> Result {
         }
         Command::Devices => {
             let devices = context.client()?.snapshot()?.status.devices;
-            context.print(&devices, || view::devices(&devices))
+            context.print(&devices, || format!("{}\n\n{}", view::devices(&devices), view::identities(&devices)))
         }
         Command::Firmware => {
             let devices = context.client()?.snapshot()?.status.devices;
@@ -136,20 +150,26 @@ pub fn run(arguments: Arguments) -> Result {
         Command::Revoke { approval } => {
             act::send_and_print(&context, socket::Command::Revoke { approval_id: approval })
         }
-        Command::Repair { device, kind, wait, note } => act::repair(
-            &context,
-            RequestSpec { device: Some(device), recovery_type: kind, ..request(RequestAction::Repair, note.comment) },
-            wait,
-        ),
-        Command::Dismiss { event, force, note } => act::close(
+        Command::Repair { device, kind, wait, note } => {
+            let request = context.request_for(RequestAction::Repair, device)?;
+            act::repair(&context, RequestSpec { recovery_type: kind, comment: note.comment, ..request }, wait)
+        }
+        Command::Fault { device, reason } => {
+            let request = context.request_for(RequestAction::Fault, device)?;
+            act::send_request(&context, RequestSpec { reason: Some(reason), ..request })
+        }
+        Command::Dismiss { event, force, note } => act::send_request(
             &context,
             RequestSpec { event_id: Some(event), force, ..request(RequestAction::Dismiss, note.comment) },
         ),
         Command::Replaced { device, note } => {
             // Fail before the progress line if the agent or the cluster cannot be reached.
             context.client()?.snapshot()?;
-            context.progress(&format!("checking the card at {device}"))?;
-            act::close(&context, RequestSpec { device: Some(device), ..request(RequestAction::Replaced, note.comment) })
+            let request = context.request_for(RequestAction::Replaced, device)?;
+            if let Some(address) = request.device {
+                context.progress(&format!("checking the card at {address}"))?;
+            }
+            act::send_request(&context, RequestSpec { comment: note.comment, ..request })
         }
         Command::Hold { time: None, .. } => act::send_and_print(&context, socket::Command::ReleaseHolds),
         Command::Hold { time: Some(time), note, .. } => {
@@ -161,8 +181,7 @@ pub fn run(arguments: Arguments) -> Result {
         }
         Command::Inject { device, fault } => {
             let fault = fault.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
-            let request =
-                RequestSpec { device: Some(device), fault: Some(fault), ..RequestSpec::new(RequestAction::Inject) };
+            let request = RequestSpec { fault: Some(fault), ..context.request_for(RequestAction::Inject, device)? };
             act::send_and_print(&context, socket::Command::Request(request))
         }
         Command::Report { file } => report::run(&context, file),

@@ -1,12 +1,13 @@
-//! `defib scan`: shows this host's devices and their resets, with no agent running.
+//! `defib scan`: checks this host's devices and other parts, and shows the devices' resets, with no agent running.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use defib_agent::{
     host::{Host, Linux},
+    secrets::Secrets,
     simulator::{Platform, Simulator},
 };
-use defib_common::{document::Documents, resources::Health};
+use defib_common::{DEFAULT_CONFIG_DIR, document::Documents};
 
 use super::Context;
 use crate::{
@@ -14,24 +15,25 @@ use crate::{
     site, view,
 };
 
-pub fn run(context: &Context, simulate: Option<Platform>) -> Result {
+pub fn run(context: &Context, simulate: Option<Platform>, only_findings: bool) -> Result {
     // Plans can name devices that are not accelerators.
     let documents = if simulate.is_some() { Documents::default() } else { site::documents() };
     let host: Arc<dyn Host> = match simulate {
         Some(platform) => Arc::new(Simulator::new(platform)),
         None => Arc::new(Linux::new(Vec::new())),
     };
-    let scan = defib_agent::scan::scan(host, &documents.plans, site::signatures_in(&documents)?)
+    let secrets = simulate.is_none().then(|| Secrets::new(Path::new(DEFAULT_CONFIG_DIR)));
+    let scan = defib_agent::scan::scan(host, &documents.plans, site::signatures_in(&documents)?, secrets)
         .map_err(|error| Failure::Failed(format!("{error:#}")))?;
-    context.print(&scan.devices, || view::scan(&scan))?;
+    if only_findings {
+        context.print(&scan.findings, || view::scan_findings(&scan))?;
+    } else {
+        context.print(&scan.devices, || view::scan(&scan))?;
+    }
     if !scan.devices.is_empty() {
         for note in &scan.notes {
             warn(note);
         }
     }
-    if scan.devices.iter().any(|scanned| scanned.device.health == Health::Faulty) {
-        Err(Failure::NeedsAction)
-    } else {
-        Ok(())
-    }
+    if scan.needs_action { Err(Failure::NeedsAction) } else { Ok(()) }
 }

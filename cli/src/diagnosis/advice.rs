@@ -1,5 +1,6 @@
 //! The step to take about a finding.
 
+use defib_common::PciAddress;
 use defib_signatures::{Action, HostProblem, Remedy};
 
 use super::host::{KnownMessage, is_from_port};
@@ -12,6 +13,29 @@ pub enum Circumstance {
     BlamesAnother,
     RecoveryUnfinished,
     DriverRestarted,
+}
+
+const FIND_WITH_SCAN: &str = "Find the card with `defib scan` on that host. ";
+
+fn step(action: Action, device: &str) -> String {
+    match action {
+        Action::Watch => "No repair is called for. If it keeps coming, run `defib scan` on that host.".into(),
+        Action::Inspect => "No reset cures this. Keep work off the card, and have the host looked at.".into(),
+        Action::Reset => format!("Reset it: `defib repair {device}`, then `defib approve` the event."),
+        Action::Reflash => {
+            format!("Name its firmware in the plan, then reflash it: `defib repair {device} --as reflash`.")
+        }
+        Action::Reboot => format!("Drain and restart the host: `defib repair {device} --as reboot`."),
+        Action::Replace => format!("Take it out of service and replace it, then run `defib replaced {device}`."),
+    }
+}
+
+/// What to do about a finding that rests on no kernel message.
+pub fn for_device(action: Action, device: Option<PciAddress>) -> String {
+    match device {
+        Some(device) => step(action, &device.to_string()),
+        None => format!("{FIND_WITH_SCAN}{}", step(action, "DEVICE")),
+    }
 }
 
 fn host_advice(problem: HostProblem) -> &'static str {
@@ -41,7 +65,7 @@ pub fn advice(action: Action, message: &KnownMessage, circumstance: Circumstance
             (format!("Find the card with `lspci -t`, below {port}. "), "DEVICE".into())
         }
         Some(device) => (String::new(), device.to_string()),
-        None => ("Find the card with `defib scan` on that host. ".into(), "DEVICE".into()),
+        None => (FIND_WITH_SCAN.into(), "DEVICE".into()),
     };
     let needs_power_cycle = matches!(message.meaning.fault, Some((_, Remedy::PowerCycle)));
     let step = match action {
@@ -51,14 +75,9 @@ pub fn advice(action: Action, message: &KnownMessage, circumstance: Circumstance
         Action::Watch if circumstance == Circumstance::RecoveryUnfinished => {
             format!("If `defib scan` on that host shows that it has not come back: `defib repair {device}`.")
         }
-        Action::Watch => return "No repair is called for. If it keeps coming, run `defib scan` on that host.".into(),
+        Action::Watch => return step(action, &device),
         Action::Reset if needs_power_cycle => format!("Cycle its slot's power: `defib repair {device} --as slot`."),
-        Action::Reset => format!("Reset it: `defib repair {device}`, then `defib approve` the event."),
-        Action::Reflash => {
-            format!("Name its firmware in the plan, then reflash it: `defib repair {device} --as reflash`.")
-        }
-        Action::Reboot => format!("Drain and restart the host: `defib repair {device} --as reboot`."),
-        Action::Replace => format!("Take it out of service and replace it, then run `defib replaced {device}`."),
+        _ => step(action, &device),
     };
     let check = if circumstance == Circumstance::DriverRestarted {
         "See with `defib scan` whether it is still faulty. "

@@ -2,13 +2,17 @@
 
 mod advice;
 mod host;
+mod nvidia_smi;
 #[cfg(test)]
 mod tests;
 
 use std::{borrow::Cow, collections::BTreeMap, path::Path};
 
 use defib_common::PciAddress;
-use defib_signatures::{Action, Line, Meaning, Signatures};
+use defib_signatures::{
+    Action, Line, Meaning, Signatures,
+    nvidia_smi::{Report, ReportReader},
+};
 use serde::Serialize;
 
 use self::host::{Host, KnownMessage};
@@ -28,7 +32,7 @@ pub struct Finding {
     pub action: Action,
     pub reason: String,
     pub signature: String,
-    /// The kernel's words.
+    /// The kernel's words, or nvidia-smi's.
     pub message: String,
     pub lines: Vec<u64>,
     /// How many messages are folded into this finding.
@@ -55,7 +59,7 @@ impl Finding {
 fn needs_repair(action: Action) -> bool {
     match action {
         Action::Watch => false,
-        Action::Reset | Action::Reflash | Action::Reboot | Action::Replace => true,
+        Action::Inspect | Action::Reset | Action::Reflash | Action::Reboot | Action::Replace => true,
     }
 }
 
@@ -64,6 +68,8 @@ pub struct Diagnosis {
     pub name: String,
     pub findings: Vec<Finding>,
     pub kernel_messages: u64,
+    /// How many GPUs' sections of nvidia-smi reports were read whole.
+    pub gpu_reports: usize,
 }
 
 /// The findings of all the logs under one path.
@@ -84,13 +90,17 @@ pub fn diagnose(
     let mut has_text = false;
     let unread = log::each_log(path, &mut |name, input| {
         let mut tally = Tally::default();
-        let outcome = log::read_messages(name, input, |message| {
+        let mut reports = ReportReader::default();
+        let on_line = |number, line: &str| reports.push(number, line);
+        let outcome = log::read_messages(name, input, on_line, |message| {
             tally.add_message(message, signatures, |device, text| on_unknown(name, device, text));
         });
-        logs.push(tally.into_diagnosis(name));
+        logs.push(tally.into_diagnosis(name, &reports.finish()));
         outcome.map(|found_text| has_text |= found_text)
     });
-    if unread.is_empty() && logs.iter().all(|log| log.kernel_messages == 0) {
+    if unread.is_empty()
+        && logs.iter().all(|log| log.kernel_messages == 0 && log.gpu_reports == 0 && log.findings.is_empty())
+    {
         let lack = "has no line that looks like the kernel's; save `dmesg` or `journalctl -k`";
         warn(&format!("{} {}", log::name(path), if has_text { lack } else { "is empty" }));
     }
@@ -161,13 +171,22 @@ impl Tally {
         });
     }
 
-    fn into_diagnosis(self, name: &str) -> Diagnosis {
+    fn into_diagnosis(self, name: &str, report: &Report) -> Diagnosis {
         if self.has_overflowed {
             warn(&format!("warning: {name} names more than {MOST_FINDINGS} devices, and some are left out; split it"));
         }
         let file = (name != log::STANDARD_INPUT).then_some(name);
-        let findings = self.hosts.into_iter().flat_map(|(origin, host)| host.findings(&origin, file)).collect();
-        Diagnosis { name: name.into(), findings, kernel_messages: self.kernel_messages }
+        let mut findings: Vec<_> =
+            self.hosts.into_iter().flat_map(|(origin, host)| host.findings(&origin, file)).collect();
+        findings.extend(nvidia_smi::findings(report, file));
+        if let Some(gpu) = report.gpus.iter().find(|gpu| !gpu.is_whole) {
+            let (address, line) = (gpu.address, gpu.line);
+            warn(&format!(
+                "warning: {name}: the report of {address} at line {line} is cut short, so a fault may be missed"
+            ));
+        }
+        let gpu_reports = report.gpus.iter().filter(|gpu| gpu.is_whole).count();
+        Diagnosis { name: name.into(), findings, kernel_messages: self.kernel_messages, gpu_reports }
     }
 
     fn add_known(&mut self, origin: &Origin, meaning: Meaning, parts: &[(u64, String)]) {

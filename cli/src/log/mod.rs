@@ -60,9 +60,15 @@ pub fn is_standard_input(path: &Path) -> bool {
 
 /// Passes each message to `on_message`, in each host's order, and returns whether the log has any text at all. If
 /// reading fails, the messages before and around the damage have been passed on all the same.
-pub fn read_messages(name: &str, input: impl Read, on_message: impl FnMut(&Message) + Send) -> io::Result<bool> {
+/// `on_line` is given every line as it stands, with its number.
+pub fn read_messages(
+    name: &str,
+    input: impl Read,
+    on_line: impl FnMut(u64, &str) + Send,
+    on_message: impl FnMut(&Message) + Send,
+) -> io::Result<bool> {
     let mut warnings = Vec::new();
-    let outcome = read(input, &mut warnings, on_message);
+    let outcome = read(input, &mut warnings, on_line, on_message);
     for warning in &warnings {
         warn(&format!("warning: {name}: {warning}"));
     }
@@ -70,12 +76,18 @@ pub fn read_messages(name: &str, input: impl Read, on_message: impl FnMut(&Messa
 }
 
 /// Runs three stages, each on its own thread: splitting lines, finding the messages in them, and `on_message`.
-fn read(input: impl Read, warnings: &mut Vec<String>, mut on_message: impl FnMut(&Message) + Send) -> io::Result<bool> {
+fn read(
+    input: impl Read,
+    warnings: &mut Vec<String>,
+    mut on_line: impl FnMut(u64, &str) + Send,
+    mut on_message: impl FnMut(&Message) + Send,
+) -> io::Result<bool> {
     let mut damage = lines::Damage::default();
     let mut has_text = false;
     let split = |lines: &mut Sender<Lines>| {
         lines::split(input, &mut damage, |number, line| {
             has_text = has_text || !line.trim().is_empty();
+            on_line(number, line);
             lines.add(|batch| batch.push(number, line));
         })
     };

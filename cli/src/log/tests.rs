@@ -71,7 +71,7 @@ const FORMS: &[(&str, &str)] = &[
 
 fn messages(log: impl AsRef<[u8]>) -> Vec<Message> {
     let mut messages = Vec::new();
-    read(log.as_ref(), &mut Vec::new(), |message| messages.push(message.clone())).unwrap();
+    read(log.as_ref(), &mut Vec::new(), |_, _| {}, |message| messages.push(message.clone())).unwrap();
     messages
 }
 
@@ -170,7 +170,7 @@ fn damage_is_reported_and_the_rest_is_read() {
         (format!("{{\"MESSAGE\":\"NV\n{FAULT}"), "damaged JSON"),
     ] {
         let mut warnings = Vec::new();
-        read(log.as_bytes(), &mut warnings, |_| {}).unwrap();
+        read(log.as_bytes(), &mut warnings, |_, _| {}, |_| {}).unwrap();
         assert!(warnings[0].contains(words) && texts(log).contains(&FAULT.into()), "{words}");
     }
 }
@@ -182,7 +182,7 @@ fn a_progress_bar_or_another_programs_json_hides_nothing_and_draws_no_warning() 
     for before in ["checking 12.5% complete\r".repeat(400), manifest.into(), "{\"half\": \n".into()] {
         let log = format!("{before}[1.500] {FAULT}\n[2.500] other\n");
         let mut warnings = Vec::new();
-        read(log.as_bytes(), &mut warnings, |_| {}).unwrap();
+        read(log.as_bytes(), &mut warnings, |_, _| {}, |_| {}).unwrap();
         assert!(warnings.is_empty() && texts(log).contains(&FAULT.into()), "{warnings:?}");
     }
 }
@@ -191,7 +191,7 @@ fn a_progress_bar_or_another_programs_json_hides_nothing_and_draws_no_warning() 
 fn binary_data_fails_the_log_and_the_text_around_it_is_still_read() {
     let log = [b"[1.500] first\n", &b"\x1f\x8b\x08\x01\x02\x03\xff\x04\x05\x06\n"[..], FAULT.as_bytes()].concat();
     let mut found = Vec::new();
-    let error = read(&log[..], &mut Vec::new(), |message| found.push(text(message))).unwrap_err();
+    let error = read(&log[..], &mut Vec::new(), |_, _| {}, |message| found.push(text(message))).unwrap_err();
     assert!(error.to_string().contains("not text from line 2") && found.contains(&FAULT.into()), "{error}");
 }
 
@@ -215,7 +215,7 @@ fn arbitrary_and_mutated_bytes_give_bounded_messages_in_order_and_no_panic() {
             assert!(parts.is_sorted_by_key(|(number, _)| *number), "{parts:?}");
             assert!((1..=bytes.len() as u64).contains(&parts[0].0), "{parts:?}");
         };
-        let outcome = read(&bytes[..], &mut Vec::new(), check);
+        let outcome = read(&bytes[..], &mut Vec::new(), |_, _| {}, check);
         assert!(outcome.is_ok() || str::from_utf8(&bytes).is_err(), "{bytes:?}");
     }
 }

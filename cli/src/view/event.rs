@@ -20,8 +20,9 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
         ("Event", Some(event.id.to_string())),
         ("Node", Some(event.node_name.clone())),
         ("Device", event.device.map(|address| format!("{address} {}", device.map_or("", |device| &device.model)))),
+        ("Part", event.part.clone()),
         ("Serial", event.serial.clone()),
-        ("Plan", event.device.map(|_| event.plan.clone().unwrap_or("none".into()))),
+        ("Plan", event.place().map(|_| event.plan.clone().unwrap_or("none".into()))),
         ("Rollout", event.rollout.clone()),
         ("Reason", Some(format!("{}, {} ago ({:.0})", event.reason, age(event.detected_at), event.detected_at))),
         ("Type", choice.r#type.map(|kind| format!("{kind}{suggestion}"))),
@@ -63,8 +64,14 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
     text
 }
 
-/// What the user can do about a failed event. In any other state, the event's message says what comes next.
+/// What the user can do about a failed event, or one for a part of the host. Any other's message says what comes next.
 fn next_step(event: &RecoveryEvent) -> Option<String> {
+    if event.part.is_some() && event.state.is_open() {
+        return Some(format!(
+            "mend the part, and the event closes by itself; or accept it with `defib dismiss {}`",
+            event.id
+        ));
+    }
     if event.state != EventState::Failed || event.running_attempt().is_some() {
         return None;
     }

@@ -31,15 +31,26 @@ impl Occurrences {
     }
 }
 
-pub fn explanation(findings: &[Finding], unknowns: &Unknowns, kernel_messages: u64, unread_files: usize) -> String {
+pub fn explanation(
+    findings: &[Finding],
+    unknowns: &Unknowns,
+    kernel_messages: u64,
+    gpu_reports: usize,
+    unread_files: usize,
+) -> String {
     let mut sections: Vec<_> = findings.iter().map(finding).collect();
     if unread_files > 0 {
         sections.push(format!("Files that were not read whole: {unread_files}. A fault in them may be missed.\n"));
     } else if findings.is_empty() {
-        sections.push(match kernel_messages {
-            0 => "No kernel message was found, so nothing can be said.\n".into(),
-            1 => "No known fault in 1 kernel message.\n".into(),
-            count => format!("No known fault in {count} kernel messages.\n"),
+        let counted = |count: u64, what: &str| match count {
+            0 => None,
+            1 => Some(format!("1 {what}")),
+            _ => Some(format!("{count} {what}s")),
+        };
+        let read = [counted(kernel_messages, "kernel message"), counted(gpu_reports as u64, "GPU report")];
+        sections.push(match read.into_iter().flatten().collect::<Vec<_>>().join(" and ").as_str() {
+            "" => "No kernel message was found, so nothing can be said.\n".into(),
+            read => format!("No known fault in {read}.\n"),
         });
     }
     if !unknowns.groups().is_empty() {

@@ -38,6 +38,25 @@ pub fn devices(devices: &[Device]) -> String {
     )
 }
 
+/// The names by which a vendor or an inventory knows each card, or an empty string if none has been read.
+pub fn identities(devices: &[Device]) -> String {
+    let Some(known) = devices.iter().find(|device| device.uuid.is_some() || device.driver_version.is_some()) else {
+        return String::new();
+    };
+    let row = |device: &Device| {
+        [
+            or_dash(device.node_name.as_ref()),
+            device.address.to_string(),
+            or_dash(device.board_serial.as_ref().or(device.serial.as_ref())),
+            or_dash(device.firmware.get(Device::VBIOS)),
+            or_dash(device.driver_version.as_ref()),
+            or_dash(device.uuid.as_ref()),
+        ]
+    };
+    let header = ["NODE", "DEVICE", "SERIAL", "VBIOS", "DRIVER VERSION", "UUID"];
+    table_of_nodes(NodeColumn::for_device(known), header, devices.iter().map(row))
+}
+
 pub fn events(events: &[RecoveryEvent], node_column: NodeColumn) -> String {
     if events.is_empty() {
         return "No events.".into();
@@ -46,7 +65,7 @@ pub fn events(events: &[RecoveryEvent], node_column: NodeColumn) -> String {
         [
             event.node_name.clone(),
             event.id.to_string(),
-            or_dash(event.device),
+            or_dash(event.place()),
             event.reason.to_string(),
             or_dash(event.recovery_type.r#type),
             event.state.to_string(),

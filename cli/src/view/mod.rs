@@ -3,6 +3,7 @@
 mod event;
 mod explanation;
 mod firmware;
+mod health;
 mod lists;
 mod rollout;
 mod status;
@@ -19,12 +20,12 @@ use defib_common::{
 use jiff::Timestamp;
 
 #[cfg(feature = "host")]
-pub use self::tree::scan;
+pub use self::tree::{scan, scan_findings};
 pub use self::{
     event::{coverage, describe},
     explanation::{Unknowns, explanation},
     firmware::firmware,
-    lists::{approvals, devices, ended_holds, events, is_recent, is_within},
+    lists::{approvals, devices, ended_holds, events, identities, is_recent, is_within},
     rollout::{rollout, state_line},
     status::status,
 };

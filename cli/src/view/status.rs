@@ -2,10 +2,11 @@
 
 use defib_common::{gate, resources::Health, socket::Snapshot, text::listed};
 
-use super::{NodeColumn, events, state_line, table};
+use super::{NodeColumn, events, health, state_line, table};
 
 /// The most unknown kernel messages in the table. `-o json` has them all.
 const MAX_UNKNOWN_SHOWN: usize = 10;
+const MAX_FINDINGS_SHOWN: usize = 50;
 
 pub fn status(snapshot: &Snapshot) -> String {
     let status = &snapshot.status;
@@ -19,7 +20,7 @@ pub fn status(snapshot: &Snapshot) -> String {
         modes.push("dry run");
     }
     let modes = listed(modes);
-    let health = Health::KNOWN.iter().chain([&Health::Unknown]).filter_map(|level| {
+    let levels = Health::KNOWN.iter().chain([&Health::Unknown]).filter_map(|level| {
         let count = status.devices.iter().filter(|device| device.health == *level).count();
         (count > 0).then(|| format!("{count} {level}"))
     });
@@ -29,7 +30,7 @@ pub fn status(snapshot: &Snapshot) -> String {
         (None, overruns) => format!("{} ok (overruns: {overruns})", detector.name),
     });
 
-    let devices = ("Devices:", or_none(listed(health)));
+    let devices = ("Devices:", or_none(listed(levels)));
     let mut rows = if is_cluster {
         vec![("Nodes:", format!("{} with an agent ({modes})", snapshot.nodes.len())), devices]
     } else {
@@ -66,6 +67,7 @@ pub fn status(snapshot: &Snapshot) -> String {
         rows.push(("Fenced:", format!("for {}", listed(&snapshot.fenced_for))));
     }
     rows.extend(snapshot.problems.iter().map(|problem| ("Problem:", problem.message.clone())));
+    rows.extend(health::unwatched(&status.unwatched).into_iter().map(|line| ("Not watched:", line)));
 
     let latest = status.unknown_messages.iter().rev().take(MAX_UNKNOWN_SHOWN);
     rows.extend(
@@ -76,5 +78,14 @@ pub fn status(snapshot: &Snapshot) -> String {
     let open: Vec<_> = status.open_events().cloned().collect();
     let node_column = if is_cluster { NodeColumn::Shown } else { NodeColumn::Hidden };
     let open = if open.is_empty() { "No open events.".into() } else { events(&open, node_column) };
-    format!("{}\n\n{open}", table(None, rows.into_iter().map(|(name, value)| [name.into(), value])))
+    let mut sections = vec![table(None, rows.into_iter().map(|(name, value)| [name.into(), value]))];
+    let (shown, rest) = status.findings.split_at(status.findings.len().min(MAX_FINDINGS_SHOWN));
+    if !shown.is_empty() {
+        sections.push(health::findings(shown));
+    }
+    if !rest.is_empty() {
+        sections.push(format!("and {} more findings; see --node or -o json", rest.len()));
+    }
+    sections.push(open);
+    sections.join("\n\n")
 }

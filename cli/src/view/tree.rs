@@ -1,18 +1,18 @@
-//! `scan`: the PCI tree, then each device with its resets.
+//! `scan`: the PCI tree, each device with its resets, and the findings.
 
 use defib_agent::scan::{Scan, ScannedDevice, TreeEntry};
 use defib_common::{
     PciAddress,
-    resources::Device,
+    resources::{Device, Expected, Health},
     text::{listed, printable},
 };
 
-use super::{link, options};
+use super::{health, link, options};
 
 pub fn scan(scan: &Scan) -> String {
     let devices: Vec<_> = scan.devices.iter().map(|scanned| scanned.device.clone()).collect();
     if devices.is_empty() {
-        return super::devices(&devices);
+        return format!("{}\n\n{}", super::devices(&devices), scan_findings(scan));
     }
     let mut text = String::new();
     for root in scan.branches.iter().filter(|branch| branch.parent.is_none()) {
@@ -22,7 +22,43 @@ pub fn scan(scan: &Scan) -> String {
         text.push('\n');
         text.push_str(&details(scanned, &devices));
     }
-    text
+    format!("{text}\n{}\n{}", scan_findings(scan), expect_block(scan))
+}
+
+/// What is wrong, and what could not be read.
+pub fn scan_findings(scan: &Scan) -> String {
+    let mut lines = Vec::new();
+    // A fault from the kernel's log or a probe is no health source's finding.
+    for ScannedDevice { device, .. } in scan.devices.iter().filter(|scanned| scanned.device.health == Health::Faulty) {
+        let why = device.health_message.as_deref().unwrap_or_default();
+        if !scan.findings.iter().any(|finding| why.contains(&finding.message)) {
+            lines.push(printable(&format!("{} is faulty: {why}", device.address), 1000));
+        }
+    }
+    if !scan.findings.is_empty() {
+        lines.push(health::findings(&scan.findings));
+    } else if lines.is_empty() {
+        lines.push("No findings.".into());
+    }
+    lines.extend(health::unwatched(&scan.unwatched).iter().map(|why| format!("Not watched: {why}")));
+    lines.join("\n") + "\n"
+}
+
+fn expect_block(scan: &Scan) -> String {
+    let Expected { accelerators, nvswitches, active_ports, link_width, link_speed } = scan.expected;
+    let fields = [
+        ("accelerators", accelerators),
+        ("nvswitches", nvswitches),
+        ("activePorts", active_ports),
+        ("linkWidth", link_width.map(u32::from)),
+        ("linkSpeed", link_speed.map(u32::from)),
+    ];
+    let lines: String =
+        fields.into_iter().filter_map(|(name, value)| Some(format!("      {name}: {}\n", value?))).collect();
+    if lines.is_empty() {
+        return lines;
+    }
+    format!("If this host is a good one, put this in the spec of its plan:\n  health:\n    expect:\n{lines}")
 }
 
 /// Draws `branch` after `prefix`, then everything below it, whose lines begin with `child_prefix`.
@@ -59,6 +95,8 @@ fn details(ScannedDevice { device, options: resets }: &ScannedDevice, devices: &
     let why = device.health_message.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let facts = [
         device.serial.as_ref().map(|serial| format!("serial {serial}")),
+        device.board_serial.as_ref().map(|serial| format!("board {serial}")),
+        device.uuid.clone(),
         device.link.as_ref().map(|state| format!("link {}", link(state))),
         device.sriov.map(|sriov| format!("{} of {} VFs", sriov.enabled, sriov.total)),
         device.plan.as_ref().map(|plan| format!("plan {plan}")),

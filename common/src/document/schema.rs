@@ -190,6 +190,11 @@ impl Checker {
 /// Returns what is wrong with the number, if anything.
 fn check_integer(schema: &Value, number: &serde_json::Number) -> Option<String> {
     let Some(whole) = number.as_i128() else { return Some(format!("{number} is not a whole number")) };
+    if let Some(values) = schema["enum"].as_array()
+        && !values.iter().any(|value| value.as_number() == Some(number))
+    {
+        return Some(format!("{number} is not one of {}", listed(values.iter().filter_map(Value::as_number))));
+    }
     if let Some(least) = schema["minimum"].as_f64()
         && (whole as f64) < least
     {

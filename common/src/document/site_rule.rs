@@ -26,7 +26,7 @@ impl SiteRule {
         let mut site_rules = Vec::new();
         for (index, (rule, located)) in rules.into_iter().zip(located_rules).enumerate() {
             let mut lines_of_fields = BTreeMap::new();
-            for field in ["name", "driver", "pattern"] {
+            for field in ["name", "driver", "pattern", "count", "windowSeconds"] {
                 if let Some(value) = located.get(field) {
                     lines_of_fields.insert(field.to_owned(), value.line);
                 }

@@ -95,7 +95,9 @@ fn unapproved(event: &RecoveryEvent) -> Cause {
         let advice = if event.device.is_none() { format!("{remedy}; ") } else { String::new() };
         StateReason::NeedsApproval.because(format!("{advice}see `defib rollout status {name}`"))
     } else if let Some(cause) = &event.needs_event_approval {
-        cause.reason.because(format!("{}; to go ahead, {remedy}", cause.message))
+        let aim =
+            if cause.reason == StateReason::NeedsInspection { "to repair it all the same" } else { "to go ahead" };
+        cause.reason.because(format!("{}; {aim}, {remedy}", cause.message))
     } else if event.plan.is_none() {
         StateReason::NoPlan.because(format!("no plan matches this device; to repair it with the defaults, {remedy}"))
     } else if let (Some(next), Some(last)) = (event.pending_escalation(), event.last_concluded_attempt()) {

@@ -37,8 +37,14 @@ pub struct Device {
     pub model: String,
     /// The card's serial number, if known.
     pub serial: Option<String>,
+    /// The GPU's UUID, or AMD's unique id. Absent if its driver gives none.
+    pub uuid: Option<String>,
+    /// The serial number that is printed on the board. Absent if its driver gives none.
+    pub board_serial: Option<String>,
     /// The kernel driver that is bound to the device. Absent if there is none.
     pub driver: Option<String>,
+    /// The driver's version, or the kernel's for a driver that has none of its own. Absent until it has been read.
+    pub driver_version: Option<String>,
     /// The paths of the device's files under /dev.
     #[serde(default)]
     pub device_nodes: Vec<String>,
@@ -57,7 +63,7 @@ pub struct Device {
     /// The PCI addresses of the card's other functions, such as audio.
     #[serde(default)]
     pub companions: Vec<PciAddress>,
-    /// The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
+    /// The card's firmware versions as last read, by part, such as `GFX`, `VBIOS` or `NIC`.
     #[serde(default, skip_serializing_if = "Versions::is_empty")]
     pub firmware: Versions,
     /// Why the card's firmware versions could not be read. Absent if nothing is wrong.
@@ -68,6 +74,16 @@ pub struct Device {
     pub health: Health,
     /// Explains the device's health, if there is anything to say.
     pub health_message: Option<String>,
+}
+
+impl Device {
+    /// The key of an NVIDIA or AMD GPU's firmware in `firmware`.
+    pub const VBIOS: &str = "VBIOS";
+
+    /// Whether `name` is the device's UUID or one of its serial numbers, in either case.
+    pub fn is_called(&self, name: &str) -> bool {
+        [&self.uuid, &self.board_serial, &self.serial].into_iter().flatten().any(|own| own.eq_ignore_ascii_case(name))
+    }
 }
 
 #[skip_serializing_none]

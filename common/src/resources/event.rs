@@ -89,6 +89,8 @@ pub struct RecoveryEvent {
     /// The device's PCI address. Absent when the event concerns the whole node.
     #[serde(rename = "gpuBDF")]
     pub device: Option<PciAddress>,
+    /// The part of the host that is at fault, such as a port or a fan. Absent for a card's event, and for a rollout's.
+    pub part: Option<String>,
     /// The serial number of the card that the event was raised for, if known.
     pub serial: Option<String>,
     /// The GPURecoveryPlan that applies to the event. Absent if none does.
@@ -220,7 +222,7 @@ impl Attempt {
 pub struct Evidence {
     /// When the agent first saw the message.
     pub time: Timestamp,
-    /// Where the message came from: `kmsg`, `uevent`, `probe`, `taint`, `request` or `agent`.
+    /// Where the message came from: `kmsg`, `uevent`, `probe`, `health`, `taint`, `request` or `agent`.
     pub source: String,
     /// The text of the message.
     pub message: String,
@@ -229,6 +231,11 @@ pub struct Evidence {
 }
 
 impl RecoveryEvent {
+    /// The event's device, or else its part of the host. Absent if it concerns the whole node.
+    pub fn place(&self) -> Option<String> {
+        self.device.map(|address| address.to_string()).or(self.part.clone())
+    }
+
     /// The name of the rollout whose work this event is. Once its card has a fault, an event is a repair, whatever
     /// ordered it.
     pub fn ordered_by(&self) -> Option<&str> {

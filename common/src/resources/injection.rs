@@ -75,4 +75,56 @@ pub enum Injection {
     InstallWorks,
     /// BlueField: the card comes up in flash-recovery mode
     FlashRecovery,
+    /// NVIDIA: an uncorrected ECC error, with no Xid; a reset clears it
+    EccUncorrected,
+    /// NVIDIA and AMD: 150 corrected memory errors
+    EccCorrected,
+    /// NVIDIA and AMD: a bad row or page waits for a reset
+    RemapPending,
+    /// NVIDIA and AMD: a bad row or page cannot be retired
+    RemapFails,
+    /// NVIDIA: the power brake is on
+    PowerBrake,
+    /// NVIDIA and AMD: an NVLink or the XGMI links go down
+    FabricLinkDown,
+    /// NVIDIA: nvidia-smi hangs and cannot be killed; only a reboot cures it
+    SmiHangs,
+    /// NVIDIA: nvidia-smi gives "Unknown Error" for the GPU's handle; a reset cures it
+    SmiUnknownError,
+    /// The card lowers its clocks because of heat
+    Throttled,
+    /// The network port that is nearest to the card loses its link
+    PortDown,
+    /// That port goes down and up five times
+    PortFlaps,
+    /// That port falls to half its rate
+    PortSlow,
+    /// That port counts 200 symbol errors
+    PortNoisy,
+    /// That port loses its GID
+    PortLosesGid,
+    /// The PCIe link of that port's adapter falls to half its width
+    AdapterNarrow,
+    /// That adapter drops out of the PCI tree
+    AdapterLost,
+    /// The NVMe disk that is nearest to the card runs out of spare blocks
+    DiskWorn,
+    /// A DIMM has an uncorrected error
+    DimmFails,
+    /// A processor has an uncorrected machine check
+    MachineCheck,
+    /// The BMC reports a fan below its critical speed
+    FanSlow,
+    /// The BMC reports that the fans have lost their redundancy
+    FanRedundancyLost,
+    /// The BMC reports a failed power supply
+    PsuFails,
+    /// The BMC reports that the power supplies have lost their redundancy
+    PsuRedundancyLost,
+    /// The BMC reports a low battery
+    BatteryLow,
+    /// The BMC reports a processor's configuration error
+    CpuMisconfigured,
+    /// A technician mends the host's ports, disks, memory, power and cooling
+    HostMended,
 }

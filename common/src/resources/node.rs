@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Assignment, AssignmentReport, Cause, Condition, Device, EventBrief, EventId, Order, OrderResult, Policy,
-    RecoveryEvent, RecoveryType, UpdateOrder, UpdateReport, Verdict,
+    Assignment, AssignmentReport, Cause, Condition, Device, EventBrief, EventId, HealthFinding, Order, OrderResult,
+    Policy, RecoveryEvent, RecoveryType, Unwatched, UpdateOrder, UpdateReport, Verdict,
 };
 use crate::{PciAddress, Sha256Digest};
 
@@ -193,6 +193,12 @@ pub struct NodeStatus {
     pub assignments: Vec<AssignmentReport>,
     /// The agent's sources of faults, and whether each is working.
     pub detectors: Vec<Detector>,
+    /// What the health checks find wrong now, with or without an event. At most 256 findings are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<HealthFinding>,
+    /// The health sources that cannot be read on this node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unwatched: Vec<Unwatched>,
     /// Kernel messages that no signature knows, and that are new or suddenly frequent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_messages: Vec<UnknownMessage>,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    BaselineSource, DeviceIds, Firmware, Labels, NAME_PATTERN, PlanApproval, PlanStatus,
+    DeviceIds, Firmware, HealthChecks, Labels, NAME_PATTERN, PlanApproval, PlanStatus,
     vocabulary::{DrainScope, HolderPolicy, RecoveryType, reset_type, type_list},
 };
 use crate::PciId;
@@ -132,7 +132,7 @@ pub struct Policy {
     /// Seconds for which a card's repair counts against `maxRetries`. Defaults to 604800, which is 7 days.
     #[schemars(range(min = 1, max = 31_622_400))]
     pub retry_window_seconds: u32,
-    /// How often cards are checked, and the limits from which a card is reported as degraded.
+    /// How often the hardware is checked, what a good host has, and what each finding leads to.
     pub health: HealthChecks,
 }
 
@@ -294,46 +294,6 @@ impl Default for Timeouts {
             reboot_seconds: 1800,
             settle_seconds: 5,
             recovery_seconds: None,
-        }
-    }
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct HealthChecks {
-    /// The core temperature, in degrees Celsius, from which a card is degraded.
-    /// Unset, it is the sensor's own critical temperature.
-    #[schemars(range(min = 1, max = 130))]
-    pub core_temperature_threshold: Option<u32>,
-    /// The memory temperature, in degrees Celsius, from which a card is degraded.
-    /// Unset, it is the sensor's own critical temperature.
-    #[schemars(range(min = 1, max = 130))]
-    pub memory_temperature_threshold: Option<u32>,
-    /// Seconds between the checks of an awake card for faults that the kernel does not announce. Defaults to 5.
-    #[schemars(range(min = 1, max = 3600))]
-    pub check_interval_seconds: u32,
-    /// The number of corrected PCIe errors, or corrected RAS errors, in an hour from which a card is degraded.
-    /// Defaults to 100.
-    #[schemars(range(min = 1, max = 1_000_000_000))]
-    pub corrected_errors_per_hour: u32,
-    /// The number of hangs in an hour, each cured by the driver itself, from which a card is degraded. Defaults to 10.
-    #[schemars(range(min = 1, max = 1_000_000_000))]
-    pub engine_resets_per_hour: u32,
-    /// A file from `defib learn` that lists the kernel messages of healthy hosts, so that they are not reported as new.
-    /// Unset, each agent goes by what it has seen itself.
-    pub baseline: Option<BaselineSource>,
-}
-
-impl Default for HealthChecks {
-    fn default() -> Self {
-        Self {
-            core_temperature_threshold: None,
-            memory_temperature_threshold: None,
-            check_interval_seconds: 5,
-            corrected_errors_per_hour: 100,
-            engine_resets_per_hour: 10,
-            baseline: None,
         }
     }
 }

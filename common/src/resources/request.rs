@@ -12,7 +12,8 @@ use super::{
 };
 use crate::PciAddress;
 
-/// Raises an event (`repair`), closes one (`dismiss`), verifies a new card (`replaced`) or stops new work (`hold`).
+/// Raises an event (`repair`, `fault`), closes one (`dismiss`), verifies a new card (`replaced`) or stops new work
+/// (`hold`).
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "RecoveryRequest", category = "defib", derive = "PartialEq")]
@@ -24,20 +25,21 @@ use crate::PciAddress;
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = ("(self.action == 'inject') == has(self.fault)", "set fault for inject, and for no other action"))]
-#[x_kube(validation = ("(self.action in ['repair', 'replaced', 'inject']) == has(self.device)", "set device for repair, replaced and inject, and for no other action"))]
+#[x_kube(validation = ("(self.action in ['repair', 'fault', 'replaced', 'inject']) == has(self.device)", "set device for repair, fault, replaced and inject, and for no other action"))]
+#[x_kube(validation = ("(self.action == 'fault') == has(self.reason)", "set reason for fault, and for no other action"))]
 #[x_kube(validation = ("!has(self.device) || has(self.nodeName)", "a device needs its nodeName"))]
 #[x_kube(validation = ("(self.action == 'dismiss') == has(self.eventId)", "set eventId for dismiss, and for no other action"))]
 #[x_kube(validation = ("self.action == 'repair' || !has(self.recoveryType)", "only repair takes a recoveryType"))]
 #[x_kube(validation = ("self.action == 'hold' || !has(self.releasedBy)", "only a hold can be released"))]
 pub struct RequestSpec {
-    /// `repair` raises an event, which still needs an approval; `dismiss` closes one; `replaced` verifies a new card;
-    /// `hold` stops new work; and `inject` gives a simulated card a fault.
+    /// `repair` raises an event, which still needs an approval; `fault` also marks the card as faulty; `dismiss` closes
+    /// an event; `replaced` verifies a new card; `hold` stops new work; and `inject` gives a simulated card a fault.
     #[schemars(extend("enum" = RequestAction::KNOWN))]
     pub action: RequestAction,
     /// The node that the request is for. Required with `device`; a hold without it applies to every node.
     #[schemars(length(min = 1, max = 253))]
     pub node_name: Option<String>,
-    /// The device's PCI address. Required for `repair`, `replaced` and `inject`, and refused for other actions.
+    /// The device's PCI address. Required for `repair`, `fault`, `replaced` and `inject`, and refused for others.
     pub device: Option<PciAddress>,
     /// The event to close. Required for `dismiss`, and refused for other actions.
     pub event_id: Option<EventId>,
@@ -45,6 +47,9 @@ pub struct RequestSpec {
     #[serde(default)]
     #[schemars(schema_with = "any_type")]
     pub recovery_type: Option<RecoveryType>,
+    /// What is wrong with the card, which becomes the event's evidence. Required for `fault`, and refused for others.
+    #[schemars(length(min = 1, max = 1024))]
+    pub reason: Option<String>,
     /// The fault that `inject` gives a simulated card, as `defib inject --help` lists them.
     /// A real host does not obey it.
     #[schemars(length(min = 1, max = 63))]
@@ -84,6 +89,7 @@ impl RequestSpec {
             device: None,
             event_id: None,
             recovery_type: None,
+            reason: None,
             fault: None,
             expires_at: None,
             force: false,

@@ -18,6 +18,7 @@ pub struct SignaturesSpec {
 /// A rule with a pattern adds a signature. A rule without one overrides the built-in signature of the same name.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SignatureRule {
     /// The name of the new signature, or without a pattern, of the built-in signature to override.
     #[schemars(length(max = 63), pattern(NAME_PATTERN), extend("example" = "nvidia-xid-31"))]
@@ -31,6 +32,13 @@ pub struct SignatureRule {
     /// A regular expression for the message. Unset, the rule overrides a built-in signature.
     #[schemars(length(min = 1, max = 512))]
     pub pattern: Option<String>,
+    /// How many matching messages of one device it takes, within `windowSeconds`, for the action to follow.
+    /// Fewer are only watched; unset, one is enough.
+    #[schemars(range(min = 1, max = 1000))]
+    pub count: Option<u32>,
+    /// The seconds within which `count` messages must come. Required with `count`, and refused without it.
+    #[schemars(range(min = 1, max = 31_622_400))]
+    pub window_seconds: Option<u32>,
     /// One line that says what the message means. Unset, an overridden signature keeps its own.
     #[schemars(length(min = 1, max = 200))]
     pub explanation: Option<String>,

@@ -26,6 +26,7 @@ macro_rules! vocabulary {
         }
     };
 }
+pub(super) use vocabulary;
 
 vocabulary! {
     /// A way to repair, ordered from the lightest to the heaviest.
@@ -128,6 +129,8 @@ vocabulary! {
         DriverUpgrade,
         DpuInstall,
         Requested,
+        /// Something outside defib, such as a job's prolog or an alert, has said that the card is faulty.
+        Reported,
         PciError,
         /// A driver has reported a hardware or firmware error that no other reason describes.
         DeviceError,
@@ -135,6 +138,10 @@ vocabulary! {
         GpuWedged,
         GpuLost,
         SurvivabilityMode,
+        // The reasons from here on concern no one card.
+        PortFault,
+        HostFault,
+        MissingHardware,
         JournalDamaged,
     }
 }
@@ -143,12 +150,16 @@ impl EventReason {
     pub fn is_fault(self) -> bool {
         match self {
             Self::FirmwareUpdate | Self::DriverUpgrade | Self::DpuInstall | Self::Requested => false,
-            Self::PciError
+            Self::Reported
+            | Self::PciError
             | Self::DeviceError
             | Self::MemoryError
             | Self::GpuWedged
             | Self::GpuLost
             | Self::SurvivabilityMode
+            | Self::PortFault
+            | Self::HostFault
+            | Self::MissingHardware
             | Self::JournalDamaged
             | Self::Unknown => true,
         }
@@ -162,6 +173,8 @@ vocabulary! {
         NeedsApproval,
         NeedsEventApproval,
         NeedsReplacement,
+        /// A person must look at the part: no reset can cure it, or the plan only quarantines it.
+        NeedsInspection,
         EscalationNeedsApproval,
         NoPlan,
         OutsideWindow,
@@ -289,6 +302,7 @@ vocabulary! {
         Replaced,
         Hold,
         Inject,
+        Fault,
     }
 }
 

@@ -44,7 +44,7 @@ pub async fn events(context: &Context, node_context: &NodeContext, decided: &[Ev
             EventState::Cancelled => (EventType::Normal, "RecoveryCancelled"),
             _ => (EventType::Normal, "RecoveryWaiting"),
         };
-        let place = event.device.map_or("the node".into(), |address| address.to_string());
+        let place = event.place().unwrap_or("the node".into());
         let work =
             if event.reason.is_fault() || event.reason == EventReason::Requested { "repair of" } else { "work on" };
         let id = &event.id;

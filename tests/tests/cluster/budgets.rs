@@ -61,3 +61,34 @@ fn too_many_faults_stop_quarantine_and_standing_approvals_but_never_release() {
     NODES[..2].iter().for_each(|node| _ = cluster.await_state_on(node, GPU, Succeeded));
     cluster.await_no_mark();
 }
+
+#[test]
+fn a_failed_switch_fences_no_more_nodes_than_max_faulty_and_a_request_can_report_a_card() {
+    let cluster = Cluster::with(&NODES[..3], "health: {checkIntervalSeconds: 1, actions: {port-down: quarantine}}");
+    cluster.await_success("[ $(grep -l 'port 0000' node?.state/journal.json | wc -l) = 3 ]");
+    for node in &NODES[..2] {
+        cluster.run(&format!("defib inject --node {node} {GPU} port-down"));
+    }
+    NODES[..2].iter().for_each(|node| cluster.await_taint(node));
+    cluster.run(&format!("defib inject --node node3 {GPU} port-down"));
+    cluster.run("kubectl wait gpurecoveryplan/test --for condition=WithinMaxFaulty=False --timeout 60s");
+    cluster.await_success("[ $(defib status | grep -c 'node. .*port-down  quarantine') = 3 ]");
+    assert!(!cluster.is_tainted("node3"));
+
+    // The count falls, so node3 is fenced after all.
+    cluster.run("defib dismiss $(defib events --node node1 | grep -o 'evt-[a-z0-9]*' | head -n 1)");
+    cluster.await_taint("node3");
+
+    let request = |fields: &str| {
+        defib_tests::resource("RecoveryRequest", &format!("action: fault, nodeName: node1, device: '{GPU}'{fields}"))
+    };
+    cluster.write("bare.yaml", &request(""));
+    cluster.refuses("kubectl apply -f bare.yaml", 1, "set reason for fault");
+    cluster.apply(&request(", reason: wrong sums in the prolog"));
+    let event = cluster.await_on("node1", GPU, |event| event.reason == EventReason::Reported);
+    assert!(event.evidence[0].message.contains("wrong sums in the prolog"));
+    // Every simulated host has the same cards.
+    let serial = event.serial.unwrap();
+    cluster.refuses(&format!("defib fault {serial} --reason again"), 2, "3 devices are called");
+    cluster.refuses(&format!("defib fault {serial} --reason again --node node1"), 0, &event.id.to_string());
+}

@@ -2,6 +2,7 @@
 
 mod detection;
 mod firmware;
+mod health;
 mod nvidia;
 mod resets;
 mod systemd;

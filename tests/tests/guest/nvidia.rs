@@ -8,7 +8,7 @@ const MODULE: &str = "/sys/module/nvidia/parameters";
 
 fn use_example_plan(guest: &Guest, settle_seconds: u32) {
     let example = std::fs::read_to_string(project().join("manifests/examples/nvidia-hgx.yaml")).unwrap();
-    let timeouts = format!("settleSeconds: {settle_seconds}\n    resetSeconds: 15");
+    let timeouts = format!("settleSeconds: {settle_seconds}\n    resetSeconds: 30");
     guest.write("/etc/defib/plan.yaml", &example.replace("settleSeconds: 30", &timeouts));
     guest.run("systemctl restart defib-agent");
 }

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod resets;
+mod sensors;
 mod sushy;
 mod tasks;
 mod updates;

@@ -11,6 +11,7 @@ mod dpus;
 mod drain3;
 mod explain;
 mod faults;
+mod health;
 mod hooks;
 mod incidents;
 mod interface;

@@ -20,6 +20,7 @@
 static struct pci_dev *gpu;
 static struct proc_dir_entry *gpus, *folder;
 static atomic_t users;
+static bool blocks_opens;
 
 static void hang(void)
 {
@@ -32,6 +33,8 @@ static int nvidia_open(struct inode *inode, struct file *file)
 {
 	if (!gpu || iminor(inode))
 		return -ENODEV;
+	while (READ_ONCE(blocks_opens))
+		msleep(500);
 	if (status(gpu, 0) & STATUS_DOES_NOT_START) {
 		pr_err("NVRM: GPU %s: RmInitAdapter failed! (0x62:0x40:1860)\n", pci_name(gpu));
 		pr_err("NVRM: GPU %s: rm_init_adapter failed, device minor number 0\n", pci_name(gpu));
@@ -94,7 +97,7 @@ static struct pci_driver nvidia = {
 	.name = "nvidia", .id_table = nvidia_ids, .probe = nvidia_probe, .remove = nvidia_remove
 };
 
-/* "hang", or "refuse-to-start". Only a reset ends either. */
+/* "hang", or "refuse-to-start". Only a reset ends either. After "block", no open returns or can be killed. */
 static int command_set(const char *text, const struct kernel_param *parameter)
 {
 	if (!gpu)
@@ -103,6 +106,8 @@ static int command_set(const char *text, const struct kernel_param *parameter)
 		hang();
 	else if (sysfs_streq(text, "refuse-to-start"))
 		status(gpu, STATUS_DOES_NOT_START);
+	else if (sysfs_streq(text, "block"))
+		WRITE_ONCE(blocks_opens, true);
 	else
 		return -EINVAL;
 	return 0;

@@ -81,10 +81,14 @@ int nvmlInitWithFlags(unsigned int flags)
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { return SUCCESS; }
 int nvmlDeviceGetCount_v2(unsigned int *count) { *count = node >= 0; return SUCCESS; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned int index, void **device) { *device = &gpu; return SUCCESS; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned int index, void **device) { *device = &gpu; return get("handle_error", SUCCESS); }
 int nvmlDeviceGetIndex(void *device, unsigned int *index) { *index = 0; return SUCCESS; }
 int nvmlDeviceGetName(void *device, char *name) { strcpy(name, "NVIDIA H100 80GB HBM3"); return SUCCESS; }
 int nvmlDeviceGetUUID(void *device, char *uuid) { strcpy(uuid, "GPU-0000defb-0000-0000-0000-000000000001"); return SUCCESS; }
+int nvmlDeviceGetSerial(void *device, char *serial) { strcpy(serial, "1650000000001"); return SUCCESS; }
+int nvmlDeviceGetVbiosVersion(void *device, char *version) { strcpy(version, "96.00.74.00.0D"); return SUCCESS; }
+int nvmlDeviceGetPcieReplayCounter(void *device, unsigned int *count) { return answer(count, get("replays", 0)); }
+int nvmlDeviceGetEccMode(void *device, unsigned int *current, unsigned int *pending) { return answer(current, *pending = 1); }
 int nvmlDeviceGetArchitecture(void *device, unsigned int *hopper) { *hopper = 9; return SUCCESS; }
 int nvmlDeviceIsMigDeviceHandle(void *device, unsigned int *is) { *is = 0; return SUCCESS; }
 int nvmlSystemGetDriverVersion(char *version) { strcpy(version, "550.163.01"); return SUCCESS; }
@@ -174,6 +178,25 @@ int nvmlDeviceGetRemappedRows(void *device, unsigned int *corrected, unsigned in
 	return answer(failed, get("remap_failed", 0));
 }
 
+/* Errors of type 1 are uncorrected, counters of type 0 are volatile, and location 2 is DRAM. */
+int nvmlDeviceGetMemoryErrorCounter(void *device, int error, int counter, int location, unsigned long long *count)
+{
+	*count = error == 1 && counter == 0 && location == 2 ? get("dram_uncorrected", 0) : 0;
+	return get("error", SUCCESS);
+}
+
+struct sram_status {
+	unsigned int version;
+	unsigned long long counts[11];
+	unsigned int is_over_threshold;
+};
+
+int nvmlDeviceGetSramEccErrorStatus(void *device, struct sram_status *status)
+{
+	*status = (struct sram_status){ status->version, .is_over_threshold = get("sram_threshold", 0) };
+	return get("error", SUCCESS);
+}
+
 struct fabric {
 	unsigned int version;
 	unsigned char cluster[16];
@@ -193,7 +216,7 @@ int nvmlDeviceGetNvLinkState(void *device, unsigned int link, unsigned int *is_u
 	return link < LINKS ? answer(is_up, !(get("links_down", 0) >> link & 1) && !get("mig_mode", 0)) : INVALID_ARGUMENT;
 }
 
-enum { COMMON_LINK_SPEED = 90, LINK_COUNT, LINK_SPEED = 164, LINK_STATE, RESET_STATUS = 226, DRAIN_AND_RESET_STATUS };
+enum { COMMON_LINK_SPEED = 90, LINK_COUNT, LINK_REPLAYS = 161, LINK_RECOVERIES, LINK_CRC_ERRORS, LINK_SPEED, LINK_STATE, RESET_STATUS = 226, DRAIN_AND_RESET_STATUS };
 
 struct field {
 	unsigned int id, scope;
@@ -217,7 +240,9 @@ int nvmlDeviceGetFieldValues(void *device, int count, struct field *fields)
 			value = 26562;
 		else if (field->id == RESET_STATUS)
 			value = get("reset_required", 0);
-		else if (field->id == DRAIN_AND_RESET_STATUS)
+		else if (field->id == LINK_REPLAYS)
+			value = get("link_replays", 0);
+		else if (field->id == DRAIN_AND_RESET_STATUS || field->id == LINK_RECOVERIES || field->id == LINK_CRC_ERRORS)
 			value = 0;
 		else
 			field->error = NOT_SUPPORTED;
@@ -385,6 +410,7 @@ static int succeed(void) { return SUCCESS; }
 static int refuse(void) { return NOT_SUPPORTED; }
 static int none(unsigned int *count) { return *count = 0; }
 static int none_for(void *device, unsigned int *count) { return *count = 0; }
+static int margin(void *device, int *celsius) { return answer((unsigned int *)celsius, get("margin", 56)); }
 static int control(void *device, unsigned int command, void *result, unsigned int size) { return !memset(result, 0, size); }
 
 static int parse_address(const char *text, unsigned int *domain, unsigned int *bus, unsigned int *device)
@@ -416,7 +442,7 @@ int nvmlInternalGetExportTable(void ***exported, void *id)
 	static void *table[400] = {
 		[0] = (void *)sizeof(table), [12] = parse_address, [20] = none_for, [32] = control, [75] = address_by_index,
 		[81] = nvmlDeviceGetHandleByIndex_v2, [168] = reset, [169] = none, [197] = refuse, [213] = none_for,
-		[214] = none_for, [215] = none_for,
+		[214] = none_for, [215] = none_for, [240] = margin,
 	};
 
 	for (unsigned int entry = 0; entry < sizeof(table) / sizeof(*table); entry++)

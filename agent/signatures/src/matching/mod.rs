@@ -48,6 +48,11 @@ impl Signatures {
         self.by_first_byte = (0..=u8::MAX).map(indices).collect();
     }
 
+    /// Whether any site rule has a count, so that a message's meaning may depend on those of long ago.
+    pub fn has_thresholds(&self) -> bool {
+        self.by_pattern.iter().chain(self.xids.values().flatten()).any(|signature| signature.flags.threshold.is_some())
+    }
+
     /// Looks a message up. `text` is one whole message, without any timestamp, and its lines are joined by newlines.
     pub fn judge(&self, text: &[u8]) -> Line {
         let parts = Parts::of(text);

@@ -12,7 +12,7 @@ use super::{
     table::{Signature, action_of},
     xid,
 };
-use crate::{Action, Line, Phase, SignalFlags};
+use crate::{Action, Line, Phase, SignalFlags, Threshold};
 
 /// The most patterns that a site may add, over all its files. Each is compiled at once, and stays in memory.
 const MAX_PATTERNS: usize = 64;
@@ -75,6 +75,7 @@ impl Signatures {
             drivers: vec![if driver == "NVRM" { "nvidia".into() } else { driver.clone() }],
             pattern: Some(pattern),
             reaches_below: driver == "pcieport",
+            flags: SignalFlags { threshold: threshold_of(site)?, ..SignalFlags::default() },
             ..Signature::new(rule.name.clone(), printable(explanation, usize::MAX), action)
         })
     }
@@ -111,6 +112,7 @@ impl Signatures {
             // Silencing a cause must not turn the message that it explains into a fault.
             signature.flags = SignalFlags { role: signature.flags.role, ..SignalFlags::default() };
         }
+        signature.flags.threshold = threshold_of(site)?;
         if let Some(explanation) = &rule.explanation {
             signature.explanation = printable(explanation, usize::MAX);
         }
@@ -145,6 +147,18 @@ impl Signatures {
                 shown(parts.message)
             ),
         })
+    }
+}
+
+fn threshold_of(site: &SiteRule) -> Result<Option<Threshold>, Problem> {
+    match (site.rule.count, site.rule.window_seconds) {
+        (None, None) => Ok(None),
+        (Some(_), None) => Err(site.problem("count", "needs windowSeconds; for a day, write 86400")),
+        (None, Some(_)) => Err(site.problem("windowSeconds", "has no use without count; add one, or remove it")),
+        _ if action_of(site.rule.action) <= Some(Action::Watch) => {
+            Err(site.problem("count", "has no use with this action; choose the repair that so many messages call for"))
+        }
+        (Some(count), Some(window_seconds)) => Ok(Some(Threshold { count, window_seconds })),
     }
 }
 

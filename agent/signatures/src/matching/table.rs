@@ -98,6 +98,7 @@ impl Row {
                 is_engine_reset: self.engine_reset,
                 recovery_seconds: self.recovery_seconds,
                 role: self.role,
+                threshold: None,
             },
             ..Signature::new(name, self.explanation.clone(), action_of(self.action))
         })
@@ -162,7 +163,7 @@ impl Signature {
 
     pub fn meaning(&self, parts: &Parts<'_>) -> Meaning {
         let usual_remedy = match self.action {
-            None | Some(Action::Watch) => None,
+            None | Some(Action::Watch | Action::Inspect) => None,
             Some(Action::Reset) => Some(Remedy::Reset),
             Some(Action::Reflash) => Some(Remedy::Reflash),
             Some(Action::Reboot) => Some(Remedy::Reboot),

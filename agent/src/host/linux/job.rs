@@ -18,11 +18,10 @@ use super::{
     shutdown::{self, Inhibitor},
     tools::ToolRoots,
 };
-use crate::{
-    host::{Exit, Job, JobKind, JobState, rshim},
-    process::KEPT_OUTPUT,
-};
+use crate::host::{Exit, Job, JobKind, JobState, rshim};
 
+/// How many bytes are read from the end of a job's output.
+const KEPT_OUTPUT: usize = 1 << 16;
 const FOLDER: &str = "/run/defib/job";
 const CGROUPS: &str = "/sys/fs/cgroup";
 const SCOPE_LIMIT: Duration = Duration::from_secs(30);

@@ -4,11 +4,13 @@ mod driver_files;
 mod drm;
 mod job;
 mod nodes;
+mod nvme;
 mod owners;
 mod processes;
 mod rshim_files;
 mod shutdown;
 mod sources;
+mod stuck_tools;
 mod tools;
 
 use std::{
@@ -33,11 +35,23 @@ pub struct Linux {
     started: Instant,
     tool_roots: tools::ToolRoots,
     driver_files: driver_files::DriverFiles,
+    stuck_tools: stuck_tools::StuckTools,
 }
 
 impl Linux {
     pub fn new(tool_roots: Vec<PathBuf>) -> Self {
-        Self { started: Instant::now(), tool_roots: tools::ToolRoots(tool_roots), driver_files: Default::default() }
+        Self {
+            started: Instant::now(),
+            tool_roots: tools::ToolRoots(tool_roots),
+            driver_files: Default::default(),
+            stuck_tools: Default::default(),
+        }
+    }
+
+    fn run(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
+        let mut command_line = self.tool_roots.locate(program)?.command_line().into_iter();
+        let mut command = Command::new(command_line.next().unwrap_or_default());
+        crate::process::run(command.args(command_line).args(arguments), &[], limit, &AtomicBool::new(false))
     }
 }
 
@@ -86,6 +100,10 @@ impl Host for Linux {
         drm::query(node)
     }
 
+    fn nvme_critical_warning(&self, node: &DeviceNode) -> io::Result<u8> {
+        nvme::critical_warning(&nodes::open(node, &self.tool_roots.with_device_nodes())?)
+    }
+
     fn open_node(&self, node: &DeviceNode) -> io::Result<OpenNode> {
         Ok(Box::new(nodes::open(node, &self.tool_roots.with_device_nodes())?))
     }
@@ -108,9 +126,7 @@ impl Host for Linux {
     }
 
     fn ask_tool(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
-        let mut command_line = self.tool_roots.locate(program)?.command_line().into_iter();
-        let mut command = Command::new(command_line.next().unwrap_or_default());
-        crate::process::run(command.args(command_line).args(arguments), &[], limit, &AtomicBool::new(false))
+        self.stuck_tools.unless_stuck(program, || self.run(program, arguments, limit))
     }
 
     fn job(&self) -> io::Result<Option<Job>> {
@@ -138,7 +154,7 @@ impl Host for Linux {
     }
 
     fn run_tool(&self, _: &Grant, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
-        self.ask_tool(program, arguments, limit)
+        self.run(program, arguments, limit)
     }
 
     fn start_job(&self, _: &Grant, name: &str, kind: JobKind, program: &str, arguments: &[String]) -> io::Result<()> {

@@ -41,7 +41,8 @@ pub fn lost_state(earlier: &NodeStatus, current: &NodeStatus) -> Option<String> 
     }
     let is_lost = |event: &&RecoveryEvent| {
         let is_present = current.devices.iter().any(|device| Some(device.address) == event.device);
-        current.event(&event.id).is_none() && (event.running_attempt().is_some() || !is_present)
+        let is_of_host_part = event.part.is_some();
+        current.event(&event.id).is_none() && !is_of_host_part && (event.running_attempt().is_some() || !is_present)
     };
     let event = earlier.open_events().find(is_lost)?;
     let place = event.device.map_or("the node".into(), |address| address.to_string());
@@ -52,9 +53,9 @@ pub fn lost_state(earlier: &NodeStatus, current: &NodeStatus) -> Option<String> 
 }
 
 /// The status without the fields whose changes may wait to be written: the open events' progress, what those events
-/// only repeat of the gate's decisions, and the health of devices that are not faulty.
+/// only repeat of the gate's decisions, the findings, the cards' names, and the health of those that are not faulty.
 pub fn urgent_part(status: &NodeStatus) -> NodeStatus {
-    let mut status = NodeStatus { summary: None, ..status.clone() };
+    let mut status = NodeStatus { summary: None, findings: Vec::new(), unwatched: Vec::new(), ..status.clone() };
     for event in status.events.iter_mut().filter(|event| event.state.is_open()) {
         if event.state_reason != StateReason::Overdue {
             event.state = EventState::Unknown;
@@ -72,9 +73,14 @@ pub fn urgent_part(status: &NodeStatus) -> NodeStatus {
         event.pods_blocking_drain.clear();
         event.claims_blocking_reset.clear();
     }
-    for device in status.devices.iter_mut().filter(|device| device.health != Health::Faulty) {
-        device.health = Health::Unknown;
-        device.health_message = None;
+    for device in &mut status.devices {
+        device.uuid = None;
+        device.board_serial = None;
+        device.driver_version = None;
+        if device.health != Health::Faulty {
+            device.health = Health::Unknown;
+            device.health_message = None;
+        }
     }
     status
 }

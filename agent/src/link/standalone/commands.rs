@@ -145,6 +145,11 @@ impl LocalGate {
     /// Passes a request on to the agent. Returns the name under which its result will appear.
     pub(super) fn order(&mut self, request: RequestSpec, status: &NodeStatus) -> Result<String, Refusal> {
         check_comment(request.comment.as_ref())?;
+        if request.action == RequestAction::Fault
+            && request.reason.as_ref().is_none_or(|reason| reason.trim().is_empty())
+        {
+            return Err(Refusal::BadInput("say what is wrong with the card, with --reason".into()));
+        }
         if let Some(address) = request.device
             && status.devices.iter().all(|device| device.address != address)
         {

@@ -27,6 +27,16 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.device }} on {{ $labels.node }} is degraded: {{ $labels.cause }}"}
+      - alert: DefibHostPartDegraded
+        expr: defib_host_part_degraded > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.part }} on {{ $labels.node }} is degraded: {{ $labels.cause }}"}
+      - alert: DefibGpusUnwatched
+        expr: defib_health_source_unwatched{source="nvidia-smi"} > 0 unless on (node) defib_open_events > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "nvidia-smi has not been read on {{ $labels.node }} for an hour"}
       - alert: DefibRolloutStopped
         expr: max by (kind, rollout) (defib_rollout_stopped) > 0
         for: 1m

@@ -1,19 +1,27 @@
-//! Inspects a host's devices once, with no daemon, no state and no writes.
+//! Inspects a host's devices and its other parts once, with no daemon, no state and no writes.
+
+mod health;
 
 use std::sync::Arc;
 
 use defib_common::{
     PciAddress,
     gate::{self, Node},
-    resources::{Device, GPURecoveryPlan, Health, RepairOption},
+    resources::{Device, Expected, GPURecoveryPlan, Health, HealthFinding, RepairOption, Unwatched},
 };
 use serde::Serialize;
 
+use self::health::HealthScan;
 use crate::{
-    detect::{self, Depth, Fault, Listener, Observation, Role, Signal, Signatures},
+    detect::{
+        self, Depth, Fault, Listener, Observation, Role, Signal, Signatures,
+        sources::{Card, Context},
+    },
+    firmware::Access,
     host::Host,
     link::standalone::this_node,
     pci::{self, DeviceInfo, Function, Tree, Waking},
+    secrets::Secrets,
     vendor::{self, GpuStates},
 };
 
@@ -21,7 +29,14 @@ pub struct Scan {
     pub devices: Vec<ScannedDevice>,
     /// Every function that shares a root port with one of the devices.
     pub branches: Vec<TreeEntry>,
-    /// What could not be looked at.
+    /// What the health sources find wrong, with the cards and with the host's other parts.
+    pub findings: Vec<HealthFinding>,
+    /// Whether an agent would raise an event for anything that was found.
+    pub needs_action: bool,
+    /// The `health.expect` that describes this host.
+    pub expected: Expected,
+    pub unwatched: Vec<Unwatched>,
+    /// Why faults in the kernel's log may have been missed.
     pub notes: Vec<String>,
 }
 
@@ -44,7 +59,13 @@ pub struct TreeEntry {
     pub slot: Option<String>,
 }
 
-pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatures) -> anyhow::Result<Scan> {
+/// `secrets` are for the BMC that a plan names.
+pub fn scan(
+    host: Arc<dyn Host>,
+    plans: &[GPURecoveryPlan],
+    signatures: Signatures,
+    secrets: Option<Secrets>,
+) -> anyhow::Result<Scan> {
     let tree = Tree::read(&*host).map_err(|error| anyhow::anyhow!("cannot read the PCI tree: {error}"))?;
     let mut listener = Listener::open(host.clone(), None, None, Some(Arc::new(signatures)))?;
     let backlog = listener.catch_up();
@@ -63,9 +84,11 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
     });
 
     let mut devices = Vec::new();
+    let mut cards = Vec::new();
     let mut card_bridges = Vec::new();
     for function in tree.functions() {
-        let plan = policies.iter().find(|named| function.is_covered_by(&named.policy)).map(|named| named.plan.clone());
+        let named = policies.iter().find(|named| function.is_covered_by(&named.policy));
+        let plan = named.map(|named| named.plan.clone());
         if plan.is_none() && !function.is_always_managed() {
             continue;
         }
@@ -100,7 +123,19 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
             card_bridges.push(upstream_port);
         }
         devices.push(ScannedDevice { device: info.describe(plan, health, message), options });
+        let policy = named.map(|named| named.policy.clone()).unwrap_or_default();
+        cards.push(Card { has_host_failure: host_failure.is_some(), ..Card::new(info, &policy) });
     }
+
+    let host_plan = detect::host_plan(&policies, cards.iter().map(|card| &card.info.function));
+    let host_policy = host_plan.map(|named| named.policy.clone()).unwrap_or_default();
+    let access = secrets.map(|secrets| Access { secrets, node_name: node.name, is_simulated: false });
+    let health = HealthScan::run(&*host, Context { cards, host_policy, access, ..Context::default() });
+    for scanned in &mut devices {
+        health.add_to(&mut scanned.device);
+    }
+    let needs_action =
+        !health.faulty_parts().is_empty() || devices.iter().any(|scanned| scanned.device.health == Health::Faulty);
 
     let root_port = |address| tree.above(address).last().map_or(address, |port| port.address);
     let is_shown = |function: &&Function| {
@@ -113,7 +148,15 @@ pub fn scan(host: Arc<dyn Host>, plans: &[GPURecoveryPlan], signatures: Signatur
     let notes = kernel_log
         .error
         .map(|error| format!("cannot read the kernel log ({error}), so faults may be missed; run it as root"));
-    Ok(Scan { devices, branches, notes: notes.into_iter().collect() })
+    Ok(Scan {
+        devices,
+        branches,
+        findings: health.findings(),
+        needs_action,
+        expected: health.expected(),
+        unwatched: health.unwatched(),
+        notes: notes.into_iter().collect(),
+    })
 }
 
 /// `card_bridges` holds the upstream port of each card's own switch.
