@@ -13,11 +13,12 @@ use table::Row;
 
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const PARTS: [Part; 5] = [
+const PARTS: [Part; 6] = [
     ("sources", sources::measure),
     ("explain", explain::measure),
     ("standalone", standalone::measure),
     ("guest", guest::measure),
+    ("health", cluster::health::measure),
     ("cluster", cluster::measure),
 ];
 

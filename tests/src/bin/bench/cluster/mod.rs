@@ -1,6 +1,7 @@
 //! The real reconciler and API server, with real agents on simulated hosts, many to a process.
 
 mod fleet;
+pub mod health;
 mod latency;
 mod meters;
 mod scale;
