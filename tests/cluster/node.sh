@@ -39,7 +39,8 @@ mount --make-rshared /
 
 "$here/control-plane.sh" &
 until [ -e ready ]; do sleep 0.3; done
-ip link add cni0 type bridge
+# A bridge with no address of its own takes its lowest port's. Each new pod could then cut the others off for a minute.
+ip link add cni0 address 02:00:00:00:00:01 type bridge
 ip address add 10.244.0.1/24 dev cni0
 ip link set cni0 up
 cat >cni/bridge.conflist <<'END'

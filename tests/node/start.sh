@@ -6,6 +6,8 @@ for module in /srv/bridge-modules/*.ko; do
     insmod "$module"
 done
 busybox brctl addbr cni0
+# Without an address of its own, the bridge would take that of a pod's port, and change it as pods come and go.
+busybox ip link set cni0 address 02:00:00:00:00:01
 busybox brctl addif cni0 eth0
 busybox ip address add 10.96.0.15/24 dev cni0
 busybox ip link set eth0 up
