@@ -18,6 +18,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
     Fault,
+    Finding,
     Approve,
     Revoke,
     Hold,
@@ -59,7 +60,7 @@ const OPTIONAL: &[Step] = {
         Revoke, Hold, Request, Dismiss, Update, Pod, Holder, Cordon, Crash, Fuse, Fuse, Stop, PowerCut, FailingHardware,
         FlashHangs, FullDisk, TruncateJournal, LoseState, SecondLeader, SecondLeader, LeaderCrash, Weather, Weather,
         Weather, Outage, SilentWatch, Delete, DeletePlan, DeleteLedger, RestoreObject, RollBack, Driver, Dpus,
-        DeleteJournal, ForgeStatus,
+        DeleteJournal, ForgeStatus, Finding, Finding,
     ]
 };
 
@@ -83,12 +84,15 @@ fn pick<T: Clone>(choices: &[T]) -> T {
 
 pub async fn schedule(world: &Arc<World>) {
     let source = json!({ "volumeSource": { "name": "new" } });
+    let actions = json!({
+        "core-temperature": "repair", "pcie-errors": "quarantine", "link-width": "repair", "host-memory": "repair", "disk": "quarantine",
+    });
     let plan = json!({
         "maxUnavailable": "100%", "maxFaulty": "100%", "escalation": pick(&[json!([]), json!(["slot"]), json!(["slot", "reboot"])]),
         "drain": { "timeoutSeconds": 20 }, "firmware": { "file": "gfx.bin", "source": source },
         "pause": pick(&[json!({}), json!({ "services": ["xpumd"], "nodeLabels": { "monitor": "off" } })]),
         "timeouts": { "settleSeconds": 1, "resetSeconds": 10, "reflashSeconds": 20, "rebootSeconds": 20 },
-        "health": { "checkIntervalSeconds": 10 },
+        "health": { "checkIntervalSeconds": 10, "actions": actions },
     });
     let fleet = Fleet::start(world, pick(&[2, 2, 2, 2, 3, 3, 3, 8]), pick(&[1, 1, 1, 2]), plan.clone());
     if fastrand::bool() {
@@ -97,6 +101,9 @@ pub async fn schedule(world: &Arc<World>) {
     // A few kinds of trouble at a time meet each other far more often than all kinds at once would.
     let mut steps = vec![Step::Fault, Step::Approve];
     steps.extend((0..fastrand::usize(2..8)).map(|_| pick(OPTIONAL)));
+    if steps.contains(&Step::Finding) {
+        fleet.nodes.iter().for_each(|node| fleet.simulator(node).change(|machine| machine.parts.are_visible = true));
+    }
     if steps.contains(&Step::Driver) {
         fleet.run_driver();
     }
@@ -204,11 +211,18 @@ impl Chaos {
                 fleet.apply("RecoveryRequest", "hold", json!({ "action": "hold" }));
                 world.state().record.held_since = Some(world.elapsed());
             }
+            Step::Request if one_in(3) => {
+                request(json!({ "action": "fault", "nodeName": node, "device": pick(&CARDS), "reason": "wrong sums" }))
+            }
             Step::Request => request(json!({ "action": "repair", "nodeName": node, "device": pick(&CARDS) })),
             Step::Dismiss => {
                 if let Some(event) = fastrand::choice(open(node)) {
                     fleet.with_host(node, |host| {
-                        host.dismissed.extend(event.device.map_or(CARDS.into(), |card| vec![card]))
+                        if event.part.is_some() {
+                            host.has_dismissed_part = true;
+                        } else {
+                            host.dismissed.extend(event.device.map_or(CARDS.into(), |card| vec![card]));
+                        }
                     });
                     request(json!({ "action": "dismiss", "eventId": event.id }));
                 }
@@ -256,6 +270,14 @@ impl Chaos {
                         world.tell(&mut world.state(), &format!("{card} of {node} gets {fault:?}"), String::new);
                         fleet.inject(node, card, fault);
                     }
+                }
+            }
+            Step::Finding => {
+                use Injection::*;
+                let (card, fault) = (pick(&CARDS), pick(&[Hot, Narrow, Noisy, DimmFails, DiskWorn, HostMended]));
+                world.tell(&mut world.state(), &format!("{card} of {node} gets {fault:?}"), String::new);
+                if fleet.simulator(node).inspect(|machine| machine.get(card).is_some()) {
+                    fleet.inject(node, card, fault);
                 }
             }
             Step::Holder => fleet.inject(node, pick(&CARDS), pick(&[Injection::Held, Injection::Released])),

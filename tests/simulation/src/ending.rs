@@ -76,7 +76,12 @@ fn judge_node(state: &State, name: &str) -> Result<(), String> {
         use StateReason::*;
         let is_a_persons = match event.state_reason {
             NeedsApproval => !(is_standing && event.wanted_type().is_some_and(RecoveryType::is_reset)),
-            NeedsEventApproval | NeedsReplacement | EscalationNeedsApproval | Refused | JournalDamaged => true,
+            NeedsEventApproval
+            | NeedsInspection
+            | NeedsReplacement
+            | EscalationNeedsApproval
+            | Refused
+            | JournalDamaged => true,
             reason => event.state == EventState::Failed && reason != Overdue,
         };
         if !is_a_persons || event.state_message.is_empty() {
@@ -96,11 +101,18 @@ fn judge_hardware(machine: &Machine, status: &NodeStatus, host: &Host) -> Result
     if machine.services.values().any(|service| !service.running) && !has_failed_a_write && !was_damaged {
         return Err("a service is still stopped".into());
     }
+    if machine.parts.dimm_errors > 0
+        && !host.has_dismissed_part
+        && status.open_events().all(|event| event.part.is_none())
+    {
+        return Err("a DIMM has failed, and has no event".into());
+    }
     for card in CARDS {
-        let (function, has_event) =
-            (&machine.functions[&card], status.open_events().any(|event| event.device.is_none_or(|own| own == card)));
+        let function = &machine.functions[&card];
+        let has_event =
+            status.open_events().any(|event| event.part.is_none() && event.device.is_none_or(|own| own == card));
         let is_known = has_event || dismissed.contains(&card);
-        if (function.fault.is_some() || function.driver.is_none()) && !is_known {
+        if (function.fault.is_some() || function.driver.is_none() || function.slow_faults.is_hot) && !is_known {
             return Err(format!("{card} does not work, and has no event"));
         }
         if function.listed

@@ -57,6 +57,7 @@ pub(crate) struct Host {
     pub last_checkpoint: Duration,
     /// The cards that may be broken with no event: a person said so, or every record of them is gone.
     pub dismissed: Vec<PciAddress>,
+    pub has_dismissed_part: bool,
     pub has_lost_state: bool,
     pub has_had_bad_driver: bool,
     /// Its last save was lost, and with it perhaps the word that a service had been stopped.
@@ -92,6 +93,7 @@ impl Fleet {
                 injected_at: BTreeMap::new(),
                 last_checkpoint: Duration::ZERO,
                 dismissed: Vec::new(),
+                has_dismissed_part: false,
                 has_lost_state: false,
                 has_had_bad_driver: false,
                 was_damaged: false,
@@ -140,7 +142,8 @@ impl Fleet {
     pub fn inject(&self, node: &str, card: PciAddress, injection: Injection) {
         self.simulator(node).inject(card, injection).unwrap();
         self.with_host(node, |host| {
-            if !matches!(injection, Injection::Held | Injection::Released | Injection::Hang | Injection::Forged) {
+            use Injection::*;
+            if !matches!(injection, Held | Released | Hang | Forged | DimmFails | DiskWorn | HostMended) {
                 host.injected_at.insert(card, self.world.elapsed());
             }
             host.agent.iter().for_each(|(process, _)| process.bell.notify_waiters());

@@ -123,9 +123,8 @@ fn judge_status(state: &mut State, node: &str, object: &Value) -> Result<(), Str
         }
     }
     record.in_hand.retain(|holder, key| holder != node || status.is_null() || attempts.contains(key));
-    for event in
-        items(&status["events"]).filter(|event| !["requested", "firmware-update"].contains(&&*text(&event["reason"])))
-    {
+    let is_ordered = |event: &Value| ["requested", "reported", "firmware-update"].contains(&&*text(&event["reason"]));
+    for event in items(&status["events"]).filter(|event| !is_ordered(event)) {
         let Ok(card) = text(&event["gpuBDF"]).parse() else { continue };
         if !state.hosts[node].injected_at.contains_key(&card)
             && !state.hosts[node].has_had_bad_driver
@@ -197,12 +196,13 @@ fn judge_host_write(world: &World, state: &mut State, node: &str, target: &str, 
         // The one write that needs no grant: an installed DPU's VFs and bridge, after each boot.
         return Ok(());
     }
-    let mut events = items(&saved["cases"]).map(|case| &case["event"]);
-    let event =
-        events.find(|event| event["id"] == saved["repair"]["eventId"]).ok_or("journal first: it has no repair")?;
-    let key = running(event).ok_or("journal first: it has no attempt")?;
-    let event: RecoveryEvent = serde_json::from_value(event.clone()).unwrap();
+    let tracked = items(&saved["cases"])
+        .find(|tracked| tracked["event"]["id"] == saved["repair"]["eventId"])
+        .ok_or("journal first: it has no repair")?;
+    let key = running(&tracked["event"]).ok_or("journal first: it has no attempt")?;
+    let event: RecoveryEvent = serde_json::from_value(tracked["event"].clone()).unwrap();
     let attempt = event.running_attempt().unwrap().clone();
+    judge_findings(state, tracked, &attempt)?;
     let was_rolled_back =
         *state.record.claims.get(&key).ok_or("no grant, no write: its claim did not land on a grant")?;
     if value.contains(" -- ") {
@@ -243,6 +243,24 @@ fn judge_host_write(world: &World, state: &mut State, node: &str, target: &str, 
     record.unjudged.insert(node.into(), Deed { event, counts: simulator.inspect(counts), saved: String::new() });
     if is_first {
         state.count(format!("attempts by {}", attempt.r#type));
+    }
+    Ok(())
+}
+
+/// `tracked` is the journal's record of the event that a write is made for.
+fn judge_findings(state: &mut State, tracked: &Value, attempt: &Attempt) -> Result<(), String> {
+    if tracked["event"]["part"].is_string() {
+        return Err("it is for a part of the host, which is never reset".into());
+    }
+    if tracked["onlyFindings"] != true {
+        return Ok(());
+    }
+    state.count("writes for a finding");
+    // No reset cures heat, and the plan only quarantines a noisy link.
+    let is_for_a_person =
+        |finding: &Value| ["core-temperature", "pcie-errors"].contains(&&*text(&finding["key"]["cause"]));
+    if attempt.approval_id == "always" && items(&tracked["findings"]).all(is_for_a_person) {
+        return Err("a selector covered findings that need a person".into());
     }
     Ok(())
 }
