@@ -6,12 +6,13 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libudev-dev
 TEST_PACKAGES := shellcheck qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs cpio binutils \
-	python3-venv buildah iproute2 openssl dpkg-dev git time faketime xz-utils bzip2 lz4 zstd libopenipmi0 libpopt0
+	python3-venv buildah iproute2 openssl dpkg-dev git time faketime xz-utils bzip2 lz4 zstd libopenipmi0 libpopt0 \
+	ocl-icd-libopencl1 pocl-opencl-icd
 SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/p* systemd/hooks/*/* tests/*/*.sh tests/vm/*/*.sh manifests/*.sh manifests/charts/*/files/*.sh)
 TOOLS := $(TARGET)/cluster
 CHECKED := --locked --workspace --profile checked
-# The tests of the simulated suite that run programs from $(TOOLS).
-NEEDS_TEST_TOOLS := bf_cfg:: clocks:: drain3:: packed_logs:: through_a_real_bmc_emulator the_yaml_in_the_docs
+# The tests of the simulated suite that run programs from $(TOOLS) or $(TEST_PACKAGES).
+NEEDS_TEST_TOOLS := bf_cfg:: clocks:: drain3:: opencl:: packed_logs:: through_a_real_bmc_emulator the_yaml_in_the_docs
 # The cluster's namespaces need root. Nothing else is run with it.
 AS_ROOT := --config 'target."cfg(unix)".runner = "$(CURDIR)/scripts/as-root.sh"'
 

@@ -741,6 +741,15 @@ spec:
                         - quarantine
                         - repair
                         type: string
+                      slow-under-load:
+                        description: >-
+                          A figure of the card's last load test is far below its earlier ones or its
+                          siblings'. Defaults to `watch`.
+                        enum:
+                        - watch
+                        - quarantine
+                        - repair
+                        type: string
                       slowdown:
                         description: >-
                           An NVIDIA GPU is in a hardware slowdown, for lack of power or cooling. Defaults
@@ -1095,6 +1104,98 @@ spec:
                 default: false
                 description: When true, no new repair starts under this plan. Defaults to false.
                 type: boolean
+              tests:
+                description: >-
+                  Which tests put a card under load, and when. Unset, none runs unless someone
+                  asks for it.
+                nullable: true
+                properties:
+                  afterRepair:
+                    default: []
+                    description: |-
+                      The tests that a card must pass before it is released after a repair, a replacement or a recovery by other
+                      means: `quick`, `long` or `vendor`.
+                    items:
+                      enum:
+                      - quick
+                      - long
+                      - vendor
+                      type: string
+                    maxItems: 3
+                    type: array
+                  afterUpdate:
+                    default: []
+                    description: The tests that a card must pass after a firmware update or a driver upgrade.
+                    items:
+                      enum:
+                      - quick
+                      - long
+                      - vendor
+                      type: string
+                    maxItems: 3
+                    type: array
+                  firstStart:
+                    default: []
+                    description: >-
+                      The tests to run, as soon as it is idle, on a card that the node's agent has
+                      not seen before.
+                    items:
+                      enum:
+                      - quick
+                      - long
+                      - vendor
+                      type: string
+                    maxItems: 3
+                    type: array
+                  ignoreProcesses:
+                    default: []
+                    description: >-
+                      The names of monitors that keep a card open and put no work on it, besides
+                      those that defib knows.
+                    items:
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  longSeconds:
+                    default: 600
+                    description: Seconds for which the `long` test loads a card. Defaults to 600.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                  periodSeconds:
+                    default: 86400
+                    description: Seconds between two periodic tests of a card. Defaults to 86400, which is a day.
+                    format: uint32
+                    maximum: 31622400.0
+                    minimum: 60.0
+                    type: integer
+                  periodic:
+                    default: []
+                    description: "The tests to run on each idle card once in `periodSeconds`: `quick` or `long`. They stop when work arrives."
+                    items:
+                      enum:
+                      - quick
+                      - long
+                      type: string
+                    maxItems: 2
+                    type: array
+                  required:
+                    default: false
+                    description: >-
+                      When true, a card that could not be tested after a repair or an update is not
+                      released. Defaults to false.
+                    type: boolean
+                  vendorLevel:
+                    default: 2
+                    description: How thorough the `vendor` test is, from 1 to 3. Defaults to 2.
+                    format: uint8
+                    maximum: 3.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               timeouts:
                 default:
                   rebootSeconds: 1800
@@ -1438,8 +1539,8 @@ spec:
                       type: object
                     state:
                       description: |-
-                        `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
-                        open; then `succeeded` or `cancelled`.
+                        `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
+                        the event is open; then `succeeded` or `cancelled`.
                       type: string
                     stateReason:
                       description: Why the event is in its state, as one PascalCase word for programs.
@@ -1910,13 +2011,14 @@ spec:
         properties:
           spec:
             description: |-
-              Raises an event (`repair`, `fault`), closes one (`dismiss`), verifies a new card (`replaced`) or stops new work
-              (`hold`).
+              Raises an event (`repair`, `fault`), closes one (`dismiss`), verifies a new card (`replaced`), tests a card (`test`),
+              marks one for return (`rma`) or stops new work (`hold`).
             properties:
               action:
                 description: |-
                   `repair` raises an event, which still needs an approval; `fault` also marks the card as faulty; `dismiss` closes
-                  an event; `replaced` verifies a new card; `hold` stops new work; and `inject` gives a simulated card a fault.
+                  an event; `replaced` verifies a new card; `test` starts a test under load; `rma` marks a card for return;
+                  `hold` stops new work; and `inject` gives a simulated card a fault.
                 enum:
                 - repair
                 - dismiss
@@ -1924,6 +2026,8 @@ spec:
                 - hold
                 - inject
                 - fault
+                - test
+                - rma
                 type: string
               comment:
                 description: Free text for people, such as the reason for the request.
@@ -1932,8 +2036,8 @@ spec:
                 type: string
               device:
                 description: >-
-                  The device's PCI address. Required for `repair`, `fault`, `replaced` and
-                  `inject`, and refused for others.
+                  The device's PCI address. Refused for `dismiss` and `hold`, and required for
+                  the other actions.
                 example: "0000:03:00.0"
                 nullable: true
                 pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
@@ -2007,16 +2111,57 @@ spec:
                 maxLength: 512
                 nullable: true
                 type: string
+              test:
+                description: >-
+                  The test that `test` starts. Unset, it is the quick one. The result is the
+                  device's `lastTest`.
+                nullable: true
+                properties:
+                  kind:
+                    description: "`quick`, `long` or `vendor`."
+                    enum:
+                    - quick
+                    - long
+                    - vendor
+                    type: string
+                  seconds:
+                    description: >-
+                      Seconds for which a `long` test loads the card. Unset, the plan's
+                      `tests.longSeconds` applies.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                required:
+                - kind
+                type: object
+              ticket:
+                description: >-
+                  The vendor's ticket for the card's return. Required for `rma`, and refused for
+                  others.
+                maxLength: 128
+                minLength: 1
+                nullable: true
+                type: string
             required:
             - action
             type: object
             x-kubernetes-validations:
             - message: set fault for inject, and for no other action
               rule: (self.action == 'inject') == has(self.fault)
-            - message: set device for repair, fault, replaced and inject, and for no other action
-              rule: (self.action in ['repair', 'fault', 'replaced', 'inject']) == has(self.device)
+            - message: >-
+                set device for repair, fault, replaced, inject, test and rma, and for no other
+                action
+              rule: >-
+                (self.action in ['repair', 'fault', 'replaced', 'inject', 'test', 'rma']) ==
+                has(self.device)
             - message: set reason for fault, and for no other action
               rule: (self.action == 'fault') == has(self.reason)
+            - message: set ticket for rma, and for no other action
+              rule: (self.action == 'rma') == has(self.ticket)
+            - message: only the action test takes the field test
+              rule: self.action == 'test' || !has(self.test)
             - message: a device needs its nodeName
               rule: "!has(self.device) || has(self.nodeName)"
             - message: set eventId for dismiss, and for no other action
@@ -2049,6 +2194,10 @@ spec:
               rule: "!has(oldSelf.releasedBy) || (has(self.releasedBy) ? has(oldSelf.releasedBy) && self.releasedBy == oldSelf.releasedBy : !has(oldSelf.releasedBy))"
             - message: a request cannot be changed; create another
               rule: "(has(self.requestedBy) ? has(oldSelf.requestedBy) && self.requestedBy == oldSelf.requestedBy : !has(oldSelf.requestedBy))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.test) ? has(oldSelf.test) && self.test == oldSelf.test : !has(oldSelf.test))"
+            - message: a request cannot be changed; create another
+              rule: "(has(self.ticket) ? has(oldSelf.ticket) && self.ticket == oldSelf.ticket : !has(oldSelf.ticket))"
           status:
             nullable: true
             properties:
@@ -4639,6 +4788,262 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  labels:
+    defib.dev/optional: "true"
+  name: devicehistories.defib.dev
+spec:
+  group: defib.dev
+  names:
+    kind: DeviceHistory
+    plural: devicehistories
+    singular: devicehistory
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Auto-generated derived type for HistorySpec via `CustomResource`
+        properties:
+          spec:
+            description: |-
+              The finished events, tests and swaps of one card, on every node that has had it. What concerns no card with a serial
+              number is in its node's DeviceHistory. Only agents write it, and it outlives their nodes.
+            properties:
+              nodes:
+                additionalProperties:
+                  items:
+                    description: One thing that has happened, and is over.
+                    properties:
+                      attempts:
+                        description: What was tried, in order.
+                        items:
+                          properties:
+                            result:
+                              description: "`succeeded` or `failed`."
+                              type: string
+                            seconds:
+                              description: How many seconds the attempt took.
+                              format: uint32
+                              maximum: 4294967295
+                              minimum: 0.0
+                              type: integer
+                            startedAt:
+                              description: When the attempt began.
+                              format: date-time
+                              type: string
+                            type:
+                              description: The type of repair or rollout work.
+                              type: string
+                          required:
+                          - result
+                          - seconds
+                          - startedAt
+                          - type
+                          type: object
+                        type: array
+                      card:
+                        description: Which card it was. Absent if the record concerns no card.
+                        nullable: true
+                        properties:
+                          boardSerial:
+                            description: The serial number that is printed on the board. Absent if its driver gives none.
+                            nullable: true
+                            type: string
+                          model:
+                            default: ""
+                            description: The card's model, for people.
+                            type: string
+                          serial:
+                            description: >-
+                              The card's PCIe serial number. Absent if it has none, or shares it with another
+                              card of its host.
+                            nullable: true
+                            type: string
+                          uuid:
+                            description: The GPU's UUID, or AMD's unique id. Absent if its driver gives none.
+                            nullable: true
+                            type: string
+                        type: object
+                      count:
+                        description: >-
+                          How many periodic tests with one outcome the record stands for. Absent if it is
+                          for one.
+                        format: uint32
+                        maximum: 4294967295
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      detail:
+                        description: >-
+                          The first sign of the fault, the rollout's name, the hold's comment, the other
+                          card, or the ticket.
+                        nullable: true
+                        type: string
+                      device:
+                        description: The PCI address that the card had. Absent if the record concerns no card.
+                        example: "0000:03:00.0"
+                        nullable: true
+                        pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
+                        type: string
+                      drainedAt:
+                        description: When the last drain began. Absent if there was none.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      evidence:
+                        additionalProperties:
+                          type: string
+                        description: For a `return`, the files of the vendor's bundle, by their paths.
+                        type: object
+                      finishedAt:
+                        description: When the card was released, or the record's subject ended.
+                        format: date-time
+                        pattern: ^[0-8]
+                        type: string
+                      gpuSeconds:
+                        description: >-
+                          The time for which GPUs were out of service, in seconds summed over the GPUs.
+                          Absent if none was.
+                        format: uint32
+                        maximum: 4294967295
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      id:
+                        description: The event's id, or an id of the record's own.
+                        type: string
+                      kind:
+                        description: "`fault`, `request`, `update`, `test`, `hold`, `swap` or `return`."
+                        type: string
+                      nodeName:
+                        description: The node that it happened on. Empty for a hold on every node.
+                        type: string
+                      outcome:
+                        description: "How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded` or `withdrawn`."
+                        type: string
+                      part:
+                        description: >-
+                          The part of the host, such as a port or a fan. Absent if the record concerns
+                          none.
+                        nullable: true
+                        type: string
+                      reason:
+                        description: >-
+                          An event's reason or its finding's cause, such as `gpu-lost` or
+                          `remap-pending`. Absent for other records.
+                        nullable: true
+                        type: string
+                      startedAt:
+                        description: When the fault was detected, or the record's subject began.
+                        format: date-time
+                        pattern: ^[0-8]
+                        type: string
+                      test:
+                        description: >-
+                          A test's result. For a record that stands for several tests, it is the last
+                          one's.
+                        nullable: true
+                        properties:
+                          figures:
+                            description: What defib's own test has measured. Absent unless it has passed.
+                            nullable: true
+                            properties:
+                              computeMflops:
+                                description: Millions of 32-bit floating-point operations a second, in a matrix product.
+                                format: uint32
+                                maximum: 4294967295
+                                minimum: 0.0
+                                type: integer
+                              hostMBps:
+                                description: Megabytes a second from the host's memory to the card's.
+                                format: uint32
+                                maximum: 4294967295
+                                minimum: 0.0
+                                type: integer
+                              memoryMBps:
+                                description: Megabytes a second that the card writes to its own memory.
+                                format: uint32
+                                maximum: 4294967295
+                                minimum: 0.0
+                                type: integer
+                            required:
+                            - computeMflops
+                            - hostMBps
+                            - memoryMBps
+                            type: object
+                          finishedAt:
+                            description: When the test ended.
+                            format: date-time
+                            type: string
+                          kind:
+                            description: "`quick`, `long` or `vendor`."
+                            type: string
+                          message:
+                            description: What was tested, what went wrong, or why the test could not run.
+                            type: string
+                          outcome:
+                            description: "`passed`, `failed`, or `could-not-test`, which says nothing of the card."
+                            type: string
+                          slow:
+                            description: >-
+                              Which figure is far below the card's earlier ones or its siblings'. Absent if
+                              none is.
+                            nullable: true
+                            type: string
+                          startedAt:
+                            description: When the test began.
+                            format: date-time
+                            type: string
+                          trigger:
+                            description: "Why the test ran: `after-repair`, `after-update`, `first-start`, `periodic` or `requested`."
+                            type: string
+                        required:
+                        - finishedAt
+                        - kind
+                        - message
+                        - outcome
+                        - startedAt
+                        - trigger
+                        type: object
+                      users:
+                        description: >-
+                          The people who asked for it, approved it or ended it, as far as they gave their
+                          names.
+                        items:
+                          type: string
+                        type: array
+                      xid:
+                        description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                        format: uint32
+                        maximum: 4294967295
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    required:
+                    - finishedAt
+                    - id
+                    - kind
+                    - nodeName
+                    - outcome
+                    - startedAt
+                    type: object
+                  type: array
+                default: {}
+                description: >-
+                  The records by the name of the node that wrote them, oldest first. An agent can
+                  write only its own node's.
+                type: object
+            type: object
+        required:
+        - spec
+        title: DeviceHistory
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: noderecoveries.defib.dev
 spec:
   group: defib.dev
@@ -5526,7 +5931,8 @@ spec:
                         action:
                           description: |-
                             `repair` raises an event, which still needs an approval; `fault` also marks the card as faulty; `dismiss` closes
-                            an event; `replaced` verifies a new card; `hold` stops new work; and `inject` gives a simulated card a fault.
+                            an event; `replaced` verifies a new card; `test` starts a test under load; `rma` marks a card for return;
+                            `hold` stops new work; and `inject` gives a simulated card a fault.
                           enum:
                           - repair
                           - dismiss
@@ -5534,6 +5940,8 @@ spec:
                           - hold
                           - inject
                           - fault
+                          - test
+                          - rma
                           type: string
                         comment:
                           description: Free text for people, such as the reason for the request.
@@ -5542,8 +5950,8 @@ spec:
                           type: string
                         device:
                           description: >-
-                            The device's PCI address. Required for `repair`, `fault`, `replaced` and
-                            `inject`, and refused for others.
+                            The device's PCI address. Refused for `dismiss` and `hold`, and required for
+                            the other actions.
                           example: "0000:03:00.0"
                           nullable: true
                           pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
@@ -5617,16 +6025,57 @@ spec:
                           maxLength: 512
                           nullable: true
                           type: string
+                        test:
+                          description: >-
+                            The test that `test` starts. Unset, it is the quick one. The result is the
+                            device's `lastTest`.
+                          nullable: true
+                          properties:
+                            kind:
+                              description: "`quick`, `long` or `vendor`."
+                              enum:
+                              - quick
+                              - long
+                              - vendor
+                              type: string
+                            seconds:
+                              description: >-
+                                Seconds for which a `long` test loads the card. Unset, the plan's
+                                `tests.longSeconds` applies.
+                              format: uint32
+                              maximum: 86400.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                          required:
+                          - kind
+                          type: object
+                        ticket:
+                          description: >-
+                            The vendor's ticket for the card's return. Required for `rma`, and refused for
+                            others.
+                          maxLength: 128
+                          minLength: 1
+                          nullable: true
+                          type: string
                       required:
                       - action
                       type: object
                       x-kubernetes-validations:
                       - message: set fault for inject, and for no other action
                         rule: (self.action == 'inject') == has(self.fault)
-                      - message: set device for repair, fault, replaced and inject, and for no other action
-                        rule: (self.action in ['repair', 'fault', 'replaced', 'inject']) == has(self.device)
+                      - message: >-
+                          set device for repair, fault, replaced, inject, test and rma, and for no other
+                          action
+                        rule: >-
+                          (self.action in ['repair', 'fault', 'replaced', 'inject', 'test', 'rma']) ==
+                          has(self.device)
                       - message: set reason for fault, and for no other action
                         rule: (self.action == 'fault') == has(self.reason)
+                      - message: set ticket for rma, and for no other action
+                        rule: (self.action == 'rma') == has(self.ticket)
+                      - message: only the action test takes the field test
+                        rule: self.action == 'test' || !has(self.test)
                       - message: a device needs its nodeName
                         rule: "!has(self.device) || has(self.nodeName)"
                       - message: set eventId for dismiss, and for no other action
@@ -6152,6 +6601,15 @@ spec:
                                   - quarantine
                                   - repair
                                   type: string
+                                slow-under-load:
+                                  description: >-
+                                    A figure of the card's last load test is far below its earlier ones or its
+                                    siblings'. Defaults to `watch`.
+                                  enum:
+                                  - watch
+                                  - quarantine
+                                  - repair
+                                  type: string
                                 slowdown:
                                   description: >-
                                     An NVIDIA GPU is in a hardware slowdown, for lack of power or cooling. Defaults
@@ -6462,6 +6920,98 @@ spec:
                           nullable: true
                           pattern: ^0x[0-9a-fA-F]{4}$
                           type: string
+                        tests:
+                          description: >-
+                            Which tests put a card under load, and when. Unset, none runs unless someone
+                            asks for it.
+                          nullable: true
+                          properties:
+                            afterRepair:
+                              default: []
+                              description: |-
+                                The tests that a card must pass before it is released after a repair, a replacement or a recovery by other
+                                means: `quick`, `long` or `vendor`.
+                              items:
+                                enum:
+                                - quick
+                                - long
+                                - vendor
+                                type: string
+                              maxItems: 3
+                              type: array
+                            afterUpdate:
+                              default: []
+                              description: The tests that a card must pass after a firmware update or a driver upgrade.
+                              items:
+                                enum:
+                                - quick
+                                - long
+                                - vendor
+                                type: string
+                              maxItems: 3
+                              type: array
+                            firstStart:
+                              default: []
+                              description: >-
+                                The tests to run, as soon as it is idle, on a card that the node's agent has
+                                not seen before.
+                              items:
+                                enum:
+                                - quick
+                                - long
+                                - vendor
+                                type: string
+                              maxItems: 3
+                              type: array
+                            ignoreProcesses:
+                              default: []
+                              description: >-
+                                The names of monitors that keep a card open and put no work on it, besides
+                                those that defib knows.
+                              items:
+                                maxLength: 255
+                                minLength: 1
+                                type: string
+                              maxItems: 64
+                              type: array
+                            longSeconds:
+                              default: 600
+                              description: Seconds for which the `long` test loads a card. Defaults to 600.
+                              format: uint32
+                              maximum: 86400.0
+                              minimum: 1.0
+                              type: integer
+                            periodSeconds:
+                              default: 86400
+                              description: Seconds between two periodic tests of a card. Defaults to 86400, which is a day.
+                              format: uint32
+                              maximum: 31622400.0
+                              minimum: 60.0
+                              type: integer
+                            periodic:
+                              default: []
+                              description: "The tests to run on each idle card once in `periodSeconds`: `quick` or `long`. They stop when work arrives."
+                              items:
+                                enum:
+                                - quick
+                                - long
+                                type: string
+                              maxItems: 2
+                              type: array
+                            required:
+                              default: false
+                              description: >-
+                                When true, a card that could not be tested after a repair or an update is not
+                                released. Defaults to false.
+                              type: boolean
+                            vendorLevel:
+                              default: 2
+                              description: How thorough the `vendor` test is, from 1 to 3. Defaults to 2.
+                              format: uint8
+                              maximum: 3.0
+                              minimum: 1.0
+                              type: integer
+                          type: object
                         timeouts:
                           default:
                             rebootSeconds: 1800
@@ -7042,6 +7592,71 @@ spec:
                       description: Explains the device's health, if there is anything to say.
                       nullable: true
                       type: string
+                    lastTest:
+                      description: The card's last test under load. Absent if it has had none on this node.
+                      nullable: true
+                      properties:
+                        figures:
+                          description: What defib's own test has measured. Absent unless it has passed.
+                          nullable: true
+                          properties:
+                            computeMflops:
+                              description: Millions of 32-bit floating-point operations a second, in a matrix product.
+                              format: uint32
+                              maximum: 4294967295
+                              minimum: 0.0
+                              type: integer
+                            hostMBps:
+                              description: Megabytes a second from the host's memory to the card's.
+                              format: uint32
+                              maximum: 4294967295
+                              minimum: 0.0
+                              type: integer
+                            memoryMBps:
+                              description: Megabytes a second that the card writes to its own memory.
+                              format: uint32
+                              maximum: 4294967295
+                              minimum: 0.0
+                              type: integer
+                          required:
+                          - computeMflops
+                          - hostMBps
+                          - memoryMBps
+                          type: object
+                        finishedAt:
+                          description: When the test ended.
+                          format: date-time
+                          type: string
+                        kind:
+                          description: "`quick`, `long` or `vendor`."
+                          type: string
+                        message:
+                          description: What was tested, what went wrong, or why the test could not run.
+                          type: string
+                        outcome:
+                          description: "`passed`, `failed`, or `could-not-test`, which says nothing of the card."
+                          type: string
+                        slow:
+                          description: >-
+                            Which figure is far below the card's earlier ones or its siblings'. Absent if
+                            none is.
+                          nullable: true
+                          type: string
+                        startedAt:
+                          description: When the test began.
+                          format: date-time
+                          type: string
+                        trigger:
+                          description: "Why the test ran: `after-repair`, `after-update`, `first-start`, `periodic` or `requested`."
+                          type: string
+                      required:
+                      - finishedAt
+                      - kind
+                      - message
+                      - outcome
+                      - startedAt
+                      - trigger
+                      type: object
                     link:
                       description: The PCIe link between the card and its port. Absent if it cannot be read.
                       nullable: true
@@ -7081,6 +7696,23 @@ spec:
                       description: The GPURecoveryPlan that applies to the device. Absent if none matches.
                       nullable: true
                       type: string
+                    runningTest:
+                      description: The test that someone has asked for, while it runs.
+                      nullable: true
+                      properties:
+                        kind:
+                          description: "`quick`, `long` or `vendor`."
+                          type: string
+                        percent:
+                          description: How far the test has come, in steps of 10. A vendor's suite stays at 0.
+                          format: uint8
+                          maximum: 255.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - kind
+                      - percent
+                      type: object
                     serial:
                       description: The card's serial number, if known.
                       nullable: true
@@ -7121,6 +7753,11 @@ spec:
                       maxLength: 6
                       pattern: ^0x[0-9a-fA-F]{4}$
                       type: string
+                    testable:
+                      description: >-
+                        True for a card that can be tested under load, as against an NVSwitch or a
+                        network card.
+                      type: boolean
                     upstream:
                       default: []
                       description: The PCI addresses of the bridges above the device, from the root down.
@@ -7291,7 +7928,7 @@ spec:
                             description: The text of the message.
                             type: string
                           source:
-                            description: "Where the message came from: `kmsg`, `uevent`, `probe`, `health`, `taint`, `request` or `agent`."
+                            description: "Where the message came from: `kmsg`, `uevent`, `probe`, `health`, `test`, `taint`, `request` or `agent`."
                             type: string
                           time:
                             description: When the agent first saw the message.
@@ -7485,8 +8122,8 @@ spec:
                       type: string
                     state:
                       description: |-
-                        `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
-                        open; then `succeeded` or `cancelled`.
+                        `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
+                        the event is open; then `succeeded` or `cancelled`.
                       type: string
                     stateMessage:
                       description: Why the event is in its state, for people.
@@ -7498,6 +8135,12 @@ spec:
                       description: >-
                         The step of the repair that is running, such as `reset` or `verify`. Absent
                         while no repair runs.
+                      nullable: true
+                      type: string
+                    ticket:
+                      description: >-
+                        The vendor's ticket for the card's return. Absent unless `defib rma` has marked
+                        the card.
                       nullable: true
                       type: string
                     unproven:
@@ -7649,8 +8292,8 @@ spec:
                         type: object
                       state:
                         description: |-
-                          `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
-                          open; then `succeeded` or `cancelled`.
+                          `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
+                          the event is open; then `succeeded` or `cancelled`.
                         type: string
                       stateReason:
                         description: Why the event is in its state, as one PascalCase word for programs.
@@ -7945,6 +8588,7 @@ metadata:
 rules:
   - {apiGroups: [defib.dev], resources: [noderecoveries], verbs: [get, list, watch, create]}
   - {apiGroups: [defib.dev], resources: [noderecoveries/status], verbs: [get, patch]}
+  - {apiGroups: [defib.dev], resources: [devicehistories], verbs: [get, create, patch]}
 ---
 # Source: defib/templates/reconciler.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -7987,7 +8631,7 @@ metadata:
   name: defib-viewer
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates, noderecoveries], verbs: [get, list, watch]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters, devicehistories], verbs: [get, list, watch]}
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -8000,7 +8644,7 @@ metadata:
   name: defib-approver
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates, noderecoveries], verbs: [get, list, watch]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters, devicehistories], verbs: [get, list, watch]}
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -8017,7 +8661,7 @@ metadata:
   name: defib-admin
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates, noderecoveries], verbs: [get, list, watch]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters, devicehistories], verbs: [get, list, watch]}
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -8028,7 +8672,7 @@ rules:
   - {apiGroups: [defib.dev], resources: [gpufirmwareupdates, driverupgrades, dpusets], verbs: [patch, approve]}
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [create, update, patch, delete]}
   - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpuclusters], verbs: [create, update, patch, delete]}
-  - {apiGroups: [defib.dev], resources: [noderecoveries, dpus], verbs: [delete]}
+  - {apiGroups: [defib.dev], resources: [noderecoveries, dpus, devicehistories], verbs: [delete]}
 
 ---
 # Source: defib/templates/agent.yaml
@@ -8245,6 +8889,35 @@ spec:
       reason: Forbidden
 ---
 # Source: defib/templates/admission.yaml
+# A card's history is shared by the nodes that have had the card.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: defib-agent-own-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [defib.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [devicehistories]}
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:defib-system:defib-agent"
+  variables:
+    - {name: node, expression: 'request.userInfo.extra[?"authentication.kubernetes.io/node-name"][0].orValue("")'}
+    - {name: now, expression: dyn(object)}
+    - {name: before, expression: 'oldObject == null ? dyn({"metadata": dyn({}), "spec": dyn({"nodes": {}})}) : dyn(oldObject)'}
+  validations:
+    - expression: >-
+        variables.node != "" && [variables.now, variables.before].all(side, side.spec.nodes.all(node,
+          node == variables.node || variables.now.spec.nodes[?node] == variables.before.spec.nodes[?node]))
+      message: an agent may write only its own node's records, with a token that is bound to that Node or to a pod on it
+      reason: Forbidden
+    # With an owner that does not exist, the garbage collector would delete the other nodes' records.
+    - expression: '["ownerReferences", "finalizers"].all(field, variables.now.metadata[?field] == variables.before.metadata[?field])'
+      message: an agent may set neither ownerReferences nor finalizers
+      reason: Forbidden
+---
+# Source: defib/templates/admission.yaml
 # The CRDs keep these fields from changing once they are set. A GitOps tool leaves them out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -8331,6 +9004,15 @@ metadata:
   name: defib-agent-own-node
 spec:
   policyName: defib-agent-own-node
+  validationActions: [Deny]
+---
+# Source: defib/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: defib-agent-own-records
+spec:
+  policyName: defib-agent-own-records
   validationActions: [Deny]
 ---
 # Source: defib/templates/admission.yaml

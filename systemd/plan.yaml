@@ -19,6 +19,10 @@ spec:
     # Monitors that keep a card open. One that is not running is left alone.
     services: [xpum.service]
 
+  tests:
+    # Each needs the vendor's OpenCL runtime on the host. Without it a card is released as "could not test".
+    afterRepair: [quick]
+    afterUpdate: [quick]
   # To repair without asking on weekday nights:
   # approvals:
   #   - id: nights

@@ -19,4 +19,7 @@ pub enum Command {
     /// Watch over a flash for an agent
     #[command(hide = true)]
     Supervise,
+    /// Load one card through OpenCL, for an agent
+    #[command(hide = true)]
+    LoadTest(crate::load_test::opencl::Options),
 }

@@ -6,15 +6,17 @@ use defib_common::resources::{Decision, NamedPolicy, NodeSpec, NodeStatus, Recov
 use jiff::Timestamp;
 
 use crate::{
-    attempt::{self, Attempts, Checks, EndedAttempt, WorkerMessage},
+    attempt::{self, Attempts, BackgroundTests, Checks, EndedAttempt, WorkerMessage},
     background::Report,
     detect::{FaultDetector, Listener, Signatures, UnknownMessages},
     events::Outcome,
     grant::{Grant, GrantStore},
+    history::Recorder,
     hooks::Hooks,
     journal::Opened,
     node_state::NodeState,
     orders::{OrderHandler, OrderResults},
+    returns::Returns,
     setup::Setup,
     state::State,
     state_file::{Boot, StateFile},
@@ -39,6 +41,8 @@ pub struct Engine {
     detector: FaultDetector,
     attempts: Attempts,
     checks: Checks,
+    tests: BackgroundTests,
+    returns: Returns,
     kinds: Kinds,
     order_results: OrderResults,
     file: StateFile,
@@ -69,6 +73,8 @@ impl Engine {
             ),
             attempts: Attempts::new(work::run_attempt),
             checks: Checks::new(boot.has_rebooted),
+            tests: BackgroundTests::default(),
+            returns: Returns::default(),
             kinds: Kinds::load(&state),
             order_results: OrderResults::load(&state),
             file: StateFile::new(journal, state.cursor),
@@ -154,9 +160,9 @@ impl Engine {
         self.node.preflights.receive(&mut report, clock);
         self.node.devices.receive(&mut report, clock);
         self.detector.receive(&mut self.node, &mut report, now);
-        if let Some(answer) = self.checks.receive(&mut self.node, &mut self.detector, &mut report, now) {
-            self.order_results.add(answer);
-        }
+        self.tests.receive(&mut self.node, &mut self.detector, &mut report, now);
+        self.order_results.add(self.checks.receive(&mut self.node, &mut self.detector, &mut report, now));
+        self.order_results.add(self.returns.receive(&mut self.node, &mut report));
         true
     }
 
@@ -172,9 +178,8 @@ impl Engine {
         if let Some(outcome) = self.attempts.take_held_outcome() {
             self.conclude_once_saved(outcome, now);
         }
-        for answer in self.checks.tick(&mut self.node, &mut self.detector, now) {
-            self.order_results.add(answer);
-        }
+        self.order_results.add(self.checks.tick(&mut self.node, &mut self.detector, now));
+        self.order_results.add(self.returns.tick(&mut self.node));
     }
 
     /// How long until `tick` or `review` has something to do.
@@ -208,6 +213,7 @@ impl Engine {
             self.detector.read_gpu_states(&mut self.node);
         }
         self.detector.sample_due(&self.node, may_run_tools, now);
+        self.tests.review(&mut self.node, &mut self.detector, &self.checks, may_run_tools, now);
     }
 
     fn reviewer(&mut self, now: Timestamp) -> Review<'_> {
@@ -216,8 +222,8 @@ impl Engine {
     }
 
     fn order_handler(&mut self, now: Timestamp) -> OrderHandler<'_> {
-        let Self { node, detector, attempts, checks, kinds, .. } = self;
-        OrderHandler { node, detector, attempts, checks, kinds, now }
+        let Self { node, detector, attempts, checks, tests, returns, kinds, .. } = self;
+        OrderHandler { node, detector, attempts, checks, tests, returns, kinds, now }
     }
 
     /// Carries out the gate's orders and decisions. Returns whether the gate must now decide again.
@@ -227,7 +233,7 @@ impl Engine {
             if !self.order_results.has_answered(order)
                 && let Some(answer) = self.order_handler(now).handle(order)
             {
-                self.order_results.add((order.clone(), answer));
+                self.order_results.add([(order.clone(), answer)]);
                 has_changed = true;
             }
         }
@@ -260,6 +266,7 @@ impl Engine {
             return false;
         }
         self.are_tools_barred = true;
+        self.tests.cancel_all();
         devices.cancel_version_reading();
         !self.detector.cancel_gpu_reading(self.node.clock()) && !devices.is_reading_versions()
     }
@@ -318,6 +325,7 @@ impl Engine {
     fn conclude(&mut self, outcome: Outcome, now: Timestamp) {
         let ended = self.attempts.end(&mut self.node, outcome, self.detector.take_relapse());
         let Some(EndedAttempt { record, outcome, dismissal }) = ended else { return };
+        self.detector.record_tests(&mut self.node, &record.progress.tests, &[], now);
         if outcome.touched_hardware {
             self.detector.survey_after_repair(&mut self.node, &record, outcome.result, now);
             if let Some(card) = record.address() {
@@ -342,6 +350,10 @@ impl Engine {
         &self.node
     }
 
+    pub fn recorder(&mut self) -> &mut Recorder {
+        &mut self.node.recorder
+    }
+
     pub fn status(&self) -> NodeStatus {
         let mut status = NodeStatus {
             boot_id: self.boot_id.clone(),
@@ -351,6 +363,7 @@ impl Engine {
             ..NodeStatus::default()
         };
         self.detector.report(&self.node, &mut status);
+        self.tests.report(&mut status);
         self.kinds.report(&self.node, &mut status);
         status
     }
@@ -360,6 +373,7 @@ impl Engine {
         if let Some(cards) = self.detector.take_card_readings() {
             self.metrics.set_card_readings(cards);
         }
+        self.node.recorder.update(&self.node.devices, &self.node.events, &self.node.spec, now);
         let repairing = self.node.repair.as_ref().map(|record| &record.event_id);
         self.node.events.log_changes(repairing, now, |before, event| self.metrics.count_changes(before, event))
     }

@@ -1,7 +1,8 @@
-//! Logs what happens to an event, so that `journalctl DEFIB_EVENT=ID` shows its whole history.
+//! Logs what happens to an event, so that `journalctl DEFIB_EVENT=ID` shows its whole history, and each test's result.
 
 use defib_common::{
-    resources::{AttemptResult, EventState, RecoveryEvent},
+    PciAddress,
+    resources::{AttemptResult, EventState, RecoveryEvent, TestResult},
     text::{listed, printable},
 };
 
@@ -18,6 +19,10 @@ pub fn note(event: &RecoveryEvent, message: &str) {
 
 pub fn warn(event: &RecoveryEvent, message: &str) {
     entry!(warn, event, message);
+}
+
+pub fn log_test(device: PciAddress, result: &TestResult) {
+    tracing::info!(%device, "the {} test of {device} ({}): {}", result.kind, result.trigger, result.describe());
 }
 
 /// Logs all that is different from `before`.

@@ -9,6 +9,10 @@ use defib_agent::{
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Run(options) => daemon::run(&options),
+        Command::LoadTest(options) => {
+            defib_agent::load_test::opencl::run(&options);
+            Ok(())
+        }
         Command::Supervise => defib_agent::host::supervise().map_err(|error| Error::Other(error.into())),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use crate::{
     devices::{Devices, VersionDemand},
     events::Events,
+    history::Recorder,
     preflight::Preflights,
     setup::Setup,
     spec::Spec,
@@ -23,6 +24,7 @@ pub struct NodeState {
     pub devices: Devices,
     pub events: Events,
     pub preflights: Preflights,
+    pub recorder: Recorder,
     /// The running attempt. Only `Attempts` changes this field.
     pub repair: Option<Record>,
     /// The running attempt has a thread, and that thread has met its last deadline. Only `Attempts` changes this field.
@@ -38,6 +40,7 @@ impl NodeState {
             events.end_dry_run(state.dry_run, now);
         }
         Self {
+            recorder: Recorder::load(&setup.node_name, state),
             setup,
             spec: Spec { policies, ..Spec::default() },
             devices: Devices::load(state, has_rebooted),
@@ -55,6 +58,7 @@ impl NodeState {
         state.repair = self.repair.clone();
         self.devices.store(state);
         self.events.store(state);
+        self.recorder.store(state);
     }
 
     /// Whether anything that the events' options depend on has changed since the last call.

@@ -1,4 +1,4 @@
-//! Carries out `repair`, `fault`, `dismiss`, `replaced` and `inject` requests, each once.
+//! Carries out `repair`, `fault`, `dismiss`, `replaced`, `test`, `rma` and `inject` requests, each once.
 
 use defib_common::{
     PciAddress,
@@ -9,10 +9,11 @@ use defib_common::{
 use jiff::Timestamp;
 
 use crate::{
-    attempt::{Attempts, Checks, Dismissal, OrderAnswer},
+    attempt::{Attempts, BackgroundTests, Checks, Dismissal, OrderAnswer},
     detect::{Depth, FaultDetector},
     events::EventChange,
     node_state::NodeState,
+    returns::Returns,
     state::{State, TrackedEvent},
     work::Kinds,
 };
@@ -40,11 +41,13 @@ impl OrderResults {
         self.0.retain(|result| orders.iter().any(|order| order.name == result.name));
     }
 
-    pub fn add(&mut self, (order, answer): OrderAnswer) {
-        let done = answer.is_ok();
-        let (message, event_id) = answer.unwrap_or_else(|why| (why, None));
-        tracing::info!("{} request{}: {message}", order.request.action, order.request.attribution());
-        self.0.push(OrderResult { name: order.name, done, message, event_id });
+    pub fn add(&mut self, answers: impl IntoIterator<Item = OrderAnswer>) {
+        for (order, answer) in answers {
+            let done = answer.is_ok();
+            let (message, event_id) = answer.unwrap_or_else(|why| (why, None));
+            tracing::info!("{} request{}: {message}", order.request.action, order.request.attribution());
+            self.0.push(OrderResult { name: order.name, done, message, event_id });
+        }
     }
 }
 
@@ -54,6 +57,8 @@ pub struct OrderHandler<'a> {
     pub detector: &'a mut FaultDetector,
     pub attempts: &'a mut Attempts,
     pub checks: &'a mut Checks,
+    pub tests: &'a mut BackgroundTests,
+    pub returns: &'a mut Returns,
     pub kinds: &'a mut Kinds,
     pub now: Timestamp,
 }
@@ -76,6 +81,13 @@ impl OrderHandler<'_> {
                 Ok(()) => None,
                 Err(why) => Some(Err(why)),
             },
+            (RequestAction::Test, Some(address), _) => {
+                let answer = self.tests.request(self.node, self.detector, self.checks, address, request)?;
+                Some(answer.map(|message| (message, None)))
+            }
+            (RequestAction::Rma, Some(address), _) => {
+                self.returns.start(self.node, address, order, self.now).err().map(Err)
+            }
             (RequestAction::Inject, Some(address), _) => Some(self.inject(address, request)),
             _ => Some(Err("this version of the agent does not understand it".into())),
         }
@@ -94,6 +106,7 @@ impl OrderHandler<'_> {
         tracked.add_evidence("request", &format!("repair requested{}", request.attribution()), self.now);
         let id = tracked.event.id.clone();
         self.node.events.add(tracked);
+        self.note_requester(&id, request);
         self.node.devices.clear_recheck(address);
         // A fault that was dismissed is what the repair must now cure.
         self.node.devices.set_dismissed(address, None);
@@ -108,7 +121,12 @@ impl OrderHandler<'_> {
         let reason = printable(request.reason.as_deref().unwrap_or_default(), 300);
         let text = format!("reported{}: {reason}", request.attribution());
         let id = FaultDetector::report_fault(self.node, address, text, self.now)?;
+        self.note_requester(&id, request);
         Ok((format!("recorded the fault of {address} in {id}"), Some(id)))
+    }
+
+    fn note_requester(&mut self, id: &EventId, request: &RequestSpec) {
+        self.node.events.apply(id, EventChange::NoteRequester(request.requested_by.as_deref()), self.now);
     }
 
     fn inject(&mut self, address: PciAddress, request: &RequestSpec) -> Answer {
@@ -128,7 +146,11 @@ impl OrderHandler<'_> {
                 return Some(Err(format!("{id} is over already: it {}", tracked.event.state.as_predicate())));
             }
             let cause = StateReason::Dismissed.because(format!("dismissed{}", request.attribution()));
-            match self.attempts.request_dismissal(self.node, id, &cause, request.force) {
+            let dismissal = self.attempts.request_dismissal(self.node, id, &cause, request.force);
+            if !matches!(dismissal, Dismissal::Refused(_)) {
+                self.note_requester(id, request);
+            }
+            match dismissal {
                 Dismissal::Now => self.dismiss(id, cause),
                 Dismissal::OnceStopped => return None,
                 Dismissal::Refused(why) => return Some(Err(why)),
@@ -201,7 +223,9 @@ mod tests {
         test.inject(card, Injection::Vanished);
         let id = test.only_open_event().event.id.clone();
         let TestNode { node, detector, kinds, .. } = &mut test;
-        OrderHandler { node, detector, attempts, checks, kinds, now }.dismiss(&id, StateReason::Dismissed.because(""));
+        let (tests, returns) = (&mut Default::default(), &mut Default::default());
+        OrderHandler { node, detector, attempts, checks, tests, returns, kinds, now }
+            .dismiss(&id, StateReason::Dismissed.because(""));
         assert!(!checks.is_running(card));
     }
 }

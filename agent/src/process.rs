@@ -55,6 +55,15 @@ impl std::fmt::Display for Exit {
     }
 }
 
+/// Starts `command` in a process group of its own. Both of its streams go to the pipe, whose reads do not block.
+pub fn spawn(command: &mut Command) -> io::Result<(Child, io::PipeReader)> {
+    let (reader, writer) = io::pipe()?;
+    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    // With the socket's name, a child could speak to systemd as the agent.
+    command.env_remove("NOTIFY_SOCKET").process_group(0);
+    Ok((command.stdout(writer.try_clone()?).stderr(writer).spawn()?, reader))
+}
+
 /// Runs `command` with `input` on its standard input. Past `limit`, or once `cancel` is set, ends the program's whole
 /// process group, and fails with `TimedOut` or `Interrupted`.
 pub fn run(command: &mut Command, input: &[u8], limit: Duration, cancel: &AtomicBool) -> io::Result<Exit> {
@@ -62,11 +71,7 @@ pub fn run(command: &mut Command, input: &[u8], limit: Duration, cancel: &Atomic
     let mut stdin = std::fs::File::from(memfd_create("input", MFdFlags::MFD_CLOEXEC)?);
     stdin.write_all(input)?;
     stdin.rewind()?;
-    let (mut reader, writer) = io::pipe()?;
-    fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    // With the socket's name, a child could speak to systemd as the agent.
-    command.env_remove("NOTIFY_SOCKET").process_group(0);
-    let mut child = command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    let (mut child, mut reader) = spawn(command.stdin(stdin))?;
 
     let started = Instant::now();
     let mut output = Vec::new();
@@ -107,7 +112,8 @@ fn read_available(reader: &mut io::PipeReader, output: &mut Vec<u8>) {
     output.drain(..output.len().saturating_sub(KEPT_OUTPUT));
 }
 
-fn end_group(mut child: Child) {
+/// Sends the group SIGTERM, and SIGKILL once its leader has ended or `GRACE` has passed.
+pub fn end_group(mut child: Child) {
     let group = Pid::from_raw(child.id() as i32);
     // Errors mean that the group has gone already.
     let _ = killpg(group, Signal::SIGTERM);

@@ -1,6 +1,6 @@
 //! What the agent is started with.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use defib_common::PciAddress;
 
@@ -27,6 +27,8 @@ pub struct Setup {
     pub hooks: Hooks,
     /// Fetches firmware files into the cache.
     pub store: Store,
+    /// Where each card's evidence from before its last repair is kept.
+    pub evidence_folder: PathBuf,
     /// What the agent needs to log in to this node's BMC.
     pub access: Access,
     /// Wakes the agent's thread, so that it reads the kernel's messages.

@@ -46,6 +46,7 @@ impl TestNode {
             standalone: true,
             allow_virtual_slots: false,
             hooks: Hooks::default(),
+            evidence_folder: folder.path().join("evidence"),
             store: Store::new(folder.path().join("cache"), folder.path().into(), secrets.clone()),
             access: Access { secrets, node_name: "node".into(), is_simulated: true },
             wake: Arc::new(|| {}),

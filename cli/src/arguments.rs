@@ -14,11 +14,11 @@ use crate::device_name::DeviceName;
 ///
 /// A command goes to this host's standalone agent if there is one, and else to the cluster.
 ///
-/// Exit codes: 0 done; 1 failed, or scan or explain found something that needs action; 2 bad usage or input.
+/// Exit codes: 0 done; 1 failed, a test did not pass, or scan or explain found something that needs action; 2 bad usage or input.
 #[derive(Parser)]
 #[command(name = "defib", version)]
 pub struct Arguments {
-    /// Tables for people, or a JSON array for scripts
+    /// Tables for people, a JSON array for scripts, or for `history` CSV
     #[arg(
         short,
         long,
@@ -59,6 +59,7 @@ pub struct Target {
 pub enum Format {
     Table,
     Json,
+    Csv,
 }
 
 #[derive(Subcommand)]
@@ -145,6 +146,22 @@ pub enum Command {
         #[arg(long, value_name = "TEXT", value_parser = reason, allow_hyphen_values = true)]
         reason: String,
     },
+    /// Put a card under load now, or each of a host's cards in turn; refuses a card that is in use, and needs no agent
+    Test(Test),
+    /// Sum up past faults, repairs and tests, or list those of one card
+    History(History),
+    /// Mark a card for return, and write a bundle of its evidence for the vendor
+    Rma {
+        /// An event, a PCI address such as 03:00.0, or a card's UUID or serial number
+        #[arg(value_name = "EVENT|DEVICE")]
+        subject: DeviceName,
+        /// The vendor's ticket or case number
+        #[arg(long, value_name = "ID", value_parser = ticket)]
+        ticket: String,
+        /// The archive to create [default: defib-rma-TICKET-TIME.tar.gz]
+        #[arg(long, value_name = "FILE")]
+        write: Option<PathBuf>,
+    },
     /// Close an event and hand the card back as it is, until new evidence arrives
     Dismiss {
         #[arg(value_parser = event_id)]
@@ -223,6 +240,10 @@ pub enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Load one card through OpenCL, for `defib test`
+    #[command(hide = true)]
+    #[cfg(feature = "host")]
+    LoadTest(defib_agent::load_test::opencl::Options),
     /// Write the manual pages of defib and defib-agent into a folder, for a package
     #[command(hide = true)]
     #[cfg(feature = "host")]
@@ -250,6 +271,51 @@ pub struct RolloutName {
     /// Show progress until it completes, stops or waits for a person, and exit 1 if it has failed
     #[arg(long)]
     pub wait: bool,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// A PCI address such as 0000:03:00.0 or 03:00.0, or a card's UUID or serial number [default: every card]
+    pub device: Option<DeviceName>,
+    /// Load each card for this long, such as 30m, in place of the quick test's 10 s
+    #[arg(long = "for", value_name = "TIME", value_parser = test_seconds)]
+    pub seconds: Option<u32>,
+    /// Run the vendor's suite in place of defib's own test
+    #[arg(long, conflicts_with = "seconds")]
+    pub vendor: bool,
+    /// Test a simulated host's cards instead, with no agent
+    #[cfg(feature = "host")]
+    #[arg(long, value_name = "VENDOR", num_args = 0..=1, require_equals = true, default_missing_value = "intel")]
+    pub simulate: Option<defib_agent::simulator::Platform>,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// List the records of this card: a PCI address, a UUID or a serial number
+    #[arg(conflicts_with = "by")]
+    pub device: Option<DeviceName>,
+    /// How far back to look [default: 30d, or all of one card's history]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub since: Option<Duration>,
+    /// What each row sums up
+    #[arg(long, value_enum, ignore_case = true, default_value = "card")]
+    pub by: Grouping,
+    /// Also write one self-contained page for a review
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Read these copies of standalone hosts' history.jsonl, and ask no agent or cluster
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub from: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Grouping {
+    Card,
+    Node,
+    Fault,
+    User,
+    /// No sums: one row for each record
+    Record,
 }
 
 #[derive(Args)]
@@ -316,6 +382,19 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 fn reason(text: &str) -> Result<String, &'static str> {
     let text = defib_common::text::printable(text.trim(), 1000);
     if text.is_empty() { Err("say what is wrong with the card") } else { Ok(text) }
+}
+
+fn ticket(text: &str) -> Result<String, &'static str> {
+    let text = text.trim();
+    let is_valid = (1..=128).contains(&text.chars().count()) && !text.contains(char::is_control);
+    if is_valid { Ok(text.into()) } else { Err("write the ticket as one line of 1 to 128 characters") }
+}
+
+fn test_seconds(text: &str) -> Result<u32, String> {
+    match duration(text)?.as_secs() {
+        seconds @ 1..=86_400 => Ok(seconds as u32),
+        _ => Err("it must be from 1s to 24h".into()),
+    }
 }
 
 fn recovery_type() -> impl TypedValueParser<Value = RecoveryType> {

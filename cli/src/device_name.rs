@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use defib_common::{PciAddress, resources::Device, text::listed};
+use defib_common::{PciAddress, resources::Device, socket::Refusal, text::listed};
 
 use crate::failure::{Failure, Result};
 
@@ -39,5 +39,20 @@ pub fn find<'a>(name: &str, devices: &'a [Device]) -> Result<&'a Device> {
             several.len(),
             listed(several.iter().take(3).map(|device| device.address))
         ))),
+    }
+}
+
+/// The one device that has this name.
+pub fn resolve<'a>(name: &DeviceName, devices: &'a [Device]) -> Result<&'a Device> {
+    let address = match name {
+        DeviceName::Address(address) => *address,
+        DeviceName::Other(name) => return find(name, devices),
+    };
+    match devices.iter().filter(|device| device.address == address).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] => Err(Refusal::no_such_device(address).into()),
+        ref several => {
+            Err(Failure::BadInput(format!("{} nodes have a device at {address}; say which with --node", several.len())))
+        }
     }
 }

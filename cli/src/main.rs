@@ -9,6 +9,7 @@ macro_rules! say {
     }};
 }
 
+mod archive;
 mod arguments;
 mod client;
 mod commands;
@@ -16,6 +17,7 @@ mod convert;
 mod device_name;
 mod diagnosis;
 mod failure;
+mod history;
 mod log;
 mod site;
 mod view;

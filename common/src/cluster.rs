@@ -21,7 +21,7 @@ use crate::{clock, resources::API_VERSION, text::listed};
 pub const DEFAULT_NAMESPACE: &str = "defib-system";
 /// The label on what the `defib` command created, to tell it from what someone keeps in Git.
 pub const CREATOR: (&str, &str) = ("app.kubernetes.io/managed-by", "defib");
-/// The kinds that repairs need. The CRDs of rollouts are optional.
+/// The kinds that repairs need. The CRDs of rollouts and of the history are optional.
 pub const CORE_KINDS: [&str; 4] = ["GPURecoveryPlan", "RecoveryApproval", "RecoveryRequest", "NodeRecovery"];
 pub const INSTALL_HINT: &str = "install defib's chart, or apply manifests/install.yaml";
 

@@ -3,6 +3,7 @@
 //! - [`resources`]: the `defib.dev/v1alpha1` kinds. Their schemas are the only statement of what is valid.
 //! - [`document`]: reads those kinds from YAML and checks them against the schemas.
 //! - [`gate`]: pure decisions on approvals, holds, drains and the order of a rollout, with no knowledge of hardware.
+//! - [`history`]: how records are stored and bounded, and which cards keep failing.
 //! - [`cluster`] and [`http`]: reaching an API server, and serving metrics.
 //! - [`socket`]: the messages between the `defib` command and a standalone agent.
 //!
@@ -18,6 +19,7 @@ pub mod decompress;
 mod digest;
 pub mod document;
 pub mod gate;
+pub mod history;
 pub mod hooks;
 pub mod http;
 mod pci;

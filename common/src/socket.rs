@@ -9,7 +9,10 @@ use crate::{
         Approval, ApprovalState,
         rollout::{Steering, summary::Rollout},
     },
-    resources::{ApprovalTerms, EventId, NodeStatus, RecoveryEvent, RepairOption, RequestSpec, RolloutKind},
+    resources::{
+        ApprovalTerms, EventId, HistoryRecord, NodeStatus, RecoveryEvent, RepairOption, RepeatOffender, RequestSpec,
+        RolloutKind,
+    },
 };
 
 pub const DEFAULT_PATH: &str = "/run/defib/agent.sock";
@@ -22,6 +25,8 @@ pub enum Call {
     Watch,
     /// Asks for the time that the agent goes by.
     Time,
+    /// Asks for every record of the host's history.
+    History,
     Command(Box<Command>),
 }
 
@@ -40,6 +45,7 @@ pub enum Command {
 pub enum Reply {
     Snapshot(Box<Snapshot>),
     Time(jiff::Timestamp),
+    History(Vec<HistoryRecord>),
     Done(Receipt),
     Refused(Refusal),
 }
@@ -124,6 +130,9 @@ pub struct Snapshot {
     /// What the chart defib-stack has deployed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub components: Vec<Component>,
+    /// The cards and nodes that keep having faults, the worst first. Only `defib status` fills it in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repeat_offenders: Vec<RepeatOffender>,
     pub hooks: Vec<String>,
     pub approvals: Vec<ApprovalReport>,
     /// The approvals that can never change again. An agent shares them between its snapshots, and adds them to

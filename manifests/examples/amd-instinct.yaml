@@ -35,3 +35,10 @@ spec:
   timeouts:
     # A ring that hangs again is reported only when its job times out.
     settleSeconds: 30
+  tests:
+    # Each needs the vendor's OpenCL runtime on the host. Without it a card is released as "could not test".
+    afterRepair: [quick]
+    afterUpdate: [quick]
+    firstStart: [long]
+    # Once a day, on cards that no process is using.
+    periodic: [quick]

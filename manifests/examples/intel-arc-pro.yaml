@@ -15,3 +15,10 @@ spec:
   pause:
     # XPU Manager 1.x. Version 2 ships no unit: if you have written one for xpumd, add it. For its pod, see docs/cluster.md.
     services: [xpum.service]
+  tests:
+    # Each needs the vendor's OpenCL runtime on the host. Without it a card is released as "could not test".
+    afterRepair: [quick]
+    afterUpdate: [quick]
+    firstStart: [long]
+    # Once a day, on cards that no process is using.
+    periodic: [quick]

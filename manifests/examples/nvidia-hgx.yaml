@@ -60,3 +60,10 @@ spec:
   timeouts:
     # The driver waits several seconds for a GPU's firmware before it reports a fault.
     settleSeconds: 30
+  tests:
+    # Each needs the vendor's OpenCL runtime on the host. Without it a card is released as "could not test".
+    afterRepair: [quick]
+    afterUpdate: [quick]
+    firstStart: [long]
+    # Once a day, on cards that no process is using.
+    periodic: [quick]

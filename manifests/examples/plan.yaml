@@ -9,3 +9,7 @@ spec:
     # Evict only what may be using the card.
     scope: device
     timeoutSeconds: 900
+  tests:
+    # Each needs the vendor's OpenCL runtime on the host. Without it a card is released as "could not test".
+    afterRepair: [quick]
+    afterUpdate: [quick]

@@ -11,6 +11,7 @@ mod guest;
 mod ipmi;
 mod machine;
 mod node;
+mod opencl;
 mod qmp;
 pub mod registry;
 mod rehearsal;

@@ -217,8 +217,10 @@ impl Attempts {
     ) {
         let (Some(record), Some(worker)) = (&mut node.repair, &mut self.worker) else { return };
         let step = progress.step;
-        let runs_program =
-            matches!(step, Step::Pause | Step::Validate | Step::Resume | Step::Verify | Step::Wait | Step::Reboot);
+        let runs_program = matches!(
+            step,
+            Step::Pause | Step::Test | Step::Validate | Step::Resume | Step::Verify | Step::Wait | Step::Reboot
+        );
         let grace = if runs_program { KILL_GRACE } else { Duration::ZERO };
         let limit = limit.unwrap_or(record.step_limit()) + grace;
         worker.deadline = node.setup.host.elapsed() + limit;

@@ -12,6 +12,7 @@ use super::{
     restart::{BmcPowerCycle, Reboot},
 };
 use crate::{
+    evidence::Capture,
     host::OpenNode,
     pci::{Function, Method},
     state::{CardWork, Record, Saved},
@@ -57,6 +58,11 @@ impl Task for CardWork {
         let Some(vendor) = repair.vendor() else { return Ok(Vec::new()) };
         let gpus = repair.gpus().into_iter().filter_map(|gpu| Function::at(repair.host, gpu));
         gpus.filter_map(|gpu| vendor.keep_running(repair.host, &gpu).transpose()).collect()
+    }
+
+    fn cards_to_test(&self) -> Vec<Function> {
+        let also_flashed = self.flash.iter().flat_map(|plan| &plan.others).map(|other| &other.device);
+        [&self.device].into_iter().chain(also_flashed).map(|device| device.function.clone()).collect()
     }
 
     /// The vendor's tool can report an AMC reset that never happened, so this checks that the card left the bus.
@@ -140,6 +146,15 @@ impl Repair<'_> {
         }
     }
 
+    /// Keeps what a vendor would ask for, which the reset clears. The repair does not depend on it.
+    fn save_evidence(&self) {
+        let Some(card) = self.work.evidence_of.clone() else { return };
+        let capture = Capture::take(self.host, &self.work.device, card, self.record.event_id.clone());
+        if let Err(error) = capture.save(self.evidence_folder, self.work.device.address()) {
+            tracing::warn!(event = %self.record.event_id, "the card's evidence was not saved: {error}");
+        }
+    }
+
     /// Does all that comes before the first write to the card. When the card is to be flashed or reset, the last step
     /// journals everything that must be restored afterwards.
     fn prepare(&mut self) -> Result<(), Halt> {
@@ -148,6 +163,7 @@ impl Repair<'_> {
         if matches!(self.method(), Method::Amc { .. }) {
             self.amc_invocation()?;
         }
+        self.save_evidence();
         self.save_gpu_states()?;
         if self.record.restarts_host() {
             return self.pause();

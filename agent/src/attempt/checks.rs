@@ -9,19 +9,17 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-use super::check::Check;
+use super::check::{Check, CheckResult};
 use crate::{
     background::{Job, Report},
     detect::FaultDetector,
     events::EventChange,
+    load_test::{KernelLog, judge_release},
     node_state::NodeState,
     pci::Baseline,
     state::TrackedEvent,
     vendor::DRIVER_START_LIMIT,
 };
-
-/// The evidence that a card works, or what is wrong with it.
-type CheckResult = Result<String, String>;
 
 /// The running checks, at most one for each card.
 pub struct Checks {
@@ -36,6 +34,8 @@ struct RunningCheck {
     deadline: Duration,
     /// `Listener::overruns` when the check began.
     overruns: Result<u64, String>,
+    /// Whether a test that could not run keeps the card from being released.
+    are_tests_required: bool,
     /// The `replaced` order that asked for the check, if any did.
     order: Option<Order>,
 }
@@ -70,7 +70,8 @@ impl Checks {
         for address in node.devices.addresses() {
             if let Some(check) = self.running.get(&address) {
                 if node.clock() >= check.deadline {
-                    let timed_out = Err("the check did not finish in time".into());
+                    let timed_out =
+                        CheckResult { at_rest: Err("the check did not finish in time".into()), tests: Vec::new() };
                     if let Some(answer) = self.end(node, detector, address, timed_out, now) {
                         answers.push(answer);
                     }
@@ -101,6 +102,15 @@ impl Checks {
             Some(_) => Baseline { nodes: Vec::new(), largest_bar: None, ..device.baseline_after(true, causes) },
             None => device.baseline_after(true, causes),
         };
+        let tracked = node.events.open_for(address);
+        let mut policy = node.policy_or_default(address);
+        if node.setup.dry_run {
+            policy.tests = None;
+        } else if let Some(tracked) = tracked {
+            policy = tracked.with_failed_test(policy);
+        }
+        let are_tests_required = policy.tests.as_ref().is_some_and(|tests| tests.required);
+        let returned = tracked.filter(|tracked| tracked.event.ticket.is_some());
         let check = Check {
             device: device.info.clone(),
             baseline,
@@ -112,17 +122,24 @@ impl Checks {
                 .map(|(gpu, state)| (*gpu, state.without_partitions()))
                 .collect(),
             after_boot: self.is_first_of_boot && node.clock() < DRIVER_START_LIMIT,
-            policy: node.policy_or_default(address),
-            event: node.events.open_for(address).map(|tracked| tracked.event.clone()),
+            policy,
+            event: tracked.map(|tracked| tracked.event.clone()),
+            returned: returned.and_then(|tracked| node.recorder.card_of(tracked)).cloned(),
         };
+        if let Some(tests) = node.devices.tests_mut(address) {
+            tests.is_being_checked = !check.test_kinds().is_empty();
+        }
         let deadline = node.clock() + check.limit();
         let host = node.setup.host.clone();
         let hooks = node.setup.hooks.clone();
-        let job = node.setup.background.start("check", move |_| check.run(&*host, &hooks));
+        let job = node.setup.background.start("check", move |outbox| check.run(&*host, &hooks, outbox.cancel_flag()));
         let job = job.map_err(|error| format!("cannot start a thread: {error}"))?;
         // Only a fault from here on counts against the card.
         detector.take_first_fault(address);
-        self.running.insert(address, RunningCheck { job, deadline, overruns: detector.listener().overruns(), order });
+        self.running.insert(
+            address,
+            RunningCheck { job, deadline, overruns: detector.listener().overruns(), are_tests_required, order },
+        );
         Ok(())
     }
 
@@ -146,25 +163,33 @@ impl Checks {
         node: &mut NodeState,
         detector: &mut FaultDetector,
         address: PciAddress,
-        result: CheckResult,
+        CheckResult { at_rest, mut tests }: CheckResult,
         now: Timestamp,
     ) -> Option<OrderAnswer> {
-        let RunningCheck { order, overruns, .. } = self.running.remove(&address)?;
+        let RunningCheck { order, overruns, are_tests_required, .. } = self.running.remove(&address)?;
+        if let Some(state) = node.devices.tests_mut(address) {
+            state.is_being_checked = false;
+            // The slot's earlier figures may be of another card, which had no serial number to show it.
+            if order.is_some() {
+                state.latest_figures = None;
+                state.earlier_figures.clear();
+            }
+        }
         // The absence of a fault proves nothing if kernel messages may have been missed during the check.
-        let log_error = match detector.listener().overruns() {
-            Ok(count) if Ok(count) == overruns => None,
-            Ok(_) => Some("kernel messages were lost".to_owned()),
-            Err(error) => Some(error),
-        };
-        if log_error.is_some() && overruns.is_ok() {
+        let overruns_now = detector.listener().overruns();
+        if overruns.is_ok() && overruns_now != overruns {
             node.devices.request_recheck(address);
         }
-        let result = match (detector.take_first_fault(address), result, log_error) {
-            (Some(fault), _, _) => Err(fault),
-            (None, Err(error), _) => Err(error),
-            (None, Ok(_), Some(log_error)) => Err(log_error),
-            (None, Ok(evidence), None) => Ok(evidence),
+        let kernel_log = KernelLog::judge(detector.take_first_fault(address), &overruns, &overruns_now);
+        kernel_log.apply_to(&mut tests);
+        let tests: Vec<_> = tests.into_iter().map(|result| (address, result)).collect();
+        let result = match (kernel_log, at_rest) {
+            (KernelLog::Fault(error), _) | (_, Err(error)) | (KernelLog::Incomplete(error), _) => Err(error),
+            (KernelLog::Quiet, Ok(evidence)) => {
+                judge_release(evidence, &tests, are_tests_required).map_err(|cause| cause.message)
+            }
         };
+        detector.record_tests(node, &tests, &[], now);
         let id = node.events.open_for(address).map(|tracked| tracked.event.id.clone());
         match &result {
             Ok(evidence) => {
@@ -197,7 +222,9 @@ fn is_due(node: &NodeState, address: PciAddress) -> bool {
     let Some(device) = node.devices.get(address) else { return false };
     // A card that works is no proof that its firmware update succeeded.
     let is_curable = |tracked: &TrackedEvent| {
-        let can_clear = tracked.event.ordered_by().is_none() && FaultDetector::can_check_clear(node, tracked);
+        let can_clear = tracked.event.ordered_by().is_none()
+            && tracked.event.ticket.is_none()
+            && FaultDetector::can_check_clear(node, tracked);
         tracked.needs_proof() && (can_clear || !tracked.is_about(&device.info))
     };
     device.recheck
@@ -220,5 +247,7 @@ fn close_event(node: &mut NodeState, address: PciAddress, evidence: &str, order:
         }
         None => StateReason::Recovered.because(format!("it works again without a repair by defib: {evidence}")),
     };
+    let requester = order.and_then(|order| order.request.requested_by.as_deref());
+    node.events.apply(address, EventChange::NoteRequester(requester), now);
     node.events.apply(address, EventChange::Cancel(cause), now);
 }

@@ -6,6 +6,7 @@
 
 mod amc;
 mod attempts;
+mod background_tests;
 mod card;
 mod check;
 mod checks;
@@ -13,6 +14,7 @@ mod flash;
 mod gpu_state;
 mod holders;
 mod job;
+mod load;
 mod post_attempt;
 mod quiesce;
 mod reset;
@@ -24,7 +26,7 @@ mod verify;
 mod wait;
 mod worker;
 
-use std::{io, sync::atomic::AtomicBool, time::Duration};
+use std::{io, path::Path, sync::atomic::AtomicBool, time::Duration};
 
 use defib_common::{
     backoff,
@@ -36,6 +38,7 @@ use jiff::Timestamp;
 
 pub use self::{
     attempts::{Attempts, Dismissal, EndedAttempt},
+    background_tests::BackgroundTests,
     checks::{Checks, OrderAnswer},
     post_attempt::{record_abandonment, record_outcome},
     verify::{inspect, require_driver_loaded},
@@ -48,6 +51,7 @@ use crate::{
     grant::Grant,
     hooks::{self, ASK_AGAIN, Answer, Hook, Hooks},
     host::{Control, Host, OpenNode},
+    pci::Function,
     redfish::Bmc,
     state::{CardWork, Progress, Record},
     vendor::{Holders, PATIENCE, VerifyError},
@@ -138,6 +142,11 @@ pub trait Task: Sized {
         Ok(Vec::new())
     }
 
+    /// The cards that the plan's tests put under load once the work is verified.
+    fn cards_to_test(&self) -> Vec<Function> {
+        Vec::new()
+    }
+
     /// Checks a job that has reported success, before that success is journalled.
     fn confirm_job(_repair: &mut Repair<'_, Self>, _step: Step) -> Result<(), String> {
         Ok(())
@@ -150,6 +159,7 @@ pub struct Repair<'a, T = CardWork> {
     pub grant: &'a Grant,
     pub hooks: &'a Hooks,
     access: &'a Access,
+    evidence_folder: &'a Path,
     supervisor: &'a dyn Supervisor,
     pub record: Record,
     pub work: T,
@@ -165,15 +175,17 @@ pub struct Environment<'a> {
     pub grant: &'a Grant,
     pub hooks: &'a Hooks,
     pub access: &'a Access,
+    pub evidence_folder: &'a Path,
     pub supervisor: &'a dyn Supervisor,
 }
 
 /// Carries out an attempt, or what an earlier agent has left of it. `work` is the target of `record`.
 pub fn run(environment: Environment<'_>, record: Record, work: impl Task) -> Outcome {
-    let Environment { host, grant, hooks, access, supervisor } = environment;
+    let Environment { host, grant, hooks, access, evidence_folder, supervisor } = environment;
     let acknowledgement = Acknowledgement::default();
     let acknowledged_at = host.elapsed();
-    Repair { host, grant, hooks, access, supervisor, record, work, acknowledgement, acknowledged_at }.run()
+    Repair { host, grant, hooks, access, evidence_folder, supervisor, record, work, acknowledgement, acknowledged_at }
+        .run()
 }
 
 impl<T: Task> Repair<'_, T> {
@@ -185,8 +197,9 @@ impl<T: Task> Repair<'_, T> {
         {
             self.record.progress.failure = Some(cause.clone());
         }
-        // The paused services are started before validation, which may need them, and after a failure too.
+        // The paused services are started before the tests and validation, which may need them, and after a failure too.
         let services = self.start_services(|_| true);
+        let result = result.and_then(|evidence| self.test_under_load(evidence));
         let result = result.and_then(|evidence| self.validate().map(|()| evidence));
         let resumed = services.and(self.run_resume_hook());
         let is_futile = matches!(result, Err(Halt::Futile(_)));

@@ -57,9 +57,16 @@ pub fn start(setup: &Setup, runner: Runner, grant: Grant, record: Record) -> io:
     let host = setup.host.clone();
     let hooks = setup.hooks.clone();
     let access = setup.access.clone();
+    let evidence_folder = setup.evidence_folder.clone();
     setup.background.start("repair", move |outbox| {
-        let environment =
-            Environment { host: &*host, grant: &grant, hooks: &hooks, access: &access, supervisor: outbox };
+        let environment = Environment {
+            host: &*host,
+            grant: &grant,
+            hooks: &hooks,
+            access: &access,
+            evidence_folder: &evidence_folder,
+            supervisor: outbox,
+        };
         WorkerMessage::Done(runner(environment, record))
     })
 }

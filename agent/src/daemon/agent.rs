@@ -214,6 +214,11 @@ impl Agent {
         }
         let status = self.engine.status();
         let snapshot = self.link.report(status.clone(), now, self.host.elapsed());
+        let recorder = self.engine.recorder();
+        recorder.note_holds(&snapshot.holds, &snapshot.ended_holds, now);
+        // The journal is saved first, so that the history never has an end that a restarted agent would not.
+        let stored = self.link.store_history(recorder.unsent());
+        recorder.mark_sent(&stored);
         self.publish(snapshot);
         self.link.answer_commands(&status);
     }

@@ -31,7 +31,7 @@ use crate::{
     link::{
         EmptyFiles, Link, LinkMessage,
         cluster::{ClusterLink, Identity},
-        standalone::{LocalGate, socket},
+        standalone::{HistoryFile, LocalGate, socket},
     },
     secrets::Secrets,
     setup::{FaultInjector, Setup},
@@ -138,6 +138,7 @@ impl Assembly<'_> {
             host: host.clone(),
             store: Store::new(cache, options.firmware_root.clone(), secrets.clone()),
             access: Access { secrets, node_name: node_name.clone(), is_simulated: options.simulate.is_some() },
+            evidence_folder: options.state_dir.join("evidence"),
             fault_injector: simulator.clone().map(fault_injector),
             node_name,
             dry_run: options.dry_run,
@@ -217,7 +218,7 @@ impl Assembly<'_> {
         let reachable = match self.environment {
             Environment::Runtime(runtime) => runtime.block_on(link.connect()),
             Environment::Injected(injected) => {
-                (injected.spawn)(Box::pin(link.status_writer(injected.client.clone())));
+                (injected.spawn)(Box::pin(link.writers(injected.client.clone())));
                 Ok(())
             }
         };
@@ -230,7 +231,8 @@ impl Assembly<'_> {
         let ledger = state_folder::open_ledger(&options.state_dir, state)?;
         let damage = ledger.damage.clone();
         let answer_sender = Arc::new(move |hook, answer| post(Message::Link(LinkMessage::HookAnswered(hook, answer))));
-        let gate = LocalGate::new(node_name, options.dry_run, ledger, answer_sender);
+        let history = HistoryFile::in_folder(&options.state_dir);
+        let gate = LocalGate::new(node_name, options.dry_run, ledger, history.clone(), answer_sender);
         let listen = || {
             let listener = tokio::net::UnixListener::from_std(socket::bind(&options.socket)?)?;
             let post = self.poster();
@@ -238,6 +240,7 @@ impl Assembly<'_> {
                 listener,
                 Arc::new(move |request| post(Message::Link(LinkMessage::Command(Box::new(request))))),
                 endpoint.snapshots.clone(),
+                history,
             ));
             Ok(())
         };

@@ -186,7 +186,8 @@ impl FaultDetector {
         let virtual_functions =
             node.devices.tree().virtual_functions(address).map(|function| function.address).collect();
         let described = device.info.describe(plan, health, message);
-        device.board.add_to(Device { firmware, firmware_message, virtual_functions, ..described })
+        let last_test = node.devices.last_test(address).map(Box::new);
+        device.board.add_to(Device { firmware, firmware_message, virtual_functions, last_test, ..described })
     }
 
     fn health(&self, node: &NodeState, device: &DeviceRecord) -> (Health, Option<String>) {

@@ -17,6 +17,7 @@ mod signals;
 pub(crate) mod sources;
 mod survey;
 mod taints;
+mod test_results;
 mod uevent;
 mod unknown_messages;
 
@@ -32,6 +33,6 @@ pub use self::{
 };
 pub(crate) use self::{
     detector::FaultDetector,
-    health::{HealthMonitor, confirm_cured, host_plan},
+    health::{HealthMonitor, confirm_cured, host_plan, read_names},
     unknown_messages::UnknownMessages,
 };

@@ -8,7 +8,7 @@ use super::Devices;
 use crate::{
     host::Host,
     pci::{Baseline, DeviceInfo, Function, Tree},
-    state::DeviceRecord,
+    state::{DeviceRecord, TestState},
 };
 
 /// How long the kernel may take over removing one card, its drivers' timeouts included.
@@ -104,6 +104,7 @@ impl Devices {
                 widest_link: None,
                 recovery: None,
                 board: Default::default(),
+                tests: TestState { is_new: true, ..Default::default() },
             },
         };
         device.recheck |= is_back || is_swapped;
@@ -111,6 +112,7 @@ impl Devices {
             device.firmware = Default::default();
             device.widest_link = None;
             device.board = Default::default();
+            device.tests = TestState { is_new: true, ..Default::default() };
         }
         if info.function_count() < device.info.function_count() {
             let recent = self.before_removal.remove(&address).filter(|(time, _)| clock - *time < REMOVAL_LIMIT);

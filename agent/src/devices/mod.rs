@@ -1,11 +1,15 @@
 //! The devices that the agent manages: what each is, whether it is present, and what firmware it runs.
 
 mod inventory;
+mod test_results;
 mod versions;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use defib_common::{PciAddress, resources::EventReason};
+use defib_common::{
+    PciAddress,
+    resources::{CardIdentity, EventReason},
+};
 
 use self::versions::VersionReader;
 pub use self::{inventory::Selection, versions::VersionDemand};
@@ -35,9 +39,12 @@ impl Devices {
         for device in records.values_mut() {
             // Cards may have been swapped while no agent was there to see it.
             device.info.identified = false;
+            let was_being_checked = std::mem::take(&mut device.tests.is_being_checked);
+            device.recheck |= was_being_checked;
             if has_rebooted {
                 device.firmware.note_restart();
-                device.recheck = true;
+                // A card that takes its host down under load would do so again at every boot.
+                device.recheck = !was_being_checked;
                 device.dismissed = None;
                 device.recovery = None;
             }
@@ -86,6 +93,13 @@ impl Devices {
             |serial: &String| self.iter().filter(|other| other.info.serial.as_ref() == Some(serial)).count() == 1;
         let serial = self.get(address).and_then(|device| device.info.serial.clone());
         serial.filter(is_unique).unwrap_or_else(|| address.to_string())
+    }
+
+    /// The names of the card that tell it from every other.
+    pub fn names(&self, address: PciAddress) -> Option<CardIdentity> {
+        let mut names = self.get(address)?.names();
+        names.serial.take_if(|serial| *serial != self.identity(address));
+        Some(names)
     }
 
     /// Whether the tree or a card's firmware versions have been read since the last call.

@@ -1,7 +1,10 @@
 //! The ways in which an event can change.
 
-use defib_common::resources::{
-    Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, Work,
+use defib_common::{
+    resources::{
+        Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, TestKind, Work,
+    },
+    text::printable,
 };
 use defib_signatures::{
     Fault,
@@ -14,6 +17,8 @@ use crate::{
     pci::DeviceInfo,
     state::{NodeWorkState, TrackedEvent},
 };
+
+const MAX_REQUESTERS: usize = 8;
 
 pub enum EventChange<'a> {
     AddEvidence {
@@ -40,6 +45,11 @@ pub enum EventChange<'a> {
     Confirm,
     /// Says why only an approval that names the event will do. An earlier reason stands.
     RequireManualApproval(String),
+    NoteFailedTest(TestKind),
+    /// Notes who has made a request about the event, if they gave their name.
+    NoteRequester(Option<&'a str>),
+    /// Marks the card for return under this ticket.
+    AwaitPart(&'a str),
     /// Sets what each recovery type would do to the event's card, and notes that card's serial number and model if the
     /// event lacks them.
     SetCardOptions {
@@ -103,6 +113,13 @@ impl EventChange<'_> {
             Self::MarkUnconfirmed(why) => tracked.unconfirmed = Some(why.into()),
             Self::Confirm => tracked.unconfirmed = None,
             Self::RequireManualApproval(why) => tracked.manual_reason = tracked.manual_reason.take().or(Some(why)),
+            Self::NoteFailedTest(kind) => tracked.failed_test = Some(kind),
+            Self::NoteRequester(name) => {
+                let name = name.map(|name| printable(name, 100)).filter(|name| !tracked.requesters.contains(name));
+                tracked.requesters.extend(name);
+                tracked.requesters.drain(..tracked.requesters.len().saturating_sub(MAX_REQUESTERS));
+            }
+            Self::AwaitPart(ticket) => tracked.event.ticket = Some(ticket.into()),
             Self::SetCardOptions { options, card, manual_reason } => {
                 tracked.event.options = options;
                 // A replacement card keeps its predecessor's event, and the old serial number tells the two apart.

@@ -206,7 +206,7 @@ impl Events {
         let mut successors = Vec::new();
         for tracked in self.events.iter_mut().filter(|tracked| tracked.is_open() && tracked.event.id != *cause) {
             let Some(kind) = tracked.event.recovery_type.r#type else { continue };
-            if !kind.restarts_host() || tracked.event.ordered_by().is_some() {
+            if !kind.restarts_host() || tracked.event.ordered_by().is_some() || tracked.event.ticket.is_some() {
                 continue;
             }
             if tracked.needs_proof() {

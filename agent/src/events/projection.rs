@@ -40,7 +40,9 @@ impl TrackedEvent {
         }
         event.drain_started_at = decision.drain_started_at;
 
+        let awaited_part = event.not_ready.clone().filter(|cause| cause.reason == StateReason::AwaitingPart);
         let (state, cause) = match decision.verdict {
+            _ if let Some(cause) = awaited_part => (EventState::AwaitingPart, cause),
             Verdict::Wait => self.state_while_waiting(decision),
             Verdict::Drain | Verdict::Grant => (EventState::Draining, decision.cause.clone()),
             _ => blocked_state(decision.cause.clone()),

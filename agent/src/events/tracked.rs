@@ -53,6 +53,7 @@ impl TrackedEvent {
             plan: None,
             rollout: None,
             custom_action: None,
+            ticket: None,
             reason,
             recovery_type: TypeChoice::default(),
             state: EventState::WaitingApproval,
@@ -87,6 +88,9 @@ impl TrackedEvent {
             is_secondary: false,
             findings: Vec::new(),
             only_findings: false,
+            first_sign: None,
+            failed_test: None,
+            requesters: Vec::new(),
             node_work: None,
         }
     }
@@ -108,6 +112,18 @@ impl TrackedEvent {
     /// The causes of the event's findings, which a repair must cure.
     pub fn causes(&self) -> Vec<HealthCause> {
         self.findings.iter().map(|finding| finding.key.cause).collect()
+    }
+
+    /// `policy`, with a test that the card has failed required of it, even if the plan asks for none.
+    pub fn with_failed_test(&self, mut policy: Policy) -> Policy {
+        if let Some(kind) = self.failed_test {
+            let tests = policy.tests.get_or_insert_default();
+            tests.required = true;
+            if !tests.after_repair.contains(&kind) {
+                tests.after_repair.push(kind);
+            }
+        }
+        policy
     }
 
     /// Whether the event is open, and no attempt is running.
@@ -153,6 +169,9 @@ impl TrackedEvent {
             if self.event.attempts.is_empty() {
                 self.event.rollout = None;
             }
+        }
+        if self.first_sign.is_none() || fault.reason > self.event.reason {
+            self.first_sign = Some(printable(&fault.text, 200));
         }
         self.remedy = self.remedy.max(Some(fault.remedy));
         self.event.reason = self.event.reason.max(fault.reason);
@@ -207,6 +226,7 @@ impl TrackedEvent {
         let event = RecoveryEvent {
             serial: self.event.serial.clone(),
             plan: self.event.plan.clone(),
+            ticket: self.event.ticket.clone(),
             recovery_type: TypeChoice { r#type: Some(kind), suggested_type: Some(kind), ..self.event.recovery_type },
             evidence: self.event.evidence.clone(),
             options: self.event.options.clone(),

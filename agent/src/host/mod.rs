@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use defib_common::{PciAddress, resources::Holder};
+use defib_common::{PciAddress, PciId, resources::Holder};
 
 pub use self::linux::{Linux, supervise};
 pub use crate::{
@@ -64,6 +64,8 @@ pub trait Host: Send + Sync {
     /// Runs a program with arguments that change nothing. Fails with `TimedOut` at the limit, and at once while an
     /// earlier run of the program is stuck in the kernel.
     fn ask_tool(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit>;
+    /// Starts a program that loads a card, and leaves nothing changed.
+    fn start_test(&self, program: TestProgram<'_>) -> io::Result<Box<dyn RunningProgram>>;
     /// The last job of this boot.
     fn job(&self) -> io::Result<Option<Job>>;
 
@@ -112,6 +114,29 @@ impl fmt::Display for Control<'_> {
             Self::DriversProbe => f.write_str("/sys/bus/pci/drivers_probe"),
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum TestProgram<'a> {
+    /// defib's own test, with the OpenCL runtime of this vendor.
+    Own {
+        device: PciAddress,
+        vendor: PciId,
+        seconds: u32,
+    },
+    Tool {
+        program: &'a str,
+        arguments: &'a [String],
+    },
+}
+
+/// A program that `Host::start_test` has started. Dropping it ends the program.
+pub trait RunningProgram {
+    fn name(&self) -> &str;
+    /// Whether the process is the program, or one that the program has started.
+    fn includes(&self, pid: i32) -> bool;
+    /// What the program has printed since the last call, and how it ended if it has. This does not wait.
+    fn poll(&mut self) -> io::Result<(String, Option<Exit>)>;
 }
 
 /// A device node stays open until this is dropped.

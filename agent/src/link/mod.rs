@@ -7,7 +7,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use defib_common::{
     document::Problem,
-    resources::{NamedPolicy, NodeSpec, NodeStatus},
+    resources::{HistoryRecord, NamedPolicy, NodeSpec, NodeStatus},
     socket::Snapshot,
 };
 use jiff::Timestamp;
@@ -59,6 +59,9 @@ pub trait Link: GrantStore + Send {
     /// Tells the gate of a status that is in the journal. Returns that status together with the link's own state.
     fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot;
 
+    /// Puts the records in the history, now or in the background. Returns the ids of those that are known to be there.
+    /// The caller passes the others again.
+    fn store_history(&mut self, records: &[HistoryRecord]) -> Vec<String>;
     /// Whether the gate has all of its configuration. If it does not, a rollout or a request that the spec does not
     /// name may exist all the same, and what is known of it must be kept.
     fn has_whole_config(&self) -> bool {

@@ -92,6 +92,11 @@ impl Function {
         self.physical.is_none() && (is_gpu_or_accelerator || self.is_fabric_switch())
     }
 
+    /// Whether the function is a card that can compute, as against an NVSwitch or a network card.
+    pub fn is_testable(&self) -> bool {
+        self.is_accelerator() && !self.is_fabric_switch()
+    }
+
     /// Whether the agent manages this function even if no plan covers it.
     pub fn is_always_managed(&self) -> bool {
         self.is_accelerator() || self.is_in_flash_recovery()

@@ -105,6 +105,9 @@ impl DeviceInfo {
             plan,
             health,
             health_message,
+            testable: self.function.is_testable(),
+            running_test: None,
+            last_test: None,
         }
     }
 }

@@ -578,6 +578,7 @@ impl Host for PatchedHost {
 
     never_called! {
         read_bytes(&str) -> io::Result<Vec<u8>>;
+        start_test(crate::host::TestProgram<'_>) -> io::Result<Box<dyn crate::host::RunningProgram>>;
         read_rshim(&str) -> io::Result<String>;
         query_drm(&DeviceNode) -> io::Result<()>;
         nvme_critical_warning(&DeviceNode) -> io::Result<u8>;

@@ -4,6 +4,7 @@ use defib_common::{PciAddress, resources::Injection};
 
 use super::{
     amdgpu::{self, Recovery},
+    load::{LoadFault, OpenCl},
     machine::{Depth, Fault, GPU_DRIVER, Machine, Symptom},
     nvidia::{self, LastingFault},
 };
@@ -117,6 +118,11 @@ impl Machine {
             Injection::SmiHangs => self.tools.nvidia_smi_hangs = true,
             Injection::SmiUnknownError => self.update(address, |gpu| gpu.nvidia.has_no_handle = true),
             Injection::Throttled => self.update(address, |gpu| gpu.slow_faults.is_throttled = true),
+            Injection::WrongAnswers => self.set_load_fault(address, LoadFault::WrongAnswers),
+            Injection::SlowUnderLoad => self.set_load_fault(address, LoadFault::Slow),
+            Injection::HangsUnderLoad => self.set_load_fault(address, LoadFault::Hangs),
+            Injection::FaultsUnderLoad => self.set_load_fault(address, LoadFault::Faults),
+            Injection::NoOpencl => self.tools.opencl = OpenCl::Missing,
             Injection::PortDown
             | Injection::PortFlaps
             | Injection::PortSlow
@@ -179,6 +185,10 @@ impl Machine {
             }
         }
         Ok(())
+    }
+
+    fn set_load_fault(&mut self, address: PciAddress, fault: LoadFault) {
+        self.update(address, |gpu| gpu.slow_faults.under_load = Some(fault));
     }
 
     fn set_install_failure(&mut self, card: PciAddress, failure: Option<super::InstallFailure>) {

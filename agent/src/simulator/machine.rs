@@ -166,7 +166,7 @@ pub struct Function {
     pub nvidia: nvidia::Gpu,
 }
 
-/// What shows only in a function's counters and sensors.
+/// What shows only in a function's counters and sensors, or under load.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SlowFaults {
@@ -181,6 +181,7 @@ pub struct SlowFaults {
     pub has_pending_page: bool,
     /// amdgpu cannot retire a bad page.
     pub has_failed_page: bool,
+    pub under_load: Option<super::load::LoadFault>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@ mod faults;
 mod firmware;
 mod ipmitool;
 mod layout;
+mod load;
 mod machine;
 mod messages;
 mod modules;
@@ -20,6 +21,7 @@ mod processes;
 mod real_machines;
 mod ring;
 mod servers;
+mod suites;
 mod sysfs;
 mod timers;
 mod tools;
@@ -42,8 +44,8 @@ pub use self::{bluefield::InstallFailure, machine::Machine, servers::Platform};
 use self::{machine::AfterBusReset, ring::Ring};
 use crate::{
     host::{
-        Control, DeviceNode, Entry, Exit, Grant, Host, Job, JobKind, OpenNode, Process, Reading, Source, Uevent, Wake,
-        attribute, rshim,
+        Control, DeviceNode, Entry, Exit, Grant, Host, Job, JobKind, OpenNode, Process, Reading, RunningProgram,
+        Source, TestProgram, Uevent, Wake, attribute, rshim,
     },
     threads::{self, Write},
 };
@@ -261,6 +263,10 @@ impl Host for Simulator {
 
     fn ask_tool(&self, program: &str, arguments: &[&str], _limit: Duration) -> io::Result<Exit> {
         self.machine().run(program, arguments)
+    }
+
+    fn start_test(&self, program: TestProgram<'_>) -> io::Result<Box<dyn RunningProgram>> {
+        load::start(self, program)
     }
 
     fn job(&self) -> io::Result<Option<Job>> {

@@ -16,6 +16,8 @@ pub const DRIVER: &str = "nvidia";
 pub const SWITCH_DRIVER: &str = "nvidia-nvswitch";
 pub const CONTROL_NODE: &str = "/dev/nvidiactl";
 pub const FABRIC_MANAGER_UNIT: &str = "nvidia-fabricmanager";
+/// The process of the unit nvidia-dcgm.
+pub const HOST_ENGINE: &str = "nv-hostengine";
 /// The command name of Fabric Manager's process, cut to the 15 bytes that the kernel keeps.
 pub const FABRIC_MANAGER: &str = "nv-fabricmanage";
 /// PCI device IDs from this one on are Ampere or later.

@@ -4,7 +4,7 @@ use defib_common::PciAddress;
 
 use super::{
     machine::Machine,
-    nvidia::{FABRIC_MANAGER, LastingFault, NVLINKS, PERSISTENCED},
+    nvidia::{FABRIC_MANAGER, HOST_ENGINE, LastingFault, NVLINKS, PERSISTENCED},
     nvidia_smi::bus_id,
 };
 
@@ -66,7 +66,7 @@ impl Machine {
             (2, "Status", field("fabric.status")),
         ];
         // The daemons have the GPU open, and no context on it.
-        let daemons = [PERSISTENCED, FABRIC_MANAGER, "nvidia-dcgm"];
+        let daemons = [PERSISTENCED, FABRIC_MANAGER, HOST_ENGINE];
         let mut jobs = self.processes.iter().filter(|holder| holder.node == function.nvidia_path());
         match jobs.find(|holder| !daemons.contains(&holder.command.as_str())) {
             Some(job) => lines.extend([(1, "Processes", String::new()), (2, "Process ID", job.pid.to_string())]),

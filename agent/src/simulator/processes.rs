@@ -5,14 +5,18 @@ use defib_common::{PciAddress, resources::Holder};
 use super::{
     amdgpu::{self, KFD_NODE},
     machine::Machine,
-    nvidia::{self, CONTROL_NODE, FABRIC_MANAGER, FABRIC_MANAGER_UNIT},
+    nvidia::{self, CONTROL_NODE, FABRIC_MANAGER, FABRIC_MANAGER_UNIT, HOST_ENGINE},
     servers::Platform,
 };
 use crate::host::Exit;
 
 /// The command name of a unit's process, of which the kernel keeps 15 bytes.
 fn command_of(unit: &str) -> &str {
-    if unit == FABRIC_MANAGER_UNIT { FABRIC_MANAGER } else { unit.get(..15).unwrap_or(unit) }
+    match unit {
+        FABRIC_MANAGER_UNIT => FABRIC_MANAGER,
+        "nvidia-dcgm" => HOST_ENGINE,
+        _ => unit.get(..15).unwrap_or(unit),
+    }
 }
 
 impl Machine {

@@ -20,6 +20,9 @@ pub struct Tools {
     /// Every run of nvidia-smi is stuck in the driver.
     pub nvidia_smi_hangs: bool,
     pub has_systemd: bool,
+    /// dcgmi and rvs are installed.
+    pub has_suites: bool,
+    pub opencl: super::load::OpenCl,
     pub quirk: Option<Quirk>,
     /// The next job keeps running until `finish_job` is called.
     pub hangs: bool,
@@ -36,6 +39,8 @@ impl Default for Tools {
             has_nvidia_550: false,
             nvidia_smi_hangs: false,
             has_systemd: true,
+            has_suites: true,
+            opencl: Default::default(),
             quirk: None,
             hangs: false,
             job: None,
@@ -94,6 +99,7 @@ impl Machine {
     pub fn check_tool(&self, program: &str) -> io::Result<()> {
         if matches!(program, "cat" | "mstflint" | "mstfwreset" | "ip" | "ipmitool")
             || (program == "systemctl" && self.tools.has_systemd)
+            || (matches!(program, "dcgmi" | "rvs") && self.tools.has_suites)
             || (program == "xpu-smi" && self.tools.xpu_smi.is_some())
             || (program == "nvidia-smi" && self.tools.has_nvidia_smi && !self.awaits_driver())
         {
@@ -116,6 +122,9 @@ impl Machine {
                 (0, String::new())
             }
             ("cat", [path]) => self.read_recovery_file(path)?,
+            ("xpu-smi", ["diag", ..]) => self.xpu_smi_diag(arguments),
+            ("dcgmi", _) => self.dcgmi(arguments),
+            ("rvs", _) => self.rvs(arguments),
             ("xpu-smi", _) => self.xpu_smi(arguments),
             ("ipmitool", _) => self.ipmitool(arguments),
             ("nvidia-smi", _) if self.tools.nvidia_smi_hangs => {

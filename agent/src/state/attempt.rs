@@ -7,7 +7,7 @@ use std::{
 
 use defib_common::{
     PciAddress,
-    resources::{Cause, EventId, Policy, RecoveryType, Step},
+    resources::{CardIdentity, Cause, EventId, Policy, RecoveryType, Step, TestResult},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,9 @@ pub struct CardWork {
     pub device: DeviceInfo,
     pub baseline: Baseline,
     pub flash: Option<FlashPlan>,
+    /// Present if this is the first attempt to touch a faulty card, which must save the card's evidence before it does.
+    #[serde(default, rename = "evidenceOf")]
+    pub evidence_of: Option<CardIdentity>,
 }
 
 impl Record {
@@ -137,6 +140,12 @@ pub struct Progress {
     pub persistence_off: BTreeSet<PciAddress>,
     /// How the host was restarted, where that was less than the type promises.
     pub restart_note: Option<String>,
+    /// The results of the tests under load that have ended.
+    #[serde(default)]
+    pub tests: Vec<(PciAddress, TestResult)>,
+    /// How often the tests have been begun.
+    #[serde(default)]
+    pub test_starts: u32,
 }
 
 impl Progress {
@@ -164,6 +173,8 @@ impl Progress {
             gpu_states: GpuStates::new(),
             persistence_off: BTreeSet::new(),
             restart_note: None,
+            tests: Vec::new(),
+            test_starts: 0,
         }
     }
 }

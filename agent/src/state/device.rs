@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use defib_common::resources::{Device, EventReason, HealthCause};
+use defib_common::resources::{CardIdentity, Device, EventReason, HealthCause, TestFigures, TestResult};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -29,9 +30,38 @@ pub struct DeviceRecord {
     /// It is kept, because a faulty card may no longer say who it is.
     #[serde(default)]
     pub board: Board,
+    #[serde(default)]
+    pub tests: TestState,
+}
+
+/// What is known of a card's tests under load.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TestState {
+    pub last: Option<TestResult>,
+    /// The figures of the last test that had any.
+    pub latest_figures: Option<TestFigures>,
+    /// The figures before those, less the slow ones, oldest first.
+    pub earlier_figures: Vec<TestFigures>,
+    /// The card is new to this agent, and has not had the tests for a first start.
+    pub is_new: bool,
+    /// When the last periodic test, or that of the first start, began.
+    pub last_scheduled: Option<Timestamp>,
+    /// A check is running that will put the card under load.
+    pub is_being_checked: bool,
 }
 
 impl DeviceRecord {
+    /// The card's names, with a serial number that it may share with other cards.
+    pub fn names(&self) -> CardIdentity {
+        CardIdentity {
+            model: self.info.function.model(),
+            serial: self.info.serial.clone(),
+            board_serial: self.board.serial.clone(),
+            uuid: self.board.uuid.clone(),
+        }
+    }
+
     /// What the card must be brought back to, for an event with findings of these causes.
     pub fn baseline_after(&self, had_fault: bool, causes: Vec<HealthCause>) -> Baseline {
         let mut baseline = self.baseline.after(had_fault);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use defib_common::{
     PciAddress,
-    resources::{DeviceIds, RecoveryEvent, RecoveryType},
+    resources::{DeviceIds, RecoveryEvent, RecoveryType, TestKind},
 };
 use defib_signatures::{Remedy, health::Finding};
 use jiff::Timestamp;
@@ -46,6 +46,13 @@ pub struct TrackedEvent {
     /// The findings are the event's only cause.
     #[serde(default)]
     pub only_findings: bool,
+    /// The words of the fault that gave the event its reason.
+    pub first_sign: Option<String>,
+    /// A test that the card has failed, and must pass before the event can end by itself.
+    pub failed_test: Option<TestKind>,
+    /// The people who have made a request about the event, such as its dismissal.
+    #[serde(default)]
+    pub requesters: Vec<String>,
     /// Present only for work on the whole node.
     #[serde(rename = "mandate")]
     pub node_work: Option<NodeWorkState>,

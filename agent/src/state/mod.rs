@@ -7,6 +7,7 @@ mod driver_upgrade;
 mod event;
 mod firmware_update;
 mod port;
+mod recorder;
 
 use std::collections::BTreeMap;
 
@@ -19,12 +20,13 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     attempt::{CardWork, Handle, Pending, Progress, Proof, Record, Saved, Target},
-    device::{Board, DeviceRecord},
+    device::{Board, DeviceRecord, TestState},
     dpu_install::{DpuCard, DpuWork},
     driver_upgrade::{DriverState, DriverWork},
     event::{History, NodeWorkState, TrackedEvent},
     firmware_update::{CardProgress, UpdateProgress},
     port::{KnownPort, KnownPorts},
+    recorder::RecorderState,
 };
 use crate::vendor::GpuStates;
 
@@ -66,6 +68,8 @@ pub struct State {
     pub(crate) dismissed_findings: Vec<Dismissal>,
     #[serde(default)]
     pub(crate) known_ports: KnownPorts,
+    #[serde(default)]
+    pub(crate) recorder: RecorderState,
 }
 
 impl State {

@@ -62,7 +62,10 @@ pub fn register_findings(registry: &mut Registry, status: &NodeStatus) {
             degraded.get_or_create(&labels([("device", &device.address), ("cause", cause)])).set(0);
         }
     }
-    for finding in &status.findings {
+    // A card that awaits its part must page nobody.
+    let returned = status.open_events().filter(|event| event.ticket.is_some());
+    let returned: Vec<_> = returned.filter_map(|event| event.place()).collect();
+    for finding in status.findings.iter().filter(|finding| !returned.contains(&finding.part)) {
         if finding.cause.is_of_card() {
             degraded.get_or_create(&labels([("device", &finding.part), ("cause", &finding.cause)])).set(1);
         } else {

@@ -87,7 +87,9 @@ impl CardPlan {
         let digest = self.flash.as_ref().map(FlashPlan::digest);
         let had_fault = tracked.remedy.is_some();
         let baseline = device.baseline_after(had_fault, tracked.causes());
-        let target = Target::Card(CardWork { device: device.info.clone(), baseline, flash: self.flash }.into());
+        let evidence_of = (had_fault && !tracked.event.unproven).then(|| device.names());
+        let target =
+            Target::Card(CardWork { device: device.info.clone(), baseline, flash: self.flash, evidence_of }.into());
         AttemptPlan { scope: self.scope, target, description, digest, image: self.image }
     }
 }
@@ -199,7 +201,7 @@ fn restarting_event(node: &NodeState) -> Option<&RecoveryEvent> {
         event.recovery_type.r#type.or(event.wanted_type()).is_some_and(RecoveryType::restarts_host)
     };
     let open = node.events.open().map(|tracked| &tracked.event);
-    open.filter(|event| wants_restart(event) && !has_failed(event)).min_by_key(|event| {
+    open.filter(|event| wants_restart(event) && !has_failed(event) && event.ticket.is_none()).min_by_key(|event| {
         let is_lost = event.reason == EventReason::GpuLost;
         // `false` sorts first.
         (event.running_attempt().is_none(), event.drain_started_at.is_none(), event.approval_id.is_none(), !is_lost)

@@ -158,7 +158,9 @@ impl Review<'_> {
         let refused_type = tracked.refused_first_step(&policy);
         // `RecoveryType` is ordered from the lightest to the heaviest.
         let covers = |earlier: Option<RecoveryType>| earlier.is_none_or(|earlier| suggestion <= earlier);
-        let is_heavier = !covers(event.recovery_type.suggested_type) && !covers(event.wanted_type());
+        // No approval can start work on a card that awaits its part, so its event keeps its id.
+        let is_heavier =
+            !covers(event.recovery_type.suggested_type) && !covers(event.wanted_type()) && event.ticket.is_none();
         let is_within_burst =
             self.now.duration_since(event.detected_at) < SIGNAL_BURST_WINDOW && event.attempts.is_empty();
         let id = event.id.clone();
@@ -198,6 +200,7 @@ impl Review<'_> {
             successor.event.serial = device.info.serial.clone();
             successor.ids = Some(device.info.function.ids);
             successor.to_restore.clear();
+            successor.event.ticket = None;
             self.node.events.add_successor(successor);
         }
     }
@@ -281,6 +284,12 @@ impl Review<'_> {
         if event.reason == EventReason::JournalDamaged {
             let advice = format!("check the cards, holds and approvals, then run `defib dismiss {}`", event.id);
             Some(StateReason::JournalDamaged.because(format!("the journal was damaged; {advice}")))
+        } else if let (Some(ticket), Some(address)) = (&event.ticket, event.device) {
+            let advice = format!("fit a new card and run `defib replaced {address}`");
+            Some(
+                StateReason::AwaitingPart
+                    .because(format!("the card is being returned under ticket {ticket}; {advice}")),
+            )
         } else if event.part.is_some() {
             self.detector.finding_needs_approval(self.node, tracked)
         } else if event.device.is_some_and(|address| self.detector.is_recovering(address)) {

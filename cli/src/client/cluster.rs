@@ -10,7 +10,7 @@ use defib_common::{
     cluster::{self, INSTALL_HINT},
     gate::{Approval, ApprovalState, rollout::summary::Rollout},
     resources::{
-        Detector, Device, GPURecoveryPlan, HealthFinding, NodeRecovery, RecoveryApproval, RecoveryEvent,
+        Detector, Device, GPURecoveryPlan, HealthFinding, HistoryRecord, NodeRecovery, RecoveryApproval, RecoveryEvent,
         RecoveryRequest, RequestAction, RequestSpec, UnknownMessage, Unwatched,
     },
     socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
@@ -25,7 +25,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Client, Watch};
+use super::{Client, HistoryScope, Watch};
 use crate::{
     arguments::Target,
     failure::{Failure, Result, warn},
@@ -194,7 +194,7 @@ fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
 }
 
 /// The hold's spec, with `expiresAt` set to when it was released.
-fn as_ended(hold: RecoveryRequest) -> RequestSpec {
+pub(super) fn as_ended(hold: RecoveryRequest) -> RequestSpec {
     let mut conditions = hold.status.iter().flat_map(|status| &status.conditions);
     let released_at =
         conditions.find(|condition| condition.reason == "Released").map(|released| released.last_transition_time);
@@ -210,6 +210,10 @@ impl Client for Cluster {
 
     fn components(&self) -> Result<Vec<Component>> {
         super::components::list(self)
+    }
+
+    fn history(&self, scope: HistoryScope) -> Result<Vec<HistoryRecord>> {
+        super::history::list(self, scope)
     }
 
     fn snapshot(&self) -> Result<Snapshot> {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod components;
+mod history;
 mod orders;
 mod rollouts;
 mod socket;
@@ -10,11 +11,12 @@ use std::path::Path;
 
 use defib_common::{
     gate::rollout::summary::Rollout,
+    resources::HistoryRecord,
     socket::{Command, Component, DEFAULT_PATH, Receipt, Snapshot},
 };
 use jiff::Timestamp;
 
-pub use self::{cluster::Cluster, socket::Socket};
+pub use self::{cluster::Cluster, orders::poll, socket::Socket};
 use crate::{arguments::Target, failure::Result};
 
 pub trait Client {
@@ -29,6 +31,8 @@ pub trait Client {
         Ok(Vec::new())
     }
 
+    /// At least the records that `scope` names, in no particular order.
+    fn history(&self, scope: HistoryScope) -> Result<Vec<HistoryRecord>>;
     /// A snapshot now, and others as things change. For a cluster they may cover only `nodes`.
     fn watch(&self, nodes: &[String]) -> Result<Box<dyn Watch + '_>>;
     /// Returns once the command's effect shows in a snapshot.
@@ -44,6 +48,15 @@ pub trait Client {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum HistoryScope {
+    All,
+    /// Those that have ended since then.
+    Since(Timestamp),
+    /// The whole histories of the cards and nodes that have had a fault since then.
+    FaultsSince(Timestamp),
+}
+
 pub trait Watch {
     /// Returns the first snapshot at once, and waits for each later one.
     fn next(&mut self) -> Result<Snapshot>;
@@ -52,15 +65,27 @@ pub trait Watch {
 /// Uses the socket that `target` names. Otherwise uses the default socket, unless that is missing or the user asks for
 /// a cluster.
 pub fn connect(target: &Target) -> Result<Box<dyn Client>> {
-    let asks_for_cluster =
-        target.kubeconfig.is_some() || target.context.is_some() || target.namespace.is_some() || is_kubectl_plugin();
-    let default_socket = Path::new(DEFAULT_PATH);
-    // A socket that cannot be checked is tried all the same, and connecting then says what is wrong.
-    let uses_default = !asks_for_cluster && !matches!(default_socket.try_exists(), Ok(false));
-    match target.socket.as_deref().or(uses_default.then_some(default_socket)) {
+    match socket_path(target) {
         Some(path) => Ok(Box::new(Socket { path: path.into(), node: target.node.clone() })),
         None => Ok(Box::new(Cluster::connect(target)?)),
     }
+}
+
+/// Whether this host has no standalone agent, and the user has asked for neither a cluster nor a node.
+#[cfg(feature = "host")]
+pub fn is_for_this_host_alone(target: &Target) -> bool {
+    socket_path(target).is_none() && !asks_for_cluster(target) && target.node.is_none()
+}
+
+fn asks_for_cluster(target: &Target) -> bool {
+    target.kubeconfig.is_some() || target.context.is_some() || target.namespace.is_some() || is_kubectl_plugin()
+}
+
+fn socket_path(target: &Target) -> Option<&Path> {
+    let default_socket = Path::new(DEFAULT_PATH);
+    // A socket that cannot be checked is tried all the same, and connecting then says what is wrong.
+    let uses_default = !asks_for_cluster(target) && !matches!(default_socket.try_exists(), Ok(false));
+    target.socket.as_deref().or(uses_default.then_some(default_socket))
 }
 
 fn is_kubectl_plugin() -> bool {

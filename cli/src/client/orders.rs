@@ -27,7 +27,7 @@ use crate::failure::{Failure, Result, warn};
 const UPTAKE_LIMIT: Duration = Duration::from_secs(30);
 /// A request expires after this long, so that one which no agent has received cannot surprise anyone later.
 const REQUEST_LIFE: Duration = Duration::from_secs(60);
-/// A `replaced` request lives longer, since it is answered only after its check, which may run a long validate hook.
+/// A `replaced` or `rma` request lives longer, since it is answered only after the card has been checked or read.
 const CHECK_LIFE: Duration = Duration::from_secs(3600);
 
 fn receipt(message: String) -> Receipt {
@@ -35,7 +35,7 @@ fn receipt(message: String) -> Receipt {
 }
 
 /// Calls `check` until it returns something. Returns `None` if it has not done so within `limit`.
-fn poll<T>(limit: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+pub fn poll<T>(limit: Duration, mut check: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
     let started = Instant::now();
     loop {
         match check()? {
@@ -199,7 +199,8 @@ impl Cluster {
     /// Creates a `RecoveryRequest` and waits for its answer. A hold has none, and returns at once.
     pub(super) fn request(&self, mut request: RequestSpec) -> Result<Receipt> {
         let is_hold = request.action == RequestAction::Hold;
-        let life = if request.action == RequestAction::Replaced { CHECK_LIFE } else { REQUEST_LIFE };
+        let is_slow = matches!(request.action, RequestAction::Replaced | RequestAction::Rma);
+        let life = if is_slow { CHECK_LIFE } else { REQUEST_LIFE };
         request.requested_by = self.caller()?;
         request.node_name = if is_hold {
             // This fails if defib is not installed, or if `--node` names a node with no agent.

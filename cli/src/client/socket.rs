@@ -7,10 +7,13 @@ use std::{
     time::Duration,
 };
 
-use defib_common::socket::{Call, Command, Receipt, Reply, Snapshot};
+use defib_common::{
+    resources::HistoryRecord,
+    socket::{Call, Command, Receipt, Reply, Snapshot},
+};
 use jiff::Timestamp;
 
-use super::{Client, Watch};
+use super::{Client, HistoryScope, Watch};
 use crate::failure::{Failure, Result};
 
 /// An agent answers at once unless it has a request to carry out, so an agent that takes this long has hung.
@@ -40,6 +43,13 @@ impl Client for Socket {
             // An agent of version 0.1 does not know the call, and goes by this host's clock.
             Err(Failure::BadInput(_)) => Ok(Timestamp::now()),
             Err(failure) => Err(failure),
+        }
+    }
+
+    fn history(&self, _: HistoryScope) -> Result<Vec<HistoryRecord>> {
+        match read_reply(&mut self.call(&Call::History, Some(ANSWER_LIMIT))?)? {
+            Reply::History(records) => Ok(records),
+            _ => Err(bad_answer("not a history")),
         }
     }
 

@@ -108,7 +108,8 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
     };
     let events = covered_events(&receipt, &snapshot);
     if !wait && !dry_run {
-        for event in events.iter().filter(|event| event.state == EventState::Blocked) {
+        for event in events.iter().filter(|event| matches!(event.state, EventState::Blocked | EventState::AwaitingPart))
+        {
             context.progress(&format!("{} is blocked: {}", event.id, printable(&event.state_message, 2000)))?;
         }
     }

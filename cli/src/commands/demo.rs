@@ -21,6 +21,8 @@ spec:
   escalation: [slot]
   timeouts:
     settleSeconds: 1
+  tests:
+    afterRepair: [quick]
 "#;
 
 fn cannot_start(error: impl std::fmt::Display) -> Failure {
@@ -74,8 +76,17 @@ pub fn run() -> Result {
     shell.run(&format!("approve {event} --escalate-to slot --wait"))?;
     shell.expect(&event, EventState::Succeeded)?;
 
-    say!("\n== Every reset is on the record.")?;
-    shell.run("approvals")?;
+    say!("\n== 4. The first card looks healthy again, and computes wrongly. Only a test under load shows that.")?;
+    shell.run("inject 07:00.0 wrong-answers")?;
+    match shell.run("test 07:00.0") {
+        Err(Failure::NeedsAction) => shell.run("events")?,
+        Err(failure) => return Err(failure),
+        Ok(()) => return Err(Failure::Failed("the demo went wrong: the faulty card has passed its test".into())),
+    }
+
+    say!("\n== Every fault, repair and test is on the record, which follows a card from host to host.")?;
+    shell.run("history")?;
+    shell.run("history 07:00.0")?;
     say!("\nNext: `sudo defib scan` shows what defib could do on this machine, and changes nothing.")
 }
 

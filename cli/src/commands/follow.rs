@@ -101,7 +101,8 @@ fn outcome(event: &RecoveryEvent, first_attempt: u32, wait_for: WaitFor) -> Opti
     let was_tried = event.last_concluded_attempt().is_some_and(|attempt| attempt.number >= first_attempt);
     let is_over = match (event.state, event.state_reason) {
         (EventState::Succeeded, _) | (_, StateReason::Recovered | StateReason::Replaced) => return Some(Ok(())),
-        (EventState::Cancelled, _) | (_, StateReason::Overdue | StateReason::DryRun | StateReason::Refused) => true,
+        (EventState::Cancelled, _)
+        | (_, StateReason::Overdue | StateReason::DryRun | StateReason::AwaitingPart | StateReason::Refused) => true,
         (EventState::Failed | EventState::WaitingApproval | EventState::MissingFirmware, _) => {
             was_tried || wait_for == WaitFor::Repair
         }

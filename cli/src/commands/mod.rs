@@ -7,13 +7,16 @@ mod convert;
 mod demo;
 mod explain;
 mod follow;
+mod history;
 mod learn;
 #[cfg(feature = "host")]
 mod manuals;
 mod report;
+mod rma;
 mod rollout;
 #[cfg(feature = "host")]
 mod scan;
+mod test;
 mod uninstall;
 
 use std::cell::OnceCell;
@@ -78,7 +81,7 @@ impl Context {
                 let json = serde_json::to_string_pretty(items).map_err(|error| Failure::Output(error.into()))?;
                 say!("{}", printable_json(&json))
             }
-            Format::Table => say!("{}", text().trim_end()),
+            Format::Table | Format::Csv => say!("{}", text().trim_end()),
         }
     }
 
@@ -86,7 +89,7 @@ impl Context {
     fn progress(&self, text: &str) -> Result {
         use std::io::Write;
         match self.format {
-            Format::Json => writeln!(std::io::stderr(), "{text}").map_err(Failure::Output),
+            Format::Json | Format::Csv => writeln!(std::io::stderr(), "{text}").map_err(Failure::Output),
             Format::Table => say!("{text}"),
         }
     }
@@ -96,6 +99,17 @@ pub fn run(arguments: Arguments) -> Result {
     let context = Context { target: arguments.target, format: arguments.output, client: OnceCell::new() };
     let request = |action, comment| RequestSpec { comment, ..RequestSpec::new(action) };
     match arguments.command {
+        Command::History(query) => history::run(&context, &query),
+        _ if context.format == Format::Csv => {
+            Err(Failure::BadInput("only `defib history` has CSV; use -o json".into()))
+        }
+        Command::Test(test) => test::run(&context, test),
+        Command::Rma { subject, ticket, write } => rma::run(&context, subject, ticket, write),
+        #[cfg(feature = "host")]
+        Command::LoadTest(options) => {
+            defib_agent::load_test::opencl::run(&options);
+            Ok(())
+        }
         #[cfg(feature = "host")]
         Command::Demo if context.format == Format::Json => {
             Err(Failure::BadInput("the demo is for people, and has no JSON".into()))
@@ -117,6 +131,7 @@ pub fn run(arguments: Arguments) -> Result {
             let client = context.client()?;
             let mut snapshot = client.snapshot()?;
             snapshot.components = client.components()?;
+            snapshot.repeat_offenders = history::repeat_offenders(&context, &snapshot);
             context.print(std::slice::from_ref(&snapshot), || view::status(&snapshot))
         }
         Command::Devices => {
@@ -207,5 +222,8 @@ fn describe(context: &Context, id: &EventId, wait: bool) -> Result {
         (snapshot, verdict) = follow::until_ended(context, &covered, follow::WaitFor::ApprovalAndRepair)?;
     }
     let event = find(&snapshot)?;
-    context.print(&[&event], || view::describe(&event, &view::devices_on(&snapshot, &event.node_name))).and(verdict)
+    let devices = view::devices_on(&snapshot, &event.node_name);
+    context
+        .print(&[&event], || view::describe(&event, &devices, &history::repeat_offenders(context, &snapshot)))
+        .and(verdict)
 }

@@ -1,9 +1,8 @@
 //! `defib report`: a support bundle. It is built from a list of what may go in, so no Secret, token or environment can.
 
-use std::{fs::File, os::unix::fs::OpenOptionsExt, path::PathBuf};
+use std::path::PathBuf;
 
 use defib_common::resources::{BFB, DPU, DPUCluster, GPURecoveryPlan, RecoveryApproval, RecoveryRequest, RolloutKind};
-use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
@@ -14,8 +13,9 @@ use serde_json::{Value, json};
 
 use super::Context;
 use crate::{
+    archive,
     client::Cluster,
-    failure::{Failure, Result, warn},
+    failure::{Result, warn},
 };
 
 const MAX_LOGS: usize = 50;
@@ -39,19 +39,7 @@ pub fn run(context: &Context, path: Option<PathBuf>) -> Result {
     }
     let path =
         path.unwrap_or_else(|| format!("defib-report-{}.tar.gz", Timestamp::now().strftime("%Y%m%d-%H%M%S")).into());
-    let write = || {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::default()));
-        for (name, text) in &files {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(text.len() as u64);
-            header.set_mode(0o644);
-            header.set_mtime(Timestamp::now().as_second().unsigned_abs());
-            archive.append_data(&mut header, format!("defib-report/{name}"), text.as_bytes())?;
-        }
-        archive.into_inner()?.finish()?.sync_all()
-    };
-    write().map_err(|error| Failure::Failed(format!("cannot write {}: {error}; name another file", path.display())))?;
+    archive::write(&path, "defib-report", &files)?;
     let message = format!("wrote {}; it names nodes, serial numbers and approvers", path.display());
     context.print(&[json!({ "message": message })], || message.clone())
 }

@@ -15,13 +15,16 @@ use crate::{
     site, view,
 };
 
+/// This host with its config folder, whose plans can name devices that are not accelerators; or else a simulated host.
+pub fn host_and_documents(simulate: Option<Platform>) -> (Arc<dyn Host>, Documents) {
+    match simulate {
+        Some(platform) => (Arc::new(Simulator::new(platform)), Documents::default()),
+        None => (Arc::new(Linux::new(Vec::new())), site::documents()),
+    }
+}
+
 pub fn run(context: &Context, simulate: Option<Platform>, only_findings: bool) -> Result {
-    // Plans can name devices that are not accelerators.
-    let documents = if simulate.is_some() { Documents::default() } else { site::documents() };
-    let host: Arc<dyn Host> = match simulate {
-        Some(platform) => Arc::new(Simulator::new(platform)),
-        None => Arc::new(Linux::new(Vec::new())),
-    };
+    let (host, documents) = host_and_documents(simulate);
     let secrets = simulate.is_none().then(|| Secrets::new(Path::new(DEFAULT_CONFIG_DIR)));
     let scan = defib_agent::scan::scan(host, &documents.plans, site::signatures_in(&documents)?, secrets)
         .map_err(|error| Failure::Failed(format!("{error:#}")))?;

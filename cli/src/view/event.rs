@@ -1,15 +1,24 @@
 //! One event in full, and what an approval of it allows.
 
 use defib_common::{
-    resources::{Device, EventState, RecoveryEvent, StateReason},
+    resources::{CardIdentity, Device, EventState, RecoveryEvent, RepeatOffender, StateReason},
     socket::Coverage,
     text::printable,
 };
 
 use super::{age, indented, option_effect, options, or_dash, table};
 
-pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
+pub fn describe(event: &RecoveryEvent, devices: &[Device], offenders: &[RepeatOffender]) -> String {
     let device = devices.iter().find(|device| Some(device.address) == event.device);
+    // A card's earlier faults may have been on other nodes.
+    let is_the_card = |offender: &&RepeatOffender| match offender.card.as_ref().and_then(CardIdentity::key) {
+        Some(serial) => device.is_some_and(|device| device.is_called(serial)),
+        None => offender.device.is_some() && offender.device == event.device && offender.node_name == event.node_name,
+    };
+    let is_the_node = |offender: &&RepeatOffender| offender.device.is_none() && offender.node_name == event.node_name;
+    let of_card = offenders.iter().find(is_the_card).map(|card| format!("the card has had {}", card.reason));
+    let of_node = offenders.iter().find(is_the_node).map(|node| format!("the node has had {}", node.reason));
+    let last_test = device.and_then(|device| device.last_test.as_ref());
     let choice = event.recovery_type;
     let suggestion = match choice.suggested_type {
         Some(kind) if choice.r#type != Some(kind) => format!(" ({kind} was suggested)"),
@@ -29,6 +38,12 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device]) -> String {
         ("State", Some(format!("{} ({}): {}", event.state, event.state_reason, event.state_message))),
         ("Step", event.step.map(|step| step.to_string())),
         ("Approval", event.approval_id.as_ref().map(|id| format!("{id}{by}"))),
+        ("Ticket", event.ticket.clone()),
+        (
+            "Last test",
+            last_test.map(|test| format!("{}, {} ago, {}", test.kind, age(test.finished_at), test.describe())),
+        ),
+        ("Repeats", of_card.or(of_node)),
         ("Next", next_step(event)),
     ];
     let mut text = table(None, facts.into_iter().filter_map(|(name, value)| Some([format!("{name}:"), value?])));

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use defib_common::{
-    clock,
+    PciAddress, clock,
     gate::{Approval, ApprovalState},
-    resources::{ApprovalTerms, ApprovalUse, Device, EventId, RecoveryEvent, RequestSpec, Window},
+    resources::{ApprovalTerms, ApprovalUse, Device, EventId, RecoveryEvent, RequestSpec, TestResult, Window},
     socket::ApprovalReport,
     text::listed,
 };
@@ -55,6 +55,13 @@ pub fn identities(devices: &[Device]) -> String {
     };
     let header = ["NODE", "DEVICE", "SERIAL", "VBIOS", "DRIVER VERSION", "UUID"];
     table_of_nodes(NodeColumn::for_device(known), header, devices.iter().map(row))
+}
+
+pub fn test_results<'a>(results: impl Iterator<Item = (PciAddress, &'a TestResult)>) -> String {
+    let row = |(address, result): (PciAddress, &TestResult)| {
+        [address.to_string(), result.kind.to_string(), result.describe()]
+    };
+    table(Some(["DEVICE", "TEST", "RESULT"]), results.map(row))
 }
 
 pub fn events(events: &[RecoveryEvent], node_column: NodeColumn) -> String {

@@ -4,6 +4,7 @@ mod event;
 mod explanation;
 mod firmware;
 mod health;
+mod history;
 mod lists;
 mod rollout;
 mod status;
@@ -25,7 +26,8 @@ pub use self::{
     event::{coverage, describe},
     explanation::{Unknowns, explanation},
     firmware::firmware,
-    lists::{approvals, devices, ended_holds, events, identities, is_recent, is_within},
+    history::{history_records, history_sums},
+    lists::{approvals, devices, ended_holds, events, identities, is_recent, is_within, test_results},
     rollout::{rollout, state_line},
     status::status,
 };

@@ -3,10 +3,12 @@
 use defib_common::{gate, resources::Health, socket::Snapshot, text::listed};
 
 use super::{NodeColumn, events, health, state_line, table};
+use crate::history::offender_name;
 
 /// The most unknown kernel messages in the table. `-o json` has them all.
 const MAX_UNKNOWN_SHOWN: usize = 10;
 const MAX_FINDINGS_SHOWN: usize = 50;
+const MAX_OFFENDERS_SHOWN: usize = 5;
 
 pub fn status(snapshot: &Snapshot) -> String {
     let status = &snapshot.status;
@@ -65,6 +67,11 @@ pub fn status(snapshot: &Snapshot) -> String {
     let can_fence = is_cluster || snapshot.hooks.iter().any(|hook| hook == "quarantine" || hook == "drain");
     if can_fence && !snapshot.fenced_for.is_empty() {
         rows.push(("Fenced:", format!("for {}", listed(&snapshot.fenced_for))));
+    }
+    let (worst, others) = snapshot.repeat_offenders.split_at(snapshot.repeat_offenders.len().min(MAX_OFFENDERS_SHOWN));
+    rows.extend(worst.iter().map(|offender| ("Repeats:", format!("{}: {}", offender_name(offender), offender.reason))));
+    if !others.is_empty() {
+        rows.push(("", format!("and {} more repeat offenders; see `defib history`", others.len())));
     }
     rows.extend(snapshot.problems.iter().map(|problem| ("Problem:", problem.message.clone())));
     rows.extend(health::unwatched(&status.unwatched).into_iter().map(|line| ("Not watched:", line)));

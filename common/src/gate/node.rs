@@ -83,7 +83,9 @@ impl Gate<'_> {
         for event in status.open_events() {
             let work = decisions.iter().find(|decision| decision.event_id == event.id && decision.is_active());
             let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.plans_over_max_faulty.contains(plan));
-            let is_quarantine = self.calls_for_quarantine(event) && (is_quarantined || !is_overwhelmed);
+            // A person has condemned a card that awaits its part, so it is fenced whatever its plan says.
+            let is_quarantine =
+                event.ticket.is_some() || (self.calls_for_quarantine(event) && (is_quarantined || !is_overwhelmed));
             if work.is_some() || is_quarantine || event.unproven {
                 reasons.push(FenceReason { event, work, is_quarantine });
             }

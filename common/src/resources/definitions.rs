@@ -5,12 +5,12 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DriverUpgrade, FROZEN_ADVICE, FROZEN_FIELDS, GPUFirmwareUpdate,
-    GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryRequest,
+    BFB, DPU, DPUCluster, DPUFlavor, DPUSet, DeviceHistory, DriverUpgrade, FROZEN_ADVICE, FROZEN_FIELDS,
+    GPUFirmwareUpdate, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryRequest,
 };
 use crate::cluster::CORE_KINDS;
 
-/// The label on the CRDs that only rollouts need, so that `kubectl apply --selector` can leave them out.
+/// The label on the CRDs that only rollouts and the history need, so that `kubectl apply --selector` can leave them out.
 const OPTIONAL_LABEL: &str = "defib.dev/optional";
 /// The JSON pointer from a CRD to the schema of its kind's `spec`.
 const SPEC: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
@@ -30,6 +30,7 @@ pub fn all() -> Vec<Value> {
         json!(DPUSet::crd()),
         with_immutable_fields(DPU::crd(), &["nodeName", "pciAddress", "bfb", "dpuFlavor"]),
         with_immutable_fields(DPUCluster::crd(), &["kubeconfig"]),
+        json!(DeviceHistory::crd()),
         json!(NodeRecovery::crd()),
     ];
     definitions.iter_mut().for_each(bound_integers);

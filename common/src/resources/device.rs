@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Cause, Health, RecoveryType, StateReason};
+use super::{Cause, Health, RecoveryType, RunningTest, StateReason, TestResult, is_false};
 use crate::{PciAddress, PciId, Sha256Digest};
 
 /// Firmware versions as the vendor's tool prints them, by `FirmwareType`.
@@ -74,6 +74,13 @@ pub struct Device {
     pub health: Health,
     /// Explains the device's health, if there is anything to say.
     pub health_message: Option<String>,
+    /// True for a card that can be tested under load, as against an NVSwitch or a network card.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub testable: bool,
+    /// The test that someone has asked for, while it runs.
+    pub running_test: Option<RunningTest>,
+    /// The card's last test under load. Absent if it has had none on this node.
+    pub last_test: Option<Box<TestResult>>,
 }
 
 impl Device {

@@ -99,12 +99,14 @@ pub struct RecoveryEvent {
     pub rollout: Option<String>,
     /// The DPUSet's `customAction`, for the `node-effect` hook. Absent for other events.
     pub custom_action: Option<String>,
+    /// The vendor's ticket for the card's return. Absent unless `defib rma` has marked the card.
+    pub ticket: Option<String>,
     /// Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or `firmware-update`.
     pub reason: EventReason,
     /// The type of repair that was suggested for the event, and the type in use.
     pub recovery_type: TypeChoice,
-    /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
-    /// open; then `succeeded` or `cancelled`.
+    /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
+    /// the event is open; then `succeeded` or `cancelled`.
     pub state: EventState,
     /// Why the event is in its state, as one PascalCase word for programs.
     pub state_reason: StateReason,
@@ -222,7 +224,7 @@ impl Attempt {
 pub struct Evidence {
     /// When the agent first saw the message.
     pub time: Timestamp,
-    /// Where the message came from: `kmsg`, `uevent`, `probe`, `health`, `taint`, `request` or `agent`.
+    /// Where the message came from: `kmsg`, `uevent`, `probe`, `health`, `test`, `taint`, `request` or `agent`.
     pub source: String,
     /// The text of the message.
     pub message: String,

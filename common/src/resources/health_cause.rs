@@ -43,6 +43,7 @@ vocabulary! {
         Throttling,
         OddOneOut,
         SlowLink,
+        SlowUnderLoad,
         Reported,
         // Of the host and its other parts.
         MissingDevices,
@@ -120,6 +121,9 @@ impl HealthCause {
             Self::Throttling => "The card keeps lowering its clocks because of heat.",
             Self::OddOneOut => "The card's temperature, clock, errors or links stay apart from its siblings'.",
             Self::SlowLink => "The card's PCIe link is narrower or slower than `expect` says.",
+            Self::SlowUnderLoad => {
+                "A figure of the card's last load test is far below its earlier ones or its siblings'."
+            }
             Self::Reported => "Someone has reported the card with `defib fault`.",
             Self::MissingDevices => "The host has fewer accelerators or NVSwitches than `expect` says.",
             Self::MissingPorts => "The host has fewer active ports than `expect` says.",

@@ -93,6 +93,16 @@ pub enum Injection {
     SmiUnknownError,
     /// The card lowers its clocks because of heat
     Throttled,
+    /// The card passes every check at rest, and computes wrongly; only a new card cures it
+    WrongAnswers,
+    /// The card computes at half its speed
+    SlowUnderLoad,
+    /// The card stops answering half way through a load test
+    HangsUnderLoad,
+    /// The card's driver reports a fault half way through a load test
+    FaultsUnderLoad,
+    /// The host's OpenCL runtime is removed
+    NoOpencl,
     /// The network port that is nearest to the card loses its link
     PortDown,
     /// That port goes down and up five times

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    DeviceIds, Firmware, HealthChecks, Labels, NAME_PATTERN, PlanApproval, PlanStatus,
+    DeviceIds, Firmware, HealthChecks, Labels, NAME_PATTERN, PlanApproval, PlanStatus, Tests,
     vocabulary::{DrainScope, HolderPolicy, RecoveryType, reset_type, type_list},
 };
 use crate::PciId;
@@ -134,6 +134,8 @@ pub struct Policy {
     pub retry_window_seconds: u32,
     /// How often the hardware is checked, what a good host has, and what each finding leads to.
     pub health: HealthChecks,
+    /// Which tests put a card under load, and when. Unset, none runs unless someone asks for it.
+    pub tests: Option<Tests>,
 }
 
 impl Default for Policy {
@@ -154,6 +156,7 @@ impl Default for Policy {
             max_retries: 3,
             retry_window_seconds: 7 * 24 * 3600,
             health: HealthChecks::default(),
+            tests: None,
         }
     }
 }

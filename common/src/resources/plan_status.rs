@@ -50,8 +50,8 @@ pub struct EventBrief {
     pub reason: EventReason,
     /// The type of repair that was suggested for the event, and the type in use.
     pub recovery_type: TypeChoice,
-    /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress` or `failed` while the event is
-    /// open; then `succeeded` or `cancelled`.
+    /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
+    /// the event is open; then `succeeded` or `cancelled`.
     pub state: EventState,
     /// Why the event is in its state, as one PascalCase word for programs.
     pub state_reason: StateReason,

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Condition, EventId, TIME_PATTERN,
+    Condition, EventId, RequestedTest, TIME_PATTERN,
     vocabulary::{RecoveryType, RequestAction, any_type},
 };
 use crate::PciAddress;
 
-/// Raises an event (`repair`, `fault`), closes one (`dismiss`), verifies a new card (`replaced`) or stops new work
-/// (`hold`).
+/// Raises an event (`repair`, `fault`), closes one (`dismiss`), verifies a new card (`replaced`), tests a card (`test`),
+/// marks one for return (`rma`) or stops new work (`hold`).
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "RecoveryRequest", category = "defib", derive = "PartialEq")]
@@ -25,21 +25,24 @@ use crate::PciAddress;
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 #[x_kube(validation = ("(self.action == 'inject') == has(self.fault)", "set fault for inject, and for no other action"))]
-#[x_kube(validation = ("(self.action in ['repair', 'fault', 'replaced', 'inject']) == has(self.device)", "set device for repair, fault, replaced and inject, and for no other action"))]
+#[x_kube(validation = ("(self.action in ['repair', 'fault', 'replaced', 'inject', 'test', 'rma']) == has(self.device)", "set device for repair, fault, replaced, inject, test and rma, and for no other action"))]
 #[x_kube(validation = ("(self.action == 'fault') == has(self.reason)", "set reason for fault, and for no other action"))]
+#[x_kube(validation = ("(self.action == 'rma') == has(self.ticket)", "set ticket for rma, and for no other action"))]
+#[x_kube(validation = ("self.action == 'test' || !has(self.test)", "only the action test takes the field test"))]
 #[x_kube(validation = ("!has(self.device) || has(self.nodeName)", "a device needs its nodeName"))]
 #[x_kube(validation = ("(self.action == 'dismiss') == has(self.eventId)", "set eventId for dismiss, and for no other action"))]
 #[x_kube(validation = ("self.action == 'repair' || !has(self.recoveryType)", "only repair takes a recoveryType"))]
 #[x_kube(validation = ("self.action == 'hold' || !has(self.releasedBy)", "only a hold can be released"))]
 pub struct RequestSpec {
     /// `repair` raises an event, which still needs an approval; `fault` also marks the card as faulty; `dismiss` closes
-    /// an event; `replaced` verifies a new card; `hold` stops new work; and `inject` gives a simulated card a fault.
+    /// an event; `replaced` verifies a new card; `test` starts a test under load; `rma` marks a card for return;
+    /// `hold` stops new work; and `inject` gives a simulated card a fault.
     #[schemars(extend("enum" = RequestAction::KNOWN))]
     pub action: RequestAction,
     /// The node that the request is for. Required with `device`; a hold without it applies to every node.
     #[schemars(length(min = 1, max = 253))]
     pub node_name: Option<String>,
-    /// The device's PCI address. Required for `repair`, `fault`, `replaced` and `inject`, and refused for others.
+    /// The device's PCI address. Refused for `dismiss` and `hold`, and required for the other actions.
     pub device: Option<PciAddress>,
     /// The event to close. Required for `dismiss`, and refused for other actions.
     pub event_id: Option<EventId>,
@@ -50,6 +53,11 @@ pub struct RequestSpec {
     /// What is wrong with the card, which becomes the event's evidence. Required for `fault`, and refused for others.
     #[schemars(length(min = 1, max = 1024))]
     pub reason: Option<String>,
+    /// The test that `test` starts. Unset, it is the quick one. The result is the device's `lastTest`.
+    pub test: Option<RequestedTest>,
+    /// The vendor's ticket for the card's return. Required for `rma`, and refused for others.
+    #[schemars(length(min = 1, max = 128))]
+    pub ticket: Option<String>,
     /// The fault that `inject` gives a simulated card, as `defib inject --help` lists them.
     /// A real host does not obey it.
     #[schemars(length(min = 1, max = 63))]
@@ -90,6 +98,8 @@ impl RequestSpec {
             event_id: None,
             recovery_type: None,
             reason: None,
+            test: None,
+            ticket: None,
             fault: None,
             expires_at: None,
             force: false,

@@ -96,6 +96,8 @@ vocabulary! {
         InProgress,
         Succeeded,
         Failed,
+        /// The card is being returned to its vendor, and stays fenced until a new one is verified.
+        AwaitingPart,
         Cancelled,
     }
 }
@@ -116,6 +118,7 @@ impl EventState {
             Self::InProgress => "is in progress",
             Self::Succeeded => "has succeeded",
             Self::Failed => "has failed",
+            Self::AwaitingPart => "is waiting for a new card",
             Self::Cancelled => "was cancelled",
             Self::Unknown => "is in a state that this version does not know",
         }
@@ -131,6 +134,8 @@ vocabulary! {
         Requested,
         /// Something outside defib, such as a job's prolog or an alert, has said that the card is faulty.
         Reported,
+        /// The card has failed a test under load.
+        TestFailed,
         PciError,
         /// A driver has reported a hardware or firmware error that no other reason describes.
         DeviceError,
@@ -151,6 +156,7 @@ impl EventReason {
         match self {
             Self::FirmwareUpdate | Self::DriverUpgrade | Self::DpuInstall | Self::Requested => false,
             Self::Reported
+            | Self::TestFailed
             | Self::PciError
             | Self::DeviceError
             | Self::MemoryError
@@ -194,6 +200,7 @@ vocabulary! {
         Rechecking,
         DeviceHeld,
         DryRun,
+        AwaitingPart,
         JournalDamaged,
         JournalUnwritable,
         // Under way.
@@ -210,6 +217,8 @@ vocabulary! {
         NetworkFailed,
         JoinFailed,
         VerificationFailed,
+        /// A test that the plan requires could not run, which says nothing of the card.
+        NotTested,
         ResumeFailed,
         Interrupted,
         Overdue,
@@ -241,6 +250,7 @@ vocabulary! {
         Network,
         Verify,
         Join,
+        Test,
         Validate,
         Resume,
     }
@@ -303,6 +313,8 @@ vocabulary! {
         Hold,
         Inject,
         Fault,
+        Test,
+        Rma,
     }
 }
 

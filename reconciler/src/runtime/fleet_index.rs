@@ -42,8 +42,9 @@ fn tallies(recovery: &NodeRecovery) -> BTreeMap<&str, Tally> {
         tally.nodes = 1;
         tally.devices += 1;
     }
-    for plan in open_events(recovery).filter(|event| event.reason.is_fault()).filter_map(|event| event.plan.as_deref())
-    {
+    // A card that awaits its part has been looked at, and is no sign of a common cause.
+    let faults = open_events(recovery).filter(|event| event.reason.is_fault() && event.ticket.is_none());
+    for plan in faults.filter_map(|event| event.plan.as_deref()) {
         tallies.entry(plan).or_default().faulty_nodes = 1;
     }
     // An agent can name any plan in its status.

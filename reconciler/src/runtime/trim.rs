@@ -47,6 +47,8 @@ pub fn recovery(recovery: &mut NodeRecovery) {
         device.companions = Default::default();
         device.firmware = Default::default();
         device.firmware_message = Default::default();
+        device.running_test = Default::default();
+        device.last_test = Default::default();
     }
     for event in &mut status.events {
         // An agent is believed only about its own node.

@@ -94,6 +94,14 @@ pub fn judge_api_write(world: &World, state: &mut State, caller: &str, kind: &st
         "noderecoveries" if caller == name && (old.is_null() || old["spec"] == new["spec"]) => {
             judge_status(state, &name, new)
         }
+        "devicehistories" if is_agent => {
+            let others = |object: &Value| {
+                let mut nodes = object["spec"]["nodes"].as_object().cloned().unwrap_or_default();
+                nodes.remove(caller);
+                nodes
+            };
+            if others(old) == others(new) { Ok(()) } else { Err("an agent changed another node's records".into()) }
+        }
         _ if is_agent => Err("least power: an agent wrote to more than its own status".into()),
         "noderecoveries" => judge_grants(world, state, old, new),
         "nodes" if !is_fenced(new) && state.record.is_in_hand(&name) => {

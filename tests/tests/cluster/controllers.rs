@@ -39,6 +39,7 @@ fn repairs_need_four_crds_and_a_controller_starts_once_it_is_switched_on_and_has
     cluster.run(&format!("defib inject --node node1 {GPU} wedged"));
     cluster.await_state_on("node1", GPU, Succeeded);
     cluster.run("defib status; defib report report.tar.gz");
+    cluster.refuses("defib history", 1, "lacks the CRD for DeviceHistory");
     cluster.refuses("defib rollout status test", 2, "there is no rollout");
     cluster.run("KUBECONFIG=reconciler.kubeconfig defib uninstall; defib uninstall --undo");
 
@@ -47,6 +48,8 @@ fn repairs_need_four_crds_and_a_controller_starts_once_it_is_switched_on_and_has
     cluster.start_reconciler("second", &flags);
     cluster.await_success("grep 'DriverUpgrades waits for the CRDs' second.own.log");
     apply_crds("");
+    // The repair's record has waited in the agent's journal.
+    cluster.await_success("defib history --by record | grep gpu-wedged");
     cluster.apply(&resource("DPUFlavor", ""));
     drivers::upgrade(&cluster, "modules: [{name: xe}]");
     assert!(cluster.await_rollout_state(UpdateState::Pending).message.contains("there is no DaemonSet"));

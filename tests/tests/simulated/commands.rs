@@ -13,14 +13,20 @@ pub fn get(host: &Rehearsal, path: &str) -> String {
 }
 
 #[test]
-fn the_demo_shows_a_repair_a_refusal_and_an_escalation_to_an_ordinary_user() {
+fn the_demo_shows_a_repair_a_refusal_an_escalation_a_load_test_and_the_history_to_an_ordinary_user() {
     let host = Rehearsal::default();
     let drop_root =
         if nix::unistd::geteuid().is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
     host.run(&format!("chmod 755 .; cp {}/defib .", defib_tests::binaries().display()));
     let output = host.run(&format!("TMPDIR=/tmp {drop_root} ./defib demo"));
     assert!(output.contains("also powers 0000:23:00.0 (NVMe disk)") && output.contains("sbr failed"), "{output}");
-    assert_eq!(output.matches("config space answers").count(), 3);
+    assert_eq!(output.matches("s  succeeded    config space answers").count(), 3);
+    assert!(
+        output.contains("passed the quick test")
+            && output.contains("product was wrong")
+            && output.contains("gpu-wedged  slot    1 of 1"),
+        "{output}"
+    );
 }
 
 #[test]

@@ -29,6 +29,14 @@ impl GpuReport {
         checks.chunk_by(|a, b| a.cause == b.cause).filter_map(verdict).collect()
     }
 
+    /// NVIDIA's two published criteria for a return, each with whether the GPU meets it, if the report says.
+    pub fn return_criteria(&self) -> [(&'static str, Option<bool>); 2] {
+        [
+            ("a row of its memory could not be remapped", self.flag(Field::RemapFailure)),
+            ("its uncorrectable SRAM errors have passed the threshold", self.flag(Field::SramThreshold)),
+        ]
+    }
+
     /// The lines that show a problem of this cause, each with its number.
     pub fn evidence(&self, cause: Cause) -> Vec<(u64, String)> {
         let field = match cause {

@@ -93,7 +93,7 @@ impl Bench {
             rebooted: false,
             standalone: None,
             progress: Progress { gpu_states, ..Progress::new(Vec::new()) },
-            target: Target::Card(CardWork { device, baseline, flash: None }.into()),
+            target: Target::Card(CardWork { device, baseline, flash: None, evidence_of: None }.into()),
         };
         Self { before: configuration(&host), host, journal: record.into(), dies_at: Cell::new(None) }
     }
@@ -117,6 +117,7 @@ impl Bench {
                 grant: &grant,
                 hooks: &Hooks::default(),
                 access: &access,
+                evidence_folder: std::path::Path::new("unused"),
                 supervisor: self,
             };
             let work = record.card().unwrap().clone();

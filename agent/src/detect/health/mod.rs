@@ -16,7 +16,11 @@ use defib_common::{
 };
 use defib_signatures::health::{CardHealth, FindingKey, Part};
 
-pub use self::{monitor::HealthMonitor, proof::confirm_cured, sampling::Samplers};
+pub use self::{
+    monitor::HealthMonitor,
+    proof::{confirm_cured, read_names},
+    sampling::Samplers,
+};
 use super::{FaultDetector, Phase, Role, Signal, sources::SourceId};
 use crate::{node_state::NodeState, pci::Function};
 

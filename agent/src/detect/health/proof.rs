@@ -1,19 +1,40 @@
-//! Shows whether the findings that led to a repair are gone.
+//! Shows whether the findings that led to a repair are gone, and which card is in a slot now.
 
 use std::sync::atomic::AtomicBool;
 
-use defib_common::resources::{HealthCause, Policy};
+use defib_common::resources::{CardIdentity, HealthCause, Policy};
 use defib_signatures::{
     Remedy,
     health::{CardHealth, remedy},
 };
 
 use crate::{
-    detect::sources::{Card, Context, SourceId},
+    detect::sources::{Card, Context, Sample, SourceId},
     host::Host,
     pci::{DeviceInfo, Function},
     vendor::{GpuStates, VerifyError},
 };
+
+/// One sample from each source that says anything of the card.
+fn sample_card(host: &dyn Host, device: &DeviceInfo, policy: &Policy, gpu_states: &GpuStates) -> Vec<Sample> {
+    let function = Function { driver: Function::driver_of(host, device.address()), ..device.function.clone() };
+    let device = DeviceInfo { function, present: true, ..device.clone() };
+    let sources = SourceId::of_cards([&device].into_iter());
+    let card = Card { was_listed: true, ..Card::new(device, policy) };
+    let context = Context { cards: vec![card], gpu_states: gpu_states.clone(), ..Context::default() };
+    sources.into_iter().map(|source| source.open().sample(host, &context, &AtomicBool::new(false))).collect()
+}
+
+/// The board's serial number and UUID, as the card's driver gives them now.
+pub fn read_names(host: &dyn Host, device: &DeviceInfo) -> CardIdentity {
+    let mut names = CardIdentity::default();
+    let samples = sample_card(host, device, &Policy::default(), &GpuStates::new());
+    for (_, board) in samples.into_iter().flat_map(|sample| sample.boards) {
+        names.board_serial = names.board_serial.or(board.serial);
+        names.uuid = names.uuid.or(board.uuid);
+    }
+    names
+}
 
 /// Samples the card once, and fails if it still has a problem of one of these causes. One sample cannot show a rate, so
 /// errors that go on raise a new event later.
@@ -28,15 +49,8 @@ pub fn confirm_cured(
         return Ok(());
     }
     let address = device.address();
-    let function = Function { driver: Function::driver_of(host, address), ..device.function.clone() };
-    let device = DeviceInfo { function, present: true, ..device.clone() };
-    let sources = SourceId::of_cards([&device].into_iter());
-    let card = Card { was_listed: true, ..Card::new(device, policy) };
-    let context = Context { cards: vec![card], gpu_states: gpu_states.clone(), ..Context::default() };
-
     let mut verdicts = Vec::new();
-    for source in sources {
-        let sample = source.open().sample(host, &context, &AtomicBool::new(false));
+    for sample in sample_card(host, device, policy, gpu_states) {
         verdicts.extend(sample.verdicts);
         for (_, reading) in sample.readings {
             verdicts.extend(CardHealth::default().judge(address, reading, None, &policy.health, host.elapsed()));

@@ -157,6 +157,7 @@ impl FaultDetector {
         let mut card = |device: &DeviceRecord| Card {
             widest_link: device.widest_link,
             was_listed: device.board.uuid.is_some(),
+            slowness: node.devices.slowness(device.info.address()),
             has_host_failure: self.health.card(device.info.address()).has_host_failure(),
             ..Card::new(device.info.clone(), &node.policy_or_default(device.info.address()))
         };

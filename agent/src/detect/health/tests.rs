@@ -83,7 +83,8 @@ fn dismiss(test: &mut TestNode) {
     let id = test.only_open_event().event.id.clone();
     let TestNode { node, detector, kinds, .. } = test;
     let (attempts, checks) = (&mut Attempts::new(work::run_attempt), &mut Checks::new(false));
-    OrderHandler { node, detector, attempts, checks, kinds, now: clock::now() }
+    let (tests, returns) = (&mut Default::default(), &mut Default::default());
+    OrderHandler { node, detector, attempts, checks, tests, returns, kinds, now: clock::now() }
         .dismiss(&id, StateReason::Dismissed.because(""));
 }
 

@@ -126,6 +126,8 @@ pub struct Card {
     pub was_listed: bool,
     /// The host lacks something that the driver needs to start the card.
     pub has_host_failure: bool,
+    /// Why the card's last load test counts as slow, if it does.
+    pub slowness: Option<String>,
 }
 
 impl Card {
@@ -138,6 +140,7 @@ impl Card {
             widest_link: None,
             was_listed: false,
             has_host_failure: false,
+            slowness: None,
         }
     }
 

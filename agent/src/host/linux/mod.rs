@@ -5,12 +5,14 @@ mod drm;
 mod job;
 mod nodes;
 mod nvme;
+mod opencl;
 mod owners;
 mod processes;
 mod rshim_files;
 mod shutdown;
 mod sources;
 mod stuck_tools;
+mod test_process;
 mod tools;
 
 use std::{
@@ -27,8 +29,8 @@ use sysfs_class::{PciDevice, PciDriver, SysClass};
 
 pub use self::job::supervise;
 use super::{
-    Control, DeviceNode, Entry, Exit, Grant, Host, Job, JobKind, OpenNode, Process, Source, Uevent, Wake, attribute,
-    rshim,
+    Control, DeviceNode, Entry, Exit, Grant, Host, Job, JobKind, OpenNode, Process, RunningProgram, Source,
+    TestProgram, Uevent, Wake, attribute, rshim,
 };
 
 pub struct Linux {
@@ -48,10 +50,15 @@ impl Linux {
         }
     }
 
-    fn run(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
+    fn command(&self, program: &str) -> io::Result<Command> {
         let mut command_line = self.tool_roots.locate(program)?.command_line().into_iter();
         let mut command = Command::new(command_line.next().unwrap_or_default());
-        crate::process::run(command.args(command_line).args(arguments), &[], limit, &AtomicBool::new(false))
+        command.args(command_line);
+        Ok(command)
+    }
+
+    fn run(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
+        crate::process::run(self.command(program)?.args(arguments), &[], limit, &AtomicBool::new(false))
     }
 }
 
@@ -127,6 +134,23 @@ impl Host for Linux {
 
     fn ask_tool(&self, program: &str, arguments: &[&str], limit: Duration) -> io::Result<Exit> {
         self.stuck_tools.unless_stuck(program, || self.run(program, arguments, limit))
+    }
+
+    fn start_test(&self, program: TestProgram<'_>) -> io::Result<Box<dyn RunningProgram>> {
+        let process = match program {
+            TestProgram::Own { device, vendor, seconds } => {
+                let mut command = Command::new("/proc/self/exe");
+                command.args(["load-test", &device.to_string(), &seconds.to_string()]);
+                opencl::choose_runtime(&mut command, &self.tool_roots, vendor);
+                test_process::TestProcess::start("load-test", command)
+            }
+            TestProgram::Tool { program, arguments } => {
+                let mut command = self.command(program)?;
+                command.args(arguments);
+                test_process::TestProcess::start(program, command)
+            }
+        };
+        Ok(Box::new(process?))
     }
 
     fn job(&self) -> io::Result<Option<Job>> {

@@ -12,7 +12,8 @@ const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/
 /// Where the GPU Operator's driver container shows its root, on the host.
 const OPERATOR_DRIVER_ROOT: &str = "run/nvidia/driver";
 /// Where GKE installs NVIDIA's driver, with `bin` and `lib64`.
-const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
+pub const GKE_DRIVER: &str = "/home/kubernetes/bin/nvidia";
+const ROCM_PROGRAMS: &str = "/opt/rocm/bin";
 /// The programs that speak to the host's systemd. A tool image may have its own copies, which would ignore every
 /// command.
 const SYSTEMD_PROGRAMS: [&str; 3] = ["systemctl", "busctl", "systemd-inhibit"];
@@ -27,13 +28,25 @@ pub struct Located {
     path: PathBuf,
 }
 
-fn under(root: &Path, path: &Path) -> PathBuf {
+pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
 impl ToolRoots {
+    pub fn host(&self) -> &Path {
+        self.0.last().map_or(Path::new("/"), PathBuf::as_path)
+    }
+
     fn operator_driver_root(&self) -> PathBuf {
-        self.0.last().map_or(Path::new("/"), PathBuf::as_path).join(OPERATOR_DRIVER_ROOT)
+        self.host().join(OPERATOR_DRIVER_ROOT)
+    }
+
+    /// The roots, with that of the GPU Operator's driver container before the host's. The host's own programs and
+    /// libraries would not match the module that the container has loaded.
+    pub fn with_operator_driver(&self) -> Vec<PathBuf> {
+        let mut roots = self.0.clone();
+        roots.insert(roots.len().saturating_sub(1), self.operator_driver_root());
+        roots
     }
 
     /// The roots whose `dev` may have a device node. A container's /dev may lack a node that the host has, and a
@@ -50,10 +63,10 @@ impl ToolRoots {
         if SYSTEMD_PROGRAMS.contains(&program) {
             roots.reverse();
         } else if program == "nvidia-smi" {
-            // The driver container's nvidia-smi comes before the host's, which would not match the module that the
-            // container has loaded.
-            roots.insert(roots.len().saturating_sub(1), self.operator_driver_root());
+            roots = self.with_operator_driver();
             folders.push(Path::new(GKE_DRIVER).join("bin"));
+        } else if ["rvs", "amd-smi"].contains(&program) {
+            folders.push(ROCM_PROGRAMS.into());
         }
         let find_under = |root: Option<PathBuf>| {
             let mut paths = folders.iter().filter(|folder| folder.is_absolute()).map(|folder| folder.join(program));

@@ -1,5 +1,6 @@
-//! The agent's end of its `NodeRecovery`, the only object that it reads or writes.
+//! The agent's end of its `NodeRecovery`, and of the history of its cards.
 
+mod history_writer;
 mod projection;
 mod status_writer;
 
@@ -13,14 +14,17 @@ use anyhow::Context;
 use defib_common::{
     cluster,
     document::{Documents, Problem},
-    resources::{Decision, NamedPolicy, NodeSpec, NodeStatus},
+    resources::{Decision, HistoryRecord, NamedPolicy, NodeSpec, NodeStatus},
     socket::{self, Area, Snapshot},
 };
 use jiff::Timestamp;
 use tokio::sync::{mpsc::UnboundedSender, watch};
 
 pub use self::projection::Identity;
-use self::status_writer::{ClusterState, Request, StatusWriter};
+use self::{
+    history_writer::{HistoryQueue, HistoryWriter},
+    status_writer::{ClusterState, Request, StatusWriter},
+};
 use super::{EmptyFiles, Link, ToleratedFiles};
 use crate::{
     detect::Signatures,
@@ -47,13 +51,15 @@ pub struct ClusterLink {
     requests: UnboundedSender<Request>,
     state: watch::Receiver<ClusterState>,
     last_sent: Option<NodeStatus>,
-    /// Held here until its task is started.
-    status_writer: Option<StatusWriter>,
+    history: HistoryQueue,
+    /// Held here until their task is started.
+    writers: Option<(StatusWriter, HistoryWriter)>,
 }
 
 impl ClusterLink {
     pub fn new(identity: Identity, opened: Opened<NodeSpec>, wake: Wake) -> Self {
         let is_state_new = opened.state.uid.is_empty();
+        let (history_writer, history) = HistoryWriter::new(&identity.node_name, wake.clone());
         let (status_writer, requests, state) = StatusWriter::new(&identity.node_name, is_state_new, wake);
         Self {
             identity,
@@ -64,11 +70,12 @@ impl ClusterLink {
             requests,
             state,
             last_sent: None,
-            status_writer: Some(status_writer),
+            history,
+            writers: Some((status_writer, history_writer)),
         }
     }
 
-    /// Starts the status writer. Fails if the cluster refuses the agent, but not if the cluster cannot be reached:
+    /// Starts the writers. Fails if the cluster refuses the agent, but not if the cluster cannot be reached:
     /// detection must go on.
     pub async fn connect(&mut self) -> anyhow::Result<()> {
         let config = kube::Config::infer().await.ok();
@@ -83,16 +90,16 @@ impl ClusterLink {
         if let Ok(Ok(Err(refusal))) = tokio::time::timeout(CLAIM_LIMIT, preflight).await {
             anyhow::bail!(refusal);
         }
-        tokio::spawn(self.status_writer(client));
+        tokio::spawn(self.writers(client));
         Ok(())
     }
 
     /// Returns the task that talks to the API server. The task ends when the link is dropped.
-    pub fn status_writer(&mut self, client: kube::Client) -> impl Future<Output = ()> + use<> {
-        let status_writer = self.status_writer.take();
+    pub fn writers(&mut self, client: kube::Client) -> impl Future<Output = ()> + use<> {
+        let writers = self.writers.take();
         async move {
-            if let Some(status_writer) = status_writer {
-                status_writer.run(client).await;
+            if let Some((status_writer, history_writer)) = writers {
+                futures::future::join(status_writer.run(client.clone()), history_writer.run(client)).await;
             }
         }
     }
@@ -158,6 +165,10 @@ impl Link for ClusterLink {
             problems: problem.into_iter().collect(),
             ..Snapshot::default()
         }
+    }
+
+    fn store_history(&mut self, records: &[HistoryRecord]) -> Vec<String> {
+        self.history.store(records)
     }
 
     fn lost_state(&self) -> Option<String> {

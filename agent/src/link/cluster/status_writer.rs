@@ -1,4 +1,4 @@
-//! The one task that talks to the API server. With a single writer, an older status cannot overwrite a claim.
+//! The one task that reads and writes the `NodeRecovery`. With a single writer, an older status cannot overwrite a claim.
 
 use std::{sync::mpsc, time::Duration};
 

@@ -4,6 +4,7 @@ mod callers;
 mod commands;
 mod config;
 mod fence;
+mod history_file;
 mod ledger;
 mod rollouts;
 pub mod socket;
@@ -16,19 +17,19 @@ use defib_common::{
     document::Problem,
     gate::{self, FenceReason, Gate, Node},
     resources::{
-        Cause, Decision, EventId, NamedPolicy, NodeSpec, NodeStatus, Order, RecoveryEvent, RequestSpec, StateReason,
-        Verdict, Work,
+        Cause, Decision, EventId, HistoryRecord, NamedPolicy, NodeSpec, NodeStatus, Order, RecoveryEvent, RequestSpec,
+        StateReason, Verdict, Work,
     },
     socket::Snapshot,
 };
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::ledger::Ledger;
 use self::{
     config::Config,
     fence::{AnswerSender, Fence, Wanted},
     ledger::Origin,
 };
+pub use self::{history_file::HistoryFile, ledger::Ledger};
 use super::{EmptyFiles, Link, LinkMessage, ToleratedFiles};
 use crate::{
     detect::Signatures,
@@ -56,6 +57,9 @@ pub struct LocalGate {
     /// A rollout has moved on since the last decisions, so new ones are due at once.
     has_rollout_advanced: bool,
     fence: Fence,
+    history: HistoryFile,
+    /// Why the history was not written, the last time that it was tried.
+    history_error: Option<String>,
 }
 
 /// This host as a node, with the labels that a kubelet would give it, so that a cluster's selectors mean the same here.
@@ -71,7 +75,13 @@ pub fn this_node(node_name: &str, uid: String) -> Node {
 }
 
 impl LocalGate {
-    pub fn new(node_name: &str, dry_run: bool, opened: Opened<Ledger>, answer_sender: AnswerSender) -> Self {
+    pub fn new(
+        node_name: &str,
+        dry_run: bool,
+        opened: Opened<Ledger>,
+        history: HistoryFile,
+        answer_sender: AnswerSender,
+    ) -> Self {
         let Opened { journal, state: mut ledger, damage } = opened;
         if ledger.uid.is_empty() {
             ledger.uid = format!("{:032x}", fastrand::u128(..));
@@ -94,6 +104,8 @@ impl LocalGate {
             is_stopping: false,
             has_rollout_advanced: false,
             fence: Fence::new(answer_sender),
+            history,
+            history_error: None,
         }
     }
 
@@ -233,6 +245,15 @@ impl Link for LocalGate {
         }
         self.ledger.refresh(status, &self.node, now);
         Ok(self.config.documents.empty_files.clone())
+    }
+
+    fn store_history(&mut self, records: &[HistoryRecord]) -> Vec<String> {
+        if records.is_empty() {
+            return Vec::new();
+        }
+        let error = self.history.append(records).err();
+        self.history_error = error.map(|error| format!("cannot write {}: {error}", self.history.path().display()));
+        if self.history_error.is_some() { Vec::new() } else { records.iter().map(|record| record.id.clone()).collect() }
     }
 
     fn has_whole_config(&self) -> bool {

@@ -20,6 +20,8 @@ use tokio::{
     sync::{oneshot, watch},
 };
 
+use super::HistoryFile;
+
 /// A command is a few hundred bytes.
 const MAX_CALL_BYTES: u64 = 64 * 1024;
 /// How long a client may take to send its call.
@@ -59,10 +61,17 @@ pub fn bind(path: &Path) -> anyhow::Result<std::os::unix::net::UnixListener> {
     listen().with_context(|| format!("cannot listen on {}; run as root, or choose another --socket", path.display()))
 }
 
-pub async fn serve(listener: UnixListener, request_sender: RequestSender, snapshots: watch::Receiver<Arc<Snapshot>>) {
+pub async fn serve(
+    listener: UnixListener,
+    request_sender: RequestSender,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    history: HistoryFile,
+) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve_connection(stream, request_sender.clone(), snapshots.clone()))),
+            Ok((stream, _)) => {
+                drop(tokio::spawn(serve_connection(stream, request_sender.clone(), snapshots.clone(), history.clone())))
+            }
             // The process is most likely out of file descriptors, so wait for some to be closed.
             Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
         }
@@ -73,6 +82,7 @@ async fn serve_connection(
     mut stream: UnixStream,
     request_sender: RequestSender,
     mut snapshots: watch::Receiver<Arc<Snapshot>>,
+    history: HistoryFile,
 ) -> io::Result<()> {
     let peer = stream.peer_cred()?;
     let (reader, mut writer) = stream.split();
@@ -95,6 +105,10 @@ async fn serve_connection(
             send(reply).await
         }
         Ok(Call::Time) => send(Reply::Time(clock::now())).await,
+        Ok(Call::History) => {
+            let refusal = |error| Refusal::Failed(format!("cannot read {}: {error}", history.path().display()));
+            send(history.read().map_err(refusal).map_or_else(Reply::Refused, Reply::History)).await
+        }
         Ok(Call::Watch) => {
             let mut snapshot = with_past_approvals(&snapshots.borrow_and_update());
             loop {

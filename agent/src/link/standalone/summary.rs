@@ -17,8 +17,8 @@ impl LocalGate {
         };
         let requests = self.orders(now).into_iter().map(|order| order.request);
         let hook_problems = self.fence.errors().map(|message| Problem { area: Area::Hook, message });
-        let journal_problem =
-            self.journal.recent_error().map(|error| Problem { area: Area::Journal, message: error.into() });
+        let disk_error = self.journal.recent_error().or(self.history_error.as_deref());
+        let journal_problem = disk_error.map(|error| Problem { area: Area::Journal, message: error.into() });
         Snapshot {
             node_name: self.node.name.clone(),
             notes: self.notes(&status, now),

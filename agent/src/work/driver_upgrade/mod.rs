@@ -71,6 +71,10 @@ impl WorkKind for DriverUpgrades {
     }
 
     fn recovered(&self, node: &NodeState, detector: &FaultDetector, tracked: &TrackedEvent) -> Option<Cause> {
+        // Only an attempt runs the plan's tests, so a node that must pass them needs another.
+        if node.policy_for(&tracked.event).tests.is_some_and(|tests| !tests.after_update.is_empty()) {
+            return None;
+        }
         let evidence = node.preflights.output(&DriverCheck::of(node, detector, tracked)?).ok()?;
         Some(StateReason::Recovered.because(format!("a good pod has healed the node: {evidence}")))
     }

@@ -8,6 +8,7 @@ use defib_common::resources::{DriverPodState, StateReason, Step};
 use crate::{
     attempt::{Halt, Repair, Task, Wait, WaitResult},
     host::Process,
+    pci::Function,
     state::{DriverWork, Saved},
     vendor::{self, Holders, VerifyError},
 };
@@ -44,6 +45,10 @@ impl Task for DriverWork {
         // After a boot, VFs are not checked: whatever made them must make them again.
         let saved = if repair.record.rebooted { &[][..] } else { &repair.record.progress.saved };
         repair.work.before.inspect(repair.host, &repair.work.task, saved)
+    }
+
+    fn cards_to_test(&self) -> Vec<Function> {
+        self.before.devices.iter().map(|(device, _)| device.function.clone()).collect()
     }
 
     /// The processes that hold the devices, each listed once. The daemons of the driver's pod, such as

@@ -21,6 +21,34 @@ spec:
       message: an agent may create its NodeRecovery only with an empty spec
       reason: Forbidden
 ---
+# A card's history is shared by the nodes that have had the card.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: defib-agent-own-records
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [defib.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [devicehistories]}
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:defib-agent"
+  variables:
+    - {name: node, expression: 'request.userInfo.extra[?"authentication.kubernetes.io/node-name"][0].orValue("")'}
+    - {name: now, expression: dyn(object)}
+    - {name: before, expression: 'oldObject == null ? dyn({"metadata": dyn({}), "spec": dyn({"nodes": {}})}) : dyn(oldObject)'}
+  validations:
+    - expression: >-
+        variables.node != "" && [variables.now, variables.before].all(side, side.spec.nodes.all(node,
+          node == variables.node || variables.now.spec.nodes[?node] == variables.before.spec.nodes[?node]))
+      message: an agent may write only its own node's records, with a token that is bound to that Node or to a pod on it
+      reason: Forbidden
+    # With an owner that does not exist, the garbage collector would delete the other nodes' records.
+    - expression: '["ownerReferences", "finalizers"].all(field, variables.now.metadata[?field] == variables.before.metadata[?field])'
+      message: an agent may set neither ownerReferences nor finalizers
+      reason: Forbidden
+---
 # The CRDs keep these fields from changing once they are set. A GitOps tool leaves them out.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -85,7 +113,7 @@ spec:
         field == "suspend" || variables.now.spec[?field] == variables.before.spec[?field])))
       message: an approver may only pause a rollout; anything else takes the role defib-admin
       reason: Forbidden
-{{- range list "defib-agent-own-node" "defib-own-name" "defib-approver" }}
+{{- range list "defib-agent-own-node" "defib-agent-own-records" "defib-own-name" "defib-approver" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

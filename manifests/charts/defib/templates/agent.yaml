@@ -8,6 +8,7 @@ metadata:
 rules:
   - {apiGroups: [defib.dev], resources: [noderecoveries], verbs: [get, list, watch, create]}
   - {apiGroups: [defib.dev], resources: [noderecoveries/status], verbs: [get, patch]}
+  - {apiGroups: [defib.dev], resources: [devicehistories], verbs: [get, create, patch]}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -7,7 +7,7 @@ metadata:
   name: defib-{{ $role }}
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates, noderecoveries], verbs: [get, list, watch]}
-  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters], verbs: [get, list, watch]}
+  - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters, devicehistories], verbs: [get, list, watch]}
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
@@ -21,6 +21,6 @@ rules:
   {{- if ge $rank 2 }}
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates], verbs: [create, update, patch, delete]}
   - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpuclusters], verbs: [create, update, patch, delete]}
-  - {apiGroups: [defib.dev], resources: [noderecoveries, dpus], verbs: [delete]}
+  - {apiGroups: [defib.dev], resources: [noderecoveries, dpus, devicehistories], verbs: [delete]}
   {{- end }}
 {{- end }}

@@ -13,12 +13,13 @@ use table::Row;
 
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("sources", sources::measure),
     ("explain", explain::measure),
     ("standalone", standalone::measure),
     ("guest", guest::measure),
     ("health", cluster::health::measure),
+    ("history", cluster::history::measure),
     ("cluster", cluster::measure),
 ];
 

@@ -8,8 +8,8 @@ mod xe;
 
 use std::sync::atomic::AtomicBool;
 
-use defib_common::PciAddress;
-use defib_signatures::health::{CardReading, LoadedLink};
+use defib_common::{PciAddress, resources::HealthCause};
+use defib_signatures::health::{CardReading, LoadedLink, Part};
 
 use super::{Context, HealthSource, Sample};
 use crate::{
@@ -38,7 +38,9 @@ impl HealthSource for CardFiles {
     fn sample(&mut self, host: &dyn Host, context: &Context, _: &AtomicBool) -> Sample {
         let mut sample = Sample::default();
         let address = self.address;
-        let Some(device) = context.card(address).map(|card| &card.info) else { return sample };
+        let Some(card) = context.card(address) else { return sample };
+        let device = &card.info;
+        sample.verdicts.push(Part::Card(address).verdict(HealthCause::SlowUnderLoad, card.slowness.clone()));
         let driver = device.function.driver.as_deref();
         let mut reading = CardReading { pcie_corrected: aer::corrected_errors(host, device), ..CardReading::default() };
         let mut board =

@@ -46,5 +46,9 @@ pub async fn measure() -> Vec<Row> {
 }
 
 fn count_writes(audit: &Audit) -> f64 {
-    audit.writes().values().sum::<usize>() as f64
+    let writes = audit.writes();
+    if !writes.is_empty() {
+        eprintln!("writes where none was expected: {writes:?}");
+    }
+    writes.values().sum::<usize>() as f64
 }

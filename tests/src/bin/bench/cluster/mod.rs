@@ -2,6 +2,7 @@
 
 mod fleet;
 pub mod health;
+pub mod history;
 mod latency;
 mod meters;
 mod scale;
