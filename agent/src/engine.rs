@@ -195,9 +195,8 @@ impl Engine {
     pub fn review(&mut self, now: Timestamp) {
         self.detector.review_findings(&mut self.node, now);
         self.kinds.before_review(&mut self.node, &self.detector, now);
-        let is_refresh_due = std::mem::take(&mut self.is_refresh_due);
         let has_node_changed = self.node.take_changed();
-        if is_refresh_due || has_node_changed {
+        if std::mem::take(&mut self.is_refresh_due) || has_node_changed {
             self.reviewer(now).refresh_all();
         } else {
             self.reviewer(now).update_all();
@@ -266,9 +265,10 @@ impl Engine {
             return false;
         }
         self.are_tools_barred = true;
-        self.tests.cancel_all();
         devices.cancel_version_reading();
-        !self.detector.cancel_gpu_reading(self.node.clock()) && !devices.is_reading_versions()
+        self.tests.cancel_all();
+        self.checks.postpone_tests(&mut self.node);
+        !self.detector.cancel_gpu_reading(self.node.clock()) && !self.node.devices.is_reading_versions()
     }
 
     /// Saves the attempt in the journal, claims the grant, and starts the attempt. Returns whether anything changed.

@@ -8,7 +8,7 @@ use defib_common::{
 };
 
 use crate::{
-    detect::{self, Depth, Listener, Signal, Signatures},
+    detect::{self, Depth, Listener, SeenFault, Signatures},
     host::Host,
     link::standalone::this_node,
     load_test::{KernelLog, LoadTests, slowness},
@@ -48,16 +48,19 @@ impl LocalTests {
         let mut fault = None;
         let mut look_for_fault = || {
             let messages = listener.catch_up();
-            let logged = detect::signals_since_driver_start(&messages, &device).into_iter().find_map(Signal::as_fault);
-            fault = fault.take().or(logged.map(|found| found.text));
+            let logged = detect::signals_since_driver_start(&messages, &device).into_iter().find_map(|signal| {
+                Some(SeenFault { text: signal.as_fault()?.text, is_own: !signal.flags.is_secondary })
+            });
+            fault = fault.take().or(logged);
             fault.clone()
         };
         let tests = LoadTests { card, kinds: &[test.kind], trigger: TestTrigger::Requested, policy: &policy };
         let run = tests.run(host, &mut |progress| {
             on_progress(progress);
-            look_for_fault()
+            look_for_fault().map(|fault| fault.text)
         });
-        let fault = look_for_fault().or_else(|| Some(detect::probe(host, card, Depth::Quick).ok()??.text));
+        let probed = || Some(SeenFault { text: detect::probe(host, card, Depth::Quick).ok()??.text, is_own: true });
+        let fault = look_for_fault().or_else(probed);
         let mut results = run.results;
         KernelLog::judge(fault, &overruns, &listener.overruns()).apply_to(&mut results);
         self.results.extend(results.into_iter().map(|result| (address, result)));

@@ -85,9 +85,14 @@ impl OrderHandler<'_> {
                 let answer = self.tests.request(self.node, self.detector, self.checks, address, request)?;
                 Some(answer.map(|message| (message, None)))
             }
-            (RequestAction::Rma, Some(address), _) => {
-                self.returns.start(self.node, address, order, self.now).err().map(Err)
-            }
+            (RequestAction::Rma, Some(address), _) => match self.returns.start(self.node, address, order, self.now) {
+                // A check that began before the card had its ticket would release it.
+                Ok(()) => {
+                    self.checks.abandon(self.node, address);
+                    None
+                }
+                Err(why) => Some(Err(why)),
+            },
             (RequestAction::Inject, Some(address), _) => Some(self.inject(address, request)),
             _ => Some(Err("this version of the agent does not understand it".into())),
         }
@@ -173,7 +178,8 @@ impl OrderHandler<'_> {
             self.detector.probe(self.node, address, Depth::Thorough, self.now);
         } else {
             self.node.devices.remove(address);
-            self.checks.abandon(address);
+            // The faults that would fail its check are forgotten with the card.
+            self.checks.abandon(self.node, address);
         }
         self.detector.survey(self.node, self.now);
     }

@@ -271,6 +271,7 @@ impl Attempts {
             is_abandoned: tracked.is_none_or(|tracked| !tracked.is_open()),
             overruns: Some(detector.listener().overruns()),
             relapse: detector.relapse().cloned(),
+            relapsed_card: detector.relapsed_card(),
             event: tracked.map(|tracked| tracked.event.clone()),
             assignment: node.spec.are_rollouts_known.then(|| assignment.cloned()),
             token: token.cloned(),
@@ -323,7 +324,8 @@ impl Attempts {
             ));
         }
         let Some(worker) = &mut self.worker else { return Dismissal::Now };
-        if node.is_repair_responsive && record.progress.committed {
+        // A test can run for hours, and can be stopped at any time.
+        if node.is_repair_responsive && record.progress.committed && record.progress.step != Step::Test {
             Dismissal::Refused(format!(
                 "{id} is being reset or flashed, which cannot be stopped half way; wait for it to end"
             ))

@@ -4,8 +4,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use defib_common::{
-    PciAddress,
-    resources::{NodeStatus, Policy, RequestSpec, RunningTest, TestKind, TestOutcome, TestTrigger, Tests},
+    PciAddress, clock,
+    resources::{NodeStatus, Policy, RequestSpec, RunningTest, TestKind, TestOutcome, TestResult, TestTrigger, Tests},
     socket::Refusal,
     text::printable,
 };
@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use super::Checks;
 use crate::{
     background::{Job, Report},
-    detect::FaultDetector,
+    detect::{FaultDetector, SeenFault},
     load_test::{KernelLog, LoadTests, TestRun},
     node_state::NodeState,
     state::{DeviceRecord, TestState},
@@ -25,12 +25,16 @@ const PAUSES_PER_PERIOD: u32 = 12;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 /// A new node gets its driver and its OpenCL runtime some time after its agent has started.
 const RUNTIME_INSTALL_LIMIT: Duration = Duration::from_secs(3600);
+/// Long enough for a scheduled test to end, and for the request that it made way for to be handled again.
+const RESERVATION: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct BackgroundTests {
     running: BTreeMap<PciAddress, Running>,
     /// When each card that was in use is tried again, on the host's steady clock.
     postponed: BTreeMap<PciAddress, Duration>,
+    /// No scheduled test starts before this time, since a requested one is waiting for its turn.
+    reserved_until: Duration,
 }
 
 struct Running {
@@ -40,7 +44,7 @@ struct Running {
     users: Vec<String>,
     /// `Listener::overruns` when the tests began.
     overruns: Result<u64, String>,
-    fault: Option<String>,
+    fault: Option<SeenFault>,
     /// The card's state before the tests, whose schedule is put back if they give way.
     before: TestState,
 }
@@ -48,6 +52,13 @@ struct Running {
 enum Message {
     Progress(RunningTest),
     Done(TestRun),
+}
+
+/// A power cut or a killed agent looks the same as a card that takes its host down, so the card is not blamed.
+fn interrupted(kind: TestKind, trigger: TestTrigger) -> TestResult {
+    let (started_at, message) = (clock::now(), "the agent or its host went down during the test".into());
+    let outcome = TestOutcome::CouldNotTest;
+    TestResult { kind, trigger, outcome, message, figures: None, slow: None, started_at, finished_at: started_at }
 }
 
 /// Why the card is due for tests, if it is.
@@ -75,11 +86,13 @@ impl BackgroundTests {
         may_start: bool,
         now: Timestamp,
     ) {
+        self.record_interrupted(node, detector, now);
         for (&address, running) in &mut self.running {
             if !running.job.is_cancelled() && !checks.is_running(address) {
                 running.fault = detector.take_first_fault(address);
             }
-            if running.fault.is_some() || checks.is_running(address) || node.is_stopping {
+            let is_in_the_way = checks.is_running(address) || checks.card_under_test().is_some();
+            if running.fault.is_some() || is_in_the_way || node.is_stopping {
                 running.job.cancel();
             }
             // The agent may be gone before the thread has ended.
@@ -88,8 +101,9 @@ impl BackgroundTests {
             }
         }
         let is_draining = node.events.open().any(|tracked| tracked.event.drain_started_at.is_some());
-        if !may_start || is_draining || !self.running.is_empty() || node.setup.dry_run || !node.spec.are_rollouts_known
-        {
+        let is_host_busy = is_draining || !self.running.is_empty() || checks.card_under_test().is_some();
+        let is_request_waiting = node.clock() < self.reserved_until;
+        if !may_start || is_host_busy || is_request_waiting || node.setup.dry_run || !node.spec.are_rollouts_known {
             return;
         }
         let next = node.devices.present().find_map(|device| {
@@ -109,6 +123,15 @@ impl BackgroundTests {
         }
     }
 
+    /// Records the tests that the last agent began, and did not see the end of.
+    fn record_interrupted(&self, node: &mut NodeState, detector: &mut FaultDetector, now: Timestamp) {
+        for address in node.devices.addresses().into_iter().filter(|address| !self.running.contains_key(address)) {
+            if let Some(result) = node.devices.tests_mut(address).and_then(|tests| tests.if_interrupted.take()) {
+                detector.record_tests(node, &[(address, TestResult { finished_at: now, ..result })], &[], now);
+            }
+        }
+    }
+
     fn is_available(&self, node: &NodeState, detector: &FaultDetector, device: &DeviceRecord) -> bool {
         let address = device.info.address();
         device.info.function.is_testable()
@@ -120,7 +143,7 @@ impl BackgroundTests {
             && self.postponed.get(&address).is_none_or(|until| node.clock() >= *until)
     }
 
-    /// Starts the test that a person has asked for. Returns `None` until a scheduled test of the card has given way.
+    /// Starts the test that a person has asked for. Returns `None` until a scheduled test has given way.
     pub fn request(
         &mut self,
         node: &mut NodeState,
@@ -132,16 +155,19 @@ impl BackgroundTests {
         let Some(device) = node.devices.get(address) else {
             return Some(Err(Refusal::no_such_device(address).to_string()));
         };
-        let refusal = match self.running.get(&address) {
-            Some(running) if running.trigger == TestTrigger::Requested => Some("is being tested already"),
+        let refusal = match self.running.values().next() {
+            Some(running) if running.trigger == TestTrigger::Requested => {
+                Some("cannot be tested until this host's running test ends")
+            }
             Some(scheduled) => {
                 scheduled.job.cancel();
+                self.reserved_until = node.clock() + RESERVATION;
                 return None;
             }
             None if !device.info.function.is_testable() => Some("is no GPU or accelerator, so it has no test"),
             None if !device.info.present => Some("is not on the bus"),
             None if node.setup.dry_run => Some("is not tested in a dry run"),
-            None if node.repair.is_some() || checks.is_running(address) => {
+            None if node.repair.is_some() || checks.is_running(address) || checks.card_under_test().is_some() => {
                 Some("cannot be tested until the running repair or check ends")
             }
             None => None,
@@ -166,7 +192,7 @@ impl BackgroundTests {
 
     fn start(
         &mut self,
-        node: &NodeState,
+        node: &mut NodeState,
         detector: &mut FaultDetector,
         address: PciAddress,
         trigger: TestTrigger,
@@ -192,6 +218,9 @@ impl BackgroundTests {
         detector.take_first_fault(address);
         let overruns = detector.listener().overruns();
         let before = device.tests.clone();
+        if let Some(tests) = node.devices.tests_mut(address) {
+            tests.if_interrupted = Some(interrupted(kind, trigger));
+        }
         self.running
             .insert(address, Running { job, trigger, progress, users: Vec::new(), overruns, fault: None, before });
         Ok(())
@@ -226,6 +255,9 @@ impl BackgroundTests {
         now: Timestamp,
     ) {
         let Some(mut running) = self.running.remove(&address) else { return };
+        if let Some(tests) = node.devices.tests_mut(address) {
+            tests.if_interrupted = None;
+        }
         // Once the test was told to stop, a fault may be the repair's doing, and is the check's to take.
         if !running.job.is_cancelled() {
             running.fault = detector.take_first_fault(address);
@@ -265,6 +297,7 @@ impl Running {
         if let Some(tests) = node.devices.tests_mut(address) {
             tests.is_new |= self.before.is_new;
             tests.last_scheduled = self.before.last_scheduled;
+            tests.if_interrupted.take_if(|test| test.trigger != TestTrigger::Requested);
         }
     }
 }

@@ -146,9 +146,9 @@ impl Repair<'_> {
         }
     }
 
-    /// Keeps what a vendor would ask for, which the reset clears. The repair does not depend on it.
+    /// Keeps what a vendor would ask for, which the reset clears. The repair goes on if that cannot be read or saved.
     fn save_evidence(&self) {
-        let Some(card) = self.work.evidence_of.clone() else { return };
+        let Some(card) = self.work.capture_before_reset.clone() else { return };
         let capture = Capture::take(self.host, &self.work.device, card, self.record.event_id.clone());
         if let Err(error) = capture.save(self.evidence_folder, self.work.device.address()) {
             tracing::warn!(event = %self.record.event_id, "the card's evidence was not saved: {error}");

@@ -21,7 +21,8 @@ use crate::{
     vendor::DRIVER_START_LIMIT,
 };
 
-/// The running checks, at most one for each card.
+/// The running checks, at most one for each card. A vendor's runtime opens every card of the host, so one load would take
+/// another for work, and would be in a repair's way. A check with tests therefore runs beside neither.
 pub struct Checks {
     running: BTreeMap<PciAddress, RunningCheck>,
     /// Whether this agent is the first since the host booted.
@@ -36,6 +37,7 @@ struct RunningCheck {
     overruns: Result<u64, String>,
     /// Whether a test that could not run keeps the card from being released.
     are_tests_required: bool,
+    has_tests: bool,
     /// The `replaced` order that asked for the check, if any did.
     order: Option<Order>,
 }
@@ -57,10 +59,26 @@ impl Checks {
         self.is_running(address) || is_due(node, address)
     }
 
-    /// Drops the check of a device that is being forgotten, since the faults that would fail the check are forgotten
-    /// too.
-    pub fn abandon(&mut self, address: PciAddress) {
-        self.running.remove(&address);
+    /// The card whose running check puts it under load.
+    pub fn card_under_test(&self) -> Option<PciAddress> {
+        self.running.iter().find(|(_, check)| check.has_tests).map(|(address, _)| *address)
+    }
+
+    /// Drops the card's check, whose result would be out of date. Another starts if one is still called for.
+    pub fn abandon(&mut self, node: &mut NodeState, address: PciAddress) {
+        if self.running.remove(&address).is_some() {
+            node.devices.request_recheck(address);
+        }
+        if let Some(tests) = node.devices.tests_mut(address) {
+            tests.is_under_check = false;
+        }
+    }
+
+    /// Stops the check that has tests, for a repair that is about to begin. It starts again after the repair.
+    pub fn postpone_tests(&mut self, node: &mut NodeState) {
+        if let Some(address) = self.card_under_test() {
+            self.abandon(node, address);
+        }
     }
 
     /// Starts the checks that are due, and fails those that are overdue.
@@ -86,7 +104,7 @@ impl Checks {
         answers
     }
 
-    /// Starts a check of the card on a thread of its own.
+    /// Starts a check of the card on a thread of its own, unless it must wait for another's tests or for a repair.
     pub fn start(
         &mut self,
         node: &mut NodeState,
@@ -94,7 +112,6 @@ impl Checks {
         address: PciAddress,
         order: Option<Order>,
     ) -> Result<(), String> {
-        node.devices.clear_recheck(address);
         let Some(device) = node.devices.get(address) else { return Ok(()) };
         // A new card need not be like the old one, but the slot's lanes are the same.
         let causes = node.events.open_for(address).map(TrackedEvent::causes).unwrap_or_default();
@@ -107,7 +124,7 @@ impl Checks {
         if node.setup.dry_run {
             policy.tests = None;
         } else if let Some(tracked) = tracked {
-            policy = tracked.with_failed_test(policy);
+            policy = tracked.with_failed_tests(policy);
         }
         let are_tests_required = policy.tests.as_ref().is_some_and(|tests| tests.required);
         let returned = tracked.filter(|tracked| tracked.event.ticket.is_some());
@@ -126,8 +143,13 @@ impl Checks {
             event: tracked.map(|tracked| tracked.event.clone()),
             returned: returned.and_then(|tracked| node.recorder.card_of(tracked)).cloned(),
         };
+        let has_tests = !check.test_kinds().is_empty();
+        if has_tests && (self.card_under_test().is_some() || node.repair.is_some()) {
+            return Ok(());
+        }
+        node.devices.clear_recheck(address);
         if let Some(tests) = node.devices.tests_mut(address) {
-            tests.is_being_checked = !check.test_kinds().is_empty();
+            tests.is_under_check = has_tests;
         }
         let deadline = node.clock() + check.limit();
         let host = node.setup.host.clone();
@@ -138,7 +160,14 @@ impl Checks {
         detector.take_first_fault(address);
         self.running.insert(
             address,
-            RunningCheck { job, deadline, overruns: detector.listener().overruns(), are_tests_required, order },
+            RunningCheck {
+                job,
+                deadline,
+                overruns: detector.listener().overruns(),
+                are_tests_required,
+                has_tests,
+                order,
+            },
         );
         Ok(())
     }
@@ -168,7 +197,7 @@ impl Checks {
     ) -> Option<OrderAnswer> {
         let RunningCheck { order, overruns, are_tests_required, .. } = self.running.remove(&address)?;
         if let Some(state) = node.devices.tests_mut(address) {
-            state.is_being_checked = false;
+            state.is_under_check = false;
             // The slot's earlier figures may be of another card, which had no serial number to show it.
             if order.is_some() {
                 state.latest_figures = None;
@@ -184,7 +213,7 @@ impl Checks {
         kernel_log.apply_to(&mut tests);
         let tests: Vec<_> = tests.into_iter().map(|result| (address, result)).collect();
         let result = match (kernel_log, at_rest) {
-            (KernelLog::Fault(error), _) | (_, Err(error)) | (KernelLog::Incomplete(error), _) => Err(error),
+            (KernelLog::Fault(error), _) | (_, Err(error)) | (KernelLog::Inconclusive(error), _) => Err(error),
             (KernelLog::Quiet, Ok(evidence)) => {
                 judge_release(evidence, &tests, are_tests_required).map_err(|cause| cause.message)
             }

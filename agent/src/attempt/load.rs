@@ -6,6 +6,7 @@ use defib_common::resources::{RecoveryEvent, RunningTest, StateReason, Step, Tes
 
 use super::{Halt, Repair, Task, verify::relapse};
 use crate::{
+    detect::SeenFault,
     load_test::{self, KernelLog, LoadTests, judge_release},
     pci::Function,
 };
@@ -34,6 +35,9 @@ impl<T: Task> Repair<'_, T> {
             if results.iter().all(|(tested, result)| *tested != card.address && result.outcome != TestOutcome::Failed) {
                 self.test_card(card, trigger)?;
             }
+            if self.is_dismissed() {
+                return Err(Halt::Futile(StateReason::NotTested.because("it was dismissed during its tests")));
+            }
         }
         match judge_release(evidence, &self.record.progress.tests, settings.required) {
             // The load may have knocked a card off the bus.
@@ -42,6 +46,11 @@ impl<T: Task> Repair<'_, T> {
             Err(cause) if cause.reason == StateReason::NotTested => Err(Halt::Futile(cause)),
             Err(cause) => Err(Halt::Failed(cause)),
         }
+    }
+
+    fn is_dismissed(&self) -> bool {
+        let stop = self.acknowledgement.stop.as_ref();
+        self.acknowledgement.is_abandoned || stop.is_some_and(|cause| cause.reason == StateReason::Dismissed)
     }
 
     fn test_card(&mut self, card: &Function, trigger: TestTrigger) -> Result<(), Halt> {
@@ -57,7 +66,7 @@ impl<T: Task> Repair<'_, T> {
             if host.elapsed() - self.acknowledged_at >= CHECKPOINT_INTERVAL {
                 self.report_wait(Step::Test, &format!("the {kind} test of {address}: {percent}%"), limit);
             }
-            let dismissal = self.acknowledgement.is_abandoned.then(|| "its event was dismissed".into());
+            let dismissal = self.is_dismissed().then(|| "its event was dismissed".into());
             self.acknowledgement.relapse.clone().or(dismissal)
         };
         let mut results = LoadTests { card, kinds, trigger, policy: &policy }.run(host, &mut observer).results;
@@ -68,12 +77,8 @@ impl<T: Task> Repair<'_, T> {
         let unanswered = || Err("the agent was too busy to read the kernel's log".into());
         let before = overruns.unwrap_or_else(unanswered);
         let after = self.acknowledgement.overruns.clone().unwrap_or_else(unanswered);
-        // With peers the fault may be another card's, and its own event has it.
-        let kernel_log = match &fault {
-            Some(fault) if !self.record.progress.peers.is_empty() => KernelLog::Incomplete(fault.clone()),
-            _ => KernelLog::judge(fault.clone(), &before, &after),
-        };
-        kernel_log.apply_to(&mut results);
+        let is_own = self.acknowledgement.relapsed_card == Some(address);
+        KernelLog::judge(fault.clone().map(|text| SeenFault { text, is_own }), &before, &after).apply_to(&mut results);
         self.record.progress.tests.extend(results.into_iter().map(|result| (address, result)));
         self.report(Step::Test, &format!("the tests of {address} have ended"));
         fault.map_or(Ok(()), |fault| Err(Halt::Failed(relapse(&fault))))

@@ -29,7 +29,7 @@ mod worker;
 use std::{io, path::Path, sync::atomic::AtomicBool, time::Duration};
 
 use defib_common::{
-    backoff,
+    PciAddress, backoff,
     bootstrap::Token,
     clock,
     resources::{Assignment, AttemptResult, Cause, Holder, RecoveryEvent, StateReason, Step},
@@ -85,6 +85,8 @@ pub struct Acknowledgement {
     pub overruns: Option<Result<u64, String>>,
     /// A fault that the kernel has reported since `Progress::listening` was set.
     pub relapse: Option<String>,
+    /// The card that has had a fault of its own, where `relapse` may be the host's or a peer's.
+    pub relapsed_card: Option<PciAddress>,
     /// The attempt's event, which the hooks are given.
     pub event: Option<RecoveryEvent>,
     /// The gate's latest assignment, for work on the whole node. The outer value is absent until the gate has been

@@ -14,14 +14,14 @@ use defib_signatures::health::Findings;
 use jiff::Timestamp;
 
 use super::{
-    Fault, HealthMonitor, Listener, Signal, Signatures, UnknownMessages,
+    Fault, HealthMonitor, Listener, SeenFault, Signal, Signatures, UnknownMessages,
     gpu_states::StateReader,
     health::{Samplers, action_for},
 };
 use crate::{
     background::Report,
     node_state::NodeState,
-    state::{DeviceRecord, KnownPorts, Record, State},
+    state::{DeviceRecord, KnownPorts, State},
 };
 
 /// Gives the functions, besides GPUs and those of plans, that the node's rollouts need the agent to manage.
@@ -47,6 +47,7 @@ pub struct FaultDetector {
     pub(super) state_reader: StateReader,
     /// A fault that came back while the running repair was watching for one (`Progress::listening`).
     relapse: Option<String>,
+    relapsed_card: Option<PciAddress>,
 }
 
 /// What is being watched for on one device. Times are on the host's steady clock.
@@ -69,8 +70,8 @@ pub(super) struct DeviceMonitor {
     pub fault: Option<Fault>,
     /// Why the last probe could not read the device.
     pub unreadable: Option<String>,
-    /// The first fault since `take_first_fault` was last called.
-    pub first_fault: Option<String>,
+    /// The first fault since `take_first_fault` was last called. One of the device's own takes the place of any other.
+    pub first_fault: Option<SeenFault>,
     /// Harmless messages, which become evidence if a fault follows soon.
     pub recent: VecDeque<(Duration, Signal)>,
 }
@@ -97,6 +98,7 @@ impl FaultDetector {
             unknown_messages,
             state_reader: StateReader::default(),
             relapse: if has_rebooted { None } else { state.relapse.clone() },
+            relapsed_card: None,
         }
     }
 
@@ -142,14 +144,20 @@ impl FaultDetector {
 
     /// Notes a fault for any check or repair that is trying to prove the device. Returns whether this is the running
     /// repair's first relapse.
-    pub(super) fn note_relapse(&mut self, node: &NodeState, address: PciAddress, text: &str) -> bool {
-        self.monitor(address).first_fault.get_or_insert_with(|| text.into());
-        let is_listening = |record: &Record| {
+    pub(super) fn note_relapse(&mut self, node: &NodeState, address: PciAddress, fault: SeenFault) -> bool {
+        let first_fault = &mut self.monitor(address).first_fault;
+        if first_fault.as_ref().is_none_or(|first| fault.is_own && !first.is_own) {
+            *first_fault = Some(fault.clone());
+        }
+        let is_listening = node.repair.as_ref().is_some_and(|record| {
             record.progress.listening && (record.address() == Some(address) || record.progress.peers.contains(&address))
-        };
-        let is_first_relapse = self.relapse.is_none() && node.repair.as_ref().is_some_and(is_listening);
+        });
+        if is_listening && fault.is_own {
+            self.relapsed_card.get_or_insert(address);
+        }
+        let is_first_relapse = self.relapse.is_none() && is_listening;
         if is_first_relapse {
-            self.relapse = Some(text.into());
+            self.relapse = Some(fault.text);
         }
         is_first_relapse
     }
@@ -159,12 +167,18 @@ impl FaultDetector {
         self.relapse.as_ref()
     }
 
+    /// The card that has had a fault of its own among those of `relapse`.
+    pub fn relapsed_card(&self) -> Option<PciAddress> {
+        self.relapsed_card
+    }
+
     pub fn take_relapse(&mut self) -> Option<String> {
+        self.relapsed_card = None;
         self.relapse.take()
     }
 
     /// The device's first fault since the last call.
-    pub fn take_first_fault(&mut self, address: PciAddress) -> Option<String> {
+    pub fn take_first_fault(&mut self, address: PciAddress) -> Option<SeenFault> {
         self.monitors.get_mut(&address)?.first_fault.take()
     }
 

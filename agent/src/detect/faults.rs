@@ -22,6 +22,14 @@ const LEAD_UP_LENGTH: usize = 6;
 /// timeouts, some seconds apart.
 const SECONDARY_FAULT_WINDOW: Duration = Duration::from_secs(60);
 
+/// A fault that was seen while a card was being proven.
+#[derive(Clone)]
+pub struct SeenFault {
+    pub text: String,
+    /// Neither the host nor another card can have caused it.
+    pub is_own: bool,
+}
+
 /// Where a sign of a fault comes from.
 #[derive(Clone, Copy)]
 pub struct Source {
@@ -78,7 +86,8 @@ impl FaultDetector {
             |node: &NodeState| node.events.open_for(address).map(|tracked| (tracked.remedy, tracked.event.reason));
         let was_secondary = node.events.open_for(address).is_some_and(|tracked| tracked.is_secondary);
         let before = severity(node);
-        let should_publish = self.open_or_update(node, address, source.name, fault, now);
+        let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own: true });
+        let should_publish = self.open_or_update(node, address, source.name, fault, now) || has_relapsed;
         if severity(node) != before || was_secondary {
             self.absorb_secondary_events(node, address, now);
         }
@@ -154,7 +163,7 @@ impl FaultDetector {
             node.events.add(tracked);
             node.devices.clear_recheck(address);
         }
-        let has_relapsed = self.note_relapse(node, address, &fault.text);
+        let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own: false });
         let has_worsened = node.events.apply(address, EventChange::Worsen(fault), now);
         // A card that repeats itself for days must not go on taking the blame for others' faults.
         if has_worsened {

@@ -33,6 +33,7 @@ pub use self::{
 };
 pub(crate) use self::{
     detector::FaultDetector,
+    faults::SeenFault,
     health::{HealthMonitor, confirm_cured, host_plan, read_names},
     unknown_messages::UnknownMessages,
 };

@@ -6,7 +6,7 @@ use defib_common::{PciAddress, resources::EventReason};
 use jiff::Timestamp;
 
 use super::{
-    Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, Signal, faults::Source,
+    Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, SeenFault, Signal, faults::Source,
     signals_since_driver_start, unknown_messages::Mode,
 };
 use crate::{events::EventChange, node_state::NodeState};
@@ -160,8 +160,8 @@ impl FaultDetector {
     ) -> bool {
         // A failure that the host is to blame for raises no event. But a repair that ends in one has not brought the
         // card back.
-        let fails_repair =
-            matches!(signal.flags.role, Some(Role::HostFailure(_))) && self.note_relapse(node, address, &signal.text);
+        let fails_repair = matches!(signal.flags.role, Some(Role::HostFailure(_)))
+            && self.note_relapse(node, address, SeenFault { text: signal.text.clone(), is_own: false });
         let degrades = self.apply_to_health(node, address, signal);
         self.apply_signal(node, address, signal, now) || fails_repair || degrades
     }

@@ -4,14 +4,21 @@ use defib_common::resources::{AttemptResult, StateReason};
 use jiff::Timestamp;
 
 use super::{Depth, Fault, FaultDetector, faults::Source};
-use crate::{devices::Selection, events::EventChange, node_state::NodeState, pci::Function, state::Record};
+use crate::{
+    devices::Selection,
+    events::EventChange,
+    node_state::NodeState,
+    pci::DeviceInfo,
+    state::{Record, TrackedEvent},
+};
 
 impl FaultDetector {
     /// Finds out all that has happened to the devices while no agent ran.
     pub fn start(&mut self, node: &mut NodeState, has_rebooted: bool, has_no_cursor: bool, now: Timestamp) {
-        let before: Vec<_> = node.devices.iter().map(|device| device.info.function.clone()).collect();
+        let before: Vec<_> = node.devices.iter().map(|device| device.info.clone()).collect();
         self.take_inventory(node);
         if has_rebooted && node.devices.tree_error().is_none() {
+            follow_moved_cards(node, &before, now);
             self.account_for_renumbering(node, &before, now);
         }
         self.notice_absences(node, now);
@@ -26,13 +33,13 @@ impl FaultDetector {
 
     /// Handles the cards that are absent after a reboot. A boot may give cards other addresses, so a card is missing
     /// only if there are fewer of its model than before.
-    fn account_for_renumbering(&mut self, node: &mut NodeState, before: &[Function], now: Timestamp) {
-        for function in before {
+    fn account_for_renumbering(&mut self, node: &mut NodeState, before: &[DeviceInfo], now: Timestamp) {
+        for DeviceInfo { function, .. } in before {
             let address = function.address;
             if node.devices.get(address).is_none_or(|device| device.info.present) {
                 continue;
             }
-            let count_before = before.iter().filter(|other| other.ids == function.ids).count();
+            let count_before = before.iter().filter(|other| other.function.ids == function.ids).count();
             // The list still has the absent card, so one that has moved is on it twice.
             let count_listed = node.devices.iter().filter(|other| other.info.function.ids == function.ids).count();
             if count_listed > count_before {
@@ -133,5 +140,65 @@ impl FaultDetector {
                 self.probe(node, address, Depth::Thorough, now);
             }
         }
+    }
+}
+
+/// Takes each faulty card's event to the address that its serial number has since the reboot. No probe could find a
+/// failed test or a ticket again, and the card that is now at the old address would pass for a replacement.
+fn follow_moved_cards(node: &mut NodeState, before: &[DeviceInfo], now: Timestamp) {
+    let mut moves = Vec::new();
+    for TrackedEvent { event, .. } in node.events.open().filter(|tracked| tracked.is_idle() && tracked.needs_proof()) {
+        let has_serial = |card: &&DeviceInfo| card.serial.is_some() && card.serial == event.serial;
+        // Some makers give every card the same serial number.
+        let is_unique = before.iter().filter(has_serial).count() == 1;
+        let found = node.devices.present().map(|device| &device.info).find(has_serial).map(DeviceInfo::address);
+        if let (Some(address), Some(kind)) = (found, event.recovery_type.suggested_type)
+            && is_unique
+            && found != event.device
+            && event.ordered_by().is_none()
+        {
+            moves.push((event.id.clone(), address, kind));
+        }
+    }
+    // Two cards may have changed places, so every old event ends before a new one opens.
+    let mut successors = Vec::new();
+    for (id, address, kind) in moves {
+        let why = format!("the card is at {address} since the reboot");
+        successors.extend(node.events.supersede(&id, kind, &why, now).map(|successor| (successor, address)));
+    }
+    for (mut successor, address) in successors {
+        let displaced = StateReason::Superseded.because("another card has this address since the reboot");
+        node.events.apply(address, EventChange::Cancel(displaced), now);
+        successor.move_to(address);
+        node.events.add(successor);
+        node.devices.request_recheck(address);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use defib_common::clock;
+
+    use super::*;
+    use crate::{simulator::Platform, test_node::TestNode};
+
+    #[test]
+    fn an_event_follows_its_card_to_the_address_that_a_boot_gives_it() {
+        let mut test = TestNode::new(Platform::Intel);
+        let (old, new, now) = (test.gpu(0), test.gpu(1), clock::now());
+        test.detector.record_fault(&mut test.node, old, Source::PROBE, &Fault::wedged("wedged"), now);
+        test.node.events.apply(old, EventChange::AwaitPart("7"), now);
+        test.review();
+        let serial = test.only_open_event().event.serial.clone();
+        let serial_at = |address| test.host.inspect(|machine| machine.get(address).unwrap().serial);
+        for (address, serial) in [(old, serial_at(new)), (new, serial_at(old))] {
+            test.host.change(|machine| machine.update(address, |card| card.serial = serial));
+        }
+        test.node.devices.forget_identity(old);
+        test.node.devices.forget_identity(new);
+        test.detector.start(&mut test.node, true, false, now);
+        test.review();
+        let event = &test.only_open_event().event;
+        assert_eq!((event.device, &event.serial, event.ticket.as_deref()), (Some(new), &serial, Some("7")));
     }
 }

@@ -43,7 +43,7 @@ impl FaultDetector {
             let text = format!("it failed the {} test: {}", result.kind, result.message);
             let fault = Fault { reason: EventReason::TestFailed, remedy: Remedy::Reset, text };
             self.record_fault(node, address, Source::first_hand("test"), &fault, now);
-            node.events.apply(address, EventChange::NoteFailedTest(result.kind), now);
+            node.events.apply(address, EventChange::NoteFailedTest(&result), now);
         }
         node.recorder.add_test(address, node.devices.names(address), result, users.into());
     }

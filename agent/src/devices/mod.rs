@@ -39,12 +39,12 @@ impl Devices {
         for device in records.values_mut() {
             // Cards may have been swapped while no agent was there to see it.
             device.info.identified = false;
-            let was_being_checked = std::mem::take(&mut device.tests.is_being_checked);
-            device.recheck |= was_being_checked;
+            let was_under_check = std::mem::take(&mut device.tests.is_under_check);
+            device.recheck |= was_under_check;
             if has_rebooted {
                 device.firmware.note_restart();
                 // A card that takes its host down under load would do so again at every boot.
-                device.recheck = !was_being_checked;
+                device.recheck = !was_under_check;
                 device.dismissed = None;
                 device.recovery = None;
             }

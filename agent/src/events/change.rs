@@ -2,7 +2,8 @@
 
 use defib_common::{
     resources::{
-        Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, TestKind, Work,
+        Cause, Decision, EventState, Holder, Policy, RecoveryType, RepairOption, StateReason, Step, TestResult, Tests,
+        Work,
     },
     text::printable,
 };
@@ -45,7 +46,7 @@ pub enum EventChange<'a> {
     Confirm,
     /// Says why only an approval that names the event will do. An earlier reason stands.
     RequireManualApproval(String),
-    NoteFailedTest(TestKind),
+    NoteFailedTest(&'a TestResult),
     /// Notes who has made a request about the event, if they gave their name.
     NoteRequester(Option<&'a str>),
     /// Marks the card for return under this ticket.
@@ -113,7 +114,11 @@ impl EventChange<'_> {
             Self::MarkUnconfirmed(why) => tracked.unconfirmed = Some(why.into()),
             Self::Confirm => tracked.unconfirmed = None,
             Self::RequireManualApproval(why) => tracked.manual_reason = tracked.manual_reason.take().or(Some(why)),
-            Self::NoteFailedTest(kind) => tracked.failed_test = Some(kind),
+            Self::NoteFailedTest(result) => {
+                let ran = result.finished_at.duration_since(result.started_at).as_secs();
+                let seconds = tracked.failed_tests.entry(result.kind).or_default();
+                *seconds = (*seconds).max(ran.clamp(0, Tests::LONGEST_SECONDS.into()) as u32);
+            }
             Self::NoteRequester(name) => {
                 let name = name.map(|name| printable(name, 100)).filter(|name| !tracked.requesters.contains(name));
                 tracked.requesters.extend(name);

@@ -99,3 +99,18 @@ fn the_oldest_finished_events_are_forgotten_but_not_one_whose_attempt_still_runs
     let forgotten: Vec<_> = ids.iter().filter(|id| events.get(id).is_none()).collect();
     assert_eq!(forgotten, [&ids[1]]);
 }
+
+#[test]
+fn a_card_must_pass_every_test_that_it_has_failed_for_as_long_as_it_lasted() {
+    let mut events = Events::default();
+    raise(&mut events, CARD, &Fault::wedged("wedged"));
+    for (kind, seconds) in [("long", 5000), ("quick", 3), ("long", 20)] {
+        let result = serde_json::from_value(serde_json::json!({
+            "kind": kind, "trigger": "requested", "outcome": "failed", "message": "",
+            "startedAt": NOW, "finishedAt": NOW + SignedDuration::from_secs(seconds),
+        }));
+        events.apply(CARD, EventChange::NoteFailedTest(&result.unwrap()), NOW);
+    }
+    let tests = events.open_for(CARD).unwrap().with_failed_tests(Policy::default()).tests.unwrap();
+    assert_eq!((tests.after_repair, tests.long_seconds), (vec![TestKind::Quick, TestKind::Long], 5000));
+}

@@ -1,18 +1,18 @@
 //! The rules for one event. Only `Events` calls the methods that change an event which it holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use defib_common::{
     PciAddress,
     resources::{
         Attempt, AttemptResult, Cause, EventId, EventReason, EventState, Evidence, HealthCause, Policy, RecoveryEvent,
-        RecoveryType, StateReason, TypeChoice, Work,
+        RecoveryType, StateReason, TestKind, TypeChoice, Work,
     },
     text::printable,
 };
 use defib_signatures::{
     Fault, Remedy,
-    health::{self, Finding},
+    health::{self, Finding, Part},
 };
 use jiff::Timestamp;
 
@@ -89,7 +89,7 @@ impl TrackedEvent {
             findings: Vec::new(),
             only_findings: false,
             first_sign: None,
-            failed_test: None,
+            failed_tests: BTreeMap::new(),
             requesters: Vec::new(),
             node_work: None,
         }
@@ -114,11 +114,14 @@ impl TrackedEvent {
         self.findings.iter().map(|finding| finding.key.cause).collect()
     }
 
-    /// `policy`, with a test that the card has failed required of it, even if the plan asks for none.
-    pub fn with_failed_test(&self, mut policy: Policy) -> Policy {
-        if let Some(kind) = self.failed_test {
+    /// `policy`, with each test that the card has failed required of it, even if the plan asks for none.
+    pub fn with_failed_tests(&self, mut policy: Policy) -> Policy {
+        for (&kind, &seconds) in &self.failed_tests {
             let tests = policy.tests.get_or_insert_default();
             tests.required = true;
+            if kind == TestKind::Long {
+                tests.long_seconds = tests.long_seconds.max(seconds);
+            }
             if !tests.after_repair.contains(&kind) {
                 tests.after_repair.push(kind);
             }
@@ -222,6 +225,37 @@ impl TrackedEvent {
 
     /// Ends this event and returns the one that takes its place, so that no approval carries over.
     pub(super) fn supersede(&mut self, kind: RecoveryType, why: &str, now: Timestamp) -> Self {
+        let successor = self.successor(kind, now);
+        self.cancel(StateReason::Superseded.because(format!("{why}: see {}", successor.event.id)), now);
+        successor
+    }
+
+    /// The event for a card that has taken this one's place and has failed its check. It has none of the old card's signs.
+    pub fn successor_for(&self, new_card: &DeviceInfo, kind: RecoveryType, now: Timestamp) -> Self {
+        let mut successor = self.successor(kind, now);
+        let failed_check = self.event.evidence.iter().rfind(|evidence| evidence.source == "agent");
+        successor.event.evidence =
+            failed_check.map(|check| Evidence { time: now, ..check.clone() }).into_iter().collect();
+        successor.first_sign = Some("it took a faulty card's place, and failed its check".into());
+        successor.event.serial = new_card.serial.clone();
+        successor.ids = Some(new_card.function.ids);
+        successor.event.ticket = None;
+        successor.to_restore.clear();
+        successor.requesters.clear();
+        successor
+    }
+
+    /// Makes this event, which is not yet published, that of the same card at another address.
+    pub fn move_to(&mut self, address: PciAddress) {
+        self.event.device = Some(address);
+        self.to_restore.clear();
+        for finding in &mut self.findings {
+            finding.key.part = Part::Card(address);
+        }
+    }
+
+    /// A copy of this event under a new id, with no attempts.
+    fn successor(&self, kind: RecoveryType, now: Timestamp) -> Self {
         let fresh = Self::open(&self.event.node_name, self.event.device, self.event.reason, now).event;
         let event = RecoveryEvent {
             serial: self.event.serial.clone(),
@@ -234,9 +268,7 @@ impl TrackedEvent {
             ..fresh
         };
         let failed = self.event.last_concluded_attempt().map(|_| format!("an attempt under {} failed", self.event.id));
-        let successor = Self { event, manual_reason: self.manual_reason.clone().or(failed), ..self.clone() };
-        self.cancel(StateReason::Superseded.because(format!("{why}: see {}", successor.event.id)), now);
-        successor
+        Self { event, manual_reason: self.manual_reason.clone().or(failed), ..self.clone() }
     }
 
     pub(super) fn begin_attempt(&mut self, work: &Work, now: Timestamp) {

@@ -46,7 +46,7 @@ pub(crate) struct LoadTests<'a> {
 
 pub(crate) struct TestRun {
     pub results: Vec<TestResult>,
-    /// The last test did not run, or not to its end, because the card was wanted for something else.
+    /// The last test did not run, or not to its end, because work had arrived or the observer had said so.
     pub has_given_way: bool,
 }
 

@@ -6,21 +6,24 @@ use defib_common::{
     text::{listed, printable},
 };
 
-/// What the kernel's log had to say of the card while its tests ran.
+use crate::detect::SeenFault;
+
+/// What the kernel's log, and the probes, had to say of the card while its tests ran.
 pub enum KernelLog {
     Quiet,
     Fault(String),
-    /// Why a fault may have been missed.
-    Incomplete(String),
+    /// Why the log neither condemns the card nor clears it.
+    Inconclusive(String),
 }
 
 impl KernelLog {
     /// `before` and `after` are the listener's counts of overruns, or why it cannot read the log.
-    pub fn judge(fault: Option<String>, before: &Result<u64, String>, after: &Result<u64, String>) -> Self {
+    pub fn judge(fault: Option<SeenFault>, before: &Result<u64, String>, after: &Result<u64, String>) -> Self {
         match (fault, before, after) {
-            (Some(fault), ..) => Self::Fault(fault),
-            (None, Err(error), _) | (None, _, Err(error)) => Self::Incomplete(error.clone()),
-            (None, Ok(before), Ok(after)) if before != after => Self::Incomplete("kernel messages were lost".into()),
+            (Some(SeenFault { text, is_own: true }), ..) => Self::Fault(text),
+            (Some(SeenFault { text, is_own: false }), ..) => Self::Inconclusive(text),
+            (None, Err(error), _) | (None, _, Err(error)) => Self::Inconclusive(error.clone()),
+            (None, Ok(before), Ok(after)) if before != after => Self::Inconclusive("kernel messages were lost".into()),
             (None, Ok(_), Ok(_)) => Self::Quiet,
         }
     }
@@ -39,9 +42,9 @@ impl KernelLog {
                     overrule(last, TestOutcome::Failed, format!("it had a fault during the test: {fault}"));
                 }
             }
-            Self::Incomplete(why) => {
+            Self::Inconclusive(why) => {
                 for passed in results.iter_mut().filter(|result| result.outcome == TestOutcome::Passed) {
-                    let message = format!("its answers were right, but a fault may have been missed: {why}");
+                    let message = format!("its answers were right, but the kernel's log does not clear it: {why}");
                     overrule(passed, TestOutcome::CouldNotTest, message);
                 }
             }

@@ -10,6 +10,7 @@ use super::{
     *,
 };
 use crate::{
+    detect::SeenFault,
     simulator::{Injection, Platform},
     test_node::TestNode,
 };
@@ -172,13 +173,15 @@ fn a_pass_needs_the_whole_kernel_log_and_what_could_not_be_tested_is_never_calle
     let test = TestNode::new(Platform::Intel);
     let card: PciAddress = test.gpu(1);
     let passed = run(&test, TestKind::Quick, &Policy::default(), &mut |_| None).results;
-    let release = |fault: Option<&str>, overruns, is_required| {
+    let release = |is_own_fault: Option<bool>, overruns, is_required| {
         let mut results = passed.clone();
-        KernelLog::judge(fault.map(String::from), &Ok(0), &Ok(overruns)).apply_to(&mut results);
+        KernelLog::judge(is_own_fault.map(|is_own| SeenFault { text: "Xid 79".into(), is_own }), &Ok(0), &Ok(overruns))
+            .apply_to(&mut results);
         judge_release("at rest".into(), &[(card, results.remove(0))], is_required).map_err(|cause| cause.reason)
     };
     assert_eq!(release(None, 0, true).unwrap(), "at rest, passed the quick test");
-    assert_eq!(release(Some("Xid 79"), 0, false), Err(StateReason::VerificationFailed));
+    assert_eq!(release(Some(true), 0, false), Err(StateReason::VerificationFailed));
+    assert_eq!(release(Some(false), 0, true), Err(StateReason::NotTested));
     assert_eq!(release(None, 1, true), Err(StateReason::NotTested));
     assert!(release(None, 1, false).unwrap().starts_with("at rest; not proven under load"));
 }

@@ -60,7 +60,7 @@ pub struct CardWork {
     pub flash: Option<FlashPlan>,
     /// Present if this is the first attempt to touch a faulty card, which must save the card's evidence before it does.
     #[serde(default, rename = "evidenceOf")]
-    pub evidence_of: Option<CardIdentity>,
+    pub capture_before_reset: Option<CardIdentity>,
 }
 
 impl Record {

@@ -47,8 +47,10 @@ pub struct TestState {
     pub is_new: bool,
     /// When the last periodic test, or that of the first start, began.
     pub last_scheduled: Option<Timestamp>,
-    /// A check is running that will put the card under load.
-    pub is_being_checked: bool,
+    /// A check with tests is running. If the host goes down meanwhile, the next boot does not begin another.
+    pub is_under_check: bool,
+    /// While a scheduled or requested test runs: the result that the next agent records if this one never does.
+    pub if_interrupted: Option<TestResult>,
 }
 
 impl DeviceRecord {

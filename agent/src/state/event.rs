@@ -48,8 +48,10 @@ pub struct TrackedEvent {
     pub only_findings: bool,
     /// The words of the fault that gave the event its reason.
     pub first_sign: Option<String>,
-    /// A test that the card has failed, and must pass before the event can end by itself.
-    pub failed_test: Option<TestKind>,
+    /// The tests that the card has failed, and must pass before the event can end by itself. Each has the most seconds
+    /// that it ran before it failed.
+    #[serde(default)]
+    pub failed_tests: BTreeMap<TestKind, u32>,
     /// The people who have made a request about the event, such as its dismissal.
     #[serde(default)]
     pub requesters: Vec<String>,

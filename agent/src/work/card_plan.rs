@@ -87,9 +87,10 @@ impl CardPlan {
         let digest = self.flash.as_ref().map(FlashPlan::digest);
         let had_fault = tracked.remedy.is_some();
         let baseline = device.baseline_after(had_fault, tracked.causes());
-        let evidence_of = (had_fault && !tracked.event.unproven).then(|| device.names());
-        let target =
-            Target::Card(CardWork { device: device.info.clone(), baseline, flash: self.flash, evidence_of }.into());
+        let capture_before_reset = (had_fault && !tracked.event.unproven).then(|| device.names());
+        let target = Target::Card(
+            CardWork { device: device.info.clone(), baseline, flash: self.flash, capture_before_reset }.into(),
+        );
         AttemptPlan { scope: self.scope, target, description, digest, image: self.image }
     }
 }

@@ -134,7 +134,7 @@ impl Kinds {
             event_id: id.clone(),
             r#type: granted.r#type,
             scope: plan.scope,
-            policy: tracked.with_failed_test(node.policy_for(event)),
+            policy: tracked.with_failed_tests(node.policy_for(event)),
             claimed: false,
             restarts: 0,
             rebooted: false,

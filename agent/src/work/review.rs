@@ -195,14 +195,10 @@ impl Review<'_> {
             self.node.events.apply(address, EventChange::Cancel(StateReason::Replaced.because(swap)), self.now);
             return;
         };
-        let why = format!("{swap}, and does not work either");
-        if let Some(mut successor) = self.node.events.supersede(address, r#type, &why, self.now) {
-            successor.event.serial = device.info.serial.clone();
-            successor.ids = Some(device.info.function.ids);
-            successor.to_restore.clear();
-            successor.event.ticket = None;
-            self.node.events.add_successor(successor);
-        }
+        let successor = tracked.successor_for(&device.info, r#type, self.now);
+        let why = format!("{swap}, and does not work either: see {}", successor.event.id);
+        self.node.events.apply(address, EventChange::Cancel(StateReason::Replaced.because(why)), self.now);
+        self.node.events.add_successor(successor);
     }
 
     /// Why the event needs an approval that names it, if an approval by selector is not enough.

@@ -60,7 +60,7 @@ pub struct Tests {
     #[schemars(range(min = 60, max = 31_622_400))]
     pub period_seconds: u32,
     /// Seconds for which the `long` test loads a card. Defaults to 600.
-    #[schemars(range(min = 1, max = 86_400))]
+    #[schemars(range(min = 1, max = Tests::LONGEST_SECONDS))]
     pub long_seconds: u32,
     /// How thorough the `vendor` test is, from 1 to 3. Defaults to 2.
     #[schemars(range(min = 1, max = 3))]
@@ -90,6 +90,7 @@ impl Default for Tests {
 
 impl Tests {
     pub const QUICK_SECONDS: u32 = 10;
+    pub const LONGEST_SECONDS: u32 = 86_400;
 
     pub fn kinds_for(&self, trigger: TestTrigger) -> &[TestKind] {
         match trigger {
@@ -121,7 +122,7 @@ pub struct RequestedTest {
     #[schemars(extend("enum" = TestKind::KNOWN))]
     pub kind: TestKind,
     /// Seconds for which a `long` test loads the card. Unset, the plan's `tests.longSeconds` applies.
-    #[schemars(range(min = 1, max = 86_400))]
+    #[schemars(range(min = 1, max = Tests::LONGEST_SECONDS))]
     pub seconds: Option<u32>,
 }
 

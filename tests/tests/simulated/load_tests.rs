@@ -114,6 +114,54 @@ fn a_restarted_agent_tests_the_card_again_before_it_releases_it() {
 }
 
 #[test]
+fn the_tests_after_a_repair_end_when_its_event_is_dismissed() {
+    let host = Rehearsal::with("tests: {afterRepair: [long], longSeconds: 86400}", &[]);
+    let id = host.inject(GPU, "wedged").id;
+    host.run(&format!("defib approve {id}"));
+    host.await_event(GPU, |event| event.step == Some(Step::Test));
+    host.run(&format!("defib dismiss {id}"));
+    assert_eq!(host.await_reason(GPU, StateReason::Dismissed).attempts[0].reason, Some(StateReason::NotTested));
+}
+
+#[test]
+fn cards_are_loaded_one_at_a_time_and_a_check_makes_way_for_a_repair() {
+    let host = Rehearsal::with("tests: {afterRepair: [long], longSeconds: 50}", &[]);
+    for card in [FIRST, GPU, OTHER] {
+        host.inject(card, "wedged");
+    }
+    host.run(&format!("defib inject {FIRST} swapped; defib inject {GPU} swapped"));
+    host.run(&format!("defib approve {} --wait", host.await_state(OTHER, WaitingApproval).id));
+    for card in [FIRST, GPU] {
+        assert!(host.await_reason(card, StateReason::Replaced).state_message.ends_with("passed the long test"));
+    }
+    let mut tests = [FIRST, GPU, OTHER].map(|card| host.device(card).last_test.unwrap());
+    tests.sort_by_key(|test| test.started_at);
+    assert!(tests.is_sorted_by(|first, second| first.finished_at <= second.started_at), "{tests:?}");
+}
+
+#[test]
+fn a_test_during_which_the_agent_went_down_is_on_record_and_condemns_nobody() {
+    let host = Rehearsal::with("", &[]);
+    host.run(&format!("command defib --socket agent.sock test {GPU} --for 24h >test.log 2>&1 &"));
+    host.await_success("defib status -o json | grep runningTest");
+    host.stop();
+    host.start("");
+    host.await_success(&format!("defib history {GPU} | grep 'went down during the test'"));
+    host.await_success("grep 'went down during the test\\|agent' test.log");
+    assert_eq!(host.events(), vec![]);
+}
+
+#[test]
+fn a_replacement_that_fails_gets_an_event_of_its_own_and_the_old_card_keeps_its_fault() {
+    let host = Rehearsal::with("tests: {afterRepair: [quick], required: true}", &[]);
+    let old = host.inject(GPU, "wedged");
+    host.run(&format!("defib inject {GPU} no-opencl; defib inject {GPU} swapped"));
+    let new = host.await_event(GPU, |event| event.id != old.id);
+    assert!(new.evidence.iter().all(|sign| sign.message.contains("could not test")), "{:?}", new.evidence);
+    host.await_success(&format!("defib history {} | grep 'gpu-wedged.*replaced'", old.serial.unwrap()));
+}
+
+#[test]
 fn a_firmware_update_stops_at_a_card_that_computes_wrongly_afterwards() {
     let host = Rehearsal::with("tests: {afterUpdate: [quick]}", &[("drain", "")]);
     host.run(&format!("defib inject {GPU} wrong-answers"));

@@ -3,7 +3,7 @@
 use defib_common::resources::{EventState::*, *};
 use defib_tests::{Machine, Rehearsal, plan};
 
-use crate::{ALWAYS, GPU, commands::get};
+use crate::{ALWAYS, GPU, OTHER, commands::get};
 
 const H100: &str = "0000:9a:00.0";
 
@@ -85,6 +85,17 @@ fn a_card_that_awaits_its_part_pages_nobody_and_only_a_new_card_ends_the_wait() 
     host.run(&format!("defib inject {H100} swapped"));
     host.await_reason(H100, StateReason::Replaced);
     host.await_success("grep release hooks.log");
+}
+
+#[test]
+fn a_check_that_began_before_the_ticket_does_not_release_the_card() {
+    let host = Rehearsal::with("tests: {afterRepair: [long], longSeconds: 86400}", &[]);
+    host.inject(GPU, "wedged");
+    host.try_run(&format!("defib inject {GPU} rebooted"));
+    host.await_success(&format!("defib test {OTHER} 2>&1 | grep 'until the running repair or check ends'"));
+    host.run(&format!("defib rma {GPU} --ticket 1"));
+    host.refuses(&format!("defib test {OTHER}"), 0, "passed");
+    host.await_state(GPU, AwaitingPart);
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl Bench {
             rebooted: false,
             standalone: None,
             progress: Progress { gpu_states, ..Progress::new(Vec::new()) },
-            target: Target::Card(CardWork { device, baseline, flash: None, evidence_of: None }.into()),
+            target: Target::Card(CardWork { device, baseline, flash: None, capture_before_reset: None }.into()),
         };
         Self { before: configuration(&host), host, journal: record.into(), dies_at: Cell::new(None) }
     }

@@ -2,10 +2,14 @@
 
 use std::{
     io::{self, PipeReader, Read},
+    os::unix::process::CommandExt,
     process::{Child, Command, Stdio},
 };
 
-use nix::unistd::{Pid, getpgid};
+use nix::{
+    sys::{prctl::set_pdeathsig, signal::Signal},
+    unistd::{Pid, getpgid},
+};
 
 use crate::{
     host::{Exit, RunningProgram},
@@ -21,7 +25,11 @@ pub struct TestProcess {
 }
 
 impl TestProcess {
+    #[expect(unsafe_code, reason = "pre_exec has no safe form")]
     pub fn start(name: &str, mut command: Command) -> io::Result<Self> {
+        // A vendor's suite would outlive a `defib test` that is interrupted, since it has a process group of its own.
+        // SAFETY: prctl is async-signal-safe, and the closure neither allocates nor takes a lock.
+        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGTERM)?)) };
         let (child, output) = process::spawn(command.stdin(Stdio::null()))?;
         Ok(Self { name: name.into(), group: Pid::from_raw(child.id() as i32), child: Some(child), output })
     }

@@ -14,7 +14,7 @@ const PCI_BUS_INFO: u32 = 0x410f;
 /// Of `cl_nv_device_attribute_query`: the domain, the bus, and the device times 8 plus the function.
 const NVIDIA_ADDRESS: [u32; 3] = [0x400a, 0x4008, 0x4009];
 /// Of `cl_amd_device_attribute_query`: a structure whose last three bytes are the bus, device and function.
-const AMD_TOPOLOGY: u32 = 0x4037;
+const AMD_PCI_LOCATION: u32 = 0x4037;
 
 pub fn find(card: PciAddress) -> Result<Device, Failure> {
     let platforms = platform::get_platforms().map_err(|error| {
@@ -48,7 +48,7 @@ fn address_of(device: &Device) -> Option<PciAddress> {
     if let [Some(domain), Some(bus), Some(slot)] = NVIDIA_ADDRESS.map(|key| words(key)?.first().copied()) {
         return Some(PciAddress::new(domain, bus as u8, slot as u8 >> 3, slot as u8 & 7));
     }
-    let [.., bus, slot, function] = device.get_data(AMD_TOPOLOGY).ok()?[..] else { return None };
+    let [.., bus, slot, function] = device.get_data(AMD_PCI_LOCATION).ok()?[..] else { return None };
     only_amd_device_at(bus, slot, function)
 }
 

@@ -22,10 +22,10 @@ const WORDS_PER_ITEM: usize = 64;
 
 pub struct Memory<'a> {
     card: &'a Card,
-    /// They are never released, for the reason that the card is not.
+    /// They are never released, since opencl3 panics if a release fails.
     chunks: ManuallyDrop<Vec<Buffer>>,
     chunk_words: usize,
-    pub card_rate: BestRate,
+    pub write_rate: BestRate,
     pub host_rate: BestRate,
 }
 
@@ -62,7 +62,8 @@ impl<'a> Memory<'a> {
             }
             progress.note_step();
         }
-        let memory = Self { card, chunks, chunk_words, card_rate: BestRate::default(), host_rate: BestRate::default() };
+        let memory =
+            Self { card, chunks, chunk_words, write_rate: BestRate::default(), host_rate: BestRate::default() };
         if memory.mebibytes() * MIB * 2 <= wanted {
             let found = memory.mebibytes();
             return Err(Failure::Runtime(format!(
@@ -81,7 +82,7 @@ impl<'a> Memory<'a> {
         let items = [self.chunk_words / WORDS_PER_ITEM];
         for (index, chunk) in self.chunks.iter().enumerate() {
             let fill = || self.card.run("fill", &[chunk], &parameters(round, index), &items);
-            self.card_rate.time(self.chunk_words * 4, fill)?;
+            self.write_rate.time(self.chunk_words * 4, fill)?;
             progress.note_step();
         }
         Ok(())

@@ -38,7 +38,7 @@ pub struct Options {
 /// Why the test ends without a pass.
 enum Failure {
     WrongAnswer(String),
-    /// The runtime has refused or failed. If the card is the cause, its driver says so in the kernel's log.
+    /// The runtime has refused a call, or a launch has failed. If the card is the cause, its driver says so in the kernel's log.
     Runtime(String),
 }
 
@@ -50,6 +50,8 @@ impl From<ClError> for Failure {
 
 /// Prints the test's progress, and at last its verdict.
 pub fn run(options: &Options) {
+    // As a holder of the card, this process would otherwise be shown as `exe`.
+    let _ = nix::sys::prctl::set_name(c"defib-load-test");
     let verdict = match test(options) {
         Ok((message, figures)) => Verdict::Passed(message, Some(figures)),
         Err(Failure::WrongAnswer(why)) => Verdict::Failed(why),
@@ -139,6 +141,6 @@ fn test(options: &Options) -> Result<(String, TestFigures), Failure> {
         memory.mebibytes()
     );
     let figures =
-        TestFigures { compute_mflops: floats.rate.0, memory_mbps: memory.card_rate.0, host_mbps: memory.host_rate.0 };
+        TestFigures { compute_mflops: floats.rate.0, memory_mbps: memory.write_rate.0, host_mbps: memory.host_rate.0 };
     Ok((message, figures))
 }

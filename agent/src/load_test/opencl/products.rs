@@ -31,7 +31,7 @@ pub struct Product<'a> {
     card: &'a Card,
     numbers: Numbers,
     pub size: usize,
-    /// The result, the two factors and the answers. They are never released, for the reason that the card is not.
+    /// The result, the two factors and the answers. They are never released, since opencl3 panics if a release fails.
     buffers: ManuallyDrop<[Buffer; 4]>,
     pub rate: BestRate,
 }

@@ -35,6 +35,8 @@ pub async fn measure() -> Vec<Row> {
     cluster.run(&add_errors);
     cluster.await_success("defib status | grep port-errors && defib status | grep memory-errors");
     cluster.run(&add_errors);
+    // The reconciler labels each request a moment after it has finished.
+    cluster.await_success("[ $(kubectl get recoveryrequests -l defib.dev/finished -o name | wc -l) = 4 ]");
     await_quiet(&cluster).await;
     let audit = Audit::from_now(&cluster);
     tokio::time::sleep(ONE_SAMPLE).await;
