@@ -67,7 +67,6 @@ pub fn render(review: &Review<'_>) -> String {
                     div { b { (format!("{:.1}", total.gpu_hours_lost)) } "GPU-hours lost" }
                     div { b { (total.tests_failed) } "tests failed; " (total.tests_passed) " passed, " (total.could_not_test) " could not run" }
                 }
-                (offenders(review))
                 @if faults.is_empty() {
                     h2 { "Faults" }
                     p { "No fault has ended in this time." }
@@ -75,6 +74,9 @@ pub fn render(review: &Review<'_>) -> String {
                     (timeline::render(&faults, review.start, review.end))
                     (causes(review.records))
                     (repair_times(&faults))
+                }
+                (offenders(review))
+                @if !faults.is_empty() {
                     (latest(&faults))
                 }
             }

@@ -53,7 +53,9 @@ pub fn render(faults: &[&HistoryRecord], start: Timestamp, end: Timestamp) -> Ma
     html! {
         h2 { "Timeline" }
         p {
-            "Each fault from detection to release, on the " (lanes.len()) " of " (node_count) " nodes that had the most: "
+            "Each fault from detection to release"
+            @if lanes.len() < node_count { ", on the " (lanes.len()) " of " (node_count) " nodes that had the most" }
+            ": "
             span.repaired { "■" } " repaired, " span.replaced { "■" } " replaced, " span.other { "■" } " ended otherwise."
         }
         section { svg viewBox={ "0 0 " (WIDTH) " " (height) } role="img" aria-label="Faults over time" {
