@@ -55,15 +55,15 @@ impl LocalTests {
             fault.clone()
         };
         let tests = LoadTests { card, kinds: &[test.kind], trigger: TestTrigger::Requested, policy: &policy };
-        let run = tests.run(host, &mut |progress| {
+        let mut run = tests.run(host, &mut |progress| {
             on_progress(progress);
             look_for_fault().map(|fault| fault.text)
         });
         let probed = || Some(SeenFault { text: detect::probe(host, card, Depth::Quick).ok()??.text, is_own: true });
         let fault = look_for_fault().or_else(probed);
-        let mut results = run.results;
-        KernelLog::judge(fault, &overruns, &listener.overruns()).apply_to(&mut results);
-        self.results.extend(results.into_iter().map(|result| (address, result)));
+
+        KernelLog::judge(fault, &overruns, &listener.overruns()).apply_to(&mut run);
+        self.results.extend(run.results.into_iter().map(|result| (address, result)));
     }
 
     /// The card's result. With no past, it is slow only beside the siblings that have been tested so far.

@@ -276,8 +276,7 @@ impl BackgroundTests {
                 return;
             }
         }
-        KernelLog::judge(running.fault.take(), &running.overruns, &detector.listener().overruns())
-            .apply_to(&mut run.results);
+        KernelLog::judge(running.fault.take(), &running.overruns, &detector.listener().overruns()).apply_to(&mut run);
         let results: Vec<_> = run.results.into_iter().map(|result| (address, result)).collect();
         detector.record_tests(node, &results, &running.users, now);
     }

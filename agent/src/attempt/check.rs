@@ -6,14 +6,14 @@ use std::{
     time::Duration,
 };
 
-use defib_common::resources::{CardIdentity, Policy, RecoveryEvent, TestKind, TestResult, TestTrigger};
+use defib_common::resources::{CardIdentity, Policy, RecoveryEvent, TestKind, TestTrigger};
 
 use super::{PATIENCE, POLL, run_hook_until_done, verify::inspect};
 use crate::{
     detect::{confirm_cured, read_names},
     hooks::{Hook, Hooks},
     host::Host,
-    load_test::{self, LoadTests},
+    load_test::{self, LoadTests, TestRun},
     pci::{Baseline, DeviceInfo, Function},
     vendor::{self, DRIVER_START_LIMIT, GpuStates, Patience, VerifyError},
 };
@@ -35,7 +35,7 @@ pub struct Check {
 pub struct CheckResult {
     /// The evidence that the card works at rest, or what is wrong with it.
     pub at_rest: Result<String, String>,
-    pub tests: Vec<TestResult>,
+    pub tests: TestRun,
 }
 
 impl Check {
@@ -46,7 +46,7 @@ impl Check {
         let tests =
             LoadTests { card: &self.device.function, kinds, trigger: TestTrigger::AfterRepair, policy: &self.policy };
         let run = tests.run(host, &mut |_| cancel.load(Ordering::SeqCst).then(|| "the check was given up".into()));
-        CheckResult { at_rest, tests: run.results }
+        CheckResult { at_rest, tests: run }
     }
 
     pub fn test_kinds(&self) -> &[TestKind] {

@@ -14,7 +14,7 @@ use crate::{
     background::{Job, Report},
     detect::FaultDetector,
     events::EventChange,
-    load_test::{KernelLog, judge_release},
+    load_test::{KernelLog, TestRun, judge_release},
     node_state::NodeState,
     pci::Baseline,
     state::TrackedEvent,
@@ -88,8 +88,10 @@ impl Checks {
         for address in node.devices.addresses() {
             if let Some(check) = self.running.get(&address) {
                 if node.clock() >= check.deadline {
-                    let timed_out =
-                        CheckResult { at_rest: Err("the check did not finish in time".into()), tests: Vec::new() };
+                    let timed_out = CheckResult {
+                        at_rest: Err("the check did not finish in time".into()),
+                        tests: TestRun::default(),
+                    };
                     if let Some(answer) = self.end(node, detector, address, timed_out, now) {
                         answers.push(answer);
                     }
@@ -211,7 +213,7 @@ impl Checks {
         }
         let kernel_log = KernelLog::judge(detector.take_first_fault(address), &overruns, &overruns_now);
         kernel_log.apply_to(&mut tests);
-        let tests: Vec<_> = tests.into_iter().map(|result| (address, result)).collect();
+        let tests: Vec<_> = tests.results.into_iter().map(|result| (address, result)).collect();
         let result = match (kernel_log, at_rest) {
             (KernelLog::Fault(error), _) | (_, Err(error)) | (KernelLog::Inconclusive(error), _) => Err(error),
             (KernelLog::Quiet, Ok(evidence)) => {

@@ -69,7 +69,7 @@ impl<T: Task> Repair<'_, T> {
             let dismissal = self.is_dismissed().then(|| "its event was dismissed".into());
             self.acknowledgement.relapse.clone().or(dismissal)
         };
-        let mut results = LoadTests { card, kinds, trigger, policy: &policy }.run(host, &mut observer).results;
+        let mut run = LoadTests { card, kinds, trigger, policy: &policy }.run(host, &mut observer);
 
         self.record.progress.can_be_left = false;
         self.report(Step::Test, &format!("the tests of {address} have ended"));
@@ -78,8 +78,8 @@ impl<T: Task> Repair<'_, T> {
         let before = overruns.unwrap_or_else(unanswered);
         let after = self.acknowledgement.overruns.clone().unwrap_or_else(unanswered);
         let is_own = self.acknowledgement.relapsed_card == Some(address);
-        KernelLog::judge(fault.clone().map(|text| SeenFault { text, is_own }), &before, &after).apply_to(&mut results);
-        self.record.progress.tests.extend(results.into_iter().map(|result| (address, result)));
+        KernelLog::judge(fault.clone().map(|text| SeenFault { text, is_own }), &before, &after).apply_to(&mut run);
+        self.record.progress.tests.extend(run.results.into_iter().map(|result| (address, result)));
         self.report(Step::Test, &format!("the tests of {address} have ended"));
         fault.map_or(Ok(()), |fault| Err(Halt::Failed(relapse(&fault))))
     }

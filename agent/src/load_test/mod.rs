@@ -21,7 +21,7 @@ use defib_common::{
 };
 use serde::{Deserialize, Serialize};
 
-use self::supervisor::{Observer, Stop, Supervisor};
+use self::supervisor::{Stop, Supervisor};
 pub(crate) use self::{
     release::{KernelLog, judge_release},
     slowness::slowness,
@@ -44,21 +44,28 @@ pub(crate) struct LoadTests<'a> {
     pub policy: &'a Policy,
 }
 
+#[derive(Clone, Default)]
 pub(crate) struct TestRun {
     pub results: Vec<TestResult>,
     /// The last test did not run, or not to its end, because work had arrived or the observer had said so.
     pub has_given_way: bool,
+    /// Some test has put work on the card, which one that has no runtime never does.
+    pub has_loaded_card: bool,
 }
 
 impl LoadTests<'_> {
     /// Blocks until each test has ended, or one has failed or given way. `observer` is called several times a second,
     /// and returns why the tests must stop, if they must.
     pub fn run(&self, host: &dyn Host, observer: &mut dyn FnMut(RunningTest) -> Option<String>) -> TestRun {
-        let mut run = TestRun { results: Vec::new(), has_given_way: false };
+        let mut run = TestRun::default();
         for &kind in self.kinds {
             let started_at = clock::now();
-            let verdict =
-                self.run_one(host, kind, &mut |percent| observer(RunningTest { kind, percent: percent / 10 * 10 }));
+            let mut observer = |percent: u8| observer(RunningTest { kind, percent: percent / 10 * 10 });
+            let verdict = Supervisor::new(host, self.card, self.policy, &mut observer).and_then(|mut supervisor| {
+                let verdict = self.run_one(&mut supervisor, kind);
+                run.has_loaded_card |= supervisor.has_loaded_card;
+                verdict
+            });
             run.has_given_way = matches!(verdict, Err(Stop::GaveWay(_)));
             let (outcome, message, figures) = match verdict {
                 Ok(Verdict::Passed(message, figures)) => (TestOutcome::Passed, message, figures),
@@ -84,13 +91,13 @@ impl LoadTests<'_> {
         run
     }
 
-    fn run_one(&self, host: &dyn Host, kind: TestKind, observer: &mut Observer<'_>) -> Result<Verdict, Stop> {
+    fn run_one(&self, supervisor: &mut Supervisor<'_, '_>, kind: TestKind) -> Result<Verdict, Stop> {
         let settings = self.policy.tests.clone().unwrap_or_default();
-        let mut supervisor = Supervisor::new(host, self.card, self.policy, observer)?;
+
         match kind {
-            TestKind::Quick => own::run(&mut supervisor, Tests::QUICK_SECONDS),
-            TestKind::Long => own::run(&mut supervisor, settings.long_seconds),
-            TestKind::Vendor => suites::run(&mut supervisor, settings.vendor_level),
+            TestKind::Quick => own::run(supervisor, Tests::QUICK_SECONDS),
+            TestKind::Long => own::run(supervisor, settings.long_seconds),
+            TestKind::Vendor => suites::run(supervisor, settings.vendor_level),
             TestKind::Unknown => Err(Stop::Unable("this version of defib does not know that test".into())),
         }
     }

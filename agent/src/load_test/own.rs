@@ -58,6 +58,7 @@ pub(super) fn run(supervisor: &mut Supervisor<'_, '_>, seconds: u32) -> Result<V
             match Message::parse(line) {
                 Some(Message::Done(verdict)) => return Ok(verdict),
                 Some(Message::Progress(done)) => {
+                    supervisor.has_loaded_card = true;
                     percent = Some(done);
                     last_heard = host.elapsed();
                 }

@@ -6,6 +6,7 @@ use defib_common::{
     text::{listed, printable},
 };
 
+use super::TestRun;
 use crate::detect::SeenFault;
 
 /// What the kernel's log, and the probes, had to say of the card while its tests ran.
@@ -29,7 +30,7 @@ impl KernelLog {
     }
 
     /// A fault fails the last test, whatever its program has said. A pass needs a log that was read whole.
-    pub fn apply_to(&self, results: &mut [TestResult]) {
+    pub fn apply_to(&self, TestRun { results, has_loaded_card, .. }: &mut TestRun) {
         let overrule = |result: &mut TestResult, outcome, message: String| {
             result.outcome = outcome;
             result.message = printable(&message, 400);
@@ -37,6 +38,8 @@ impl KernelLog {
         };
         match self {
             Self::Quiet => {}
+            // The card would have to pass that test, which a host with no runtime could never run.
+            Self::Fault(_) if !*has_loaded_card => {}
             Self::Fault(fault) => {
                 if let Some(last) = results.last_mut().filter(|last| last.outcome != TestOutcome::Failed) {
                     overrule(last, TestOutcome::Failed, format!("it had a fault during the test: {fault}"));

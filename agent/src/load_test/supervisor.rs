@@ -26,6 +26,8 @@ pub enum Stop {
 pub struct Supervisor<'a, 'b> {
     pub host: &'a dyn Host,
     pub card: &'a Function,
+    /// The test sets this once its load has begun.
+    pub has_loaded_card: bool,
     workloads: Workloads<'a>,
     observer: &'a mut Observer<'b>,
 }
@@ -41,7 +43,8 @@ impl<'a, 'b> Supervisor<'a, 'b> {
         policy: &'a Policy,
         observer: &'a mut Observer<'b>,
     ) -> Result<Self, Stop> {
-        Ok(Self { host, card, workloads: Workloads::of(host, card, policy).map_err(cannot_tell)?, observer })
+        let workloads = Workloads::of(host, card, policy).map_err(cannot_tell)?;
+        Ok(Self { host, card, has_loaded_card: false, workloads, observer })
     }
 
     /// Starts the program, unless the card is in use. Dropping the result ends the program.

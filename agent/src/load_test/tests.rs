@@ -172,18 +172,27 @@ fn a_figure_is_slow_only_far_below_two_or_more_others() {
 fn a_pass_needs_the_whole_kernel_log_and_what_could_not_be_tested_is_never_called_a_pass() {
     let test = TestNode::new(Platform::Intel);
     let card: PciAddress = test.gpu(1);
-    let passed = run(&test, TestKind::Quick, &Policy::default(), &mut |_| None).results;
+    let passed = run(&test, TestKind::Quick, &Policy::default(), &mut |_| None);
     let release = |is_own_fault: Option<bool>, overruns, is_required| {
-        let mut results = passed.clone();
+        let mut judged = passed.clone();
         KernelLog::judge(is_own_fault.map(|is_own| SeenFault { text: "Xid 79".into(), is_own }), &Ok(0), &Ok(overruns))
-            .apply_to(&mut results);
-        judge_release("at rest".into(), &[(card, results.remove(0))], is_required).map_err(|cause| cause.reason)
+            .apply_to(&mut judged);
+        judge_release("at rest".into(), &[(card, judged.results.remove(0))], is_required).map_err(|cause| cause.reason)
     };
     assert_eq!(release(None, 0, true).unwrap(), "at rest, passed the quick test");
     assert_eq!(release(Some(true), 0, false), Err(StateReason::VerificationFailed));
     assert_eq!(release(Some(false), 0, true), Err(StateReason::NotTested));
     assert_eq!(release(None, 1, true), Err(StateReason::NotTested));
     assert!(release(None, 1, false).unwrap().starts_with("at rest; not proven under load"));
+}
+
+#[test]
+fn a_fault_does_not_fail_a_test_that_never_reached_the_card() {
+    let test = TestNode::new(Platform::Intel);
+    test.host.inject(test.gpu(1), Injection::NoOpencl).unwrap();
+    let mut ended = run(&test, TestKind::Quick, &Policy::default(), &mut |_| None);
+    KernelLog::Fault("Xid 119".into()).apply_to(&mut ended);
+    assert_eq!(ended.results[0].outcome, CouldNotTest);
 }
 
 proptest! {

@@ -72,7 +72,9 @@ fn a_gpu_that_persistenced_holds_is_repaired_and_only_a_healthy_one_passes() {
     guest.run(&format!("echo refuse-to-start >{MODULE}/command"));
     guest.refuses("chroot /run/nvidia/driver nvidia-smi -i 0000:0c:00.0", 6, "No devices were found");
     guest.run("rm /run/nvidia/driver/dev/nvidia0");
-    assert_ends(reset(&guest, &[]), Verified, "nvidia-smi reads it");
+    let attempt = reset(&guest, &[]);
+    assert_ends(attempt.clone(), Verified, "nvidia-smi reads it");
+    assert_ends(attempt, Verified, "not proven under load");
     assert_eq!(persistence(), "Disabled");
 
     // With no daemon, only the agent keeps the GPU running for long enough to hang.

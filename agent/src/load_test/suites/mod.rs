@@ -74,6 +74,7 @@ pub(super) fn run(supervisor: &mut Supervisor<'_, '_>, level: u8) -> Result<Verd
     let program = suite.program();
     let arguments = suite.arguments(host, supervisor.card.address, level).map_err(Stop::Unable)?;
     let mut child = supervisor.start(TestProgram::Tool { program, arguments: &arguments })?;
+    supervisor.has_loaded_card = true;
     let deadline = host.elapsed() + time_limit(level);
     let mut output = String::new();
     loop {
