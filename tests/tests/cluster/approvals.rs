@@ -45,12 +45,14 @@ fn a_fault_is_seen_approved_repaired_and_leaves_no_mark() {
     let bundle = cluster.run("defib report bundle.tgz >/dev/null; tar xzOf bundle.tgz");
     assert!(bundle.contains(event.id.as_str()) && bundle.contains("a.bin") && !bundle.contains("hunter2"));
 
-    // Two faults later, each agent has still touched nothing but its own object, and the reconciler no hardware report.
+    // Two faults later, each agent has still touched nothing but its own object and the history, and nobody has
+    // been refused anything.
     let audit = cluster.run("cat audit.log");
     for entry in audit.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()) {
         let (user, object) = (&entry["user"], &entry["objectRef"]);
         let is_agent = user["username"] == "system:serviceaccount:defib-system:defib-agent";
-        if is_agent && !object.is_null() && object["resource"] != "selfsubjectaccessreviews" {
+        let is_shared = object["resource"] == "selfsubjectaccessreviews" || object["resource"] == "devicehistories";
+        if is_agent && !object.is_null() && !is_shared {
             assert_eq!(
                 (&object["resource"], &object["name"]),
                 (&"noderecoveries".into(), &user["extra"]["authentication.kubernetes.io/node-name"][0])
