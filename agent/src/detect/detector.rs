@@ -47,6 +47,7 @@ pub struct FaultDetector {
     pub(super) state_reader: StateReader,
     /// A fault that came back while the running repair was watching for one (`Progress::listening`).
     relapse: Option<String>,
+    /// The first card that has had a fault of its own meanwhile. `relapse` may be the host's fault, or a peer's.
     relapsed_card: Option<PciAddress>,
 }
 
@@ -167,7 +168,7 @@ impl FaultDetector {
         self.relapse.as_ref()
     }
 
-    /// The card that has had a fault of its own among those of `relapse`.
+    /// The first card that has had a fault of its own while the running repair was watching for one.
     pub fn relapsed_card(&self) -> Option<PciAddress> {
         self.relapsed_card
     }

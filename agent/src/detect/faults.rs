@@ -86,8 +86,7 @@ impl FaultDetector {
             |node: &NodeState| node.events.open_for(address).map(|tracked| (tracked.remedy, tracked.event.reason));
         let was_secondary = node.events.open_for(address).is_some_and(|tracked| tracked.is_secondary);
         let before = severity(node);
-        let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own: true });
-        let should_publish = self.open_or_update(node, address, source.name, fault, now) || has_relapsed;
+        let should_publish = self.open_or_update(node, address, source.name, fault, true, now);
         if severity(node) != before || was_secondary {
             self.absorb_secondary_events(node, address, now);
         }
@@ -110,7 +109,7 @@ impl FaultDetector {
     ) -> bool {
         let evidence = || EventChange::AddEvidence { source, message: &fault.text };
         if node.events.has_fault(address) {
-            return self.open_or_update(node, address, source, fault, now);
+            return self.open_or_update(node, address, source, fault, false, now);
         }
         // A reset takes down the card's links, which its peers report. A reset gives no peer cause to ask for a reboot,
         // so a fault that needs more than a reset is not put down to it.
@@ -135,7 +134,7 @@ impl FaultDetector {
         // An event that a person raised rests on more than this fault, and must not be cancelled with it.
         let is_requested =
             node.events.open_for(address).is_some_and(|tracked| tracked.event.reason == EventReason::Requested);
-        let should_publish = self.open_or_update(node, address, source, fault, now);
+        let should_publish = self.open_or_update(node, address, source, fault, false, now);
         if !is_requested {
             node.events.apply(address, EventChange::MarkSecondary, now);
         }
@@ -150,6 +149,7 @@ impl FaultDetector {
         address: PciAddress,
         source: &str,
         fault: &Fault,
+        is_own: bool,
         now: Timestamp,
     ) -> bool {
         let clock = node.clock();
@@ -163,7 +163,7 @@ impl FaultDetector {
             node.events.add(tracked);
             node.devices.clear_recheck(address);
         }
-        let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own: false });
+        let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own });
         let has_worsened = node.events.apply(address, EventChange::Worsen(fault), now);
         // A card that repeats itself for days must not go on taking the blame for others' faults.
         if has_worsened {

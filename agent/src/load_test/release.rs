@@ -38,7 +38,7 @@ impl KernelLog {
         };
         match self {
             Self::Quiet => {}
-            // The card would have to pass that test, which a host with no runtime could never run.
+            // A card must pass a test that it has failed, and a host with no runtime could never run that test.
             Self::Fault(_) if !*has_loaded_card => {}
             Self::Fault(fault) => {
                 if let Some(last) = results.last_mut().filter(|last| last.outcome != TestOutcome::Failed) {

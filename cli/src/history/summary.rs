@@ -58,7 +58,10 @@ impl Sums {
             sums.count(record);
             times.extend(repair_seconds(record));
             gpu_seconds += u64::from(record.gpu_seconds.unwrap_or(0));
-            for attempt in record.attempts.iter().filter(|_| record.kind == RecordKind::Fault) {
+            if record.kind != RecordKind::Fault {
+                continue;
+            }
+            for attempt in &record.attempts {
                 let (tried, cured) =
                     cures.entry((record.fault_name().unwrap_or_default(), attempt.r#type)).or_default();
                 *tried += 1;

@@ -75,7 +75,10 @@ fn removed_cards(records: &[HistoryRecord]) -> Vec<Card<'_>> {
 
 /// `faults` are one card's or one node's, oldest first.
 fn offender(faults: &[&HistoryRecord]) -> Option<RepeatOffender> {
-    let last = faults.last().filter(|_| faults.len() >= REPEAT_FAULTS)?;
+    if faults.len() < REPEAT_FAULTS {
+        return None;
+    }
+    let last = faults.last()?;
     let mut counts = BTreeMap::<_, usize>::new();
     for name in faults.iter().filter_map(|fault| fault.fault_name()) {
         *counts.entry(name).or_default() += 1;

@@ -8,7 +8,7 @@ use crate::{ALWAYS, GPU, NONE, commands::get};
 
 const H100: &str = "0000:9a:00.0";
 
-fn server(fields: &str, health: &str) -> Rehearsal {
+pub fn server(fields: &str, health: &str) -> Rehearsal {
     let host = Rehearsal::default();
     host.write("config/plan.yaml", &plan(&format!("{fields}, health: {{checkIntervalSeconds: 1, {health}}}")));
     for hook in ["quarantine", "release"] {

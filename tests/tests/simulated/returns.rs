@@ -1,22 +1,14 @@
 //! `defib rma`: the bundle, and the card that awaits its part.
 
 use defib_common::resources::{EventState::*, *};
-use defib_tests::{Machine, Rehearsal, plan};
+use defib_tests::{Machine, Rehearsal};
 
-use crate::{ALWAYS, GPU, OTHER, commands::get};
+use crate::{ALWAYS, GPU, OTHER, commands::get, health};
 
 const H100: &str = "0000:9a:00.0";
 
 fn server(fields: &str) -> Rehearsal {
-    let host = Rehearsal::default();
-    let monitors = "pause: {services: [nvidia-persistenced, nvidia-dcgm]}, health: {checkIntervalSeconds: 1}";
-    host.write("config/plan.yaml", &plan(&format!("{monitors}, {fields}")));
-    for hook in ["quarantine", "release"] {
-        host.hook(hook, "");
-    }
-    host.start("--simulate=nvidia");
-    host.await_success("defib devices | grep GPU-");
-    host
+    health::server(&format!("pause: {{services: [nvidia-persistenced, nvidia-dcgm]}}, {fields}"), "")
 }
 
 #[test]

@@ -174,7 +174,9 @@ impl FaultDetector {
     /// Keeps the findings of an event that is being dismissed from raising another.
     pub fn dismiss_findings(&mut self, node: &NodeState, tracked: &TrackedEvent) {
         let mut keys: Vec<_> = tracked.findings.iter().map(|finding| finding.key.clone()).collect();
-        if let Some(card) = tracked.event.device.filter(|_| tracked.needs_proof()) {
+        if let Some(card) = tracked.event.device
+            && tracked.needs_proof()
+        {
             // The same fault may show in other ways once the card is sampled again, and on its peers.
             for address in node.devices.addresses() {
                 let is_dismissed = |cause: &&HealthCause| {
