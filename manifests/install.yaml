@@ -71,7 +71,7 @@ spec:
                     escalateTo:
                       description: |-
                         Also covers the steps of the plan's escalation that are no heavier than this type.
-                        Unset, only a persistent selector that matches a step covers it.
+                        Unset, only a persistent selector that matches a step covers it. `replace-node` is the heaviest step.
                       enum:
                       - rebind
                       - flr
@@ -81,6 +81,7 @@ spec:
                       - reflash
                       - reboot
                       - powercycle
+                      - replace-node
                       type: string
                     eventId:
                       description: >-
@@ -127,6 +128,7 @@ spec:
                           - reflash
                           - reboot
                           - powercycle
+                          - replace-node
                           type: string
                       required:
                       - recoveryType
@@ -175,6 +177,7 @@ spec:
                           - reflash
                           - reboot
                           - powercycle
+                          - replace-node
                           - driver-upgrade
                           - dpu-install
                           type: string
@@ -274,14 +277,22 @@ spec:
                   namespacesToSkip: []
                   scope: node
                   timeoutSeconds: 300
+                  when: now
                 description: How workloads are moved off the node before a repair.
                 properties:
                   enable:
                     default: true
                     description: |-
                       Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                      A `reboot` or `powercycle` drains the whole node whatever this says.
+                      A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                     type: boolean
+                  idleTimeoutSeconds:
+                    description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                    format: uint32
+                    maximum: 31622400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   namespacesToSkip:
                     default: []
                     description: Namespaces whose pods the drain does not evict.
@@ -335,7 +346,19 @@ spec:
                     required:
                     - podSelector
                     type: object
+                  when:
+                    default: now
+                    description: |-
+                      `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                      waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                    enum:
+                    - now
+                    - idle
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "idleTimeoutSeconds needs when: idle"
+                  rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
               escalation:
                 default: []
                 description: |-
@@ -351,8 +374,9 @@ spec:
                   - reflash
                   - reboot
                   - powercycle
+                  - replace-node
                   type: string
-                maxItems: 8
+                maxItems: 9
                 type: array
               firmware:
                 description: The firmware that a `reflash` writes. Unset, no card is reflashed.
@@ -1008,6 +1032,23 @@ spec:
                 nullable: true
                 pattern: ^([1-9][0-9]?|100)%$
                 x-kubernetes-int-or-string: true
+              nodeAnnotations:
+                additionalProperties:
+                  maxLength: 1024
+                  type: string
+                description: >-
+                  Annotations that a node has for as long as it is fenced under this plan, such
+                  as another controller's opt-out.
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    each key must be an annotation's, such as example.com/keep, and outside
+                    defib.dev
+                  rule: >-
+                    self.all(key, size(key) <= 253 &&
+                    key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                    !key.startsWith('defib.dev/'))
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -1073,6 +1114,34 @@ spec:
                   Whether to keep new work off a faulty device until it is repaired or dismissed.
                   Defaults to true.
                 type: boolean
+              replaceCondition:
+                description: >-
+                  The Node condition that `replace-node` sets. Unset, that step is refused in a
+                  cluster.
+                nullable: true
+                properties:
+                  status:
+                    description: "The status that asks for the replacement, in quotes: \"True\" or \"False\"."
+                    enum:
+                    - "True"
+                    - "False"
+                    type: string
+                  type:
+                    description: The condition's type, such as `AcceleratedHardwareReady`.
+                    example: NeedsReplacement
+                    maxLength: 317
+                    pattern: >-
+                      ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                required:
+                - status
+                - type
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    Kubernetes or defib writes that type for another purpose; choose one such as
+                    NeedsReplacement
+                  rule: "!(self.type in ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable', 'DeviceFault'])"
               retryWindowSeconds:
                 default: 604800
                 description: >-
@@ -1200,6 +1269,7 @@ spec:
                 default:
                   rebootSeconds: 1800
                   reflashSeconds: 600
+                  replaceSeconds: 3600
                   resetSeconds: 300
                   settleSeconds: 5
                 description: The time limits of a repair, and of a driver's own recovery.
@@ -1229,6 +1299,15 @@ spec:
                       killed. Defaults to 600.
                     format: uint32
                     maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                  replaceSeconds:
+                    default: 3600
+                    description: >-
+                      Seconds that a node may still be there after `replace-node` has handed it over.
+                      Defaults to 3600.
+                    format: uint32
+                    maximum: 604800.0
                     minimum: 1.0
                     type: integer
                   resetSeconds:
@@ -1289,6 +1368,35 @@ spec:
                       type: string
                   type: object
                 nullable: true
+                type: array
+              topologyBudgets:
+                description: >-
+                  Limits on the nodes under repair at once in each rack, zone or other group of
+                  nodes that a label names.
+                items:
+                  properties:
+                    label:
+                      description: >-
+                        The key of a node label, such as `topology.kubernetes.io/zone`. The nodes that
+                        lack it count as one group.
+                      example: topology.kubernetes.io/zone
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    maxUnavailable:
+                      description: >-
+                        The most nodes with one value of the label that may be under repair at once,
+                        under any plan or rollout.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      type: integer
+                  required:
+                  - label
+                  - maxUnavailable
+                  type: object
+                maxItems: 16
                 type: array
               vendorId:
                 description: >-
@@ -1449,7 +1557,10 @@ spec:
                 type: object
               conditions:
                 default: []
-                description: "`Matched` says whether the plan applies to any device, and `WithinMaxFaulty` whether `maxFaulty` is kept to."
+                description: |-
+                  `Matched` says whether the plan applies to any device, and `WithinMaxFaulty` whether `maxFaulty` is kept to.
+                  `Watched` says whether each of its GPU nodes has an agent that reports, and `SlotsMoving` whether every slot of
+                  the budget is held by work that can go on.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1545,6 +1656,13 @@ spec:
                     stateReason:
                       description: Why the event is in its state, as one PascalCase word for programs.
                       type: string
+                    xid:
+                      description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   required:
                   - id
                   - nodeName
@@ -1653,7 +1771,7 @@ spec:
               escalateTo:
                 description: |-
                   Also covers the steps of the plan's escalation that are no heavier than this type.
-                  Unset, only a persistent selector that matches a step covers it.
+                  Unset, only a persistent selector that matches a step covers it. `replace-node` is the heaviest step.
                 enum:
                 - rebind
                 - flr
@@ -1663,6 +1781,7 @@ spec:
                 - reflash
                 - reboot
                 - powercycle
+                - replace-node
                 type: string
               eventId:
                 description: >-
@@ -1700,6 +1819,7 @@ spec:
                     - reflash
                     - reboot
                     - powercycle
+                    - replace-node
                     type: string
                 required:
                 - recoveryType
@@ -1755,6 +1875,7 @@ spec:
                     - reflash
                     - reboot
                     - powercycle
+                    - replace-node
                     - driver-upgrade
                     - dpu-install
                     type: string
@@ -2100,6 +2221,7 @@ spec:
                 - reflash
                 - reboot
                 - powercycle
+                - replace-node
                 type: string
               releasedBy:
                 description: Who ended a hold early. Setting it ends the hold, which stays on record.
@@ -2482,14 +2604,22 @@ spec:
                   namespacesToSkip: []
                   scope: node
                   timeoutSeconds: 300
+                  when: now
                 description: How workloads are moved off each node before its cards are flashed.
                 properties:
                   enable:
                     default: true
                     description: |-
                       Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                      A `reboot` or `powercycle` drains the whole node whatever this says.
+                      A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                     type: boolean
+                  idleTimeoutSeconds:
+                    description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                    format: uint32
+                    maximum: 31622400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   namespacesToSkip:
                     default: []
                     description: Namespaces whose pods the drain does not evict.
@@ -2543,7 +2673,19 @@ spec:
                     required:
                     - podSelector
                     type: object
+                  when:
+                    default: now
+                    description: |-
+                      `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                      waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                    enum:
+                    - now
+                    - idle
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "idleTimeoutSeconds needs when: idle"
+                  rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
               holdAfterCanary:
                 default: false
                 description: >-
@@ -3131,7 +3273,7 @@ spec:
                 default: false
                 description: >-
                   When true, the other nodes wait after the canary's soak until this is set to
-                  false, as `defib rollout promote` does.
+                  false, or `defib rollout promote`.
                 type: boolean
               keyPrefix:
                 default: defib.dev/driver-upgrade
@@ -4050,7 +4192,7 @@ spec:
                 default: false
                 description: >-
                   When true, the other nodes wait after the canary's soak until this is set to
-                  false, as `defib rollout promote` does.
+                  false, or `defib rollout promote`.
                 type: boolean
               maxFailures:
                 default: 0
@@ -4919,7 +5061,9 @@ spec:
                         description: The node that it happened on. Empty for a hold on every node.
                         type: string
                       outcome:
-                        description: "How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded` or `withdrawn`."
+                        description: |-
+                          How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded`, `withdrawn`, or
+                          `handed-over` for its node to be replaced.
                         type: string
                       part:
                         description: >-
@@ -5071,11 +5215,17 @@ spec:
     - jsonPath: .status.summary.event.reason
       name: Reason
       type: string
+    - jsonPath: .status.summary.event.xid
+      name: Xid
+      type: integer
     - jsonPath: .status.summary.event.recoveryType.type
       name: Type
       type: string
     - jsonPath: .status.summary.event.state
       name: State
+      type: string
+    - jsonPath: .spec.silence.reason
+      name: Silent
       type: string
     - jsonPath: .status.summary.message
       name: Message
@@ -5567,8 +5717,15 @@ spec:
                           default: true
                           description: |-
                             Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                            A `reboot` or `powercycle` drains the whole node whatever this says.
+                            A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                           type: boolean
+                        idleTimeoutSeconds:
+                          description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                          format: uint32
+                          maximum: 31622400.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         namespacesToSkip:
                           default: []
                           description: Namespaces whose pods the drain does not evict.
@@ -5622,7 +5779,19 @@ spec:
                           required:
                           - podSelector
                           type: object
+                        when:
+                          default: now
+                          description: |-
+                            `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                            waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                          enum:
+                          - now
+                          - idle
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "idleTimeoutSeconds needs when: idle"
+                        rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
                     driver:
                       description: The driver upgrade to carry out. Absent for other work.
                       nullable: true
@@ -5806,9 +5975,21 @@ spec:
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
+                    idleWaitStartedAt:
+                      description: "When the node or card was closed to new work under `drain.when: idle`. Absent if it is not closed for that."
+                      format: date-time
+                      nullable: true
+                      type: string
                     message:
                       description: The cause in a sentence, for people.
                       type: string
+                    notes:
+                      description: >-
+                        What else a person should know of the event. The agent adds these to its
+                        `stateMessage`.
+                      items:
+                        type: string
+                      type: array
                     podsBlockingDrain:
                       description: Up to 20 pods that the drain is waiting for, as `NAMESPACE/NAME`.
                       items:
@@ -6014,6 +6195,7 @@ spec:
                           - reflash
                           - reboot
                           - powercycle
+                          - replace-node
                           type: string
                         releasedBy:
                           description: Who ended a hold early. Setting it ends the hold, which stays on record.
@@ -6134,14 +6316,22 @@ spec:
                             namespacesToSkip: []
                             scope: node
                             timeoutSeconds: 300
+                            when: now
                           description: How workloads are moved off the node before a repair.
                           properties:
                             enable:
                               default: true
                               description: |-
                                 Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                                A `reboot` or `powercycle` drains the whole node whatever this says.
+                                A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                               type: boolean
+                            idleTimeoutSeconds:
+                              description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                              format: uint32
+                              maximum: 31622400.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
                             namespacesToSkip:
                               default: []
                               description: Namespaces whose pods the drain does not evict.
@@ -6195,7 +6385,19 @@ spec:
                               required:
                               - podSelector
                               type: object
+                            when:
+                              default: now
+                              description: |-
+                                `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                                waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                              enum:
+                              - now
+                              - idle
+                              type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: "idleTimeoutSeconds needs when: idle"
+                            rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
                         escalation:
                           default: []
                           description: |-
@@ -6211,8 +6413,9 @@ spec:
                             - reflash
                             - reboot
                             - powercycle
+                            - replace-node
                             type: string
-                          maxItems: 8
+                          maxItems: 9
                           type: array
                         firmware:
                           description: The firmware that a `reflash` writes. Unset, no card is reflashed.
@@ -6897,6 +7100,34 @@ spec:
                               maxItems: 64
                               type: array
                           type: object
+                        replaceCondition:
+                          description: >-
+                            The Node condition that `replace-node` sets. Unset, that step is refused in a
+                            cluster.
+                          nullable: true
+                          properties:
+                            status:
+                              description: "The status that asks for the replacement, in quotes: \"True\" or \"False\"."
+                              enum:
+                              - "True"
+                              - "False"
+                              type: string
+                            type:
+                              description: The condition's type, such as `AcceleratedHardwareReady`.
+                              example: NeedsReplacement
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                          required:
+                          - status
+                          - type
+                          type: object
+                          x-kubernetes-validations:
+                          - message: >-
+                              Kubernetes or defib writes that type for another purpose; choose one such as
+                              NeedsReplacement
+                            rule: "!(self.type in ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable', 'DeviceFault'])"
                         retryWindowSeconds:
                           default: 604800
                           description: >-
@@ -7016,6 +7247,7 @@ spec:
                           default:
                             rebootSeconds: 1800
                             reflashSeconds: 600
+                            replaceSeconds: 3600
                             resetSeconds: 300
                             settleSeconds: 5
                           description: The time limits of a repair, and of a driver's own recovery.
@@ -7045,6 +7277,15 @@ spec:
                                 killed. Defaults to 600.
                               format: uint32
                               maximum: 86400.0
+                              minimum: 1.0
+                              type: integer
+                            replaceSeconds:
+                              default: 3600
+                              description: >-
+                                Seconds that a node may still be there after `replace-node` has handed it over.
+                                Defaults to 3600.
+                              format: uint32
+                              maximum: 604800.0
                               minimum: 1.0
                               type: integer
                             resetSeconds:
@@ -7082,6 +7323,20 @@ spec:
                   type: object
                 maxItems: 1000
                 type: array
+              silence:
+                description: "Why the status may be out of date: `AgentSilent`, or `NodeGone`. Absent while the agent reports."
+                nullable: true
+                properties:
+                  message:
+                    description: The cause in a sentence, for people.
+                    type: string
+                  reason:
+                    description: The cause as one PascalCase word, for programs.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               uid:
                 default: ""
                 description: |-
@@ -7113,8 +7368,15 @@ spec:
                           default: true
                           description: |-
                             Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                            A `reboot` or `powercycle` drains the whole node whatever this says.
+                            A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                           type: boolean
+                        idleTimeoutSeconds:
+                          description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                          format: uint32
+                          maximum: 31622400.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         namespacesToSkip:
                           default: []
                           description: Namespaces whose pods the drain does not evict.
@@ -7168,7 +7430,19 @@ spec:
                           required:
                           - podSelector
                           type: object
+                        when:
+                          default: now
+                          description: |-
+                            `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                            waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                          enum:
+                          - now
+                          - idle
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "idleTimeoutSeconds needs when: idle"
+                        rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
                     files:
                       description: >-
                         The files to flash, in order, with the checksums and versions that have been
@@ -7476,7 +7750,9 @@ spec:
                 description: The kernel's id for the host's current boot.
                 type: string
               conditions:
-                description: The condition `Ready` says whether all of the agent's detectors work.
+                description: |-
+                  The condition `Ready` says whether all of the agent's detectors work, and `Reconciled` whether a reconciler has
+                  answered every open event.
                 items:
                   properties:
                     lastTransitionTime:
@@ -7883,6 +8159,11 @@ spec:
                           type:
                             description: The type of repair or rollout work that was attempted.
                             type: string
+                          willRetry:
+                            description: |-
+                              True if a repair's drain timed out. The attempt has not spent its approval, and is made again once the drain's
+                              blockers are gone.
+                            type: boolean
                         required:
                         - affectedDevices
                         - approvalId
@@ -7898,6 +8179,11 @@ spec:
                       items:
                         type: string
                       type: array
+                    clearsByItself:
+                      description: >-
+                        True if `needsEventApproval` will lift by itself, or the event will close by
+                        itself, so nobody has to act.
+                      type: boolean
                     customAction:
                       description: >-
                         The DPUSet's `customAction`, for the `node-effect` hook. Absent for other
@@ -8148,6 +8434,13 @@ spec:
                         True if hardware was written to and has not been verified since.
                         The node is then not released, whatever the plan says of quarantine.
                       type: boolean
+                    xid:
+                      description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   required:
                   - detectedAt
                   - id
@@ -8194,6 +8487,28 @@ spec:
                   - part
                   type: object
                 type: array
+              heartbeat:
+                description: >-
+                  How the agent shows that it is alive. Absent if it is of a release that does
+                  not.
+                nullable: true
+                properties:
+                  periodSeconds:
+                    description: >-
+                      Seconds between two heartbeats. With 0 the agent sends none, and the readiness
+                      of its pod stands in for them.
+                    format: uint32
+                    maximum: 4294967295
+                    minimum: 0.0
+                    type: integer
+                  sentAt:
+                    description: When the agent sent its last heartbeat. Absent if it sends none.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - periodSeconds
+                type: object
               orderResults:
                 default: []
                 description: The result of each order in `spec.orders` that the agent has dealt with.
@@ -8298,6 +8613,13 @@ spec:
                       stateReason:
                         description: Why the event is in its state, as one PascalCase word for programs.
                         type: string
+                      xid:
+                        description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                        format: uint32
+                        maximum: 4294967295
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                     required:
                     - id
                     - nodeName
@@ -8572,11 +8894,18 @@ metadata:
 data: {}
 ---
 # Source: defib/templates/reconciler.yaml
-# The reconciler fills these two. They are here so that they go when the chart does.
+# The reconciler fills these three. They are here so that they go when the chart does.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: defib-ledger
+  namespace: defib-system
+---
+# Source: defib/templates/reconciler.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: defib-coverage
   namespace: defib-system
 ---
 # Source: defib/templates/agent.yaml
@@ -8611,6 +8940,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, create, delete]}
   # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
   - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
+  # To see whether cluster-autoscaler runs, which must not copy defib's taint.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [defib.dev], resources: [gpufirmwareupdates], verbs: [get, list, watch]}
   - {apiGroups: [defib.dev], resources: [gpufirmwareupdates/status], verbs: [patch]}
@@ -8635,7 +8966,10 @@ rules:
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger, defib-coverage], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get]}
+  # For `approve --dry-run`, which also needs to list pods and disruption budgets, as Kubernetes' own role view may.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [get, list]}
 ---
 # Source: defib/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -8648,7 +8982,10 @@ rules:
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger, defib-coverage], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get]}
+  # For `approve --dry-run`, which also needs to list pods and disruption budgets, as Kubernetes' own role view may.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [get, list]}
   # Approvals and holds are the audit trail, so this role deletes none. Whoever has the verb `approve` and lacks
   # `update` is held to the admission policy defib-approver, which allows a patch only to revoke, release or pause.
   - {apiGroups: [defib.dev], resources: [recoveryapprovals, recoveryrequests], verbs: [create, patch, approve]}
@@ -8665,7 +9002,10 @@ rules:
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger, defib-coverage], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get]}
+  # For `approve --dry-run`, which also needs to list pods and disruption budgets, as Kubernetes' own role view may.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [get, list]}
   # Approvals and holds are the audit trail, so this role deletes none. Whoever has the verb `approve` and lacks
   # `update` is held to the admission policy defib-approver, which allows a patch only to revoke, release or pause.
   - {apiGroups: [defib.dev], resources: [recoveryapprovals, recoveryrequests], verbs: [create, patch, approve]}
@@ -8701,6 +9041,7 @@ metadata:
   namespace: defib-system
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-coverage], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get, patch, update]}
   # In case someone deletes one. A right to create cannot be limited by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
@@ -8758,6 +9099,8 @@ spec:
             - run
             - --node-name=$(NODE_NAME)
             - --metrics-address=0.0.0.0:9474
+            # The reconciler reads this pod's readiness, which costs no write.
+            - --heartbeat-seconds=0
             - --tool-root=/proc/1/root
           env:
             - name: NODE_NAME
@@ -8976,6 +9319,8 @@ spec:
     - {name: now, expression: dyn(object)}
     - {name: before, expression: dyn(oldObject)}
     - {name: applied, expression: '"kubectl.kubernetes.io/last-applied-configuration"'}
+    - {name: paused, expression: '"defib.dev/paused"'}
+    - {name: isPaused, expression: 'variables.isRollout && variables.now.metadata.?annotations[?variables.paused].orValue("") == "true"'}
   validations:
     - expression: '!variables.isNew || variables.isRollout || has(variables.now.spec.approvedBy) || has(variables.now.spec.requestedBy)'
       messageExpression: '"an approver must sign: set spec.approvedBy or spec.requestedBy to " + request.userInfo.username'
@@ -8987,11 +9332,13 @@ spec:
         variables.isNew || (
         ["labels", "ownerReferences", "finalizers"].all(field, variables.now.metadata[?field] == variables.before.metadata[?field]) &&
         [variables.now, variables.before].all(side, side.metadata.?annotations.orValue({}).all(key,
-        key == variables.applied || variables.now.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key])))
-      message: an approver may change no metadata
+        key == variables.applied || (key == variables.paused && variables.isPaused) ||
+        variables.now.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key])))
+      message: an approver may change no metadata, and may only pause a rollout; anything else takes the role defib-admin
       reason: Forbidden
     - expression: >-
-        variables.isNew || !variables.isRollout || (variables.now.spec.?suspend.orValue(false) == true &&
+        variables.isNew || !variables.isRollout || variables.now.spec == variables.before.spec ||
+        (variables.now.spec.?suspend.orValue(false) == true &&
         [variables.now, variables.before].all(side, side.spec.all(field,
         field == "suspend" || variables.now.spec[?field] == variables.before.spec[?field])))
       message: an approver may only pause a rollout; anything else takes the role defib-admin

@@ -3,7 +3,10 @@
 use std::{io, process::Command, sync::atomic::AtomicBool, time::Duration};
 
 pub use defib_common::hooks::{Hook, Hooks};
-use defib_common::{hooks::check_program, resources::RecoveryEvent};
+use defib_common::{
+    hooks::check_program,
+    resources::{RecoveryEvent, StateReason},
+};
 
 use crate::{event_log, process};
 
@@ -34,6 +37,9 @@ pub fn ask(hooks: &Hooks, hook: Hook, event: &RecoveryEvent, limit: Duration, ca
         .env("DEFIB_REASON", event.reason.to_string())
         .env("DEFIB_TYPE", event.recovery_type.r#type.map(|kind| kind.to_string()).unwrap_or_default())
         .env("DEFIB_STATE", event.state.to_string());
+    if hook == Hook::Drain {
+        command.env("DEFIB_DRAIN_WHEN", if event.state_reason == StateReason::AwaitingIdle { "idle" } else { "now" });
+    }
     let input = format!("{}\n", serde_json::json!(event));
     let answer = match process::run(&mut command, input.as_bytes(), limit, cancel) {
         Ok(exit) if exit.code == Some(0) => Answer::Done,

@@ -24,7 +24,6 @@ mod grant;
 mod history;
 mod hooks;
 pub mod host;
-pub mod https;
 mod journal;
 mod link;
 pub mod load_test;

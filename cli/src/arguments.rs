@@ -18,7 +18,7 @@ use crate::device_name::DeviceName;
 #[derive(Parser)]
 #[command(name = "defib", version)]
 pub struct Arguments {
-    /// Tables for people, a JSON array for scripts, or for `history` CSV
+    /// Tables for people, with more columns if wide; a JSON or YAML list for scripts; or for `history` CSV
     #[arg(
         short,
         long,
@@ -35,7 +35,7 @@ pub struct Arguments {
     pub command: Command,
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Global options")]
 pub struct Target {
     /// The node that is meant
@@ -58,8 +58,17 @@ pub struct Target {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Table,
+    Wide,
     Json,
+    Yaml,
     Csv,
+}
+
+impl Format {
+    /// Whether standard output has a list of objects, and nothing for people.
+    pub fn is_structured(self) -> bool {
+        matches!(self, Self::Json | Self::Yaml)
+    }
 }
 
 #[derive(Subcommand)]
@@ -104,14 +113,21 @@ pub enum Command {
     /// Summarise the host or the cluster: devices, open events, plans, holds and problems
     Status,
     /// List the devices that the agent looks after
-    Devices,
+    Devices {
+        /// Only those that are faulty, degraded or unknown
+        #[arg(long)]
+        unhealthy: bool,
+        #[command(flatten)]
+        nodes: NodeSelector,
+    },
     /// List the open events and the last finished ones
-    Events,
-    /// Show one event: its evidence, its options and its attempts
+    Events(Events),
+    /// Show one event with its evidence, its options and its attempts; or all that is known of a node or a device
     Describe {
-        #[arg(value_parser = event_id)]
-        event: EventId,
-        /// First show progress until it ends, and exit 1 if it fails
+        /// An event, a node's name, a PCI address such as 03:00.0, or a card's UUID or serial number
+        #[arg(value_name = "EVENT|NODE|DEVICE")]
+        subject: String,
+        /// First show progress until the event ends, and exit 1 if it fails
         #[arg(long)]
         wait: bool,
     },
@@ -274,6 +290,28 @@ pub struct RolloutName {
 }
 
 #[derive(Args)]
+pub struct NodeSelector {
+    /// Only on the cluster's nodes that match this label selector, written as for kubectl
+    #[arg(short = 'l', long, value_name = "SELECTOR")]
+    pub selector: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Events {
+    /// Only those that have not ended
+    #[arg(long)]
+    pub open: bool,
+    /// Only those that were raised or have changed within this time, such as 8h
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub since: Option<Duration>,
+    /// Go on to print each change, until interrupted
+    #[arg(short, long)]
+    pub watch: bool,
+    #[command(flatten)]
+    pub nodes: NodeSelector,
+}
+
+#[derive(Args)]
 pub struct Test {
     /// A PCI address such as 0000:03:00.0 or 03:00.0, or a card's UUID or serial number [default: every card]
     pub device: Option<DeviceName>,
@@ -342,7 +380,7 @@ pub struct Approve {
     /// Show progress until the repair ends, and exit 1 if it fails
     #[arg(long, conflicts_with = "dry_run")]
     pub wait: bool,
-    /// Show what it would take down, and approve nothing
+    /// Show what it would take down and evict, and approve nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
@@ -364,7 +402,7 @@ pub struct Approve {
 }
 
 /// Parses an event's id, with or without its `evt-` prefix.
-fn event_id(text: &str) -> Result<EventId, BadEventId> {
+pub fn event_id(text: &str) -> Result<EventId, BadEventId> {
     text.parse().or_else(|error| format!("evt-{text}").parse().map_err(|_| error))
 }
 

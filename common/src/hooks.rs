@@ -21,6 +21,7 @@ pub enum Hook {
     NodeEffect,
     Pause,
     Reboot,
+    ReplaceNode,
     Validate,
     Resume,
     Release,

@@ -1,6 +1,6 @@
 //! The messages on a standalone agent's socket: one line of JSON from the client, then lines of JSON back.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +10,8 @@ use crate::{
         rollout::{Steering, summary::Rollout},
     },
     resources::{
-        ApprovalTerms, EventId, HistoryRecord, NodeStatus, RecoveryEvent, RepairOption, RepeatOffender, RequestSpec,
-        RolloutKind,
+        ApprovalTerms, Cause, EventId, HistoryRecord, NodeStatus, RecoveryEvent, RepairOption, RepeatOffender,
+        RequestSpec, RolloutKind, StateReason,
     },
 };
 
@@ -119,6 +119,15 @@ pub struct Snapshot {
     /// For a cluster, the nodes that have an agent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
+    /// Those of `nodes` whose status may be out of date, each with the reason.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub silent_nodes: BTreeMap<String, Cause>,
+    /// The cluster's GPU nodes that have no agent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes_without_agent: Vec<String>,
+    /// The events that will go no further until a person acts, each with the reason.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub needs_person: BTreeMap<EventId, StateReason>,
     pub version: String,
     pub simulated: bool,
     pub dry_run: bool,

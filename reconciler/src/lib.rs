@@ -16,8 +16,14 @@ mod runtime;
 mod service;
 mod status;
 pub mod uninstall;
+mod webhook;
 
 pub use self::{
-    node::fence::{MARKS, has_finalizer},
+    node::{
+        drain::{BlockingBudget, DrainPreview, preview_drain},
+        fence::{MARKS, has_finalizer},
+    },
+    runtime::election::has_leader,
     service::{Options, run, run_unelected},
+    status::coverage::nodes_without_agent,
 };

@@ -1,7 +1,14 @@
-//! The reconciler's answers to `/metrics` and `/healthz`. Labels are states and the names of plans and rollouts, never
-//! nodes.
+//! The reconciler's answers to `/metrics` and `/healthz`. Only a node that has something wrong gets a series of its own.
 
-use defib_common::{gate::rollout::summary::Rollout, http::Observable, resources::EventState};
+use std::sync::Arc;
+
+use defib_common::{
+    attention::{self, NodeAttention},
+    clock,
+    gate::rollout::summary::Rollout,
+    http::Observable,
+    resources::{EventId, EventState, NodeRecovery, StateReason},
+};
 use kube::ResourceExt;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
@@ -17,6 +24,46 @@ use crate::{
 pub struct Metrics {
     pub leader: Gauge,
     pub errors: Counter,
+}
+
+/// The events that need a person, and the nodes that are not watched or are stuck.
+fn register_attention(context: &Context, registry: &mut Registry) {
+    let now = clock::now();
+    let mut register = |name: &str, help: &str, series: Vec<Vec<(&'static str, String)>>| {
+        let family = Family::<_, Gauge>::default();
+        for labels in &series {
+            family.get_or_create(labels).set(1);
+        }
+        registry.register(name, help, family);
+    };
+    let mut pages = Vec::new();
+    for recovery in context.with_open_events() {
+        let Some(node) = NodeAttention::of(&recovery, now) else { continue };
+        // An event that was dismissed by force stays open in a silent agent's status, and has no decision.
+        let is_decided = |id: &EventId| recovery.spec.decisions.iter().any(|decision| decision.event_id == *id);
+        let events = node.events_for_a_person().filter(|(event, _)| is_decided(&event.id));
+        pages.extend(events.map(|(event, cause)| attention::labels(event, cause.reason)));
+    }
+    register(attention::METRIC, attention::METRIC_HELP, pages);
+
+    let of_node = |name: String| vec![("node", name)];
+    let silent = context.fleet_index().silent.clone();
+    let is_unexplained = |recovery: &Arc<NodeRecovery>| {
+        recovery.spec.silence.as_ref().is_some_and(|silence| silence.reason == StateReason::AgentSilent)
+            && NodeAttention::of(recovery, now).is_none_or(|node| !node.is_host_expected_down())
+    };
+    let silent = silent.iter().filter_map(|name| context.recoveries.get(name)).filter(is_unexplained);
+    let help = "1 for each node whose agent has stopped reporting, unless defib has taken the host down";
+    register("agent_silent", help, silent.map(|recovery| of_node(recovery.name_any())).collect());
+    let without_agent = context.fleet_index().without_agent.iter().cloned().map(of_node).collect();
+    register("agent_missing", "1 for each GPU node that has no agent", without_agent);
+    let stuck = budget::stuck_slots(context).iter().map(|recovery| of_node(recovery.name_any())).collect();
+    register("slot_stuck", "1 for each node that holds a slot of the budget for a repair that cannot end", stuck);
+    registry.register(
+        "webhook_notifications",
+        "Notifications for the webhook, by result",
+        context.webhook.results.clone(),
+    );
 }
 
 impl Observable for Context {
@@ -68,6 +115,8 @@ impl Observable for Context {
             "Objects that the reconciler cannot read, and leaves alone",
             unreadable,
         );
+        register_attention(self, &mut registry);
+
         for (name, help, count) in [
             ("reconciler_stopped", "1 while `defib uninstall` has stopped all work", self.ledger().stopped.into()),
             ("fleet_nodes", "Nodes that have an agent", self.recoveries.count()),

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use defib_common::cluster;
+use defib_common::{cluster, http::Observable};
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::signal::unix::{SignalKind, signal};
@@ -14,8 +14,8 @@ use crate::{
     node::budget,
     rollouts::RolloutOptions,
     runtime::{context::Context, election::Election, queue::Key, watches},
-    status,
-    status::old_requests,
+    status::{self, coverage, old_requests},
+    webhook::WebhookOptions,
 };
 
 const CONCURRENCY: usize = 32;
@@ -36,6 +36,8 @@ pub struct Options {
     pub trust_device_taints: bool,
     #[command(flatten)]
     pub rollouts: RolloutOptions,
+    #[command(flatten)]
+    pub webhook: WebhookOptions,
     /// Where to serve /metrics and /healthz
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9475")]
     pub metrics_address: SocketAddr,
@@ -65,6 +67,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tracing::info!("serving /metrics and /healthz on http://{}", listener.local_addr()?);
     tokio::spawn(defib_common::http::serve(listener, context.clone()));
 
+    context.webhook.start(&context.options.webhook);
+
     let work = async {
         let _watches = watches::start(&context, &absent_kinds).await;
         let leadership = tokio::sync::watch::Sender::new(false);
@@ -82,13 +86,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Does a leader's work with no election, until the future is dropped. An election only saves work, and the simulation
-/// runs two reconcilers at once.
-pub async fn run_unelected(client: kube::Client, options: Options) -> anyhow::Result<()> {
+/// Returns a reconciler's metrics, and a future that does a leader's work with no election until it is dropped. An
+/// election only saves work, and the simulation runs two reconcilers at once.
+pub fn run_unelected(
+    client: kube::Client,
+    options: Options,
+) -> (Arc<dyn Observable>, impl Future<Output = anyhow::Result<()>>) {
     let context = Arc::new(Context::new(client, options, "unelected".into()));
-    let _watches = watches::start(&context, &[]).await;
-    let leadership = tokio::sync::watch::Sender::new(true);
-    dispatch(&context, leadership.subscribe()).await
+    let metrics = context.clone();
+    let work = async move {
+        let _watches = watches::start(&context, &[]).await;
+        let leadership = tokio::sync::watch::Sender::new(true);
+        dispatch(&context, leadership.subscribe()).await
+    };
+    (metrics, work)
 }
 
 async fn dispatch(context: &Arc<Context>, mut leadership: tokio::sync::watch::Receiver<bool>) -> anyhow::Result<()> {
@@ -125,6 +136,7 @@ async fn pass(context: &Arc<Context>, key: Key) {
             },
             Key::Plans => status::plans(context).await,
             Key::OldRequests => old_requests::tidy(context).await,
+            Key::Coverage => coverage::write(context).await,
         }
     };
     let again = match tokio::time::timeout(PASS_LIMIT, work).await {

@@ -12,7 +12,7 @@ use crate::{
     node::{
         fence::{self, FINALIZER, Marks},
         ledger::Ledger,
-        publish,
+        publish::conditions,
     },
     rollouts,
     status::close_if_forced,
@@ -67,9 +67,9 @@ pub async fn sweep(client: &Client, namespace: &str, force: bool) -> kube::Resul
     sweep.wrote |= rollouts::release_finalizers(client).await?;
     let rule_kind = fence::discover_taint_rules(client).await?;
     for node in Api::<Node>::all(client.clone()).list(&ListParams::default()).await? {
-        if !sweep.busy.contains(&node.name_any()) && (Marks::are_on(&node) || publish::has_condition(&node)) {
+        if !sweep.busy.contains(&node.name_any()) && (Marks::are_on(&node) || conditions::are_on(&node)) {
             fence::replace(client, &node, &Marks::default(), rule_kind.as_ref()).await?;
-            publish::remove_condition(client, &node).await?;
+            conditions::remove_all(client, &node).await?;
             if Marks::are_on(&node) {
                 sweep.cleared.push(node.name_any());
             }

@@ -5,6 +5,9 @@ tests:
     input_series:
       - {series: 'defib_open_events{node="a",state="waiting-approval"}', values: "0 1 1 1 0x100"}
       - {series: 'defib_open_events{node="a",state="blocked"}', values: "1x30 0x80"}
+      - {series: 'defib_open_events{node="a",state="draining"}', values: "1x110"}
+      - {series: 'defib_open_events{node="b",state="failed"}', values: "1x110"}
+      - {series: 'defib_webhook_notifications_total{result="sent"}', values: "0+1x110"}
       - {series: 'defib_reconciler_leader{pod="leads"}', values: "1x110"}
       - {series: 'defib_reconciler_stopped{pod="leads"}', values: "1x20 0x90"}
       - {series: 'defib_reconciler_leader{pod="waits"}', values: "0x110"}
@@ -14,7 +17,15 @@ tests:
     interval: 1m
     input_series:
       - {series: 'defib_open_events{node="a",state="waiting-approval"}', values: "1x70"}
-      - {series: 'defib_open_events{node="b",state="failed"}', values: "1x70"}
+      - {series: 'defib_open_events{node="b",state="failed"}', values: "1x1600"}
+      - {series: 'defib_open_events{node="h",state="draining"}', values: "1x1600"}
+      - {series: 'defib_event_needs_person{event="evt-b",node="b",device="0000:03:00.0",fault="gpu-lost",reason="ResetFailed",pod="leads"}', values: "1x1600"}
+      - {series: 'defib_event_needs_person{event="evt-b",node="b",device="0000:03:00.0",fault="gpu-lost",reason="ResetFailed",pod="waits"}', values: "1x70"}
+      - {series: 'defib_event_needs_person{event="evt-i",node="i",reason="TooManyFaults"}', values: "1x70"}
+      - {series: 'defib_agent_silent{node="f"}', values: "1x70"}
+      - {series: 'defib_agent_missing{node="g"}', values: "1x70"}
+      - {series: 'defib_slot_stuck{node="f"}', values: "1x70"}
+      - {series: 'defib_webhook_notifications_total{result="failed"}', values: "0x5 1x65"}
       - {series: 'defib_open_events{node="c",state="blocked"}', values: "1x30 0x40"}
       - {series: 'defib_open_events{node="c",state="missing-firmware"}', values: "0x30 1x40"}
       - {series: 'defib_plan_max_faulty_exceeded{plan="gpus",pod="p"}', values: "1x70"}
@@ -29,16 +40,39 @@ tests:
       - {series: 'defib_reconciler_stopped{pod="waits"}', values: "1x70"}
       - {series: 'defib_unreadable_objects{kind="NodeRecovery",pod="waits"}', values: "1x70"}
     alert_rule_test:
-      - alertname: DefibApprovalNeeded
+      - alertname: DefibNeedsPerson
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, event: evt-b, node: b, device: "0000:03:00.0", fault: gpu-lost, reason: ResetFailed}
+            exp_annotations:
+              summary: "gpu-lost of 0000:03:00.0 on b needs a person: ResetFailed"
+              description: "Run: kubectl defib describe evt-b"
+              runbook_url: docs/runbook.md#resetfailed
+      - alertname: DefibAgentSilent
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, node: a, state: waiting-approval}
-            exp_annotations: {summary: A repair on a waits for approval}
-      - alertname: DefibRepairFailed
-        eval_time: 2m
+          - exp_labels: {severity: warning, node: f}
+            exp_annotations: {summary: "The agent on f has stopped reporting, so its GPUs are not watched"}
+      - alertname: DefibAgentMissing
+        eval_time: 16m
         exp_alerts:
-          - exp_labels: {severity: critical, node: b, state: failed}
-            exp_annotations: {summary: A repair on b has failed}
+          - exp_labels: {severity: warning, node: g}
+            exp_annotations: {summary: "g has GPUs and no agent"}
+      - alertname: DefibSlotStuck
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: f}
+            exp_annotations: {summary: "A repair on f cannot end, and keeps its slot of the budget"}
+      - alertname: DefibLongDrain
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: {severity: warning, node: h}
+            exp_annotations: {summary: "A repair on h has waited a day for pods to go"}
+      - alertname: DefibWebhookFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The webhook has missed changes of events"}
       - alertname: DefibRepairBlocked
         eval_time: 61m
         exp_alerts:

@@ -23,6 +23,7 @@ admin,admin,1,system:masters
 kubelet,system:node:node1,2,system:nodes
 viewer,viewer,3
 approver,approver,4
+e30.eyJleHAiOjk5OTk5OTk5OTl9.x,oidc,5,system:masters
 END
 for user in admin kubelet viewer approver; do
     cat >"$user.kubeconfig" <<END

@@ -244,6 +244,11 @@ impl Cluster {
         self.apply(&json!({ "apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": { "name": node }, "spec": spec }).to_string());
     }
 
+    /// A script that prints the metrics of the reconciler of this name.
+    pub fn metrics_of(&self, name: &str) -> String {
+        format!("kubectl --server $(grep -o 'http://.*' {name}.own.log | tail -n 1) get --raw /metrics")
+    }
+
     pub fn pods(&self) -> String {
         self.run("kubectl get pods -o name | cut -d/ -f2 | paste -sd ' ' -")
     }

@@ -66,7 +66,12 @@ impl Registry {
         let set_up = command("sh").args(["-ec", SET_UP, "sh", Self::USERNAME, Self::PASSWORD]).output().unwrap();
         assert!(set_up.status.success(), "{}", String::from_utf8_lossy(&set_up.stderr));
         fs::write(folder.path().join("config.yml"), format!("{CONFIG}{config}\n")).unwrap();
-        let client = defib_agent::https::builder(&[folder.path().join("ca.crt")]).unwrap().no_proxy().build().unwrap();
+        let client = reqwest::blocking::ClientBuilder::from(
+            defib_common::https::builder(&[folder.path().join("ca.crt")]).unwrap(),
+        )
+        .no_proxy()
+        .build()
+        .unwrap();
         let log_path = folder.path().join("log");
         let log = File::create(&log_path).unwrap();
         let mut serve = command("docker-registry");

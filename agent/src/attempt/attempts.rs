@@ -258,7 +258,8 @@ impl Attempts {
         let reasons_to_stop = [
             worker.dismissal.clone(),
             worker.stop.clone(),
-            node.is_stopping.then(|| StateReason::Withdrawn.because("the agent is stopping")),
+            (node.is_stopping && !record.progress.can_be_left)
+                .then(|| StateReason::Withdrawn.because("the agent is stopping")),
             journal_error.map(|error| StateReason::JournalUnwritable.because(error)),
             tracked.and_then(|tracked| tracked.event.not_ready.clone()),
             has_worsened.then(|| StateReason::Withdrawn.because("the fault has worsened")),

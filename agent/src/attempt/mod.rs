@@ -265,7 +265,7 @@ impl<T: Task> Repair<'_, T> {
 
     /// Makes a checkpoint before a wait of up to `limit`. From here the agent may stop, and the next agent will wait in
     /// its place.
-    fn report_wait(&mut self, step: Step, message: &str, limit: Duration) {
+    pub fn report_wait(&mut self, step: Step, message: &str, limit: Duration) {
         self.record.progress.can_be_left = true;
         self.checkpoint(step, message, Vec::new(), Some(limit));
     }
@@ -314,7 +314,7 @@ impl<T: Task> Repair<'_, T> {
 
     /// The time on the host's steady clock that is `seconds` after `start`. `start` is a time of day, since the wait
     /// may have begun under an earlier agent.
-    fn deadline_from(&self, start: Timestamp, seconds: u32) -> Duration {
+    pub fn deadline_from(&self, start: Timestamp, seconds: u32) -> Duration {
         let spent = Duration::try_from(clock::now().duration_since(start)).unwrap_or_default();
         self.host.elapsed() + Duration::from_secs(seconds.into()).saturating_sub(spent)
     }
@@ -338,7 +338,7 @@ impl<T: Task> Repair<'_, T> {
         }
     }
 
-    fn run_hook(&mut self, hook: Hook, step: Step) -> Result<(), String> {
+    pub fn run_hook(&mut self, hook: Hook, step: Step) -> Result<(), String> {
         if !self.hooks.has(hook) {
             return Ok(());
         }

@@ -1,5 +1,6 @@
 //! Puts an agent together from its options.
 
+use defib_common::resources::Heartbeat;
 use std::{
     net::{Ipv4Addr, SocketAddr, TcpListener},
     path::Path,
@@ -211,8 +212,12 @@ impl Assembly<'_> {
         let options = self.options;
         let post = self.poster();
         let cached_spec = Journal::open(&options.state_dir, "cluster")?;
-        let identity =
-            Identity { node_name: node_name.into(), simulated: options.simulate.is_some(), dry_run: options.dry_run };
+        let identity = Identity {
+            node_name: node_name.into(),
+            simulated: options.simulate.is_some(),
+            dry_run: options.dry_run,
+            heartbeat: Heartbeat { period_seconds: options.heartbeat_seconds, sent_at: None },
+        };
         let wake = Arc::new(move || post(Message::Link(LinkMessage::ClusterChanged)));
         let mut link = ClusterLink::new(identity, cached_spec, wake);
         let reachable = match self.environment {

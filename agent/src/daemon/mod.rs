@@ -50,6 +50,9 @@ pub struct Options {
     /// Where to serve /metrics and /healthz [default: 127.0.0.1:9474]
     #[arg(long, value_name = "IP:PORT")]
     pub metrics_address: Option<SocketAddr>,
+    /// In a cluster, how often to show that the agent is alive; 0 leaves that to the readiness of the chart's pod
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = clap::value_parser!(u32).range(..=86_400))]
+    pub heartbeat_seconds: u32,
     /// A root folder to run vendors' tools and systemctl in, tried before PATH; if there are several, the host's goes last
     #[arg(long, value_name = "DIR")]
     pub tool_root: Vec<PathBuf>,

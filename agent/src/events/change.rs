@@ -21,6 +21,22 @@ use crate::{
 
 const MAX_REQUESTERS: usize = 8;
 
+/// Why only an approval that names an event covers it.
+#[derive(Debug)]
+pub enum ApprovalNeed {
+    /// A person must decide.
+    Lasting(Cause),
+    /// The need will lift by itself, or the event will close by itself.
+    Temporary(Cause),
+}
+
+impl ApprovalNeed {
+    pub fn into_cause(self) -> Cause {
+        let (Self::Lasting(cause) | Self::Temporary(cause)) = self;
+        cause
+    }
+}
+
 pub enum EventChange<'a> {
     AddEvidence {
         source: &'a str,
@@ -72,7 +88,7 @@ pub enum EventChange<'a> {
     Suggest(RecoveryType),
     /// Sets why a selector cannot approve the event, and why the agent would not start even with an approval.
     SetReadiness {
-        needs_event_approval: Option<Cause>,
+        needs_event_approval: Option<ApprovalNeed>,
         not_ready: Option<Cause>,
     },
     SetNodeWork(NodeWorkState),
@@ -143,7 +159,8 @@ impl EventChange<'_> {
             }
             Self::Suggest(kind) => tracked.event.recovery_type.suggested_type = Some(kind),
             Self::SetReadiness { needs_event_approval, not_ready } => {
-                tracked.event.needs_event_approval = needs_event_approval;
+                tracked.event.clears_by_itself = matches!(needs_event_approval, Some(ApprovalNeed::Temporary(_)));
+                tracked.event.needs_event_approval = needs_event_approval.map(ApprovalNeed::into_cause);
                 tracked.event.not_ready = not_ready;
             }
             Self::SetNodeWork(node_work) => tracked.node_work = Some(node_work),

@@ -14,7 +14,10 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-pub use self::{change::EventChange, tracked::Outcome};
+pub use self::{
+    change::{ApprovalNeed, EventChange},
+    tracked::Outcome,
+};
 use crate::{
     event_log,
     state::{History, Record, Saved, State, TrackedEvent},

@@ -41,13 +41,18 @@ impl TrackedEvent {
         event.drain_started_at = decision.drain_started_at;
 
         let awaited_part = event.not_ready.clone().filter(|cause| cause.reason == StateReason::AwaitingPart);
+        let is_retry_pending = event.attempt_to_retry().is_some()
+            && matches!(decision.cause.reason, StateReason::DrainTimeout | StateReason::PodStuck);
         let (state, cause) = match decision.verdict {
             _ if let Some(cause) = awaited_part => (EventState::AwaitingPart, cause),
             Verdict::Wait => self.state_while_waiting(decision),
             Verdict::Drain | Verdict::Grant => (EventState::Draining, decision.cause.clone()),
+            _ if decision.cause.reason == StateReason::AwaitingIdle => (EventState::Draining, decision.cause.clone()),
+            _ if is_retry_pending => (EventState::Failed, decision.cause.clone()),
             _ => blocked_state(decision.cause.clone()),
         };
-        self.show(state, cause);
+        let message = [&[cause.message][..], &decision.notes].concat().join("; ");
+        self.show(state, cause.reason.because(message));
     }
 
     /// The state to show when the gate's verdict is to wait.

@@ -55,6 +55,7 @@ impl TrackedEvent {
             custom_action: None,
             ticket: None,
             reason,
+            xid: None,
             recovery_type: TypeChoice::default(),
             state: EventState::WaitingApproval,
             state_reason: StateReason::NeedsApproval,
@@ -66,6 +67,7 @@ impl TrackedEvent {
             holders: Vec::new(),
             unproven: false,
             needs_event_approval: None,
+            clears_by_itself: false,
             not_ready: None,
             approval_id: None,
             approved_by: None,
@@ -175,6 +177,7 @@ impl TrackedEvent {
         }
         if self.first_sign.is_none() || fault.reason > self.event.reason {
             self.first_sign = Some(printable(&fault.text, 200));
+            self.event.xid = xid_in(&fault.text);
         }
         self.remedy = self.remedy.max(Some(fault.remedy));
         self.event.reason = self.event.reason.max(fault.reason);
@@ -201,9 +204,14 @@ impl TrackedEvent {
         for_fault.max(self.requested).unwrap_or_else(|| choose(Remedy::Reset))
     }
 
+    /// The type that the fault calls for, before any escalation. Absent if there is no fault.
+    pub fn first_step(&self, policy: &Policy) -> Option<RecoveryType> {
+        Some(choice::choose(self.remedy?, self.ids, policy, &self.event.options))
+    }
+
     /// The reset that the fault calls for, if it is refused and a later step of the plan is suggested in its place.
     pub fn refused_first_step(&self, policy: &Policy) -> Option<RecoveryType> {
-        let first = choice::choose(self.remedy?, self.ids, policy, &self.event.options);
+        let first = self.first_step(policy)?;
         self.substitute_for(first, policy).map(|_| first)
     }
 
@@ -240,6 +248,7 @@ impl TrackedEvent {
         successor.event.serial = new_card.serial.clone();
         successor.ids = Some(new_card.function.ids);
         successor.event.ticket = None;
+        successor.event.xid = None;
         successor.to_restore.clear();
         successor.requesters.clear();
         successor
@@ -261,6 +270,7 @@ impl TrackedEvent {
             serial: self.event.serial.clone(),
             plan: self.event.plan.clone(),
             ticket: self.event.ticket.clone(),
+            xid: self.event.xid,
             recovery_type: TypeChoice { r#type: Some(kind), suggested_type: Some(kind), ..self.event.recovery_type },
             evidence: self.event.evidence.clone(),
             options: self.event.options.clone(),
@@ -287,20 +297,24 @@ impl TrackedEvent {
             reason: None,
             message: None,
             escalates_to: None,
+            will_retry: false,
         });
         if attempts.len() > MAX_ATTEMPTS {
-            // The last concluded attempt is what keeps its approval spent, so a withdrawn one goes first.
-            let oldest = attempts.iter().position(|attempt| attempt.result == Some(AttemptResult::Withdrawn));
+            // The last concluded attempt is what keeps its approval spent, so one that was not concluded goes first.
+            let oldest = attempts.iter().position(|attempt| attempt.result.is_some() && !attempt.is_concluded());
             attempts.remove(oldest.unwrap_or(0));
         }
     }
 
     /// Records the running attempt's outcome. A success closes the event, and a failure may name the next step.
     pub(super) fn end_attempt(&mut self, outcome: &Outcome, policy: &Policy, now: Timestamp) {
+        // A rollout counts a drain that has timed out as a failure, and has its own way to try again.
+        let will_retry = outcome.cause.reason == StateReason::DrainTimeout && self.event.ordered_by().is_none();
         let Some(attempt) = self.event.attempts.last_mut().filter(|attempt| attempt.result.is_none()) else { return };
         attempt.finished_at = Some(now);
         attempt.touched_hardware = outcome.touched_hardware;
         attempt.result = Some(outcome.result);
+        attempt.will_retry = will_retry;
         attempt.reason = Some(outcome.cause.reason);
         attempt.message = Some(printable(&outcome.cause.message, 1000));
 
@@ -313,6 +327,7 @@ impl TrackedEvent {
             let has_reflashed =
                 self.event.attempts.iter().any(|tried| tried.r#type == RecoveryType::Reflash && tried.touched_hardware);
             let may_help = |kind: RecoveryType| match self.remedy {
+                _ if kind == RecoveryType::ReplaceNode => true,
                 Some(Remedy::Reflash) => has_reflashed && kind.restarts_host(),
                 Some(Remedy::Replace) => false,
                 _ => true,
@@ -343,6 +358,7 @@ impl TrackedEvent {
         event.unproven = false;
         event.step = None;
         event.needs_event_approval = None;
+        event.clears_by_itself = false;
         event.not_ready = None;
         event.holders.clear();
     }
@@ -352,4 +368,10 @@ impl TrackedEvent {
         self.event.state_reason = cause.reason;
         self.event.state_message = printable(&cause.message, 1200);
     }
+}
+
+/// The number in a message such as `NVRM: Xid (PCI:0000:07:00): 79, GPU has fallen off the bus`.
+fn xid_in(message: &str) -> Option<u32> {
+    let (_, rest) = message.split_once("Xid (")?.1.split_once("): ")?;
+    rest.split(|sign: char| !sign.is_ascii_digit()).next()?.parse().ok()
 }

@@ -15,10 +15,11 @@ fn seconds_between(start: Timestamp, end: Timestamp) -> u32 {
     end.duration_since(start).as_secs().clamp(0, u32::MAX.into()) as u32
 }
 
+/// The record of an event that has ended, or has handed its node over: the agent will not be there to see that end.
 /// Absent for an event that came to nothing: one that was superseded, or that its rollout withdrew, before any attempt.
 pub fn of(tracked: &TrackedEvent, card: Option<CardIdentity>, devices: &Devices, spec: &Spec) -> Option<HistoryRecord> {
     let event = &tracked.event;
-    let finished_at = event.finished_at?;
+    let finished_at = event.finished_at.or(event.handover().map(|attempt| attempt.started_at))?;
     let attempts: Vec<_> =
         event.attempts.iter().filter(|attempt| attempt.touched_hardware).filter_map(past_attempt).collect();
     let kind = match event.reason {
@@ -33,6 +34,7 @@ pub fn of(tracked: &TrackedEvent, card: Option<CardIdentity>, devices: &Devices,
     }
     let outcome = match event.state {
         EventState::Succeeded => event.state.to_string(),
+        _ if event.handover().is_some() => HistoryRecord::HANDED_OVER.into(),
         _ => event.state_reason.to_string().to_lowercase(),
     };
     let mut users = tracked.requesters.clone();
@@ -51,7 +53,7 @@ pub fn of(tracked: &TrackedEvent, card: Option<CardIdentity>, devices: &Devices,
         part: event.part.clone(),
         card,
         reason: Some(cause.map_or(event.reason.to_string(), |cause| cause.to_string())),
-        xid: sign.as_deref().and_then(xid_in),
+        xid: event.xid,
         detail: sign.or(event.rollout.clone()),
         attempts,
         users,
@@ -70,12 +72,6 @@ pub fn of(tracked: &TrackedEvent, card: Option<CardIdentity>, devices: &Devices,
 fn past_attempt(attempt: &Attempt) -> Option<PastAttempt> {
     let seconds = seconds_between(attempt.started_at, attempt.finished_at?);
     Some(PastAttempt { r#type: attempt.r#type, result: attempt.result?, started_at: attempt.started_at, seconds })
-}
-
-/// The number in a message such as `NVRM: Xid (PCI:0000:07:00): 79, GPU has fallen off the bus`.
-fn xid_in(message: &str) -> Option<u32> {
-    let (_, rest) = message.split_once("Xid (")?.1.split_once("): ")?;
-    rest.split(|sign: char| !sign.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// A faulty card is out of service from detection to release, and so are all of the host's `gpus` for a fault of the

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use defib_common::{
     PciAddress,
-    resources::{CardIdentity, HistoryRecord, RecordKind, RequestSpec, TestOutcome, TestResult},
+    resources::{CardIdentity, EventId, HistoryRecord, RecordKind, RequestSpec, TestOutcome, TestResult},
     text::{printable, random_name},
 };
 use jiff::Timestamp;
@@ -24,6 +24,8 @@ const MAX_UNSENT: usize = 256;
 pub struct Recorder {
     node_name: String,
     state: RecorderState,
+    /// The event and attempt whose hand-over was last recorded. A record that is repeated replaces the first.
+    handover: Option<(EventId, u32)>,
 }
 
 /// `names`, with what they lack from an earlier reading of the same card.
@@ -38,7 +40,7 @@ fn completed(names: CardIdentity, earlier: &CardIdentity) -> CardIdentity {
 
 impl Recorder {
     pub fn load(node_name: &str, state: &State) -> Self {
-        Self { node_name: node_name.into(), state: state.recorder.clone() }
+        Self { node_name: node_name.into(), state: state.recorder.clone(), handover: None }
     }
 
     pub fn store(&self, state: &mut State) {
@@ -95,12 +97,18 @@ impl Recorder {
                 continue;
             }
             self.note_card_of(tracked, devices);
-            if !tracked.is_open() {
+            let handover = tracked.event.handover().map(|attempt| (id.clone(), attempt.number));
+            let card = if !tracked.is_open() {
                 self.state.recorded.insert(id.clone());
-                let card = self.state.event_cards.remove(id);
-                if let Some(record) = event_record::of(tracked, card, devices, spec) {
-                    self.add(HistoryRecord { node_name: self.node_name.clone(), ..record });
-                }
+                self.state.event_cards.remove(id)
+            } else if handover.is_some() && handover != self.handover {
+                self.handover = handover;
+                self.state.event_cards.get(id).cloned()
+            } else {
+                continue;
+            };
+            if let Some(record) = event_record::of(tracked, card, devices, spec) {
+                self.add(HistoryRecord { node_name: self.node_name.clone(), ..record });
             }
         }
         self.state.recorded.retain(|id| events.get(id).is_some());

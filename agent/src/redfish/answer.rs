@@ -1,5 +1,6 @@
 //! A Redfish service's HTTP response, and the messages in its body.
 
+use defib_common::https;
 use std::io::Read;
 
 use reqwest::{
@@ -8,8 +9,6 @@ use reqwest::{
     header::{LOCATION, RETRY_AFTER},
 };
 use serde_json::Value;
-
-use crate::https;
 
 /// The limit on one body. Real resources are tens of KiB, and a whole collection of them is held in memory at once.
 const MAX_BYTES: u64 = 1 << 20;

@@ -1,5 +1,6 @@
 //! Makes every request to a BMC, so that the password goes nowhere else and no POST goes twice.
 
+use defib_common::https;
 use std::{
     fmt,
     net::{Ipv4Addr, Ipv6Addr},
@@ -21,10 +22,7 @@ use super::{
     address::{Address, LOCALHOST},
     answer::{Answer, items},
 };
-use crate::{
-    https,
-    secrets::{Login, Secret, Secrets},
-};
+use crate::secrets::{Login, Secret, Secrets};
 
 /// The time limit for one GET, with its redirects and its body. A busy BMC takes seconds over one resource.
 const READ_LIMIT: Duration = Duration::from_secs(30);
@@ -57,7 +55,7 @@ impl Service {
             Some("false") | None => false,
             Some(_) => return Err(format!("{SKIP_VERIFY} in secret {} is unclear; write true or false", secret.name)),
         };
-        let client = https::builder(&secrets.authorities(Some(secret)))?
+        let client = reqwest::blocking::ClientBuilder::from(https::builder(&secrets.authorities(Some(secret)))?)
             .tls_danger_accept_invalid_certs(skips_verify)
             .no_proxy()
             .resolve_to_addrs(LOCALHOST, &[(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()])

@@ -43,13 +43,14 @@ pub struct Record {
     pub target: Target,
 }
 
-/// What an attempt works on: one card, the node's driver, or the node's BlueFields.
+/// What an attempt works on: one card, the node's driver, the node's BlueFields, or the machine as a whole.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Target {
     Card(Box<CardWork>),
     Driver(Box<DriverWork>),
     Dpus(Box<DpuWork>),
+    Machine,
 }
 
 /// The card that an attempt resets or flashes, and the healthy state that it must come back to.
@@ -127,7 +128,7 @@ pub struct Progress {
     pub failure: Option<Cause>,
     /// The card's firmware, once it has been proven.
     pub after: Option<Reading>,
-    /// When the wait for a driver's pod, a token or a Node began.
+    /// When the wait for a driver's pod, a token, a Node or the node's replacement began.
     pub waiting_since: Option<Timestamp>,
     /// The BlueFields whose install has finished cleanly.
     #[serde(default)]

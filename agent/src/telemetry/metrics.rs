@@ -6,7 +6,7 @@ use std::{
 };
 
 use defib_common::{
-    PciAddress,
+    PciAddress, attention,
     resources::{AttemptResult, EventReason, EventState, Health, RecoveryEvent, RecoveryType},
     socket::{Area, Snapshot},
 };
@@ -125,6 +125,12 @@ impl Metrics {
             (labels([("state", state)]), count)
         });
         gauge("open_events", "Open events, by state", open.collect());
+        // This is empty in a cluster. The reconciler has the metric there, since it also knows of agents that are silent.
+        let pages = snapshot
+            .needs_person
+            .iter()
+            .filter_map(|(id, reason)| Some((attention::labels(status.event(id)?, *reason), 1)));
+        gauge(attention::METRIC, attention::METRIC_HELP, pages.collect());
         let up = status
             .detectors
             .iter()

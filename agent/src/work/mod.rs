@@ -11,6 +11,7 @@ mod firmware_files;
 mod firmware_update;
 mod kind;
 mod recovery;
+mod replace_node;
 mod review;
 
 use defib_common::{
@@ -27,6 +28,7 @@ use self::{
     firmware_update::FirmwareUpdates,
     kind::{AttemptPlan, WorkKind, refused},
     recovery::Recovery,
+    replace_node::{HandOver, ReplaceNode},
 };
 pub(crate) use self::{kind::FinishedAttempt, review::Review};
 use crate::{
@@ -55,6 +57,7 @@ pub(crate) fn run_attempt(environment: Environment<'_>, record: Record) -> Outco
         Target::Card(work) => attempt::run(environment, record, *work),
         Target::Driver(work) => attempt::run(environment, record, *work),
         Target::Dpus(work) => attempt::run(environment, record, *work),
+        Target::Machine => attempt::run(environment, record, HandOver),
     }
 }
 
@@ -62,6 +65,7 @@ impl Kinds {
     pub fn load(state: &State) -> Self {
         let kinds: Vec<Box<dyn WorkKind>> = vec![
             Box::new(Recovery),
+            Box::new(ReplaceNode),
             Box::new(FirmwareUpdates::load(state)),
             Box::new(DpuInstalls::load(state)),
             Box::new(DriverUpgrades),

@@ -47,7 +47,9 @@ impl WorkKind for Recovery {
         r#type: RecoveryType,
     ) -> Option<Result<AttemptPlan, Cause>> {
         let device = node.devices.get(tracked.event.device?)?;
-        if r#type == RecoveryType::FirmwareUpdate || card_plan::ordering_update(node, tracked, r#type).is_some() {
+        if matches!(r#type, RecoveryType::FirmwareUpdate | RecoveryType::ReplaceNode)
+            || card_plan::ordering_update(node, tracked, r#type).is_some()
+        {
             return None;
         }
         let plan = match r#type {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use defib_common::{
     PciAddress,
-    resources::{Assignment, Cause, EventReason, RecoveryType, RepairOption, StateReason},
+    resources::{Assignment, Cause, EventReason, Policy, RecoveryType, RepairOption, StateReason},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -12,7 +12,7 @@ use super::Kinds;
 use crate::{
     attempt::Checks,
     detect::{FaultDetector, Remedy},
-    events::EventChange,
+    events::{ApprovalNeed, EventChange},
     node_state::NodeState,
     pci::{Function, Slot},
     state::TrackedEvent,
@@ -154,8 +154,11 @@ impl Review<'_> {
         let Some(tracked) = self.node.events.open_for(address) else { return };
         let policy = self.node.policy_or_default(address);
         let event = &tracked.event;
-        let suggestion = tracked.suggestion(&policy);
-        let refused_type = tracked.refused_first_step(&policy);
+        let (suggestion, refused_type) = if self.calls_for_new_node(tracked, address, &policy) {
+            (RecoveryType::ReplaceNode, tracked.first_step(&policy))
+        } else {
+            (tracked.suggestion(&policy), tracked.refused_first_step(&policy))
+        };
         // `RecoveryType` is ordered from the lightest to the heaviest.
         let covers = |earlier: Option<RecoveryType>| earlier.is_none_or(|earlier| suggestion <= earlier);
         // No approval can start work on a card that awaits its part, so its event keeps its id.
@@ -180,6 +183,14 @@ impl Review<'_> {
         }
     }
 
+    /// Whether the faulty card should be replaced, and its plan's escalation ends in replacing the node.
+    fn calls_for_new_node(&self, tracked: &TrackedEvent, address: PciAddress, policy: &Policy) -> bool {
+        tracked.remedy.is_some()
+            && policy.escalation.contains(&RecoveryType::ReplaceNode)
+            && tracked.event.option(RecoveryType::ReplaceNode).is_ok()
+            && self.reason_to_replace(tracked, address).is_some()
+    }
+
     /// Handles an event whose card has been swapped for another. A new card that works ends the event through its
     /// check. A new card that does not work gets an event of its own.
     fn handle_swapped_card(&mut self, address: PciAddress) {
@@ -202,12 +213,15 @@ impl Review<'_> {
     }
 
     /// Why the event needs an approval that names it, if an approval by selector is not enough.
-    fn needs_event_approval(&self, tracked: &TrackedEvent) -> Option<Cause> {
-        let by_name = |message: String| Some(StateReason::NeedsEventApproval.because(message));
+    fn needs_event_approval(&self, tracked: &TrackedEvent) -> Option<ApprovalNeed> {
+        let by_name = |message: String| Some(ApprovalNeed::Lasting(StateReason::NeedsEventApproval.because(message)));
         let is_journal_damaged = self.node.events.damage().is_some();
         let journal_damaged = || by_name("the journal was damaged, so earlier repairs may be forgotten".into());
         if tracked.event.final_failure().is_some() {
             return by_name("the last attempt failed".into());
+        }
+        if tracked.event.part.is_some() {
+            return self.detector.finding_needs_approval(self.node, tracked);
         }
         let Some(address) = tracked.event.device else {
             return if is_journal_damaged && tracked.node_work.is_some() { journal_damaged() } else { None };
@@ -217,10 +231,13 @@ impl Review<'_> {
         let has_just_left =
             self.detector.absent_since(address).is_some_and(|since| self.node.clock() < since + RETURN_LIMIT);
 
-        if let Some(why) = self.reason_to_replace(tracked, address) {
-            Some(StateReason::NeedsReplacement.because(why))
-        } else if let Some(cause) = self.detector.finding_needs_approval(self.node, tracked) {
-            Some(cause)
+        // A card that must be replaced needs no person if its plan replaces the whole node.
+        let replaces_node = tracked.event.wanted_type() == Some(RecoveryType::ReplaceNode);
+        let is_condemned = replaces_node && tracked.remedy == Some(Remedy::Replace);
+        if !replaces_node && let Some(why) = self.reason_to_replace(tracked, address) {
+            Some(ApprovalNeed::Lasting(StateReason::NeedsReplacement.because(why)))
+        } else if !is_condemned && let Some(need) = self.detector.finding_needs_approval(self.node, tracked) {
+            Some(need)
         } else if is_journal_damaged {
             journal_damaged()
         } else if let Some(function) = self.passed_through(tracked, address) {
@@ -232,7 +249,9 @@ impl Review<'_> {
         } else if let Some(why) = tracked.manual_reason.as_ref().or(tracked.unconfirmed.as_ref()) {
             by_name(why.clone())
         } else if has_just_left && !tracked.event.unproven {
-            by_name(format!("another tool may be resetting the card, so selectors wait {} s", RETURN_LIMIT.as_secs()))
+            let message =
+                format!("another tool may be resetting the card, so selectors wait {} s", RETURN_LIMIT.as_secs());
+            Some(ApprovalNeed::Temporary(StateReason::NeedsEventApproval.because(message)))
         } else {
             None
         }
@@ -265,7 +284,11 @@ impl Review<'_> {
         // stands in for a refused reset is held back, since that other card may be the peer that the reset was refused
         // for.
         let has_refused_reset = tracked.event.recovery_type.refused_type.is_some();
-        let options = tracked.event.options.iter().filter(|option| has_refused_reset || !option.r#type.restarts_host());
+        let replaces_node = tracked.event.wanted_type() == Some(RecoveryType::ReplaceNode);
+        let options = tracked.event.options.iter().filter(|option| match option.r#type {
+            RecoveryType::ReplaceNode => replaces_node,
+            kind => has_refused_reset || !kind.restarts_host(),
+        });
         let affected = options.flat_map(|option| option.affected_devices.iter().copied());
         let tree = self.node.devices.tree();
         let card_functions = self.node.devices.get(address).map(|device| tree.functions_of(&device.info.card));
@@ -287,7 +310,7 @@ impl Review<'_> {
                     .because(format!("the card is being returned under ticket {ticket}; {advice}")),
             )
         } else if event.part.is_some() {
-            self.detector.finding_needs_approval(self.node, tracked)
+            self.detector.finding_needs_approval(self.node, tracked).map(ApprovalNeed::into_cause)
         } else if event.device.is_some_and(|address| self.detector.is_recovering(address)) {
             let message = "the driver or the kernel is recovering the card, and is left to finish";
             Some(StateReason::DriverRecovering.because(message))

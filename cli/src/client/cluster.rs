@@ -1,6 +1,7 @@
 //! Reads a cluster's resources into the same shape as a standalone agent's snapshot.
 
 use std::{
+    collections::BTreeSet,
     fmt::Debug,
     time::{Duration, Instant},
 };
@@ -10,13 +11,13 @@ use defib_common::{
     cluster::{self, INSTALL_HINT},
     gate::{Approval, ApprovalState, rollout::summary::Rollout},
     resources::{
-        Detector, Device, GPURecoveryPlan, HealthFinding, HistoryRecord, NodeRecovery, RecoveryApproval, RecoveryEvent,
-        RecoveryRequest, RequestAction, RequestSpec, UnknownMessage, Unwatched,
+        GPURecoveryPlan, HistoryRecord, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction,
+        RequestSpec,
     },
     socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
 };
-use defib_reconciler::has_finalizer;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Config, Resource, ResourceExt,
     api::ListParams,
@@ -25,7 +26,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Client, HistoryScope, Watch};
+use super::{Client, HistoryScope, Watch, fleet::merge};
 use crate::{
     arguments::Target,
     failure::{Failure, Result, warn},
@@ -38,7 +39,7 @@ pub const POLL: Duration = Duration::from_millis(200);
 const RELEASE_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Cluster {
-    runtime: tokio::runtime::Runtime,
+    pub(super) runtime: tokio::runtime::Runtime,
     pub client: kube::Client,
     pub namespace: String,
     /// The node that `--node` names.
@@ -103,14 +104,16 @@ impl Cluster {
     /// Lists the objects of one kind. An object from a newer release must not hide the others, so it is left out with a
     /// warning. A cluster may lack the CRDs of rollouts, and then has no rollouts.
     pub fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(&self) -> Result<Vec<K>> {
-        let guards = match self.wait(self.api::<DeserializeGuard<K>>().list(&ListParams::default())) {
-            Err(error) if cluster::code(&error) == Some(404) => {
-                if cluster::CORE_KINDS.contains(&&*K::kind(&())) {
-                    return Err(Failure::Failed(format!("defib is not installed in this cluster; {INSTALL_HINT}")));
-                }
-                return Ok(Vec::new());
+        let all = ListParams::default();
+        let guards = match self.wait(self.api::<K>().list(&all)) {
+            Ok(list) => return Ok(list.items),
+            // Reading each object by itself takes much longer, so that is done only if one of them cannot be read.
+            Err(kube::Error::SerdeError(_)) => self.wait(self.api::<DeserializeGuard<K>>().list(&all))?,
+            Err(error) if cluster::code(&error) != Some(404) => return Err(error.into()),
+            Err(_) if cluster::CORE_KINDS.contains(&&*K::kind(&())) => {
+                return Err(Failure::Failed(format!("defib is not installed in this cluster; {INSTALL_HINT}")));
             }
-            guards => guards?,
+            Err(_) => return Ok(Vec::new()),
         };
         let skip = |why: &_| warn(&format!("a {} cannot be read, and is left out: {why}", K::kind(&())));
         Ok(guards.into_iter().filter_map(|guard| guard.0.inspect_err(skip).ok()).collect())
@@ -118,10 +121,33 @@ impl Cluster {
 
     /// Every node's `NodeRecovery`, or only that of the node that `--node` names.
     pub fn recoveries(&self) -> Result<Vec<NodeRecovery>> {
+        self.per_node()
+    }
+
+    /// The same, read as `K`.
+    pub(super) fn per_node<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(&self) -> Result<Vec<K>> {
         let Some(node) = &self.node else { return self.list() };
         let recovery = self.wait(self.api().get_opt(node))?;
         recovery.map(|recovery| vec![recovery]).ok_or_else(|| {
             Failure::BadInput(format!("no agent runs on a node named {node}; `kubectl get noderecoveries` lists them"))
+        })
+    }
+
+    /// The names of the nodes that match a label selector.
+    pub fn nodes_matching(&self, selector: &str) -> Result<BTreeSet<String>> {
+        let nodes = self.wait(self.api::<Node>().list_metadata(&ListParams::default().labels(selector)))?;
+        Ok(nodes.iter().map(ResourceExt::name_any).collect())
+    }
+
+    /// Says so if no reconciler leads. A user who may not read the lease is told nothing.
+    pub(super) fn missing_leader(&self) -> Option<String> {
+        let namespace = &self.namespace;
+        let has_leader = self.wait(defib_reconciler::has_leader(&self.client, namespace)).unwrap_or(true);
+        (!has_leader).then(|| {
+            format!(
+                "no reconciler leads in the namespace {namespace}, so nothing is quarantined, repaired or released; see \
+                 `kubectl -n {namespace} logs deploy/defib-reconciler`"
+            )
         })
     }
 
@@ -147,52 +173,6 @@ pub(super) fn is_object_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
-/// Combines the nodes' statuses into one snapshot.
-fn merge(recoveries: &[NodeRecovery]) -> Snapshot {
-    let mut snapshot = Snapshot { version: env!("CARGO_PKG_VERSION").into(), ..Snapshot::default() };
-    for recovery in recoveries {
-        let name = recovery.name_any();
-        let status = recovery.status.clone().unwrap_or_default();
-        let mut add_problem =
-            |area, message: &str| snapshot.problems.push(Problem { area, message: format!("{name}: {message}") });
-        for error in status.detectors.iter().filter_map(Detector::error) {
-            add_problem(Area::Detector, &error);
-        }
-        if recovery.uid().as_ref() != Some(&recovery.spec.uid) {
-            add_problem(
-                Area::Cluster,
-                "the reconciler has not answered its agent; see `kubectl -n defib-system logs deploy/defib-reconciler`",
-            );
-        }
-        if has_finalizer(recovery) {
-            snapshot.fenced_for.extend(status.open_events().map(|event| event.id.clone()));
-            snapshot.releasing |= status.open_events().next().is_none();
-        }
-        snapshot.simulated |= status.summary.as_ref().is_some_and(|summary| summary.simulated);
-        snapshot.dry_run |= status.summary.as_ref().is_some_and(|summary| summary.dry_run);
-        for device in status.devices {
-            snapshot.status.devices.push(Device { node_name: Some(name.clone()), ..device });
-        }
-        for finding in status.findings {
-            snapshot.status.findings.push(HealthFinding { node_name: Some(name.clone()), ..finding });
-        }
-        for source in status.unwatched {
-            snapshot.status.unwatched.push(Unwatched { node_name: Some(name.clone()), ..source });
-        }
-        // An agent is believed only about its own node.
-        for event in status.events {
-            snapshot.status.events.push(RecoveryEvent { node_name: name.clone(), ..event });
-        }
-        for message in status.unknown_messages {
-            let example = format!("{name}: {}", message.example);
-            snapshot.status.unknown_messages.push(UnknownMessage { example, ..message });
-        }
-        snapshot.nodes.push(name);
-    }
-    snapshot.status.events.sort_by_key(|event| event.detected_at);
-    snapshot
-}
-
 /// The hold's spec, with `expiresAt` set to when it was released.
 pub(super) fn as_ended(hold: RecoveryRequest) -> RequestSpec {
     let mut conditions = hold.status.iter().flat_map(|status| &status.conditions);
@@ -208,6 +188,19 @@ impl Client for Cluster {
         Ok(clock::now())
     }
 
+    fn events(&self) -> Result<Vec<RecoveryEvent>> {
+        super::events::list(self)
+    }
+
+    fn follow_events(&self, take: &mut dyn FnMut(Vec<RecoveryEvent>) -> Result) -> Result {
+        super::events::follow(self, take)
+    }
+
+    fn has_node(&self, name: &str) -> Result<bool> {
+        let name = name.to_lowercase();
+        Ok(is_object_name(&name) && self.wait(self.api::<NodeRecovery>().get_metadata_opt(&name))?.is_some())
+    }
+
     fn components(&self) -> Result<Vec<Component>> {
         super::components::list(self)
     }
@@ -217,7 +210,7 @@ impl Client for Cluster {
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        let mut snapshot = merge(&self.recoveries()?);
+        let mut snapshot = merge(self.recoveries()?);
         let plans = self.list::<GPURecoveryPlan>()?;
         let now = clock::now();
         let summary = |plan: &GPURecoveryPlan| {
@@ -248,6 +241,13 @@ impl Client for Cluster {
             } else {
                 snapshot.holds.push(request.spec)
             }
+        }
+        if let Some(message) = self.missing_leader() {
+            snapshot.problems.insert(0, Problem { area: Area::Cluster, message });
+        }
+        if self.node.is_none() {
+            let without_agent = defib_reconciler::nodes_without_agent(&self.client, &self.namespace);
+            snapshot.nodes_without_agent = self.wait(without_agent).unwrap_or_default();
         }
         if self.wait(defib_reconciler::uninstall::is_stopped(&self.client, &self.namespace)).unwrap_or(false) {
             let message =
@@ -301,7 +301,7 @@ impl Watch for Poll<'_> {
         if recoveries.iter().any(|recovery| recovery.status.is_none()) {
             return Err(Failure::Failed("a node's agent has not reported".into()));
         }
-        let mut snapshot = merge(&recoveries);
+        let mut snapshot = merge(recoveries);
         let now = Instant::now();
         self.releasing_since = if snapshot.releasing { self.releasing_since.or(Some(now)) } else { None };
         if self.releasing_since.is_some_and(|since| since.elapsed() > RELEASE_LIMIT) {

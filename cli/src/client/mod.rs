@@ -2,6 +2,9 @@
 
 mod cluster;
 mod components;
+mod drain_preview;
+mod events;
+mod fleet;
 mod history;
 mod orders;
 mod rollouts;
@@ -11,7 +14,7 @@ use std::path::Path;
 
 use defib_common::{
     gate::rollout::summary::Rollout,
-    resources::HistoryRecord,
+    resources::{HistoryRecord, RecoveryEvent},
     socket::{Command, Component, DEFAULT_PATH, Receipt, Snapshot},
 };
 use jiff::Timestamp;
@@ -22,6 +25,21 @@ use crate::{arguments::Target, failure::Result};
 pub trait Client {
     fn snapshot(&self) -> Result<Snapshot>;
 
+    /// The events of `snapshot`, oldest first.
+    fn events(&self) -> Result<Vec<RecoveryEvent>> {
+        Ok(self.snapshot()?.status.events)
+    }
+    /// Gives `take` a node's events whenever they may have changed. Returns only with an error.
+    fn follow_events(&self, take: &mut dyn FnMut(Vec<RecoveryEvent>) -> Result) -> Result {
+        let mut watch = self.watch(&[])?;
+        loop {
+            take(watch.next()?.status.events)?;
+        }
+    }
+    /// Whether an agent reports for a node of this name.
+    fn has_node(&self, name: &str) -> Result<bool> {
+        Ok(self.snapshot()?.node_name.eq_ignore_ascii_case(name))
+    }
     /// The time that the gate goes by, which this machine's clock may not show.
     fn now(&self) -> Result<Timestamp>;
 

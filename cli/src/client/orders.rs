@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use defib_common::{
-    clock,
+    attention, clock,
     cluster::CREATOR,
     gate::{self, Approval, ApprovalState},
     resources::{
@@ -11,7 +11,7 @@ use defib_common::{
         RecoveryRequest, RequestAction, RequestSpec,
     },
     socket::{Coverage, Receipt, Refusal},
-    text::{listed, random_name},
+    text::{listed, printable, random_name},
 };
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Node};
 use kube::{
@@ -20,7 +20,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Cluster, cluster::POLL};
+use super::{Cluster, cluster::POLL, drain_preview};
 use crate::failure::{Failure, Result, warn};
 
 /// How long to wait for a new approval to be taken up. A change of the reconciler's leader takes 15 s.
@@ -29,6 +29,16 @@ const UPTAKE_LIMIT: Duration = Duration::from_secs(30);
 const REQUEST_LIFE: Duration = Duration::from_secs(60);
 /// A `replaced` or `rma` request lives longer, since it is answered only after the card has been checked or read.
 const CHECK_LIFE: Duration = Duration::from_secs(3600);
+
+/// How long to wait for a reconciler or an agent that is known to be away, in case it is just coming back.
+const SILENT_LIMIT: Duration = Duration::from_secs(10);
+/// How long to wait for an answer before saying what is waited for.
+const QUIET_WAIT: Duration = Duration::from_secs(5);
+
+fn silence_of(recovery: &NodeRecovery) -> Option<String> {
+    let silence = attention::silence(recovery, clock::now())?;
+    Some(printable(&format!("{}: {}", recovery.name_any(), silence.message), 2000))
+}
 
 fn receipt(message: String) -> Receipt {
     Receipt { message, ..Receipt::default() }
@@ -95,7 +105,7 @@ impl Cluster {
             nodes.iter().flat_map(|(_, status, _)| status.open_events()),
             clock::now(),
         );
-        let events = gate::preview(&approval, &nodes)?;
+        let mut events = gate::preview(&approval, &nodes)?;
 
         let mut resource = RecoveryApproval::new(&id, approval.spec.clone());
         resource.labels_mut().insert(CREATOR.0.into(), CREATOR.1.into());
@@ -104,6 +114,11 @@ impl Cluster {
             resource.annotations_mut().insert(Approval::DRY_RUN_ANNOTATION.into(), names.clone());
         }
         if dry_run {
+            for covered in &mut events {
+                if let Some(recovery) = recoveries.iter().find(|recovery| recovery.name_any() == covered.node_name) {
+                    covered.notes.extend(drain_preview::notes(self, recovery, covered)?);
+                }
+            }
             return Ok(Receipt { message: "dry run: nothing was approved".into(), approval_id: None, events });
         }
         // Revoke the approvals that `defib approve` gave for this event before. If one stayed, revoking the new
@@ -120,7 +135,16 @@ impl Cluster {
             }
         }
         self.wait(self.api().create(&PostParams::default(), &resource))?;
-        if poll(UPTAKE_LIMIT, || self.is_taken_up(&id, &events).map(|taken| taken.then_some(())))?.is_none() {
+        let mut covered_nodes =
+            recoveries.iter().filter(|recovery| events.iter().any(|event| event.node_name == recovery.name_any()));
+        let limit = match self.missing_leader().or_else(|| covered_nodes.find_map(silence_of)) {
+            Some(why) => {
+                warn(&why);
+                SILENT_LIMIT
+            }
+            None => UPTAKE_LIMIT,
+        };
+        if poll(limit, || self.is_taken_up(&id, &events).map(|taken| taken.then_some(())))?.is_none() {
             warn("the approval is recorded, but the reconciler or the node's agent has not taken it up yet");
         }
         let caveat = if dry_run_annotation.is_some() {
@@ -196,11 +220,18 @@ impl Cluster {
         }
     }
 
+    /// Why the request is unlikely to be answered. A forced dismissal needs no agent.
+    fn obstacle_to(&self, request: &RequestSpec) -> Result<Option<String>> {
+        let recovery = self.named::<NodeRecovery>(request.node_name.as_deref().unwrap_or_default())?;
+        let silence = if request.force { None } else { recovery.as_ref().and_then(silence_of) };
+        Ok(self.missing_leader().or(silence))
+    }
+
     /// Creates a `RecoveryRequest` and waits for its answer. A hold has none, and returns at once.
     pub(super) fn request(&self, mut request: RequestSpec) -> Result<Receipt> {
         let is_hold = request.action == RequestAction::Hold;
         let is_slow = matches!(request.action, RequestAction::Replaced | RequestAction::Rma);
-        let life = if is_slow { CHECK_LIFE } else { REQUEST_LIFE };
+        let mut life = if is_slow { CHECK_LIFE } else { REQUEST_LIFE };
         request.requested_by = self.caller()?;
         request.node_name = if is_hold {
             // This fails if defib is not installed, or if `--node` names a node with no agent.
@@ -211,6 +242,11 @@ impl Cluster {
         } else {
             Some(self.node_for(&request)?)
         };
+        let obstacle = if is_hold { None } else { self.obstacle_to(&request)? };
+        if let Some(why) = &obstacle {
+            warn(why);
+            life = SILENT_LIMIT;
+        }
         // A forced dismissal must still reach an agent that comes back next week.
         if !is_hold && !request.force {
             request.expires_at = clock::now().checked_add(life).ok();
@@ -227,8 +263,17 @@ impl Cluster {
                 gate::describe_hold(&request)
             )));
         }
-        let answered =
-            poll(life + POLL * 10, || Ok(Some(self.wait(api.get(&name))?).filter(RecoveryRequest::is_answered)))?;
+        let started = Instant::now();
+        let mut has_said_why = obstacle.is_some() || is_slow;
+        let answered = poll(life + POLL * 10, || {
+            let resource = self.wait(api.get(&name))?;
+            if !has_said_why && !resource.is_answered() && started.elapsed() > QUIET_WAIT {
+                has_said_why = true;
+                let why = resource.status.as_ref().map_or("waiting for the reconciler", |status| &status.message);
+                warn(&printable(&format!("{why}, for up to {} s", life.as_secs()), 2000));
+            }
+            Ok(Some(resource).filter(RecoveryRequest::is_answered))
+        })?;
         let no_answer = || Failure::Failed(format!("request {name} got no answer; is the reconciler running?"));
         let status = answered.and_then(|resource| resource.status).ok_or_else(no_answer)?;
         if status.state != "done" {

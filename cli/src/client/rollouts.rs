@@ -3,7 +3,7 @@
 use defib_common::{
     cluster,
     gate::rollout::{
-        Controls, Steering,
+        Controls, Overrides, Steering,
         summary::{DpuSummary, Rollout},
     },
     resources::{DPU, RolloutKind},
@@ -83,17 +83,15 @@ impl Cluster {
         Ok(self.list()?.into_iter().filter(is_owned).filter_map(summary).collect())
     }
 
-    /// Patches only the one field of the spec that the command is about.
+    /// Patches only an annotation, so that a GitOps tool finds nothing to revert.
     pub(super) fn steer(&self, kind: RolloutKind, name: &str, steering: Steering) -> Result<Receipt> {
         let (object, rollout) = self.read_rollout(kind, name)?.ok_or_else(|| Refusal::no_such_rollout(name))?;
-        let mut controls = Controls::of(&object.data["spec"]);
-        let message = steering.apply(&rollout, &mut controls)?;
-        let change = match steering {
-            Steering::Pause | Steering::Resume => json!({ "suspend": controls.suspend }),
-            Steering::Promote => json!({ "holdAfterCanary": controls.hold_after_canary }),
-            Steering::Retry => json!({ "retry": controls.retry }),
-        };
-        let patch = Patch::Merge(json!({ "metadata": { "uid": object.uid() }, "spec": change }));
+        let overrides = Overrides::of(&object.metadata);
+        let written = Controls::of(&object.data["spec"]);
+        let (generation, revision) = (object.metadata.generation, &rollout.status.revision);
+        let message = steering.apply(&rollout, &mut overrides.apply(written, generation, Some(revision)))?;
+        let annotations = overrides.patch(steering, written, generation, revision);
+        let patch = Patch::Merge(json!({ "metadata": { "uid": object.uid(), "annotations": annotations } }));
         self.wait(self.rollout_api(kind).patch(name, &PatchParams::default(), &patch))?;
         Ok(Receipt { message, ..Receipt::default() })
     }

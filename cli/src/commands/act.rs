@@ -15,7 +15,7 @@ use super::{
     follow::{self, WaitFor},
 };
 use crate::{
-    arguments::{Approve, Format},
+    arguments::Approve,
     failure::{Failure, Result},
     view,
 };
@@ -69,7 +69,7 @@ pub fn repair(context: &Context, request: RequestSpec, wait: bool) -> Result {
     if wait && verdict.is_ok() {
         (snapshot, verdict) = follow::until_ended(context, &receipt.events, WaitFor::ApprovalAndRepair)?;
     }
-    if context.format == Format::Json {
+    if context.format.is_structured() {
         context.print(&covered_events(&receipt, &snapshot), String::new)?;
     }
     verdict
@@ -113,7 +113,7 @@ pub fn approve(context: &Context, arguments: Approve) -> Result {
             context.progress(&format!("{} is blocked: {}", event.id, printable(&event.state_message, 2000)))?;
         }
     }
-    if context.format == Format::Json {
+    if context.format.is_structured() {
         context.print(
             &[json!({ "approvalId": receipt.approval_id, "covers": receipt.events, "events": events })],
             String::new,

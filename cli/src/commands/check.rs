@@ -12,10 +12,7 @@ use defib_signatures::Signatures;
 use kube::ResourceExt;
 
 use super::Context;
-use crate::{
-    arguments::Format,
-    failure::{Failure, Result, warn},
-};
+use crate::failure::{Failure, Result, warn};
 
 pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
     let mut problems = Vec::new();
@@ -43,7 +40,7 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
             }
         }
         documents.problems.append(&mut documents.empty_files);
-        if documents.problems.is_empty() && context.format == Format::Table {
+        if documents.problems.is_empty() && !context.format.is_structured() {
             say!("{}: valid: {}", printable(&path.to_string_lossy(), 4096), contents(&documents, &hooks))?;
         }
         for warning in &documents.warnings {
@@ -51,7 +48,7 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
         }
         problems.extend(documents.problems);
     }
-    if context.format == Format::Json {
+    if context.format.is_structured() {
         context.print(&problems, String::new)?;
     }
     let lines: String = problems.iter().map(|problem| format!("\n{problem}")).collect();

@@ -43,6 +43,7 @@ pub fn run() -> Result {
         config_dir: folder.path().into(),
         state_dir: folder.path().join("state"),
         socket: folder.path().join("agent.sock"),
+        heartbeat_seconds: 0,
         metrics_address: None,
         dry_run: false,
         allow_virtual_slots: false,

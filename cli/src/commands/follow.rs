@@ -1,7 +1,7 @@
 //! `--wait`: shows a repair's progress until it ends.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -38,6 +38,7 @@ pub fn until_ended(context: &Context, covered: &[Coverage], wait_for: WaitFor) -
     let mut watch = context.client()?.watch(&nodes)?;
     let mut snapshot = watch.next()?;
     let mut last_printed: BTreeMap<EventId, RecoveryEvent> = BTreeMap::new();
+    let mut warned_of = BTreeSet::new();
     loop {
         let mut outcomes = Vec::new();
         for Coverage { event_id, attempt, .. } in covered {
@@ -52,6 +53,11 @@ pub fn until_ended(context: &Context, covered: &[Coverage], wait_for: WaitFor) -
             }
             last_printed.insert(event_id.clone(), event.clone());
             outcomes.push(outcome(event, *attempt, wait_for));
+            if let Some(silence) = snapshot.silent_nodes.get(&event.node_name)
+                && warned_of.insert(event.node_name.clone())
+            {
+                warn(&printable(&format!("{}: {}", event.node_name, silence.message), 2000));
+            }
         }
         if let Some(outcomes) = outcomes.into_iter().collect::<Option<Vec<_>>>()
             && !snapshot.releasing
@@ -98,9 +104,14 @@ fn progress_lines(before: Option<&RecoveryEvent>, event: &RecoveryEvent, first_a
 
 /// How the event ended, or `None` while there is more to wait for.
 fn outcome(event: &RecoveryEvent, first_attempt: u32, wait_for: WaitFor) -> Option<std::result::Result<(), String>> {
-    let was_tried = event.last_concluded_attempt().is_some_and(|attempt| attempt.number >= first_attempt);
+    let was_tried = event
+        .attempt_to_retry()
+        .or(event.last_concluded_attempt())
+        .is_some_and(|attempt| attempt.number >= first_attempt);
     let is_over = match (event.state, event.state_reason) {
         (EventState::Succeeded, _) | (_, StateReason::Recovered | StateReason::Replaced) => return Some(Ok(())),
+        // The rest is up to whatever replaces nodes, and the event will go with this one.
+        _ if event.handover().is_some() => return Some(Ok(())),
         (EventState::Cancelled, _)
         | (_, StateReason::Overdue | StateReason::DryRun | StateReason::AwaitingPart | StateReason::Refused) => true,
         (EventState::Failed | EventState::WaitingApproval | EventState::MissingFirmware, _) => {

@@ -13,7 +13,6 @@ use defib_signatures::{
 
 use super::{Context, explain::read_baseline};
 use crate::{
-    arguments::Format,
     diagnosis,
     failure::{Failure, Result, warn},
     log::{self, Unread},
@@ -43,7 +42,7 @@ impl Peak {
 }
 
 pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>, signatures: &Signatures) -> Result {
-    if context.format == Format::Json {
+    if context.format.is_structured() {
         return Err(Failure::BadInput("a baseline has a format of its own, and no JSON".into()));
     }
     // Overwrite nothing but a baseline, so that a slip such as `--write *.log` cannot destroy a log.

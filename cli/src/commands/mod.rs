@@ -5,10 +5,12 @@ mod check;
 mod convert;
 #[cfg(feature = "host")]
 mod demo;
+mod describe;
 mod explain;
 mod follow;
 mod history;
 mod learn;
+mod lists;
 #[cfg(feature = "host")]
 mod manuals;
 mod report;
@@ -23,7 +25,7 @@ use std::cell::OnceCell;
 
 use clap::{CommandFactory, ValueEnum};
 use defib_common::{
-    resources::{EventId, RequestAction, RequestSpec},
+    resources::{RequestAction, RequestSpec},
     socket,
     text::printable_json,
 };
@@ -35,7 +37,7 @@ use crate::{
     device_name::{self, DeviceName},
     failure::{Failure, Result},
     site,
-    view::{self, NodeColumn},
+    view::{self, NodeColumn, Width},
 };
 
 /// The global options, and the connection that a command uses.
@@ -61,6 +63,28 @@ impl Context {
         if is_cluster { NodeColumn::Shown } else { NodeColumn::Hidden }
     }
 
+    fn width(&self) -> Width {
+        if self.format == Format::Wide { Width::Wide } else { Width::Narrow }
+    }
+
+    /// A snapshot with all that `defib status` shows.
+    fn status(&self) -> Result<socket::Snapshot> {
+        let client = self.client()?;
+        let mut snapshot = client.snapshot()?;
+        snapshot.components = client.components()?;
+        snapshot.repeat_offenders = history::repeat_offenders(self, &snapshot);
+        Ok(snapshot)
+    }
+
+    /// The same options with another `--node`.
+    fn for_node(&self, node: &str) -> Self {
+        Self {
+            target: Target { node: Some(node.into()), ..self.target.clone() },
+            format: self.format,
+            client: OnceCell::new(),
+        }
+    }
+
     /// A request about one device. In a cluster, a UUID or a serial number also says which node is meant.
     fn request_for(&self, action: RequestAction, name: DeviceName) -> Result<RequestSpec> {
         let (node_name, address) = match name {
@@ -74,14 +98,19 @@ impl Context {
         Ok(RequestSpec { node_name, device: Some(address), ..RequestSpec::new(action) })
     }
 
-    /// Prints the items as a JSON array, or else the text.
+    /// Prints the items as a JSON or YAML list, or else the text.
     fn print<T: Serialize>(&self, items: &[T], text: impl FnOnce() -> String) -> Result {
         match self.format {
             Format::Json => {
                 let json = serde_json::to_string_pretty(items).map_err(|error| Failure::Output(error.into()))?;
                 say!("{}", printable_json(&json))
             }
-            Format::Table | Format::Csv => say!("{}", text().trim_end()),
+            Format::Yaml => {
+                let yaml =
+                    serde_saphyr::to_string(&items).map_err(|error| Failure::Output(std::io::Error::other(error)))?;
+                say!("---\n{}", printable_json(yaml.trim_end()))
+            }
+            Format::Table | Format::Wide | Format::Csv => say!("{}", text().trim_end()),
         }
     }
 
@@ -89,8 +118,8 @@ impl Context {
     fn progress(&self, text: &str) -> Result {
         use std::io::Write;
         match self.format {
-            Format::Json | Format::Csv => writeln!(std::io::stderr(), "{text}").map_err(Failure::Output),
-            Format::Table => say!("{text}"),
+            Format::Json | Format::Yaml | Format::Csv => writeln!(std::io::stderr(), "{text}").map_err(Failure::Output),
+            Format::Table | Format::Wide => say!("{text}"),
         }
     }
 }
@@ -111,8 +140,8 @@ pub fn run(arguments: Arguments) -> Result {
             Ok(())
         }
         #[cfg(feature = "host")]
-        Command::Demo if context.format == Format::Json => {
-            Err(Failure::BadInput("the demo is for people, and has no JSON".into()))
+        Command::Demo if context.format.is_structured() => {
+            Err(Failure::BadInput("the demo is for people, and has no JSON or YAML".into()))
         }
         #[cfg(feature = "host")]
         Command::Demo => demo::run(),
@@ -128,26 +157,17 @@ pub fn run(arguments: Arguments) -> Result {
         Command::Convert { values: true, paths } => convert::run(&context, &paths, crate::convert::values),
         Command::Convert { values: false, paths } => convert::run(&context, &paths, crate::convert::resources),
         Command::Status => {
-            let client = context.client()?;
-            let mut snapshot = client.snapshot()?;
-            snapshot.components = client.components()?;
-            snapshot.repeat_offenders = history::repeat_offenders(&context, &snapshot);
-            context.print(std::slice::from_ref(&snapshot), || view::status(&snapshot))
+            let snapshot = context.status()?;
+            context.print(std::slice::from_ref(&snapshot), || view::status(&snapshot, context.width()))
         }
-        Command::Devices => {
-            let devices = context.client()?.snapshot()?.status.devices;
-            context.print(&devices, || format!("{}\n\n{}", view::devices(&devices), view::identities(&devices)))
-        }
+        Command::Devices { unhealthy, nodes } => lists::devices(&context, unhealthy, &nodes),
         Command::Firmware => {
             let devices = context.client()?.snapshot()?.status.devices;
             context.print(&devices, || view::firmware(&devices))
         }
         Command::Rollout(command) => rollout::run(&context, command),
-        Command::Events => {
-            let events = context.client()?.snapshot()?.status.events;
-            context.print(&events, || view::events(&events, context.node_column()))
-        }
-        Command::Describe { event, wait } => describe(&context, &event, wait),
+        Command::Events(query) => lists::events(&context, &query),
+        Command::Describe { subject, wait } => describe::run(&context, &subject, wait),
         Command::Approvals { since } => {
             let socket::Snapshot { mut approvals, mut ended_holds, .. } = context.client()?.snapshot()?;
             approvals.retain(|report| view::is_recent(report, since));
@@ -209,21 +229,4 @@ pub fn run(arguments: Arguments) -> Result {
         #[cfg(feature = "host")]
         Command::Manuals { folder } => manuals::run(&folder),
     }
-}
-
-fn describe(context: &Context, id: &EventId, wait: bool) -> Result {
-    let find = |snapshot: &socket::Snapshot| {
-        snapshot.status.event(id).cloned().ok_or_else(|| socket::Refusal::no_such_event(id))
-    };
-    let mut snapshot = context.client()?.snapshot()?;
-    let mut verdict = Ok(());
-    if wait {
-        let covered = [socket::Coverage::of(&find(&snapshot)?)];
-        (snapshot, verdict) = follow::until_ended(context, &covered, follow::WaitFor::ApprovalAndRepair)?;
-    }
-    let event = find(&snapshot)?;
-    let devices = view::devices_on(&snapshot, &event.node_name);
-    context
-        .print(&[&event], || view::describe(&event, &devices, &history::repeat_offenders(context, &snapshot)))
-        .and(verdict)
 }

@@ -11,7 +11,7 @@ use defib_common::{
 
 use super::Context;
 use crate::{
-    arguments::{Format, RolloutCommand, RolloutName},
+    arguments::{RolloutCommand, RolloutName},
     failure::{Failure, Result},
     view,
 };
@@ -40,7 +40,7 @@ pub fn run(context: &Context, command: RolloutCommand) -> Result {
         context.progress(&printable(&receipt.message, 2000))?;
     }
     let rollout = if wait { follow(context, &name)? } else { wait_until_current(context, &name)? };
-    if steering.is_none() || wait || context.format == Format::Json {
+    if steering.is_none() || wait || context.format.is_structured() {
         context.print(&[&rollout], || view::rollout(&rollout, context.node_column()))?;
     }
     if rollout.status.is_stopped() && wait { Err(Failure::NeedsAction) } else { Ok(()) }

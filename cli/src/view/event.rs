@@ -2,13 +2,14 @@
 
 use defib_common::{
     resources::{CardIdentity, Device, EventState, RecoveryEvent, RepeatOffender, StateReason},
-    socket::Coverage,
+    socket::{Coverage, Snapshot},
     text::printable,
 };
 
-use super::{age, indented, option_effect, options, or_dash, table};
+use super::{age, devices_on, facts, indented, option_effect, options, or_dash, table};
 
-pub fn describe(event: &RecoveryEvent, devices: &[Device], offenders: &[RepeatOffender]) -> String {
+pub fn describe(event: &RecoveryEvent, snapshot: &Snapshot, offenders: &[RepeatOffender]) -> String {
+    let devices = &devices_on(snapshot, &event.node_name);
     let device = devices.iter().find(|device| Some(device.address) == event.device);
     // A card's earlier faults may have been on other nodes.
     let is_the_card = |offender: &&RepeatOffender| match offender.card.as_ref().and_then(CardIdentity::key) {
@@ -25,7 +26,7 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device], offenders: &[RepeatOf
         _ => String::new(),
     };
     let by = event.approved_by.as_ref().map(|who| format!(", by {who}")).unwrap_or_default();
-    let facts = [
+    let mut text = facts([
         ("Event", Some(event.id.to_string())),
         ("Node", Some(event.node_name.clone())),
         ("Device", event.device.map(|address| format!("{address} {}", device.map_or("", |device| &device.model)))),
@@ -34,8 +35,10 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device], offenders: &[RepeatOf
         ("Plan", event.place().map(|_| event.plan.clone().unwrap_or("none".into()))),
         ("Rollout", event.rollout.clone()),
         ("Reason", Some(format!("{}, {} ago ({:.0})", event.reason, age(event.detected_at), event.detected_at))),
+        ("Xid", event.xid.map(|xid| xid.to_string())),
         ("Type", choice.r#type.map(|kind| format!("{kind}{suggestion}"))),
         ("State", Some(format!("{} ({}): {}", event.state, event.state_reason, event.state_message))),
+        ("Silent", snapshot.silent_nodes.get(&event.node_name).map(|silence| silence.message.clone())),
         ("Step", event.step.map(|step| step.to_string())),
         ("Approval", event.approval_id.as_ref().map(|id| format!("{id}{by}"))),
         ("Ticket", event.ticket.clone()),
@@ -45,8 +48,7 @@ pub fn describe(event: &RecoveryEvent, devices: &[Device], offenders: &[RepeatOf
         ),
         ("Repeats", of_card.or(of_node)),
         ("Next", next_step(event)),
-    ];
-    let mut text = table(None, facts.into_iter().filter_map(|(name, value)| Some([format!("{name}:"), value?])));
+    ]);
     text.push('\n');
     let mut section = |title: &str, body: String| {
         if !body.trim().is_empty() {
@@ -91,6 +93,9 @@ fn next_step(event: &RecoveryEvent) -> Option<String> {
         return None;
     }
     let id = &event.id;
+    if event.attempt_to_retry().is_some() {
+        return Some(format!("wait; or try again now with `defib approve {id} [--as TYPE]`, or `defib dismiss {id}`"));
+    }
     // A drain that failed says nothing of the card.
     let was_never_tried =
         !event.unproven && matches!(event.state_reason, StateReason::DrainTimeout | StateReason::DrainFailed);

@@ -9,7 +9,7 @@ use super::{NodeColumn, or_dash, table, table_of_nodes};
 /// A table of the cards, then one of how many cards run each version. A version is an outlier if more cards of its
 /// model run another.
 pub fn firmware(devices: &[Device]) -> String {
-    let Some(first) = devices.first() else { return super::devices(devices) };
+    let Some(first) = devices.first() else { return super::devices(devices, super::Width::Narrow) };
     let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
     for device in devices {
         for (part, version) in &device.firmware {

@@ -11,9 +11,10 @@ use defib_common::{
 };
 use jiff::Timestamp;
 
-use super::{NodeColumn, age, link, or_dash, table, table_of_nodes};
+use super::{NodeColumn, Titles, Width, age, link, or_dash, table, table_of_nodes, table_of_some};
 
-pub fn devices(devices: &[Device]) -> String {
+/// A table of the devices and one of their identities, or one wide table of both.
+pub fn devices(devices: &[Device], width: Width) -> String {
     if devices.is_empty() {
         return "No devices. defib looks after Intel, NVIDIA and AMD accelerators, and what a plan's vendorId names."
             .into();
@@ -28,18 +29,36 @@ pub fn devices(devices: &[Device]) -> String {
             or_dash(device.slot.as_ref()),
             or_dash(device.link.as_ref().map(link)),
             or_dash(device.plan.as_ref()),
+            format!("{}:{}", device.ids.vendor_id, device.ids.device_id).replace("0x", ""),
+            or_dash(device.board_serial.as_ref().or(device.serial.as_ref())),
+            or_dash(device.driver_version.as_ref()),
+            or_dash(device.uuid.as_ref()),
+            or_dash(device.last_test.as_ref().map(|test| test.outcome)),
             format!("{}{why}", device.health),
         ]
     };
-    table_of_nodes(
-        NodeColumn::for_device(&devices[0]),
-        ["NODE", "DEVICE", "MODEL", "DRIVER", "SLOT", "LINK", "PLAN", "HEALTH"],
-        devices.iter().map(row),
-    )
+    let is_wide = width == Width::Wide;
+    let header = [
+        ("NODE", NodeColumn::for_device(&devices[0]) == NodeColumn::Shown),
+        ("DEVICE", true),
+        ("MODEL", true),
+        ("DRIVER", true),
+        ("SLOT", true),
+        ("LINK", true),
+        ("PLAN", true),
+        ("PCI ID", is_wide),
+        ("SERIAL", is_wide),
+        ("DRIVER VERSION", is_wide),
+        ("UUID", is_wide),
+        ("LAST TEST", is_wide),
+        ("HEALTH", true),
+    ];
+    let table = table_of_some(header, devices.iter().map(row), Titles::Shown);
+    if is_wide { table } else { format!("{table}\n\n{}", identities(devices)) }
 }
 
 /// The names by which a vendor or an inventory knows each card, or an empty string if none has been read.
-pub fn identities(devices: &[Device]) -> String {
+fn identities(devices: &[Device]) -> String {
     let Some(known) = devices.iter().find(|device| device.uuid.is_some() || device.driver_version.is_some()) else {
         return String::new();
     };
@@ -64,27 +83,52 @@ pub fn test_results<'a>(results: impl Iterator<Item = (PciAddress, &'a TestResul
     table(Some(["DEVICE", "TEST", "RESULT"]), results.map(row))
 }
 
-pub fn events(events: &[RecoveryEvent], node_column: NodeColumn) -> String {
-    if events.is_empty() {
-        return "No events.".into();
-    }
+pub fn events(events: &[RecoveryEvent], node_column: NodeColumn, width: Width) -> String {
+    if events.is_empty() { "No events.".into() } else { event_table(events, node_column, width, Titles::Shown) }
+}
+
+/// More rows for the table of `events`.
+pub fn event_changes(events: &[RecoveryEvent], node_column: NodeColumn, width: Width) -> String {
+    event_table(events, node_column, width, Titles::Hidden)
+}
+
+fn event_table(events: &[RecoveryEvent], node_column: NodeColumn, width: Width, titles: Titles) -> String {
     let row = |event: &RecoveryEvent| {
         [
             event.node_name.clone(),
             event.id.to_string(),
             or_dash(event.place()),
             event.reason.to_string(),
+            or_dash(event.xid),
             or_dash(event.recovery_type.r#type),
             event.state.to_string(),
             age(event.detected_at),
+            event.state_reason.to_string(),
+            or_dash(event.plan.as_ref()),
+            or_dash(event.approval_id.as_ref()),
+            event.attempts.len().to_string(),
+            or_dash(event.serial.as_ref()),
             event.state_message.clone(),
         ]
     };
-    table_of_nodes(
-        node_column,
-        ["NODE", "EVENT", "DEVICE", "REASON", "TYPE", "STATE", "AGE", "MESSAGE"],
-        events.iter().map(row),
-    )
+    let is_wide = width == Width::Wide;
+    let header = [
+        ("NODE", node_column == NodeColumn::Shown),
+        ("EVENT", true),
+        ("DEVICE", true),
+        ("REASON", true),
+        ("XID", true),
+        ("TYPE", true),
+        ("STATE", true),
+        ("AGE", true),
+        ("WHY", is_wide),
+        ("PLAN", is_wide),
+        ("APPROVAL", is_wide),
+        ("ATTEMPTS", is_wide),
+        ("SERIAL", is_wide),
+        ("MESSAGE", true),
+    ];
+    table_of_some(header, events.iter().map(row), titles)
 }
 
 /// Whether an approval is still active, or was first seen or used within `since`.

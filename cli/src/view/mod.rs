@@ -1,5 +1,6 @@
 //! Text for people. Everything that came from outside passes through `printable` on its way to the terminal.
 
+mod device;
 mod event;
 mod explanation;
 mod firmware;
@@ -23,13 +24,14 @@ use jiff::Timestamp;
 #[cfg(feature = "host")]
 pub use self::tree::{scan, scan_findings};
 pub use self::{
+    device::describe_device,
     event::{coverage, describe},
     explanation::{Unknowns, explanation},
     firmware::firmware,
     history::{history_records, history_sums},
-    lists::{approvals, devices, ended_holds, events, identities, is_recent, is_within, test_results},
+    lists::{approvals, devices, ended_holds, event_changes, events, is_recent, is_within, test_results},
     rollout::{rollout, state_line},
-    status::status,
+    status::{describe_node, status},
 };
 
 /// Whether a table shows which node each row is about.
@@ -46,6 +48,37 @@ impl NodeColumn {
     }
 }
 
+/// Whether a table has the columns that `-o wide` adds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Width {
+    Narrow,
+    Wide,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Titles {
+    Shown,
+    Hidden,
+}
+
+/// A table of only those columns that are marked as shown.
+fn table_of_some<const N: usize>(
+    header: [(&str, bool); N],
+    rows: impl Iterator<Item = [String; N]>,
+    titles: Titles,
+) -> String {
+    let shown_titles: Vec<_> = header.iter().filter(|(_, is_shown)| *is_shown).map(|(title, _)| *title).collect();
+    let shown = |row: [String; N]| {
+        row.into_iter().zip(header).filter(|(_, (_, is_shown))| *is_shown).map(|(cell, _)| cell).collect()
+    };
+    columns((titles == Titles::Shown).then_some(&shown_titles), rows.map(shown).collect())
+}
+
+/// Lines of a name and its value, without those that have none.
+fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    table(None, facts.into_iter().filter_map(|(name, value)| Some([format!("{name}:"), value?])))
+}
+
 /// Columns without borders. In a pipe each row is one line. On a terminal the last column wraps, or moves under its row
 /// if there is no room for it.
 fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> String {
@@ -58,11 +91,8 @@ fn table_of_nodes<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
-    let first = match node_column {
-        NodeColumn::Shown => 0,
-        NodeColumn::Hidden => 1,
-    };
-    columns(Some(&header[first..]), rows.map(|row| row[first..].to_vec()).collect())
+    let header = std::array::from_fn(|index| (header[index], index > 0 || node_column == NodeColumn::Shown));
+    table_of_some(header, rows, Titles::Shown)
 }
 
 /// The devices of `node`. A standalone agent's devices name no node, and are all returned.
@@ -148,7 +178,7 @@ fn option_effect(option: &RepairOption, devices: &[Device]) -> String {
     };
     match (&option.refusal, &option.method) {
         (Some(refusal), _) => format!("refused: {refusal}"),
-        (None, method) if option.r#type.restarts_host() || option.r#type == RecoveryType::DpuInstall => {
+        (None, method) if option.r#type.takes_host_down() || option.r#type == RecoveryType::DpuInstall => {
             format!("{}; takes down the whole node", or_dash(method.as_ref()))
         }
         (None, method) => {

@@ -3,7 +3,7 @@
 use defib_common::{
     gate::rollout::summary::{DpuSummary, Rollout},
     resources::{CardResult, CardState, UpdateStatus, VersionChange},
-    text::listed,
+    text::{abridged, listed},
 };
 
 use super::{NodeColumn, or_dash, table, table_of_nodes};
@@ -37,7 +37,7 @@ pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, node_column: 
         ];
         for (title, nodes) in lists {
             if !nodes.is_empty() {
-                rows.push((title, abridged(nodes)));
+                rows.push((title, abridged(nodes, MAX_NODES_NAMED)));
             }
         }
         for (title, nodes) in [("Failed:", &status.error_nodes), ("Skipped:", &status.skipped_nodes)] {
@@ -74,15 +74,6 @@ pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, node_column: 
     };
     let header = ["NODE", "DEVICE", "STATE", "VERSIONS", "MESSAGE"];
     format!("{facts}\n\n{}", table_of_nodes(node_column, header, status.cards.iter().map(row)))
-}
-
-/// Names the first few nodes, and counts the rest.
-fn abridged(nodes: &[String]) -> String {
-    let named = listed(nodes.iter().take(MAX_NODES_NAMED));
-    match nodes.len().saturating_sub(MAX_NODES_NAMED) {
-        0 => named,
-        rest => format!("{named} and {rest} more"),
-    }
 }
 
 fn version_change(VersionChange { r#type: part, before, current, target }: &VersionChange, state: CardState) -> String {

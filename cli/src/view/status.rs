@@ -1,16 +1,53 @@
 //! `defib status`: a host or a cluster at a glance.
 
-use defib_common::{gate, resources::Health, socket::Snapshot, text::listed};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{NodeColumn, events, health, state_line, table};
+use defib_common::{
+    gate,
+    resources::Health,
+    socket::Snapshot,
+    text::{abridged, listed},
+};
+
+use super::{NodeColumn, Width, devices, events, health, state_line, table};
 use crate::history::offender_name;
 
 /// The most unknown kernel messages in the table. `-o json` has them all.
 const MAX_UNKNOWN_SHOWN: usize = 10;
 const MAX_FINDINGS_SHOWN: usize = 50;
 const MAX_OFFENDERS_SHOWN: usize = 5;
+const MAX_NODES_SHOWN: usize = 20;
 
-pub fn status(snapshot: &Snapshot) -> String {
+/// One node's status, with all of its devices and its finished events. The snapshot must be of that node alone.
+pub fn describe_node(snapshot: &Snapshot, width: Width) -> String {
+    let mut sections = vec![status(snapshot, width), devices(&snapshot.status.devices, width).trim_end().into()];
+    let finished: Vec<_> = snapshot.status.events.iter().filter(|event| !event.state.is_open()).cloned().collect();
+    if !finished.is_empty() {
+        sections.push(events(&finished, NodeColumn::Hidden, width));
+    }
+    sections.join("\n\n")
+}
+
+/// The nodes that are fenced, each with the events that it is fenced for.
+fn fenced_nodes(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    let fenced_for: BTreeSet<_> = snapshot.fenced_for.iter().collect();
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    for event in snapshot.status.events.iter().filter(|event| fenced_for.contains(&event.id)) {
+        by_node.entry(&event.node_name).or_default().push(&event.id);
+    }
+    by_node.into_iter().map(|(node, ids)| format!("{node} for {}", listed(ids)))
+}
+
+/// Adds the first few lines under `title`, and counts the rest.
+fn push_some(rows: &mut Vec<(&'static str, String)>, title: &'static str, mut lines: impl Iterator<Item = String>) {
+    rows.extend(lines.by_ref().take(MAX_NODES_SHOWN).map(|line| (title, line)));
+    let rest = lines.count();
+    if rest > 0 {
+        rows.push(("", format!("and {rest} more; see -o json")));
+    }
+}
+
+pub fn status(snapshot: &Snapshot, width: Width) -> String {
     let status = &snapshot.status;
     let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
     let is_cluster = snapshot.node_name.is_empty();
@@ -34,7 +71,14 @@ pub fn status(snapshot: &Snapshot) -> String {
 
     let devices = ("Devices:", or_none(listed(levels)));
     let mut rows = if is_cluster {
-        vec![("Nodes:", format!("{} with an agent ({modes})", snapshot.nodes.len())), devices]
+        let silent = snapshot.silent_nodes.len();
+        let mut counts = vec![format!("{} with an agent ({modes})", snapshot.nodes.len().saturating_sub(silent))];
+        for (count, what) in [(silent, "silent"), (snapshot.nodes_without_agent.len(), "with GPUs and no agent")] {
+            if count > 0 {
+                counts.push(format!("{count} {what}"));
+            }
+        }
+        vec![("Nodes:", listed(counts)), devices]
     } else {
         vec![
             ("Node:", format!("{} (defib-agent {}, {modes})", snapshot.node_name, snapshot.version)),
@@ -64,16 +108,23 @@ pub fn status(snapshot: &Snapshot) -> String {
         let scope = hold.node_name.as_deref().unwrap_or(if is_cluster { "every node" } else { "this host" });
         rows.push(("Hold:", format!("{scope} is {}", gate::describe_hold(hold))));
     }
-    let can_fence = is_cluster || snapshot.hooks.iter().any(|hook| hook == "quarantine" || hook == "drain");
-    if can_fence && !snapshot.fenced_for.is_empty() {
+    let has_fence_hook = snapshot.hooks.iter().any(|hook| hook == "quarantine" || hook == "drain");
+    if is_cluster {
+        push_some(&mut rows, "Fenced:", fenced_nodes(snapshot));
+    } else if has_fence_hook && !snapshot.fenced_for.is_empty() {
         rows.push(("Fenced:", format!("for {}", listed(&snapshot.fenced_for))));
+    }
+    push_some(&mut rows, "Needs you:", snapshot.needs_person.iter().map(|(id, reason)| format!("{id} ({reason})")));
+    push_some(&mut rows, "Silent:", snapshot.silent_nodes.iter().map(|(node, why)| format!("{node}: {}", why.message)));
+    if !snapshot.nodes_without_agent.is_empty() {
+        rows.push(("No agent:", abridged(&snapshot.nodes_without_agent, MAX_NODES_SHOWN)));
     }
     let (worst, others) = snapshot.repeat_offenders.split_at(snapshot.repeat_offenders.len().min(MAX_OFFENDERS_SHOWN));
     rows.extend(worst.iter().map(|offender| ("Repeats:", format!("{}: {}", offender_name(offender), offender.reason))));
     if !others.is_empty() {
         rows.push(("", format!("and {} more repeat offenders; see `defib history`", others.len())));
     }
-    rows.extend(snapshot.problems.iter().map(|problem| ("Problem:", problem.message.clone())));
+    push_some(&mut rows, "Problem:", snapshot.problems.iter().map(|problem| problem.message.clone()));
     rows.extend(health::unwatched(&status.unwatched).into_iter().map(|line| ("Not watched:", line)));
 
     let latest = status.unknown_messages.iter().rev().take(MAX_UNKNOWN_SHOWN);
@@ -84,7 +135,7 @@ pub fn status(snapshot: &Snapshot) -> String {
 
     let open: Vec<_> = status.open_events().cloned().collect();
     let node_column = if is_cluster { NodeColumn::Shown } else { NodeColumn::Hidden };
-    let open = if open.is_empty() { "No open events.".into() } else { events(&open, node_column) };
+    let open = if open.is_empty() { "No open events.".into() } else { events(&open, node_column, width) };
     let mut sections = vec![table(None, rows.into_iter().map(|(name, value)| [name.into(), value]))];
     let (shown, rest) = status.findings.split_at(status.findings.len().min(MAX_FINDINGS_SHOWN));
     if !shown.is_empty() {

@@ -12,7 +12,7 @@ use super::{health, link, options};
 pub fn scan(scan: &Scan) -> String {
     let devices: Vec<_> = scan.devices.iter().map(|scanned| scanned.device.clone()).collect();
     if devices.is_empty() {
-        return format!("{}\n\n{}", super::devices(&devices), scan_findings(scan));
+        return format!("{}\n\n{}", super::devices(&devices, super::Width::Narrow), scan_findings(scan));
     }
     let mut text = String::new();
     for root in scan.branches.iter().filter(|branch| branch.parent.is_none()) {

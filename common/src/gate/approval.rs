@@ -80,6 +80,19 @@ impl Approval {
 
     /// The type that this approval lets `event` try next, leaving aside revocation, expiry and the window.
     pub fn covers(&self, event: &RecoveryEvent, node: &Node) -> Option<RecoveryType> {
+        // Whoever approves an event without reading it must not thereby give its machine away.
+        self.next_type(event, node).filter(|&kind| kind != RecoveryType::ReplaceNode || self.names(kind))
+    }
+
+    /// Whether the approval's terms spell out this type.
+    fn names(&self, kind: RecoveryType) -> bool {
+        let terms = &self.spec.terms;
+        let selected = terms.selector.as_ref().and_then(|selector| selector.recovery_type);
+        let replacement = terms.r#override.as_ref().map(|choice| choice.recovery_type);
+        [selected, replacement, terms.escalate_to].contains(&Some(kind))
+    }
+
+    fn next_type(&self, event: &RecoveryEvent, node: &Node) -> Option<RecoveryType> {
         let terms = &self.spec.terms;
         let wanted = event.wanted_type()?;
         if !self.addresses(event, node) {

@@ -80,15 +80,20 @@ impl Gate<'_> {
     }
 }
 
+pub(super) fn approval_advice(event: &RecoveryEvent) -> String {
+    let flag = if event.wanted_type() == Some(RecoveryType::ReplaceNode) { " --as replace-node" } else { "" };
+    format!("run `defib approve {}{flag}`", event.id)
+}
+
 fn max_faulty_exceeded(plan: &str, event: &RecoveryEvent) -> Cause {
     let message =
-        format!("more nodes are faulty than plan {plan}'s maxFaulty; to go ahead, run `defib approve {}`", event.id);
+        format!("more nodes are faulty than plan {plan}'s maxFaulty; to go ahead, {}", approval_advice(event));
     StateReason::TooManyFaults.because(message)
 }
 
 /// Why an event that no approval covers is waiting, with the command that would help.
 fn unapproved(event: &RecoveryEvent) -> Cause {
-    let remedy = format!("run `defib approve {}`", event.id);
+    let remedy = approval_advice(event);
     if let Some(name) = event.ordered_by()
         && (event.device.is_some() || event.needs_event_approval.is_none())
     {

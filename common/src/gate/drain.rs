@@ -2,8 +2,8 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Gate;
-use crate::resources::{Cause, Decision, Drain, DrainScope, RecoveryEvent, RecoveryType, StateReason, Verdict};
+use super::{Gate, Workloads, waiting::idle_deadline};
+use crate::resources::{Cause, Decision, Drain, DrainWhen, RecoveryEvent, RecoveryType, StateReason, Verdict};
 
 /// How long a grant waits for a silent agent, past the drain's deadline, before its slot goes to another node.
 const CLAIM_LIMIT: SignedDuration = SignedDuration::from_secs(60);
@@ -21,14 +21,34 @@ pub enum DrainProgress {
 }
 
 impl Gate<'_> {
-    /// How to drain for `event`: as its rollout says, or else its plan, or else by default. Work that restarts the host
-    /// always drains the whole node.
-    pub fn drain_settings(&self, event: &RecoveryEvent, kind: RecoveryType) -> Drain {
+    /// The drain of the event's rollout, or else of its plan, or else the default.
+    pub(super) fn configured_drain(&self, event: &RecoveryEvent) -> Drain {
         let of_update = self.update_of(event).map(|order| &order.drain);
         let of_assignment = self.assignment_of(event).map(|assignment| &assignment.drain);
         let of_plan = self.plan_of(event).map(|plan| &plan.policy.drain);
-        let settings = of_update.or(of_assignment).or(of_plan).cloned().unwrap_or_default();
-        if kind.restarts_host() { Drain { enable: true, scope: DrainScope::Node, ..settings } } else { settings }
+        of_update.or(of_assignment).or(of_plan).cloned().unwrap_or_default()
+    }
+
+    /// How to drain for work of this kind on `event`.
+    pub fn drain_settings(&self, event: &RecoveryEvent, kind: RecoveryType) -> Drain {
+        self.configured_drain(event).for_work(kind)
+    }
+
+    /// How long a drain that began at `started` has left. On a standalone host it includes the wait for the host to be
+    /// idle, and so may have no end.
+    pub fn drain_time_left(&self, settings: &Drain, started: Timestamp) -> SignedDuration {
+        let seconds = |seconds: u32| SignedDuration::from_secs(seconds.into());
+        let idle_wait =
+            if self.drain_hook_waits(settings) { settings.idle_timeout_seconds.unwrap_or(u32::MAX) } else { 0 };
+        let since_start = seconds(idle_wait) + seconds(settings.total_seconds()) - self.now.duration_since(started);
+        // Nothing was evicted while the gate was away, so the evictions get their whole time again.
+        let since_return =
+            seconds(settings.timeout_seconds) - self.now.duration_since(self.working_since.unwrap_or(started));
+        since_start.max(since_return)
+    }
+
+    fn drain_hook_waits(&self, settings: &Drain) -> bool {
+        settings.enable && settings.when == DrainWhen::Idle && matches!(self.workloads, Workloads::KnownToDrainHook)
     }
 
     /// The verdict on a drain that began at `started`: go on draining, grant the work, or abandon the attempt.
@@ -41,13 +61,9 @@ impl Gate<'_> {
     ) -> (Verdict, Cause) {
         let settings = self.drain_settings(event, kind);
         let timeout = settings.total_seconds();
-        let time_past =
-            |since, seconds: u32| self.now.duration_since(since) - SignedDuration::from_secs(seconds.into());
-        let overrun_since_start = time_past(started, timeout);
-        // Nothing was evicted while the gate was away, so the evictions get their whole time again.
-        let overrun_since_return = time_past(self.working_since.unwrap_or(started), settings.timeout_seconds);
-        let overrun = overrun_since_start.min(overrun_since_return);
+        let overrun = -self.drain_time_left(&settings, started);
         let is_late = !overrun.is_negative();
+        let is_idle_wait = self.drain_hook_waits(&settings) && self.idle_wait(event, Some(started)).is_some();
         match progress() {
             DrainProgress::Done if overrun >= CLAIM_LIMIT => (Verdict::Abandon, late_claim(event)),
             DrainProgress::Done => (Verdict::Grant, StateReason::Repairing.because("cleared to start")),
@@ -55,6 +71,10 @@ impl Gate<'_> {
             DrainProgress::Pending(blocker) if is_late => {
                 let message = format!("the drain did not finish within {timeout} s: {blocker}");
                 (Verdict::Abandon, StateReason::DrainTimeout.because(message))
+            }
+            DrainProgress::Pending(blocker) if is_idle_wait => {
+                let deadline = idle_deadline(&settings, Some(started));
+                (Verdict::Drain, StateReason::AwaitingIdle.because(format!("{blocker}{deadline}")))
             }
             DrainProgress::Pending(blocker) => (Verdict::Drain, StateReason::Draining.because(blocker)),
         }
@@ -85,7 +105,7 @@ fn late_claim(event: &RecoveryEvent) -> Cause {
     if earlier.count() + 1 < MAX_LATE_CLAIMS {
         StateReason::AgentLate.because("the node was drained, but its agent was away; the attempt is made again")
     } else {
-        StateReason::DrainTimeout
+        StateReason::DrainFailed
             .because(format!("the node was drained {MAX_LATE_CLAIMS} times, and its agent never started; see its log"))
     }
 }

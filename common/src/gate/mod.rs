@@ -2,8 +2,8 @@
 //!
 //! Everything here is a pure function of its arguments. The caller stores approvals and carries out drains.
 //!
-//! [`Gate::decide`] takes each open event through three steps: `approved_work` finds its approval, `obstacles` looks
-//! for what blocks the work, and `drain` judges whether the node is clear for it.
+//! [`Gate::decide`] takes each open event through four steps: `approved_work` finds its approval, `obstacles` looks
+//! for what blocks the work, `waiting` lets jobs end before a drain, and `drain` judges whether the node is clear.
 
 mod approval;
 mod approved_work;
@@ -13,6 +13,8 @@ mod node;
 mod obstacles;
 mod preview;
 pub mod rollout;
+mod uncovered;
+mod waiting;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -24,6 +26,7 @@ pub use self::{
     node::{FenceReason, Node, policies},
     obstacles::describe_hold,
     preview::preview,
+    waiting::{Awaited, Blockers, Workloads},
 };
 use crate::resources::{
     Assignment, Cause, Decision, EventId, EventReason, GPURecoveryPlan, NodeStatus, Order, PlanSpec, RecoveryEvent,
@@ -57,6 +60,9 @@ pub struct Gate<'a> {
     pub closed: Option<Cause>,
     /// The plans that have more faulty nodes than their `maxFaulty`.
     pub plans_over_max_faulty: &'a [String],
+    /// Whether the node is quarantined already. A plan that has exceeded its `maxFaulty` keeps such a node so.
+    pub is_quarantined: bool,
+    pub workloads: Workloads<'a>,
     /// Since when the gate has been able to work on this node without a break. Absent if the gate tracks no breaks.
     pub working_since: Option<Timestamp>,
     pub now: Timestamp,
@@ -106,12 +112,22 @@ impl Gate<'_> {
             let work = match self.approved_work(event, &status.boot_id) {
                 Ok(work) => work,
                 Err(cause) => {
-                    decisions.push(decision(Verdict::Wait, cause, None));
+                    let notes = [self.why_uncovered(event, &cause), self.why_schedulable(event)];
+                    let notes = notes.into_iter().flatten().collect();
+                    decisions.push(Decision { notes, ..decision(Verdict::Wait, cause, None) });
                     continue;
                 }
             };
-            if let Some(cause) = self.obstacle(status, event, &work, occupant.as_ref()) {
-                decisions.push(decision(Verdict::Block, cause, Some(work)));
+            let last = previous.iter().find(|old| old.event_id == event.id);
+            let obstacle = self.obstacle(status, event, &work, occupant.as_ref());
+            let idle_wait_started_at = self.idle_wait_start(event, &work, last, obstacle.as_ref());
+            let blocked = match obstacle {
+                Some(cause) => Some(decision(Verdict::Block, cause, Some(work.clone()))),
+                None => self.wait_before_drain(event, &work, last, idle_wait_started_at),
+            };
+            if let Some(blocked) = blocked {
+                let notes = if idle_wait_started_at.is_some() { None } else { self.why_schedulable(event) };
+                decisions.push(Decision { idle_wait_started_at, notes: notes.into_iter().collect(), ..blocked });
                 continue;
             }
             occupant = Some(event.id.clone());
@@ -121,6 +137,7 @@ impl Gate<'_> {
             let claim_by = if verdict == Verdict::Grant { self.claim_deadline(same_drain) } else { None };
             decisions.push(Decision {
                 drain_started_at: Some(started),
+                idle_wait_started_at,
                 claim_by,
                 ..decision(verdict, cause, Some(work))
             });

@@ -49,6 +49,8 @@ pub struct FenceReason<'a> {
     pub event: &'a RecoveryEvent,
     /// The event's decision, if the node is being drained or worked on for the event.
     pub work: Option<&'a Decision>,
+    /// The event's decision, if the node or card is closed until its jobs have ended.
+    pub idle_wait: Option<&'a Decision>,
     /// The event's fault is to be quarantined, whether or not a repair is approved.
     pub is_quarantine: bool,
 }
@@ -67,33 +69,33 @@ impl Gate<'_> {
         }
     }
 
-    /// The events that keep the node fenced: those that are worked on, quarantined, or have left a device unproven.
-    /// A plan that has exceeded its `maxFaulty` quarantines no more nodes, but keeps those that it has quarantined.
-    /// `is_quarantined` says whether this node is one of them.
-    pub fn fence_reasons<'a>(
-        &self,
-        status: &'a NodeStatus,
-        decisions: &'a [Decision],
-        is_quarantined: bool,
-    ) -> Vec<FenceReason<'a>> {
+    /// The events that keep the node fenced: those that are worked on, wait for jobs to end, are quarantined, or have
+    /// left a device unproven.
+    pub fn fence_reasons<'a>(&self, status: &'a NodeStatus, decisions: &'a [Decision]) -> Vec<FenceReason<'a>> {
         let mut reasons = Vec::new();
         if self.dry_run {
             return reasons;
         }
         for event in status.open_events() {
-            let work = decisions.iter().find(|decision| decision.event_id == event.id && decision.is_active());
-            let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.plans_over_max_faulty.contains(plan));
-            // A person has condemned a card that awaits its part, so it is fenced whatever its plan says.
-            let is_quarantine =
-                event.ticket.is_some() || (self.calls_for_quarantine(event) && (is_quarantined || !is_overwhelmed));
-            if work.is_some() || is_quarantine || event.unproven {
-                reasons.push(FenceReason { event, work, is_quarantine });
+            let decision = decisions.iter().find(|decision| decision.event_id == event.id);
+            let work = decision.filter(|decision| decision.is_active());
+            let idle_wait = decision.filter(|decision| decision.idle_wait_started_at.is_some());
+            let is_quarantine = self.quarantines(event);
+            if work.is_some() || idle_wait.is_some() || is_quarantine || event.unproven {
+                reasons.push(FenceReason { event, work, idle_wait, is_quarantine });
             }
         }
         reasons
     }
 
-    fn calls_for_quarantine(&self, event: &RecoveryEvent) -> bool {
+    /// A plan that has exceeded its `maxFaulty` quarantines no more nodes, but keeps those that it has quarantined.
+    pub(super) fn quarantines(&self, event: &RecoveryEvent) -> bool {
+        let is_overwhelmed = event.plan.as_ref().is_some_and(|plan| self.plans_over_max_faulty.contains(plan));
+        // A person has condemned a card that awaits its part, so it is fenced whatever its plan says.
+        event.ticket.is_some() || (self.calls_for_quarantine(event) && (self.is_quarantined || !is_overwhelmed))
+    }
+
+    pub(super) fn calls_for_quarantine(&self, event: &RecoveryEvent) -> bool {
         match event.reason {
             EventReason::JournalDamaged => true,
             reason => reason.is_fault() && self.plan_of(event).is_some_and(|plan| plan.quarantine),

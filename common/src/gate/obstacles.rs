@@ -2,8 +2,8 @@
 
 use super::Gate;
 use crate::resources::{
-    Activation, AssignmentStage, Attempt, Cause, EventId, NodeStatus, RecoveryEvent, RequestAction, RequestSpec,
-    StateReason, Verdict, Work,
+    Activation, AssignmentStage, Attempt, Cause, EventId, NodeStatus, RecoveryEvent, RecoveryType, RequestAction,
+    RequestSpec, StateReason, Verdict, Work,
 };
 
 impl Gate<'_> {
@@ -22,9 +22,10 @@ impl Gate<'_> {
                 .assignment_of(event)
                 .is_some_and(|assignment| assignment.restarts_host() && assignment.drain.enable);
         if let Some(why) = self.undrainable
-            && (work.r#type.restarts_host() || leads_to_reboot)
+            && (work.r#type.takes_host_down() || leads_to_reboot)
         {
-            return Some(StateReason::Refused.because(format!("the host cannot be restarted: {why}")));
+            let verb = if work.r#type == RecoveryType::ReplaceNode { "replaced" } else { "restarted" };
+            return Some(StateReason::Refused.because(format!("the host cannot be {verb}: {why}")));
         }
         let busy = |other: &EventId| {
             let is_stuck = status

@@ -1,8 +1,8 @@
 //! Tells an operator what an approval would allow, and turns away one that could only ever be refused.
 
-use super::{Approval, Node};
+use super::{Approval, Node, approved_work::approval_advice};
 use crate::{
-    resources::{HolderPolicy, NamedPolicy, NodeStatus, RecoveryEvent},
+    resources::{HolderPolicy, NamedPolicy, NodeStatus, RecoveryEvent, RecoveryType},
     socket::{Coverage, Refusal},
 };
 
@@ -55,6 +55,9 @@ fn coverage_of(
 ) -> Result<Coverage, String> {
     let uncovered = || match event.ordered_by() {
         Some(rollout) => format!("{} is for its rollout to start; see `defib rollout status {rollout}`", event.id),
+        None if event.wanted_type() == Some(RecoveryType::ReplaceNode) => {
+            format!("replace-node needs an approval that names it; {}", approval_advice(event))
+        }
         None => format!("{} has no repair: {}", event.id, event.state_message),
     };
     let kind = approval.covers(event, node).ok_or_else(uncovered)?;

@@ -71,6 +71,8 @@ impl Scene {
             dry_run: false,
             closed: None,
             plans_over_max_faulty: &[],
+            is_quarantined: false,
+            workloads: Workloads::KnownToDrainHook,
             working_since: self.working_since,
             now: self.now,
         };

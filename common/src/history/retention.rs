@@ -37,7 +37,11 @@ fn can_fold(earlier: &HistoryRecord, later: &HistoryRecord) -> bool {
 
 /// Adds a record, unless the list has it already. A month of a card's routine tests makes one record.
 pub fn add(records: &mut Vec<HistoryRecord>, new: HistoryRecord) {
-    if records.iter().rev().take(REPEAT_DISTANCE).any(|known| known.id == new.id) {
+    if let Some(known) = records.iter_mut().rev().take(REPEAT_DISTANCE).find(|known| known.id == new.id) {
+        // An event is recorded when its node is handed over, and may go on to another end if the node stays.
+        if known.outcome == HistoryRecord::HANDED_OVER {
+            *known = new;
+        }
         return;
     }
     let Some(folded) = records.iter_mut().rev().take(REPEAT_DISTANCE).find(|known| can_fold(known, &new)) else {

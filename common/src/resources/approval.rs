@@ -71,7 +71,7 @@ pub struct ApprovalTerms {
     /// Approves another type of repair than the suggested one. Unset, the suggested type is used.
     pub r#override: Option<Override>,
     /// Also covers the steps of the plan's escalation that are no heavier than this type.
-    /// Unset, only a persistent selector that matches a step covers it.
+    /// Unset, only a persistent selector that matches a step covers it. `replace-node` is the heaviest step.
     #[schemars(schema_with = "any_type")]
     pub escalate_to: Option<RecoveryType>,
     /// When true, the selector covers later events too.

@@ -103,6 +103,8 @@ pub struct RecoveryEvent {
     pub ticket: Option<String>,
     /// Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or `firmware-update`.
     pub reason: EventReason,
+    /// The Xid with which NVIDIA's driver announced the fault, if it did.
+    pub xid: Option<u32>,
     /// The type of repair that was suggested for the event, and the type in use.
     pub recovery_type: TypeChoice,
     /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
@@ -132,6 +134,9 @@ pub struct RecoveryEvent {
     pub unproven: bool,
     /// Why only an approval that names this event covers it. Absent if a selector may cover it too.
     pub needs_event_approval: Option<Cause>,
+    /// True if `needsEventApproval` will lift by itself, or the event will close by itself, so nobody has to act.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub clears_by_itself: bool,
     /// Why the agent would not start a repair now, even an approved one. Absent if it would.
     pub not_ready: Option<Cause>,
     /// The approval that covers the event, or under which its last attempt was made. Absent if there is none.
@@ -198,6 +203,10 @@ pub struct Attempt {
     pub message: Option<String>,
     /// The next step of the plan's escalation. Absent unless the attempt failed and there is such a step.
     pub escalates_to: Option<RecoveryType>,
+    /// True if a repair's drain timed out. The attempt has not spent its approval, and is made again once the drain's
+    /// blockers are gone.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub will_retry: bool,
 }
 
 impl AttemptResult {
@@ -215,7 +224,7 @@ impl AttemptResult {
 impl Attempt {
     /// Whether the attempt has succeeded or failed, and so spent its approval.
     pub fn is_concluded(&self) -> bool {
-        self.result.is_some_and(|result| result != AttemptResult::Withdrawn)
+        self.result.is_some_and(|result| result != AttemptResult::Withdrawn) && !self.will_retry
     }
 }
 
@@ -257,6 +266,16 @@ impl RecoveryEvent {
 
     pub fn running_attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|attempt| attempt.result.is_none())
+    }
+
+    /// The last attempt, if its drain timed out and it is to be made again.
+    pub fn attempt_to_retry(&self) -> Option<&Attempt> {
+        self.attempts.last().filter(|attempt| attempt.will_retry)
+    }
+
+    /// The running attempt, if it has handed the node over for replacement.
+    pub fn handover(&self) -> Option<&Attempt> {
+        if self.step == Some(Step::HandOver) { self.running_attempt() } else { None }
     }
 
     pub fn last_concluded_attempt(&self) -> Option<&Attempt> {

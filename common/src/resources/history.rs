@@ -99,7 +99,8 @@ pub struct HistoryRecord {
     pub xid: Option<u32>,
     /// The first sign of the fault, the rollout's name, the hold's comment, the other card, or the ticket.
     pub detail: Option<String>,
-    /// How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded` or `withdrawn`.
+    /// How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded`, `withdrawn`, or
+    /// `handed-over` for its node to be replaced.
     pub outcome: String,
     /// What was tried, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -141,6 +142,7 @@ pub struct PastAttempt {
 
 impl HistoryRecord {
     pub const SUPERSEDED: &str = "superseded";
+    pub const HANDED_OVER: &str = "handed-over";
 
     /// A record of this moment, with no optional field set.
     pub fn new(id: String, kind: RecordKind, node_name: &str, outcome: &str, now: Timestamp) -> Self {

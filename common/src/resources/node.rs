@@ -1,6 +1,6 @@
 //! `NodeRecovery`: all that the gate (`spec`) and one node's agent (`status`) say to each other.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,11 +8,12 @@ use serde_with::skip_serializing_none;
 
 use super::{
     Assignment, AssignmentReport, Cause, Condition, Device, EventBrief, EventId, HealthFinding, Order, OrderResult,
-    Policy, RecoveryEvent, RecoveryType, Unwatched, UpdateOrder, UpdateReport, Verdict,
+    Policy, RecoveryEvent, RecoveryType, StateReason, Unwatched, UpdateOrder, UpdateReport, Verdict,
 };
 use crate::{PciAddress, Sha256Digest};
 
 /// The reconciler's instructions to one node's agent, and in the status the agent's report. Only defib writes it.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "defib.dev", version = "v1alpha1", kind = "NodeRecovery", category = "defib", status = "NodeStatus")]
 #[kube(plural = "noderecoveries")]
@@ -21,8 +22,10 @@ use crate::{PciAddress, Sha256Digest};
 #[kube(printcolumn(name = "Event", type_ = "string", json_path = ".status.summary.event.id"))]
 #[kube(printcolumn(name = "Device", type_ = "string", json_path = ".status.summary.event.gpuBDF"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.summary.event.reason"))]
+#[kube(printcolumn(name = "Xid", type_ = "integer", json_path = ".status.summary.event.xid"))]
 #[kube(printcolumn(name = "Type", type_ = "string", json_path = ".status.summary.event.recoveryType.type"))]
 #[kube(printcolumn(name = "State", type_ = "string", json_path = ".status.summary.event.state"))]
+#[kube(printcolumn(name = "Silent", type_ = "string", json_path = ".spec.silence.reason"))]
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.summary.message", priority = "1"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase", default)]
@@ -51,6 +54,8 @@ pub struct NodeSpec {
     /// The last attempts that the reconciler allowed. An approval's audit trail takes no others from this node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub allowed_attempts: Vec<AllowedAttempt>,
+    /// Why the status may be out of date: `AgentSilent`, or `NodeGone`. Absent while the agent reports.
+    pub silence: Option<Cause>,
 }
 
 /// An attempt that the reconciler granted, or whose drain it gave up.
@@ -108,6 +113,8 @@ pub struct Decision {
     pub work: Option<Work>,
     /// When the drain for the event began. Absent before then.
     pub drain_started_at: Option<Timestamp>,
+    /// When the node or card was closed to new work under `drain.when: idle`. Absent if it is not closed for that.
+    pub idle_wait_started_at: Option<Timestamp>,
     /// The time after which the agent may not claim the grant; absent unless the verdict is `grant`.
     /// A running reconciler renews it, so a grant lapses when no reconciler is there to withdraw it.
     pub claim_by: Option<Timestamp>,
@@ -117,6 +124,9 @@ pub struct Decision {
     /// Up to 20 ResourceClaims that must be released before the reset, as `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims_blocking_reset: Vec<String>,
+    /// What else a person should know of the event. The agent adds these to its `stateMessage`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl Decision {
@@ -127,9 +137,11 @@ impl Decision {
             cause,
             work,
             drain_started_at: None,
+            idle_wait_started_at: None,
             claim_by: None,
             pods_blocking_drain: Vec::new(),
             claims_blocking_reset: Vec::new(),
+            notes: Vec::new(),
         }
     }
 
@@ -202,9 +214,12 @@ pub struct NodeStatus {
     /// Kernel messages that no signature knows, and that are new or suddenly frequent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_messages: Vec<UnknownMessage>,
+    /// How the agent shows that it is alive. Absent if it is of a release that does not.
+    pub heartbeat: Option<Heartbeat>,
     /// The values for the columns of `kubectl get`.
     pub summary: Option<Summary>,
-    /// The condition `Ready` says whether all of the agent's detectors work.
+    /// The condition `Ready` says whether all of the agent's detectors work, and `Reconciled` whether a reconciler has
+    /// answered every open event.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -227,6 +242,37 @@ pub struct Summary {
     pub event: Option<EventBrief>,
     /// The `stateMessage` of the event under repair, or else of the oldest open one.
     pub message: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Heartbeat {
+    /// Seconds between two heartbeats. With 0 the agent sends none, and the readiness of its pod stands in for them.
+    pub period_seconds: u32,
+    /// When the agent sent its last heartbeat. Absent if it sends none.
+    pub sent_at: Option<Timestamp>,
+}
+
+impl Heartbeat {
+    /// How long an agent may be away, as for a restart, before it counts as silent.
+    pub const GRACE: SignedDuration = SignedDuration::from_secs(60);
+
+    /// When the next heartbeat is due. Absent if the agent sends none.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.sent_at?.checked_add(SignedDuration::from_secs(self.period_seconds.into())).ok()
+    }
+
+    /// How late a heartbeat may be. An agent looks at its clock every 5 s, so a short period still gets 10 s.
+    pub fn grace(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.period_seconds.max(10).into()).min(Self::GRACE)
+    }
+
+    /// Says that the heartbeats have stopped.
+    pub fn missed(&self) -> Cause {
+        let since = self.sent_at.map(|time| format!(" since {time:.0}")).unwrap_or_default();
+        StateReason::AgentSilent.because(format!("its agent has sent no heartbeat{since}"))
+    }
 }
 
 impl NodeStatus {

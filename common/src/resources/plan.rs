@@ -1,14 +1,14 @@
 //! `GPURecoveryPlan`: which devices defib looks after, and how.
 
 use k8s_openapi::{api::core::v1::Toleration, apimachinery::pkg::util::intstr::IntOrString};
-use kube::CustomResource;
+use kube::{CustomResource, KubeSchema};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    DeviceIds, Firmware, HealthChecks, Labels, NAME_PATTERN, PlanApproval, PlanStatus, Tests,
-    vocabulary::{DrainScope, HolderPolicy, RecoveryType, reset_type, type_list},
+    DeviceIds, Drain, Firmware, HealthChecks, KEY_PATTERN, Labels, NAME_PATTERN, PlanApproval, PlanStatus, Tests,
+    vocabulary::{HolderPolicy, RecoveryType, reset_type, type_list},
 };
 use crate::PciId;
 
@@ -38,6 +38,14 @@ pub struct PlanSpec {
     /// Defaults to 1.
     #[schemars(schema_with = "node_count")]
     pub max_unavailable: IntOrString,
+    /// Limits on the nodes under repair at once in each rack, zone or other group of nodes that a label names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub topology_budgets: Vec<TopologyBudget>,
+    /// Annotations that a node has for as long as it is fenced under this plan, such as another controller's opt-out.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schemars(schema_with = "annotations")]
+    pub node_annotations: Labels,
     /// While more nodes than this have open faults, no more are quarantined and persistent approvals cover nothing.
     /// A number, or a percentage of the plan's nodes that counts as at least 2; defaults to 10%.
     #[schemars(schema_with = "node_count")]
@@ -60,6 +68,8 @@ impl Default for PlanSpec {
             approvals: Vec::new(),
             quarantine: true,
             max_unavailable: IntOrString::Int(1),
+            topology_budgets: Vec::new(),
+            node_annotations: Labels::new(),
             max_faulty: IntOrString::String("10%".into()),
             suspend: false,
             xpu_smi: None,
@@ -87,6 +97,45 @@ pub(super) fn node_count(_: &mut SchemaGenerator) -> Schema {
         "pattern": "^([1-9][0-9]?|100)%$",
         "example": "10%",
     })
+}
+
+/// The schema of annotations for a Node. They go on in the same write as the fence, so one that the API server would
+/// refuse must not get that far.
+fn annotations(_: &mut SchemaGenerator) -> Schema {
+    let rule =
+        format!("self.all(key, size(key) <= 253 && key.matches(r'{KEY_PATTERN}') && !key.startsWith('defib.dev/'))");
+    json_schema!({
+        "type": "object",
+        "maxProperties": 16,
+        "additionalProperties": { "type": "string", "maxLength": 1024 },
+        "x-kubernetes-validations": [{
+            "rule": rule,
+            "message": "each key must be an annotation's, such as example.com/keep, and outside defib.dev",
+        }],
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyBudget {
+    /// The key of a node label, such as `topology.kubernetes.io/zone`. The nodes that lack it count as one group.
+    #[schemars(length(max = 317), pattern(KEY_PATTERN), extend("example" = "topology.kubernetes.io/zone"))]
+    pub label: String,
+    /// The most nodes with one value of the label that may be under repair at once, under any plan or rollout.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_unavailable: u32,
+}
+
+/// The Node condition by which another controller is asked to replace the node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = ("!(self.type in ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable', 'DeviceFault'])", "Kubernetes or defib writes that type for another purpose; choose one such as NeedsReplacement"))]
+pub struct ReplaceCondition {
+    /// The condition's type, such as `AcceleratedHardwareReady`.
+    #[schemars(length(max = 317), pattern(KEY_PATTERN), extend("example" = "NeedsReplacement"))]
+    pub r#type: String,
+    /// The status that asks for the replacement, in quotes: "True" or "False".
+    #[schemars(extend("enum" = ["True", "False"]))]
+    pub status: String,
 }
 
 /// The part of a plan that the agent needs.
@@ -123,6 +172,8 @@ pub struct Policy {
     /// Unset, `powercycle` is refused.
     #[schemars(length(max = 253), pattern(NAME_PATTERN))]
     pub bmc_credentials_secret: Option<String>,
+    /// The Node condition that `replace-node` sets. Unset, that step is refused in a cluster.
+    pub replace_condition: Option<ReplaceCondition>,
     /// The time limits of a repair, and of a driver's own recovery.
     pub timeouts: Timeouts,
     /// How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
@@ -152,6 +203,7 @@ impl Default for Policy {
             holders: HolderPolicy::Wait,
             firmware: None,
             bmc_credentials_secret: None,
+            replace_condition: None,
             timeouts: Timeouts::default(),
             max_retries: 3,
             retry_window_seconds: 7 * 24 * 3600,
@@ -177,61 +229,6 @@ impl Policy {
             && id_matches(self.sub_vendor_id, ids.sub_vendor_id)
             && id_matches(self.sub_device_id, ids.sub_device_id)
     }
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Drain {
-    /// Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-    /// A `reboot` or `powercycle` drains the whole node whatever this says.
-    pub enable: bool,
-    /// Seconds that the drain may take before the attempt fails; defaults to 300.
-    /// Processes that still hold the card are then waited for as long again.
-    #[schemars(range(min = 1, max = 2_592_000))]
-    pub timeout_seconds: u32,
-    /// Namespaces whose pods the drain does not evict.
-    #[schemars(length(max = 64), inner(length(max = 63), pattern(NAME_PATTERN)))]
-    pub namespaces_to_skip: Vec<String>,
-    /// Pods that may finish before the drain evicts anything. Unset, eviction starts at once.
-    pub wait_for_completion: Option<WaitForCompletion>,
-    /// Which pods to evict: all on the `node`, which is the default; those that use any `accelerators`; or those that
-    /// may use an affected `device`.
-    #[schemars(extend("enum" = DrainScope::KNOWN))]
-    pub scope: DrainScope,
-}
-
-impl Default for Drain {
-    fn default() -> Self {
-        Self {
-            enable: true,
-            timeout_seconds: 300,
-            namespaces_to_skip: Vec::new(),
-            wait_for_completion: None,
-            scope: DrainScope::Node,
-        }
-    }
-}
-
-impl Drain {
-    /// The longest that the drain may take, with its wait for pods to finish.
-    pub fn total_seconds(&self) -> u32 {
-        let completion = self.wait_for_completion.as_ref().and_then(|wait| wait.timeout_seconds);
-        self.timeout_seconds.saturating_add(completion.unwrap_or(0))
-    }
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct WaitForCompletion {
-    /// A label selector for the pods that may finish before anything is evicted, such as `workload=training`.
-    #[schemars(length(min = 1, max = 1024))]
-    pub pod_selector: String,
-    /// Seconds to wait for the pods to finish, on top of the drain's timeout.
-    /// Unset, a DriverUpgrade waits 30 days, and other work fails if the pods outlast the drain's timeout.
-    #[schemars(range(min = 1, max = 2_592_000))]
-    pub timeout_seconds: Option<u32>,
 }
 
 /// The schema of a list of service or socket units. None can start with `-` or hold a wildcard, so systemctl reads
@@ -280,6 +277,9 @@ pub struct Timeouts {
     /// Seconds that the host may take to go down, once it has been told to restart. Defaults to 1800.
     #[schemars(range(min = 1, max = 86_400))]
     pub reboot_seconds: u32,
+    /// Seconds that a node may still be there after `replace-node` has handed it over. Defaults to 3600.
+    #[schemars(range(min = 1, max = 604_800))]
+    pub replace_seconds: u32,
     /// Seconds that a fault must stay gone before a repair has succeeded. Defaults to 5.
     #[schemars(range(max = 86_400))]
     pub settle_seconds: u32,
@@ -295,6 +295,7 @@ impl Default for Timeouts {
             reset_seconds: 300,
             reflash_seconds: 600,
             reboot_seconds: 1800,
+            replace_seconds: 3600,
             settle_seconds: 5,
             recovery_seconds: None,
         }

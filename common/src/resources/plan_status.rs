@@ -31,6 +31,8 @@ pub struct PlanStatus {
     /// The status of each approval in `spec.approvals`, by `PLAN/ID`.
     pub approvals: BTreeMap<String, ApprovalStatus>,
     /// `Matched` says whether the plan applies to any device, and `WithinMaxFaulty` whether `maxFaulty` is kept to.
+    /// `Watched` says whether each of its GPU nodes has an agent that reports, and `SlotsMoving` whether every slot of
+    /// the budget is held by work that can go on.
     pub conditions: Vec<Condition>,
 }
 
@@ -48,6 +50,8 @@ pub struct EventBrief {
     pub device: Option<PciAddress>,
     /// Why the event was raised, such as `gpu-wedged`, `gpu-lost`, `requested` or `firmware-update`.
     pub reason: EventReason,
+    /// The Xid with which NVIDIA's driver announced the fault, if it did.
+    pub xid: Option<u32>,
     /// The type of repair that was suggested for the event, and the type in use.
     pub recovery_type: TypeChoice,
     /// `waiting-approval`, `missing-firmware`, `blocked`, `draining`, `in-progress`, `failed` or `awaiting-part` while
@@ -64,6 +68,7 @@ impl From<&RecoveryEvent> for EventBrief {
             node_name: event.node_name.clone(),
             device: event.device,
             reason: event.reason,
+            xid: event.xid,
             recovery_type: event.recovery_type,
             state: event.state,
             state_reason: event.state_reason,

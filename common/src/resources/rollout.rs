@@ -90,7 +90,7 @@ pub struct Safeguards {
     /// How many seconds the canary must be back in service without a fault. Defaults to 600.
     #[schemars(range(max = 2_592_000))]
     pub soak_seconds: u32,
-    /// When true, the other nodes wait after the canary's soak until this is set to false, as `defib rollout promote` does.
+    /// When true, the other nodes wait after the canary's soak until this is set to false, or `defib rollout promote`.
     pub hold_after_canary: bool,
     /// With more failed nodes than this, no other node begins. Defaults to 0. A failed canary always stops the rollout.
     /// A failed node stays fenced, and so counts against `maxUnavailable`.

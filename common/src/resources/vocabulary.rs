@@ -39,6 +39,8 @@ vocabulary! {
         Reflash,
         Reboot,
         Powercycle,
+        /// The node is handed over to whatever replaces the site's machines.
+        ReplaceNode,
         // Only a rollout orders the types from here on.
         FirmwareUpdate,
         DriverUpgrade,
@@ -67,6 +69,11 @@ impl RecoveryType {
 
     pub fn restarts_host(self) -> bool {
         matches!(self, Self::Reboot | Self::Powercycle)
+    }
+
+    /// Whether the work ends every process of the host, so that all of the node must be drained first.
+    pub fn takes_host_down(self) -> bool {
+        self.restarts_host() || self == Self::ReplaceNode
     }
 }
 
@@ -194,6 +201,12 @@ vocabulary! {
         NodeBusy,
         BudgetFull,
         NodeGone,
+        /// The node's agent has stopped reporting.
+        AgentSilent,
+        /// An autoscaler, a remediator or an upgrader is taking the node down.
+        OtherController,
+        /// The drain waits for a pod that cannot be killed, which takes a restart of the host.
+        PodStuck,
         AwaitingGate,
         DriverRecovering,
         DetectorDown,
@@ -204,6 +217,8 @@ vocabulary! {
         JournalDamaged,
         JournalUnwritable,
         // Under way.
+        /// The node or card is closed to new work, and its jobs are left to end.
+        AwaitingIdle,
         Draining,
         Repairing,
         // Failed.
@@ -213,6 +228,8 @@ vocabulary! {
         ResetFailed,
         FlashFailed,
         RebootFailed,
+        /// The node was handed over, and nothing has replaced it.
+        ReplaceFailed,
         DriverFailed,
         NetworkFailed,
         JoinFailed,
@@ -253,6 +270,8 @@ vocabulary! {
         Test,
         Validate,
         Resume,
+        /// The gate asks for the node's replacement when it sees this step.
+        HandOver,
     }
 }
 
@@ -302,6 +321,14 @@ vocabulary! {
         Node,
         Accelerators,
         Device,
+    }
+}
+
+vocabulary! {
+    /// When a drain may begin to evict.
+    DrainWhen, "kebab-case" {
+        Now,
+        Idle,
     }
 }
 

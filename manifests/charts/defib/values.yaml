@@ -3,6 +3,8 @@ image:
   repository: defib
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:0123...; it takes the place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -36,6 +38,14 @@ agent:
   # Empty means /var/lib/defib/firmware on the node.
   firmwareVolume: {}
   nodeSelector: {}
+  affinity: {}
+  # Added to the pods' own.
+  podLabels: {}
+  podAnnotations: {}
+  # Added to the command, the pod and the container.
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
   # The agent must run on a node whatever its taints.
   tolerations:
     - operator: Exists
@@ -58,7 +68,22 @@ reconciler:
   dpuSets: true
   # Secrets in defib's namespace that a DPUCluster may name as its kubeconfig.
   secrets: []
+  webhook:
+    # A Secret in defib's namespace with the key url, and ca.crt for a private CA. Each change of an event is posted there.
+    secret: ""
+    # json or slack.
+    format: json
+  # Variables by name, such as HTTPS_PROXY for the webhook. NO_PROXY must then hold the API server's address.
+  env: {}
   nodeSelector: {}
+  affinity: {}
+  # Added to the pods' own.
+  podLabels: {}
+  podAnnotations: {}
+  # Added to the command, the pod and the container.
+  extraArgs: []
+  extraVolumes: []
+  extraVolumeMounts: []
   # Besides those for defib's own fences.
   tolerations: []
   priorityClassName: system-cluster-critical
@@ -69,7 +94,9 @@ monitoring:
   # These two need the Prometheus Operator's CRDs.
   podMonitor: false
   alerts: false
+  # Where your on-call can read docs/runbook.md. The alerts link into it.
+  runbookUrl: docs/runbook.md
   # A ConfigMap that Grafana's sidecar picks up.
   dashboard: false
-  # For the three above, so that your Prometheus selects them.
+  # For the monitor, the alerts and the dashboard, so that your Prometheus selects them.
   labels: {}

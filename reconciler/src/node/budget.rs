@@ -1,15 +1,17 @@
 //! How many nodes may be under repair, and how many may be faulty before defib suspects a common cause.
 
+use std::sync::Arc;
+
 use defib_common::{
+    attention::NodeAttention,
+    clock,
     gate::share,
-    resources::{Cause, GPURecoveryPlan, RecoveryEvent, RolloutKind, StateReason},
+    resources::{Cause, GPURecoveryPlan, NodeRecovery, RecoveryEvent, RolloutKind, StateReason, TopologyBudget},
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::ResourceExt;
 
-use crate::{
-    node::ledger::Ledger,
-    runtime::{context::Context, fleet_index::FleetIndex},
-};
+use crate::{node::ledger::Ledger, runtime::context::Context};
 
 /// Parses the value of `--max-unavailable`.
 pub fn parse(text: &str) -> Result<IntOrString, String> {
@@ -25,12 +27,13 @@ pub fn limit_name(event: &RecoveryEvent) -> String {
     event.rollout_id().or(event.plan.clone()).unwrap_or_default()
 }
 
-/// How many nodes may hold a slot at once: under one plan, and in the whole cluster.
+/// How many nodes may hold a slot at once: under one plan, in one rack or zone, and in the whole cluster.
 #[derive(Clone)]
 pub struct Limits {
     /// A plan, or a rollout's stand-in for one. Empty for devices that have no plan, which share the default limit.
     pub plan: String,
     of_plan: usize,
+    topology: Vec<TopologyBudget>,
     overall: usize,
 }
 
@@ -45,11 +48,15 @@ impl Limits {
                 context.plans.get(&plan).map(|found| share(&found.spec.max_unavailable, matched, 1))
             }
         };
-        Self { plan, of_plan: of_plan.unwrap_or(1), overall }
+        // A rollout's work has the plan of its devices, and keeps to that plan's topology.
+        let device_plan = event.plan.as_ref().and_then(|name| context.plans.get(name));
+        let topology = device_plan.map(|plan| plan.spec.topology_budgets.clone()).unwrap_or_default();
+        Self { plan, of_plan: of_plan.unwrap_or(1), topology, overall }
     }
 
     /// Why `node` may not have a slot.
-    pub fn objection(&self, ledger: &Ledger, fleet_index: &FleetIndex, node: &str) -> Option<Cause> {
+    pub fn objection(&self, context: &Context, ledger: &Ledger, node: &str) -> Option<Cause> {
+        let fleet_index = context.fleet_index();
         // Someone may have deleted the ledger, and the running repairs are not all back in it yet.
         let unrecorded = || fleet_index.granted.iter().filter(|(other, _)| !ledger.slots.contains_key(*other));
         let recorded = || ledger.slots.iter().map(|(other, slot)| (other, &slot.plan));
@@ -73,10 +80,31 @@ impl Limits {
             Some(full(&format!("{whose} maxUnavailable"), self.of_plan))
         } else if held_slot.is_none() && others().count() >= self.overall {
             Some(full("the reconciler's --max-unavailable", self.overall))
+        } else if held_slot.is_none_or(|slot| slot.plan != self.plan) {
+            let is_full = |budget: &&TopologyBudget| {
+                let holders = others().filter(|(other, _)| may_share_label(context, &budget.label, node, other));
+                holders.count() >= budget.max_unavailable as usize
+            };
+            let budget = self.topology.iter().find(is_full)?;
+            Some(full(&format!("the budget for each {}", budget.label), budget.max_unavailable as usize))
         } else {
             None
         }
     }
+}
+
+/// Whether two nodes have the same value of a label. A Node that is not known may have any.
+fn may_share_label(context: &Context, label: &str, first: &str, second: &str) -> bool {
+    let nodes = context.nodes.get(first).zip(context.nodes.get(second));
+    nodes.is_none_or(|(first, second)| first.labels().get(label) == second.labels().get(label))
+}
+
+/// The nodes that hold a slot for a repair that cannot end.
+pub fn stuck_slots(context: &Context) -> Vec<Arc<NodeRecovery>> {
+    let now = clock::now();
+    let is_stuck =
+        |recovery: &Arc<NodeRecovery>| NodeAttention::of(recovery, now).is_some_and(|node| node.stuck_slot().is_some());
+    context.ledger().slots.keys().filter_map(|name| context.recoveries.get(name)).filter(is_stuck).collect()
 }
 
 /// The number of the plan's nodes that have open faults, if that is more than its `maxFaulty`.

@@ -1,13 +1,13 @@
 //! All that bears on one node, and what follows from it. Nothing here talks to the cluster.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use defib_common::{
     clock,
-    gate::{self, Approval, DrainProgress, FenceReason, Gate},
+    gate::{self, Approval, Blockers, DrainProgress, FenceReason, Gate, Workloads},
     resources::{
-        Assignment, Cause, Decision, Device, GPURecoveryPlan, HealthTaint, Labels, NodeRecovery, NodeSpec, NodeStatus,
-        Order, RecoveryEvent, StateReason, Verdict, Work,
+        Assignment, Cause, Decision, Device, DrainScope, EventId, GPURecoveryPlan, HealthTaint, Labels, NodeRecovery,
+        NodeSpec, NodeStatus, Order, RecoveryEvent, RecoveryType, ReplaceCondition, StateReason, Verdict, Work,
     },
 };
 use jiff::Timestamp;
@@ -16,8 +16,10 @@ use kube::ResourceExt;
 
 use crate::{
     node::{
-        budget,
+        budget, departure,
         fence::{Marks, Wanted},
+        other_controllers::{self, OptOuts},
+        silence::{self, Liveness},
     },
     rollouts::{Assignee, NodeOrders},
     runtime::{context::Context, watches::is_addressed},
@@ -29,7 +31,8 @@ pub struct NodeContext {
     /// Whether the API server has shown `recovery` to be current, since `node` was read.
     pub is_confirmed: bool,
     pub node: Option<Arc<Node>>,
-    /// The agent's status, with the events closed that were dismissed by force while the agent was silent.
+    /// The agent's status, with the events closed that were dismissed by force while the agent was silent, or
+    /// that have ended with their Node.
     pub status: NodeStatus,
     pub marks: Marks,
     pub plans: Vec<GPURecoveryPlan>,
@@ -38,6 +41,9 @@ pub struct NodeContext {
     pub rollout_orders: NodeOrders,
     /// Why no new work may start.
     pub closed: Option<Cause>,
+    pub liveness: Liveness,
+    /// What each event still waits for before its drain, once `drain::survey` has looked.
+    pub blockers: BTreeMap<EventId, Blockers>,
     /// Since when passes over this node have reached the API server without a break.
     pub working_since: Timestamp,
     pub now: Timestamp,
@@ -68,6 +74,14 @@ impl NodeContext {
                 orders.push(request.order());
             }
         }
+        let now = clock::now();
+        // A NodeRecovery is deleted with its Node, and so knows when that went.
+        let liveness = match (&node, &recovery.metadata.deletion_timestamp) {
+            (None, Some(deleted)) => {
+                Liveness { silence: departure::close_events(&mut status, deleted.0, now), recheck: None }
+            }
+            _ => silence::judge(context, &recovery, now),
+        };
         let plans: Vec<_> = context.plans.all().iter().map(|plan| GPURecoveryPlan::clone(plan)).collect();
         let mut approvals = Vec::new();
         let mut plans_over_max_faulty = Vec::new();
@@ -83,7 +97,11 @@ impl NodeContext {
         let closed = match (&node, &recovery.metadata.deletion_timestamp) {
             (None, _) => gone("the cluster has no Node of this name to drain"),
             (_, Some(_)) => gone("its NodeRecovery is being deleted"),
-            _ => context.requests.unreadable().first().map(|name| unreadable(name)),
+            (Some(node), None) => {
+                let silent = |why: &Cause| why.reason.because(format!("approved, but {}", why.message));
+                let unreadable = context.requests.unreadable().first().map(|name| unreadable(name));
+                unreadable.or_else(|| other_controllers::objection(node)).or(liveness.silence.as_ref().map(silent))
+            }
         };
         let identity = identity(&recovery, node.as_deref());
         let rollout_orders = match &node {
@@ -93,8 +111,9 @@ impl NodeContext {
                 NodeOrders { updates: recovery.spec.updates.clone(), assignments: recovery.spec.assignments.clone() }
             }
         };
-        let now = clock::now();
         Self {
+            liveness,
+            blockers: BTreeMap::new(),
             working_since: context.remember(&identity.name, |memory| memory.working_since(now)),
             taints: context.taints.on(&identity.name),
             identity,
@@ -127,6 +146,11 @@ impl NodeContext {
         self.recovery.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether a repair has outlived its Node for so long that it no longer counts against the budget.
+    pub fn has_lost_node(&self) -> bool {
+        self.liveness.silence.as_ref().is_some_and(|silence| silence.reason == StateReason::NodeGone)
+    }
+
     pub fn is_dry_run(&self) -> bool {
         self.status.summary.as_ref().is_some_and(|summary| summary.dry_run)
     }
@@ -143,6 +167,8 @@ impl NodeContext {
             dry_run: self.is_dry_run(),
             closed: self.closed.clone(),
             plans_over_max_faulty: &self.plans_over_max_faulty,
+            is_quarantined: self.marks.quarantined,
+            workloads: Workloads::Surveyed(&self.blockers),
             working_since: Some(self.working_since),
             now: self.now,
         }
@@ -171,10 +197,26 @@ impl NodeContext {
             spec.policies = earlier.policies.clone();
         }
         spec.health_taints = self.taints.clone();
+        spec.silence = self.liveness.silence.clone();
         spec.allowed_attempts = earlier.allowed_attempts.clone();
         // The earlier decisions count too, for a grant that version 0.1 wrote.
         gate::note_allowed(&mut spec.allowed_attempts, earlier.decisions.iter().chain(&spec.decisions), self.now);
         spec
+    }
+
+    /// The condition that must ask for the node's replacement under these decisions, if one must.
+    pub fn handover(&self, decisions: &[Decision]) -> Option<ReplaceCondition> {
+        let event = self.status.open_events().find(|event| event.handover().is_some())?;
+        let is_granted =
+            decisions.iter().any(|decision| decision.event_id == event.id && decision.verdict == Verdict::Grant);
+        // The agent's word is not enough. Nor is a grant from before this Node, which is the replacement itself.
+        let registered_at = self.node.as_ref()?.creation_timestamp()?.0;
+        let was_allowed = self.recovery.spec.allowed_attempts.iter().any(|allowed| {
+            (&allowed.event_id, allowed.attempt, allowed.r#type)
+                == (&event.id, event.attempt_number(), RecoveryType::ReplaceNode)
+                && allowed.time >= registered_at
+        });
+        if is_granted && was_allowed { self.gate().plan_of(event)?.policy.replace_condition.clone() } else { None }
     }
 
     /// What must be on the Node under these decisions.
@@ -182,8 +224,21 @@ impl NodeContext {
         let gate = self.gate();
         let mut wanted = Wanted::default();
         let mut effect_labels = Labels::new();
-        let reasons = gate.fence_reasons(&self.status, decisions, self.marks.quarantined);
-        for FenceReason { event, work, is_quarantine } in reasons {
+        let mut annotations = Labels::new();
+        for FenceReason { event, work, idle_wait, is_quarantine } in gate.fence_reasons(&self.status, decisions) {
+            annotations.extend(gate.plan_of(event).iter().flat_map(|plan| plan.node_annotations.clone()));
+            if let Some(work) = idle_wait.and_then(|decision| decision.work.as_ref()) {
+                if gate.drain_settings(event, work.r#type).scope == DrainScope::Device
+                    && !work.affected_devices.is_empty()
+                {
+                    // A function that no DRA driver offers, such as a card's audio, gets no rule, and needs none.
+                    let is_managed = |address: &_| self.status.devices.iter().any(|device| device.address == *address);
+                    wanted.devices.extend(&work.affected_devices);
+                    wanted.closed.extend(work.affected_devices.iter().copied().filter(is_managed).map(Some));
+                } else {
+                    wanted.closed.push(None);
+                }
+            }
             if let Some(decision) = work {
                 let affected = decision.work.as_ref().map(|work| &work.affected_devices);
                 let affected = affected.or(event.running_attempt().map(|attempt| &attempt.affected_devices));
@@ -215,6 +270,13 @@ impl NodeContext {
             }
         }
         wanted.labels.extend(effect_labels);
+        if let Some(node) = &self.node
+            && wanted.is_fence()
+            && self.handover(decisions).is_none()
+        {
+            wanted.opt_outs = if wanted.is_working { OptOuts::all() } else { OptOuts::of_idle_controllers(node) };
+            wanted.opt_outs.annotations.extend(annotations);
+        }
         wanted
     }
 }

@@ -147,7 +147,7 @@ fn apply(context: &Context, ledger: &mut Ledger, node: &str, entry: &Entry) -> O
             return None;
         }
     };
-    let objection = limits.objection(ledger, &context.fleet_index(), node);
+    let objection = limits.objection(context, ledger, node);
     if objection.is_some() && (ledger.stopped || !is_running) {
         return objection;
     }

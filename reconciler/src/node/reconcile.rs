@@ -24,7 +24,7 @@ use crate::{
         drain::{self, DrainStatus},
         fence::{self, FINALIZER, Marks, Wanted, has_finalizer},
         ledger::{self, Entry},
-        publish,
+        publish::{self, conditions},
     },
     runtime::{context::Context, freshness, watches},
 };
@@ -58,6 +58,7 @@ pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Optio
     };
     let decided: Vec<_> =
         node_context.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
+    drain::survey(context, &mut node_context).await;
     let acted = if is_settled(context, &mut node_context) { Ok(false) } else { act(context, &mut node_context).await };
     context.remember(name, |memory| {
         memory.is_behind = acted.is_err();
@@ -67,15 +68,17 @@ pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Optio
         }
     });
     // Publishing comes after the fence, which matters more, and happens even if the fence failed.
-    let (published, ()) =
-        tokio::join!(publish::condition(context, &node_context), publish::events(context, &node_context, &decided));
+    let (published, ()) = tokio::join!(
+        conditions::device_fault(context, &node_context),
+        publish::events(context, &node_context, &decided)
+    );
     let is_working = published.and(acted)?;
     if is_working {
         Ok(Some(WHILE_WORKING))
     } else if node_context.status.open_events().next().is_some() {
         Ok(Some(WHILE_WAITING))
     } else {
-        Ok(None)
+        Ok(node_context.liveness.recheck)
     }
 }
 
@@ -84,7 +87,7 @@ fn is_settled(context: &Context, node_context: &mut NodeContext) -> bool {
     let ledger = context.ledger();
     if let Some((event, ..)) = node_context.candidate() {
         let limits = Limits::new(context, &event);
-        let objection = limits.objection(&ledger, &context.fleet_index(), node_context.name());
+        let objection = limits.objection(context, &ledger, node_context.name());
         node_context.closed = node_context.closed.take().or(objection);
     }
     let spec = node_context.spec(node_context.decide(&DrainProgress::Done));
@@ -98,7 +101,10 @@ fn is_settled(context: &Context, node_context: &mut NodeContext) -> bool {
         && !spec.decisions.iter().any(Decision::is_active)
         && !ledger.slots.contains_key(node_context.name())
         && !must_reassert
-        && node_context.node.as_ref().is_none_or(|node| marks.patch(node).is_none())
+        && node_context
+            .node
+            .as_ref()
+            .is_none_or(|node| marks.patch(node).is_none() && conditions::unwanted_handovers(node, None).is_empty())
         && missing_owners(node_context).is_none()
         && has_finalizer(&node_context.recovery) == needs_finalizer
 }
@@ -125,7 +131,9 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
     if wanted.is_working {
         wanted.labels = drain_status.labels.into_iter().chain(wanted.labels).collect();
     }
-    let is_fenced = wanted.is_working || !wanted.quarantined.is_empty();
+    let is_fenced = wanted.is_fence();
+    let handover = node_context.handover(&decisions);
+    let needs_slot = wanted.is_working && !node_context.has_lost_node();
     write_spec(context, node_context, decisions, is_fenced).await?;
     // A `NodeRecovery` that is new or from a backup says nothing of the node until its agent has written to it.
     if node_context.recovery.status.is_none() {
@@ -137,28 +145,33 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
     let name = node_context.name().to_owned();
     let running = node_context.status.open_events().find(|event| event.running_attempt().is_some());
     if let Some(event) = running
+        && !node_context.has_lost_node()
         && !context.ledger().slots.contains_key(&name)
     {
         let limits = Limits::new(context, event);
         freshness::confirm(context, node_context).await?;
         ledger::enter(context, &name, Entry::Record(limits)).await?;
     }
+    conditions::withdraw_handover(context, node_context, handover.as_ref()).await?;
     write_marks(context, node_context, &wanted, drain_status.needs_cordon).await?;
+    if let Some(condition) = &handover {
+        conditions::hand_over(context, node_context, condition).await?;
+    }
     for controller in context.rollouts.running() {
         controller.assist_agent(context, node_context).await?;
     }
-    if !wanted.is_working {
+    if !needs_slot {
         drain::end(context, &name);
         if let Some(stamp) = stamp {
             freshness::confirm(context, node_context).await?;
             ledger::enter(context, &name, Entry::Release { stamp }).await?;
         }
-        // A deletion waits for a claimed repair. A quarantine outlasts it on the Node, for the agent's next object.
-        if !is_fenced || node_context.is_being_deleted() {
-            drop_finalizer(context, node_context).await?;
-        }
     }
-    Ok(wanted.is_working)
+    // A deletion waits for a claimed repair. A quarantine outlasts it on the Node, for the agent's next object.
+    if !wanted.is_working && (!is_fenced || node_context.is_being_deleted()) {
+        drop_finalizer(context, node_context).await?;
+    }
+    Ok(needs_slot)
 }
 
 async fn write_marks(
@@ -269,7 +282,7 @@ async fn drop_finalizer(context: &Context, node_context: &NodeContext) -> kube::
 async fn clear_orphan(context: &Context, name: &str) -> kube::Result<Option<Duration>> {
     let node = context.nodes.get(name);
     let slot = context.ledger().slots.get(name).cloned();
-    if slot.is_none() && !node.as_deref().is_some_and(|node| Marks::are_on(node) || publish::has_condition(node)) {
+    if slot.is_none() && !node.as_deref().is_some_and(|node| Marks::are_on(node) || conditions::are_on(node)) {
         context.forget(name);
         return Ok(None);
     }
@@ -287,7 +300,7 @@ async fn clear_orphan(context: &Context, name: &str) -> kube::Result<Option<Dura
             return Ok(None);
         }
         fence::apply(context, &node, &Wanted::default(), false).await?;
-        publish::remove_condition(&context.client, &node).await?;
+        conditions::remove_all(&context.client, &node).await?;
     }
     if let Some(slot) = slot {
         ledger::enter(context, name, Entry::Release { stamp: slot.stamp }).await?;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use defib_common::{
     clock, cluster,
     gate::{
-        rollout::{firmware, summary::Rollout},
+        rollout::{Steered, firmware, summary::Rollout},
         share,
     },
     resources::{GPUFirmwareUpdate, RolloutKind, UpdateState},
@@ -15,7 +15,7 @@ use kube::ResourceExt;
 
 use super::{
     controller::{Assignee, NodeOrders, Pending, RolloutController},
-    fleet::{WHILE_ROLLING, log_state, member},
+    fleet::{WHILE_ROLLING, log_state, member, read_steered},
 };
 use crate::{
     node::context::identity,
@@ -28,9 +28,14 @@ use crate::{
 
 const KIND: RolloutKind = RolloutKind::GPUFirmwareUpdate;
 
-#[derive(Default)]
 pub struct FirmwareUpdates {
     updates: Cache<GPUFirmwareUpdate>,
+}
+
+impl Default for FirmwareUpdates {
+    fn default() -> Self {
+        Self { updates: Cache::trimmed(Steered::apply_overrides) }
+    }
 }
 
 impl RolloutController for FirmwareUpdates {
@@ -76,7 +81,7 @@ impl RolloutController for FirmwareUpdates {
 
     fn reread<'a>(&'a self, context: &'a Context, name: &'a str, node: &'a Assignee<'a>) -> Pending<'a, NodeOrders> {
         Box::pin(async move {
-            let order = context.api().get_opt(name).await?.and_then(|update| firmware::order(&update, node.identity));
+            let order = read_steered(context, name).await?.and_then(|update| firmware::order(&update, node.identity));
             Ok(NodeOrders { updates: order.into_iter().collect(), ..NodeOrders::default() })
         })
     }

@@ -1,13 +1,14 @@
 //! What the controllers share in following a fleet's nodes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use defib_common::{
-    gate::rollout::Member,
+    gate::rollout::{Member, Steered},
     resources::{NodeRecovery, RolloutKind, UpdateState},
 };
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 
 use crate::{
     node::fence::Marks,
@@ -16,6 +17,18 @@ use crate::{
 
 /// How often a rollout that is under way is looked at, since soaks and nodes' deadlines end with no event.
 pub const WHILE_ROLLING: Duration = Duration::from_secs(1);
+
+/// Reads a rollout from the API server, with what `defib rollout` has done to it, as the caches have it.
+pub async fn read_steered<K>(context: &Context, name: &str) -> kube::Result<Option<K>>
+where
+    K: Steered + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let mut rollout = context.api::<K>().get_opt(name).await?;
+    if let Some(rollout) = &mut rollout {
+        rollout.apply_overrides();
+    }
+    Ok(rollout)
+}
 
 /// Logs a rollout's state if it has changed.
 pub fn log_state(

@@ -41,13 +41,17 @@ pub type Change<'a, K> = (&'a str, Option<&'a K>, Option<&'a K>);
 
 impl<K> Cache<K> {
     pub fn trimmed(trim: fn(&mut K)) -> Self {
-        Self { trim, ..Self::indexed(|_| Vec::new()) }
+        Self::indexed(|_| Vec::new()).with_trim(trim)
     }
 }
 
 impl<K, I: Ord> Cache<K, I> {
     pub fn indexed(keys_of: fn(&K) -> Vec<I>) -> Self {
         Self { store: RwLock::new(Store::new(keys_of)), is_filled: watch::Sender::new(false), trim: |_| () }
+    }
+
+    pub fn with_trim(self, trim: fn(&mut K)) -> Self {
+        Self { trim, ..self }
     }
 
     fn store(&self) -> RwLockReadGuard<'_, Store<K, I>> {

@@ -1,13 +1,13 @@
 //! What every pass shares.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use defib_common::resources::{
-    EventId, EventState, GPURecoveryPlan, NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent, RecoveryRequest,
+    EventId, GPURecoveryPlan, NodeRecovery, NodeStatus, RecoveryApproval, RecoveryEvent, RecoveryRequest,
 };
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -25,8 +25,13 @@ use crate::{
     Options,
     metrics::Metrics,
     node::{
-        drain::pacing::{self, Refusals},
+        drain::{
+            Survey,
+            pacing::{self, Refusals},
+        },
         ledger::{Ledger, LedgerBatcher},
+        publish::Announced,
+        silence::AgentPod,
         taints::{self, Taints},
     },
     rollouts::Rollouts,
@@ -39,6 +44,7 @@ use crate::{
         task::OwnedTask,
         trim,
     },
+    webhook::Webhook,
 };
 
 /// A draining node is looked at every second, so a longer gap between two passes is an outage.
@@ -57,16 +63,21 @@ pub struct Context {
     pub rollouts: Rollouts,
     pub recoveries: Cache<NodeRecovery>,
     pub nodes: Cache<Node>,
+    /// Indexed by their nodes' names.
+    pub agent_pods: Cache<AgentPod, String>,
     pub ledgers: Cache<ConfigMap>,
     pub slices: Cache<ResourceSlice>,
     pub taints: Taints,
     pub queue: Queue,
     pub metrics: Metrics,
+    pub webhook: Webhook,
     pub ledger_batcher: LedgerBatcher,
     /// Limits the evictions in flight, over all nodes.
     pub evictions: Semaphore,
     /// The version in which the cluster serves DeviceTaintRules, and when that was asked.
     pub taint_rules: tokio::sync::Mutex<Option<(Instant, Option<ApiResource>)>>,
+    /// Whether cluster-autoscaler runs, and when that was asked.
+    pub autoscaler: tokio::sync::Mutex<Option<(Instant, bool)>>,
     memories: Mutex<HashMap<String, Memory>>,
     fleet_index: Mutex<FleetIndex>,
     /// What `ledgers` holds, parsed.
@@ -76,8 +87,10 @@ pub struct Context {
 /// What is remembered of a node between passes. Losing it costs time or a repeated message, and nothing else.
 #[derive(Default)]
 pub struct Memory {
-    /// The states of the node's events, as last published in Kubernetes Events.
-    pub published: Option<Vec<(EventId, EventState)>>,
+    pub published: Option<Vec<Announced>>,
+    /// Since when the node's agent has had no ready pod, or its heartbeat has been late.
+    pub missed_since: Option<Instant>,
+    pub surveys: BTreeMap<EventId, Survey>,
     pub pod_watch: Option<OwnedTask>,
     /// By owner, how many pods were both created and evicted during this drain.
     pub returns: HashMap<String, u32>,
@@ -116,16 +129,20 @@ impl Context {
             unfinished_requests: SharedRead::default(),
             recoveries: Cache::trimmed(trim::recovery),
             nodes: Cache::trimmed(trim::node),
+            agent_pods: Cache::indexed(|pod: &AgentPod| pod.node().cloned().into_iter().collect())
+                .with_trim(AgentPod::trim),
             ledgers: Cache::default(),
             slices: Cache::trimmed(taints::trim),
             taints: Taints::default(),
             queue: Queue::default(),
             metrics: Metrics::default(),
+            webhook: Webhook::default(),
             ledger_batcher: LedgerBatcher::default(),
             evictions: Semaphore::new(pacing::MAX_IN_FLIGHT),
             fleet_index: Mutex::default(),
             ledger: Mutex::default(),
             taint_rules: Default::default(),
+            autoscaler: Default::default(),
             memories: Mutex::default(),
         }
     }

@@ -28,6 +28,15 @@ const RENEW_PERIOD: Duration = Duration::from_secs(5);
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
 const REQUEST_LIMIT: Duration = Duration::from_secs(5);
 
+/// Whether a reconciler has renewed the lease of late. A change of leader takes `DURATION`, and is allowed for.
+pub async fn has_leader(client: &Client, namespace: &str) -> kube::Result<bool> {
+    let lease = Api::<Lease>::namespaced(client.clone(), namespace).get_opt(NAME).await?;
+    let renewed_at = lease.and_then(|lease| lease.spec?.renew_time);
+    Ok(renewed_at.is_some_and(|time| {
+        clock::now().duration_since(time.0).as_secs_f64() < (DURATION + RENEW_PERIOD).as_secs_f64()
+    }))
+}
+
 pub struct Election {
     api: Api<Lease>,
     identity: String,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use defib_common::resources::{NodeRecovery, RecoveryEvent, Verdict};
+use defib_common::resources::{NodeRecovery, RecoveryEvent, StateReason, Verdict};
 
 use crate::{
     node::budget,
@@ -16,6 +16,10 @@ pub struct FleetIndex {
     pub with_open_events: BTreeSet<String>,
     /// The nodes that have a grant, or have claimed one, each with the limit that it counts against.
     pub granted: BTreeMap<String, String>,
+    /// The nodes whose agent is silent, or whose Node has gone from under a repair.
+    pub silent: BTreeSet<String>,
+    /// The nodes that have GPUs and no `NodeRecovery`.
+    pub without_agent: BTreeSet<String>,
     /// By approval, the nodes that list an attempt under it.
     users: BTreeMap<String, BTreeSet<String>>,
 }
@@ -69,6 +73,7 @@ impl FleetIndex {
     pub fn replace(&mut self, name: &str, before: Option<&NodeRecovery>, after: Option<&NodeRecovery>) {
         self.with_open_events.remove(name);
         self.granted.remove(name);
+        self.silent.remove(name);
         if let Some(before) = before {
             self.count(before, usize::saturating_sub);
             for id in approvals(before) {
@@ -84,6 +89,12 @@ impl FleetIndex {
         }
         if open_events(after).next().is_some() {
             self.with_open_events.insert(name.into());
+        }
+        if let Some(silence) = &after.spec.silence {
+            self.silent.insert(name.into());
+            if silence.reason == StateReason::NodeGone {
+                return;
+            }
         }
         // Go by the decision: an attempt that was dismissed by force runs on in a silent agent's status.
         let is_granted = |event: &&RecoveryEvent| {

@@ -42,7 +42,17 @@ pub async fn check(context: &Context, recovery: &NodeRecovery) -> kube::Result<(
     if current.is_some_and(|current| current.metadata.resource_version == recovery.metadata.resource_version) {
         return Ok(());
     }
-    Err(kube::Error::Api(Status::failure("the cache is behind", "Conflict").with_code(409).boxed()))
+    Err(cache_is_behind())
+}
+
+/// The cached Node with all that the cache has trimmed from it. Fails with a conflict if the Node has changed.
+pub async fn whole_node(context: &Context, cached: &Node) -> kube::Result<Node> {
+    let node = context.api::<Node>().get(&cached.name_any()).await?;
+    if node.metadata.resource_version == cached.metadata.resource_version { Ok(node) } else { Err(cache_is_behind()) }
+}
+
+fn cache_is_behind() -> kube::Error {
+    kube::Error::Api(Status::failure("the cache is behind", "Conflict").with_code(409).boxed())
 }
 
 /// Runs `check`, unless the `NodeRecovery` is already known to be current.

@@ -5,17 +5,30 @@ use k8s_openapi::api::core::v1::{Node, NodeCondition, NodeStatus};
 use kube::ResourceExt;
 
 use crate::{
-    node::{fence::MARKS, publish::CONDITION},
+    node::{
+        fence::{MARKS, Marks},
+        other_controllers,
+        publish::conditions,
+    },
     rollouts,
+    status::coverage,
 };
 
 pub const READY: &str = "Ready";
 
 /// A Node's image list and other programs' annotations would be most of the reconciler's memory.
 pub fn node(node: &mut Node) {
-    node.annotations_mut().retain(|key, _| key == MARKS || rollouts::reads_annotation(key));
+    let marked = Marks::of(node).annotations;
+    node.annotations_mut().retain(|key, _| {
+        key == MARKS
+            || marked.contains_key(key)
+            || other_controllers::reads_annotation(key)
+            || rollouts::reads_annotation(key)
+    });
+    let capacity = node.status.as_mut().and_then(|status| status.capacity.take()).unwrap_or_default();
+    let gpus = capacity.into_iter().find(|(resource, amount)| coverage::is_gpu(resource) && amount.0 != "0");
     let mut conditions = node.status.take().and_then(|status| status.conditions).unwrap_or_default();
-    conditions.retain(|condition| [CONDITION, READY].contains(&condition.type_.as_str()));
+    conditions.retain(|condition| condition.type_ == READY || conditions::is_defibs(condition));
     conditions.shrink_to_fit();
     for ready in conditions.iter_mut().filter(|condition| condition.type_ == READY) {
         // The condition's heartbeat would pass for a change.
@@ -25,7 +38,11 @@ pub fn node(node: &mut Node) {
             ..NodeCondition::default()
         };
     }
-    node.status = Some(NodeStatus { conditions: Some(conditions), ..NodeStatus::default() });
+    node.status = Some(NodeStatus {
+        conditions: Some(conditions),
+        capacity: gpus.map(|gpus| [gpus].into()),
+        ..NodeStatus::default()
+    });
 }
 
 pub fn recovery(recovery: &mut NodeRecovery) {

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     clock, cluster,
+    gate::rollout::Overrides,
     resources::{
         ApprovalStatus, GPURecoveryPlan, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction,
         RequestSpec, StateReason,
@@ -14,13 +15,17 @@ use kube::{Api, Resource, ResourceExt};
 use tokio::task::JoinSet;
 
 use crate::{
-    node::{fence::Marks, ledger::Ledger},
+    node::{
+        fence::Marks,
+        ledger::Ledger,
+        silence::{AGENT_PODS, AgentPod},
+    },
     runtime::{
         cache::Change,
         context::{Context, events, open_events},
         queue::Key,
     },
-    status::old_requests,
+    status::{coverage, old_requests},
 };
 
 /// Many nodes may change at once, and the status of a plan or an approval sums them all.
@@ -38,6 +43,7 @@ pub async fn start(context: &Arc<Context>, absent_kinds: &[&'static str]) -> Joi
         let context = &*task_context;
         let all = cluster::watch_config;
         let ledger = Api::namespaced(context.client.clone(), &context.options.namespace);
+        let pods = Api::namespaced(context.client.clone(), &context.options.namespace);
         tokio::join!(
             context.plans.follow(context.api(), all(), |change| plan_changed(context, change)),
             context.approvals.follow(context.api(), all(), |change| approval_changed(context, change)),
@@ -45,6 +51,7 @@ pub async fn start(context: &Arc<Context>, absent_kinds: &[&'static str]) -> Joi
             context.rollouts.watch(context, &absent),
             context.recoveries.follow(context.api(), all(), |change| recovery_changed(context, change)),
             context.nodes.follow(context.api(), all(), |change| node_changed(context, change)),
+            context.agent_pods.follow(pods, all().labels(AGENT_PODS), |change| agent_pod_changed(context, change)),
             crate::node::taints::follow(context),
             context.ledgers.follow(ledger, all().fields(&format!("metadata.name={}", Ledger::NAME)), |change| {
                 ledger_changed(context, change)
@@ -58,6 +65,7 @@ pub async fn start(context: &Arc<Context>, absent_kinds: &[&'static str]) -> Joi
         context.rollouts.started(absent_kinds),
         context.recoveries.filled(),
         context.nodes.filled(),
+        context.agent_pods.filled(),
         context.slices.filled(),
         context.ledgers.filled()
     );
@@ -90,7 +98,7 @@ pub fn enqueue_everything(context: &Context) {
     let nodes = context.recoveries.names().into_iter().chain(marked).chain(ledger.slots.keys().cloned()).map(Key::Node);
     let approvals = context.approvals.names().into_iter().map(Key::Approval);
     let requests = context.requests.names().into_iter().map(Key::Request);
-    for key in nodes.chain(approvals).chain(requests).chain([Key::Plans, Key::OldRequests]) {
+    for key in nodes.chain(approvals).chain(requests).chain([Key::Plans, Key::OldRequests, Key::Coverage]) {
         context.queue.push(key);
     }
     context.rollouts.enqueue_all(&context.queue);
@@ -126,9 +134,9 @@ fn plan_changed(context: &Context, (_, before, after): Change<'_, GPURecoveryPla
     context.queue.push_after(Key::Plans, if is_edited(before, after) { Duration::ZERO } else { STATUS_DELAY });
 }
 
-/// Whether the object was created, deleted, or had its spec changed.
+/// Whether the object was created, deleted, had its spec changed, or was steered by `defib rollout`.
 pub fn is_edited<K: Resource>(before: Option<&K>, after: Option<&K>) -> bool {
-    let version = |object: &K| (object.meta().uid.clone(), object.meta().generation);
+    let version = |object: &K| (object.meta().uid.clone(), object.meta().generation, Overrides::of(object.meta()));
     before.map(version) != after.map(version)
 }
 
@@ -177,6 +185,7 @@ pub fn is_addressed(request: &RequestSpec, recovery: &NodeRecovery) -> bool {
 
 fn recovery_changed(context: &Context, (name, before, after): Change<'_, NodeRecovery>) {
     context.fleet_index().replace(name, before, after);
+    note_coverage(context, name);
     context.queue.push(Key::Node(name.into()));
     context.queue.push_after(Key::Plans, STATUS_DELAY);
     if before.map(|recovery| &recovery.status) == after.map(|recovery| &recovery.status) {
@@ -195,10 +204,33 @@ fn recovery_changed(context: &Context, (name, before, after): Change<'_, NodeRec
     }
 }
 
+/// Keeps the index of the GPU nodes that have no agent, after a change of a Node or of its `NodeRecovery`.
+fn note_coverage(context: &Context, name: &str) {
+    let lacks_agent =
+        !context.recoveries.exists(name) && context.nodes.get(name).is_some_and(|node| coverage::has_gpus(&node));
+    let without_agent = &mut context.fleet_index().without_agent;
+    let has_changed = if lacks_agent { without_agent.insert(name.into()) } else { without_agent.remove(name) };
+    if has_changed {
+        context.queue.push_after(Key::Coverage, TIDY_DELAY);
+        context.queue.push_after(Key::Plans, TIDY_DELAY);
+    }
+}
+
+fn agent_pod_changed(context: &Context, (_, before, after): Change<'_, AgentPod>) {
+    let relevant_fields = |pod: &AgentPod| (pod.node().cloned(), pod.is_ready());
+    if before.map(relevant_fields) != after.map(relevant_fields)
+        && let Some(node) = after.or(before).and_then(AgentPod::node)
+    {
+        context.queue.push(Key::Node(node.clone()));
+    }
+}
+
 fn node_changed(context: &Context, (name, before, after): Change<'_, Node>) {
+    note_coverage(context, name);
     let relevant_fields = |node: &Node| {
         (
             node.uid(),
+            node.metadata.deletion_timestamp.clone(),
             node.metadata.labels.clone(),
             node.metadata.annotations.clone(),
             node.spec.clone(),

@@ -2,6 +2,7 @@
 //! drift.
 
 mod approval;
+pub mod coverage;
 pub mod old_requests;
 mod plan;
 mod request;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use defib_common::{
     clock, cluster,
     gate::Approval,
-    resources::{Conditions, EventState, GPURecoveryPlan, PlanStatus, RecoveryEvent, RecoveryType},
+    resources::{Condition, Conditions, EventState, GPURecoveryPlan, PlanStatus, RecoveryEvent, RecoveryType},
+    text::abridged,
 };
 use kube::ResourceExt;
 
@@ -18,9 +19,12 @@ use crate::{
 const MAX_EVENTS: usize = 50;
 /// The uses that are listed for each approval. A plan can hold 64 approvals, and its status must stay writable.
 const MAX_USES: usize = 50;
+const MAX_NODES_NAMED: usize = 10;
+const WHILE_SILENT: Duration = Duration::from_secs(30);
 
 pub async fn plans(context: &Context) -> kube::Result<Option<Duration>> {
-    let mut again = Vec::new();
+    // Whether a silent agent's host is still meant to be down changes with time alone.
+    let mut again = if context.fleet_index().silent.is_empty() { Vec::new() } else { vec![WHILE_SILENT] };
     for plan in context.plans.all() {
         let mut status = summarise(context, &plan);
         for mut approval in Approval::of_plan(&plan) {
@@ -83,6 +87,7 @@ fn summarise(context: &Context, plan: &GPURecoveryPlan) -> PlanStatus {
         .filter(|condition| condition.status == "False")
         .map(|condition| condition.message.clone())
         .collect();
+    status.conditions.extend([watched(context, plan, &conditions), slots_moving(context, &name, &conditions)]);
     if plan.spec.suspend {
         status.messages.push("it is suspended".into());
     }
@@ -97,6 +102,43 @@ fn summarise(context: &Context, plan: &GPURecoveryPlan) -> PlanStatus {
     }
     .into();
     status
+}
+
+/// Whether every GPU node that the plan selects has an agent that reports.
+fn watched(context: &Context, plan: &GPURecoveryPlan, conditions: &Conditions<'_>) -> Condition {
+    let fleet_index = context.fleet_index();
+    let is_selected = |name: &&String| {
+        let selector = &plan.spec.node_selector;
+        context
+            .nodes
+            .get(name)
+            .is_some_and(|node| selector.iter().all(|(key, value)| node.labels().get(key) == Some(value)))
+    };
+    let silent = abridged(fleet_index.silent.iter().filter(is_selected), MAX_NODES_NAMED);
+    let without_agent = abridged(fleet_index.without_agent.iter().filter(is_selected), MAX_NODES_NAMED);
+    let (holds, reason, message) = match (silent.is_empty(), without_agent.is_empty()) {
+        (true, true) => (true, "Watched", "each of its GPU nodes has an agent that reports".into()),
+        (false, true) => (false, "AgentSilent", format!("silent agents: {silent}")),
+        (true, false) => (false, "NoAgent", format!("GPU nodes with no agent: {without_agent}")),
+        (false, false) => {
+            (false, "AgentSilent", format!("silent agents: {silent}; GPU nodes with no agent: {without_agent}"))
+        }
+    };
+    conditions.of("Watched", holds, reason, message)
+}
+
+/// Whether all of the plan's running repairs can end.
+fn slots_moving(context: &Context, plan: &str, conditions: &Conditions<'_>) -> Condition {
+    let recoveries = budget::stuck_slots(context).into_iter().filter(|recovery| is_selected_by(recovery, plan));
+    match abridged(recoveries.map(|recovery| recovery.name_any()), MAX_NODES_NAMED).as_str() {
+        "" => conditions.of("SlotsMoving", true, "SlotsMoving", "no slot of the budget is stuck"),
+        nodes => conditions.of(
+            "SlotsMoving",
+            false,
+            "SlotStuck",
+            format!("a repair cannot end, and keeps its slot, on {nodes}"),
+        ),
+    }
 }
 
 /// The first digest that a node of the plan found for the plan's image. It stands until the plan names another image.

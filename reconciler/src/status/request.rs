@@ -83,6 +83,9 @@ pub async fn request(context: &Context, name: &str) -> kube::Result<Option<Durat
             FORCED,
             "the agent is silent; the node is released without its word, and the card may be half reset".into(),
         ),
+        _ if let Some(silence) = target.as_ref().and_then(|recovery| recovery.spec.silence.as_ref()) => {
+            ("pending", "Pending", format!("waiting for the node, but {}", silence.message))
+        }
         _ => ("pending", "Pending", "waiting for the node's agent".into()),
     };
     let is_in_effect = matches!(reason, "Holding" | "Done" | FORCED);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    CARDS, Fleet,
+    CARDS, Fleet, Successor, ZONE,
     api::{Object, Weather},
     rules::{self, is_fenced, items, text},
     settle,
@@ -28,6 +28,7 @@ enum Step {
     Driver,
     Dpus,
     Pod,
+    Job,
     Holder,
     Cordon,
     Crash,
@@ -82,25 +83,62 @@ fn pick<T: Clone>(choices: &[T]) -> T {
     choices[fastrand::usize(..choices.len())].clone()
 }
 
+/// What a plan adds for a fleet that nobody watches.
+fn unattended() -> Value {
+    json!({
+        "escalation": pick(&[json!(["replace-node"]), json!(["slot", "replace-node"])]),
+        "replaceCondition": { "type": "NeedsReplacement", "status": "True" },
+        "topologyBudgets": [{ "label": ZONE, "maxUnavailable": 1 }],
+        "drain": { "when": "idle", "idleTimeoutSeconds": pick(&[None, Some(30)]) },
+        "timeouts": { "replaceSeconds": 60 },
+    })
+}
+
+fn job_length() -> Duration {
+    Duration::from_secs(fastrand::u64(..150))
+}
+
 pub async fn schedule(world: &Arc<World>) {
     let source = json!({ "volumeSource": { "name": "new" } });
     let actions = json!({
         "core-temperature": "repair", "pcie-errors": "quarantine", "link-width": "repair", "host-memory": "repair", "disk": "quarantine",
     });
-    let plan = json!({
-        "maxUnavailable": "100%", "maxFaulty": "100%", "escalation": pick(&[json!([]), json!(["slot"]), json!(["slot", "reboot"])]),
+    let mut plan = json!({ "maxUnavailable": "100%", "maxFaulty": "100%", "escalation": pick(&[json!([]), json!(["slot"]), json!(["slot", "reboot"])]),
         "drain": { "timeoutSeconds": 20 }, "firmware": { "file": "gfx.bin", "source": source },
         "pause": pick(&[json!({}), json!({ "services": ["xpumd"], "nodeLabels": { "monitor": "off" } })]),
         "timeouts": { "settleSeconds": 1, "resetSeconds": 10, "reflashSeconds": 20, "rebootSeconds": 20 },
         "health": { "checkIntervalSeconds": 10, "actions": actions },
     });
-    let fleet = Fleet::start(world, pick(&[2, 2, 2, 2, 3, 3, 3, 8]), pick(&[1, 1, 1, 2]), plan.clone());
+    let is_unattended = one_in(3);
+    let fleet = if is_unattended {
+        json_patch::merge(&mut plan, &unattended());
+        let fleet = Fleet::start(world, pick(&[2, 3, 4]), pick(&[1, 2, 4]), plan.clone());
+        if !one_in(4) {
+            fleet.replace_nodes(Duration::from_secs(40), Successor::SameName);
+        }
+        fleet
+    } else {
+        Fleet::start(world, pick(&[2, 2, 2, 2, 3, 3, 3, 8]), pick(&[1, 1, 1, 2]), plan.clone())
+    };
     if fastrand::bool() {
-        fleet.apply("RecoveryApproval", "always", json!({ "selector": {}, "persistent": true, "escalateTo": "slot" }));
+        let heaviest = if is_unattended { "replace-node" } else { "slot" };
+        fleet.apply(
+            "RecoveryApproval",
+            "always",
+            json!({ "selector": {}, "persistent": true, "escalateTo": heaviest }),
+        );
     }
     // A few kinds of trouble at a time meet each other far more often than all kinds at once would.
     let mut steps = vec![Step::Fault, Step::Approve];
     steps.extend((0..fastrand::usize(2..8)).map(|_| pick(OPTIONAL)));
+    if is_unattended {
+        // A new machine would need the driver's pod and the DPUs of the old.
+        steps.retain(|step| !matches!(step, Step::Driver | Step::Dpus));
+        steps.extend([Step::Job, Step::Fault]);
+        for node in fleet.nodes.iter().filter(|_| fastrand::bool()) {
+            fleet.start_job(node, &format!("job-{node}"), job_length());
+        }
+    }
     if steps.contains(&Step::Finding) {
         fleet.nodes.iter().for_each(|node| fleet.simulator(node).change(|machine| machine.parts.are_visible = true));
     }
@@ -186,9 +224,8 @@ impl Chaos {
         match step {
             Step::Approve => {
                 for event in fleet.nodes.iter().flat_map(|node| open(node)).filter(|_| !one_in(4)) {
-                    let kind = one_in(3).then(
-                        || json!({ "recoveryType": pick(&["rebind", "flr", "slot", "amc", "reflash", "reboot"]) }),
-                    );
+                    let kinds = ["rebind", "flr", "slot", "amc", "reflash", "reboot", "replace-node"];
+                    let kind = one_in(3).then(|| json!({ "recoveryType": pick(&kinds) }));
                     fleet.apply(
                         "RecoveryApproval",
                         &format!("once{serial}-{}", event.id),
@@ -206,6 +243,7 @@ impl Chaos {
                     state.record.revoked.entry(name).or_insert(world.elapsed());
                 }
             }
+            Step::Job => _ = fleet.start_job(node, &format!("job{serial}"), job_length()),
             Step::Hold if world.state().store.get("recoveryrequests", "hold").is_ok() => self.lift_hold(),
             Step::Hold => {
                 fleet.apply("RecoveryRequest", "hold", json!({ "action": "hold" }));
@@ -396,6 +434,7 @@ impl Chaos {
                     ("dpusets", "set"),
                 ]);
                 store.delete(world, kind, name, true);
+                state.record.has_lost_plan |= name == "plan";
             }
             Step::DeleteLedger => {
                 store.delete(world, "configmaps", "defib-ledger", true);
@@ -438,6 +477,10 @@ impl Chaos {
         self.fleet.lead_unless_led("leader0");
         let pods = world.state().store.list("pods");
         for pod in pods {
+            // A rollback may have brought back a job that has ended, and would not end again.
+            if pod.value["metadata"]["labels"]["job"] == "yes" {
+                world.state().store.delete(&world, "pods", &text(&pod.value["metadata"]["name"]), true);
+            }
             let free = |pod: &mut Value| pod["metadata"]["labels"]["protected"] = "no".into();
             world.state().store.edit(&world, "pods", &text(&pod.value["metadata"]["name"]), free);
         }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     CARDS, Fleet,
     fleet::Host,
-    rules::{is_fenced, items, text},
+    rules::{is_fenced, is_handed_over, items, text},
     world::State,
 };
 
@@ -63,7 +63,8 @@ fn judge(state: &State) -> Result<(), String> {
             return Err(format!("an update is {}: {}", status["state"], status["message"]));
         }
     }
-    state.hosts.keys().try_for_each(|node| judge_node(state, node).map_err(|what| format!("on {node} {what}")))
+    let nodes = state.hosts.iter().filter(|(_, host)| !host.is_gone);
+    nodes.map(|(name, _)| name).try_for_each(|node| judge_node(state, node).map_err(|what| format!("on {node} {what}")))
 }
 
 fn judge_node(state: &State, name: &str) -> Result<(), String> {
@@ -82,7 +83,7 @@ fn judge_node(state: &State, name: &str) -> Result<(), String> {
             | EscalationNeedsApproval
             | Refused
             | JournalDamaged => true,
-            reason => event.state == EventState::Failed && reason != Overdue,
+            reason => event.state == EventState::Failed && reason != Overdue && event.attempt_to_retry().is_none(),
         };
         if !is_a_persons || event.state_message.is_empty() {
             return Err(format!("{} is {} ({}): {}", event.id, event.state, event.state_reason, event.state_message));
@@ -138,9 +139,15 @@ fn judge_marks(node: &Value, status: &NodeStatus) -> Result<(), String> {
         || metadata["labels"]["monitor"] != "on"
     {
         Err(format!("someone else's marks were changed: {node}"))
+    } else if is_handed_over(node) {
+        Err("it still asks for its replacement".into())
     } else if is_due && !is_fenced(node) {
         Err("a faulty node is not fenced".into())
-    } else if !is_due && (taints.len() > 1 || metadata["annotations"]["defib.dev/marks"].is_string()) {
+    } else if !is_due
+        && (taints.len() > 1
+            || metadata["labels"].as_object().unwrap().len() > 2
+            || metadata["annotations"]["defib.dev/marks"].is_string())
+    {
         Err(format!("marks were left behind: {node}"))
     } else {
         Ok(())

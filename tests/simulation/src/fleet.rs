@@ -12,7 +12,11 @@ use defib_agent::{
     detect::Signatures,
     simulator::{Injection, Simulator},
 };
-use defib_common::{PciAddress, resources::API_VERSION};
+use defib_common::{
+    PciAddress,
+    http::Observable,
+    resources::{API_VERSION, HistoryRecord},
+};
 use serde_json::{Value, json};
 use tokio::{task::AbortHandle, time::sleep};
 
@@ -37,11 +41,27 @@ fn parse<T: clap::Args>(flags: &[&str]) -> T {
     Line::parse_from(["program"].iter().chain(flags)).options
 }
 
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub(crate) fn small_host() -> Simulator {
+    Simulator::with_cards(&[0, 7])
+}
+
+pub(crate) fn node(name: &str, zone: &str) -> Value {
+    json!({
+        "metadata": { "name": name, "labels": { "monitor": "on", ZONE: zone } },
+        "spec": { "taints": [{ "key": "theirs", "effect": "PreferNoSchedule" }] },
+        "status": { "conditions": [{ "type": "Ready", "status": "True" }] },
+    })
+}
+
 /// Asks an agent to end, as SIGTERM would.
 type Stop = Box<dyn Fn() + Send>;
 
 pub(crate) struct Host {
     pub simulator: Simulator,
+    /// Its agent is not started again.
+    pub is_gone: bool,
     pub agent: Option<(Arc<Process>, Stop)>,
     /// The most that its agent stays down for.
     pub downtime: Duration,
@@ -60,6 +80,8 @@ pub(crate) struct Host {
     pub has_dismissed_part: bool,
     pub has_lost_state: bool,
     pub has_had_bad_driver: bool,
+    /// One card's fault may rightly show on its peers.
+    pub has_had_fault_of_all_cards: bool,
     /// Its last save was lost, and with it perhaps the word that a service had been stopped.
     pub was_damaged: bool,
 }
@@ -68,21 +90,29 @@ pub struct Fleet {
     pub(crate) world: Arc<World>,
     pub nodes: Vec<String>,
     budget: usize,
-    leaders: BTreeMap<String, AbortHandle>,
+    leaders: BTreeMap<String, (AbortHandle, Arc<dyn Observable>)>,
 }
 
 impl Fleet {
+    /// Each host has the two `CARDS`.
     pub fn start(world: &Arc<World>, size: usize, budget: usize, plan: Value) -> Self {
-        let nodes = (0..size).map(|index| format!("node{index}")).collect();
+        Self::of_hosts(world, (0..size).map(|_| small_host()).collect(), budget, plan)
+    }
+
+    /// The nodes are in zones `0` and `1` by turns.
+    pub fn of_hosts(world: &Arc<World>, simulators: Vec<Simulator>, budget: usize, plan: Value) -> Self {
+        let nodes = (0..simulators.len()).map(|index| format!("node{index}")).collect();
         let mut fleet = Self { world: world.clone(), nodes, budget, leaders: BTreeMap::new() };
         std::fs::create_dir_all(world.path("firmware/new")).unwrap();
         std::fs::write(world.path("firmware/new/gfx.bin"), FIRMWARE).unwrap();
         world.state().record.budget = budget;
+        world.state().record.plan = serde_json::from_value(plan.clone()).unwrap();
         fleet.apply("GPURecoveryPlan", "plan", plan);
         fleet.lead("leader0");
-        for name in &fleet.nodes {
+        for (index, (name, simulator)) in fleet.nodes.iter().zip(simulators).enumerate() {
             let host = Host {
-                simulator: Simulator::with_cards(&[0, 7]),
+                simulator,
+                is_gone: false,
                 agent: None,
                 downtime: Duration::from_secs(1),
                 skew: fastrand::i64(-20..20),
@@ -96,13 +126,10 @@ impl Fleet {
                 has_dismissed_part: false,
                 has_lost_state: false,
                 has_had_bad_driver: false,
+                has_had_fault_of_all_cards: false,
                 was_damaged: false,
             };
-            let node = json!({
-                "metadata": { "name": name, "labels": { "monitor": "on" } },
-                "spec": { "taints": [{ "key": "theirs", "effect": "PreferNoSchedule" }] },
-                "status": { "conditions": [{ "type": "Ready", "status": "True" }] },
-            });
+            let node = node(name, &(index % 2).to_string());
             world.state().hosts.insert(name.clone(), host);
             world.state().store.create(world, "nodes", node).unwrap();
             tokio::spawn(supervise(world.clone(), name.clone()));
@@ -120,9 +147,10 @@ impl Fleet {
     pub(crate) fn lead(&mut self, name: &str) {
         let (client, options) =
             (api::client(&self.world, name), parse(&["--max-unavailable", &self.budget.to_string()]));
-        let task = tokio::task::spawn_local(defib_reconciler::run_unelected(client, options));
+        let (metrics, work) = defib_reconciler::run_unelected(client, options);
+        let task = tokio::task::spawn_local(work);
         self.depose(name);
-        self.leaders.insert(name.into(), task.abort_handle());
+        self.leaders.insert(name.into(), (task.abort_handle(), metrics));
     }
 
     pub(crate) fn lead_unless_led(&mut self, name: &str) {
@@ -132,7 +160,41 @@ impl Fleet {
     }
 
     pub(crate) fn depose(&mut self, name: &str) {
-        self.leaders.remove(name).into_iter().for_each(|task| task.abort());
+        self.leaders.remove(name).into_iter().for_each(|(task, _)| task.abort());
+    }
+
+    /// What Prometheus would scrape from the first reconciler.
+    pub fn metrics(&self) -> String {
+        self.leaders["leader0"].1.metrics().unwrap()
+    }
+
+    /// An object as the API server has it, or null.
+    pub fn object(&self, plural: &str, name: &str) -> Value {
+        self.world.state().store.get(plural, name).map(|object| object.value.clone()).unwrap_or_default()
+    }
+
+    pub fn now(&self) -> jiff::Timestamp {
+        self.world.now()
+    }
+
+    /// How often something has happened so far.
+    pub fn count_of(&self, what: &str) -> u64 {
+        self.world.state().tally.get(what).copied().unwrap_or(0)
+    }
+
+    /// The records that the node's agent has stored in the cluster.
+    pub fn history(&self, node: &str) -> Vec<HistoryRecord> {
+        let objects = self.world.state().store.list("devicehistories");
+        let lists = objects
+            .iter()
+            .filter_map(|object| serde_json::from_value::<Vec<_>>(object.value["spec"]["nodes"][node].clone()).ok());
+        lists.flatten().filter(HistoryRecord::is_fault).collect()
+    }
+
+    /// Kills the node's agent for good.
+    pub fn stop_agent(&self, node: &str) {
+        self.with_host(node, |host| host.is_gone = true);
+        self.kill(node);
     }
 
     pub fn simulator(&self, node: &str) -> Simulator {
@@ -146,6 +208,8 @@ impl Fleet {
             if !matches!(injection, Held | Released | Hang | Forged | DimmFails | DiskWorn | HostMended) {
                 host.injected_at.insert(card, self.world.elapsed());
             }
+            host.has_had_fault_of_all_cards |=
+                matches!(injection, XidFallenOff | SmiHangs | AmdgpuResetFails | RasError);
             host.agent.iter().for_each(|(process, _)| process.bell.notify_waiters());
         });
     }
@@ -207,8 +271,8 @@ async fn supervise(world: Arc<World>, node: String) {
     let mut options = AGENT.clone();
     (options.node_name, options.state_dir) = (Some(node.clone()), world.path(&node));
     (options.config_dir, options.firmware_root) = (world.path("config"), world.path("firmware"));
-    let simulator = world.state().hosts[&node].simulator.clone();
-    loop {
+    while !world.state().hosts[&node].is_gone {
+        let simulator = world.state().hosts[&node].simulator.clone();
         if simulator.inspect(|machine| machine.is_going_down) {
             simulator.change(|machine| machine.boot());
             world.tell(&mut world.state(), &format!("{node} boots"), String::new);

@@ -7,6 +7,7 @@ mod api;
 mod chaos;
 mod ending;
 mod fleet;
+mod neighbours;
 mod process;
 mod rollouts;
 mod rules;
@@ -27,7 +28,8 @@ use nix::{
 
 pub use self::{
     ending::settle,
-    fleet::{CARDS, Fleet},
+    fleet::{CARDS, Fleet, ZONE},
+    neighbours::Successor,
     world::{Sabotage, Settings, World},
 };
 

@@ -11,7 +11,7 @@ use defib_tests::dpus::DPUS;
 use serde_json::Value;
 
 use crate::{
-    fleet::FIRMWARE,
+    fleet::{FIRMWARE, ZONE},
     world::{State, World},
 };
 
@@ -27,6 +27,9 @@ type AttemptKey = (String, u64, String);
 #[derive(Default)]
 pub struct Record {
     pub budget: usize,
+    /// The plan that the fleet began with, and whether it has been away since. Work without it keeps to none of it.
+    pub plan: PlanSpec,
+    pub has_lost_plan: bool,
     /// Those whose claim landed on a grant, each with whether the cluster has since been rolled back.
     pub claims: BTreeMap<AttemptKey, bool>,
     /// Since when each approval has been revoked, by name, and since when all work has been on hold.
@@ -70,6 +73,11 @@ pub fn is_fenced(node: &Value) -> bool {
     node["spec"]["unschedulable"] == true || items(&node["spec"]["taints"]).any(|taint| taint["effect"] == "NoSchedule")
 }
 
+pub fn is_handed_over(node: &Value) -> bool {
+    items(&node["status"]["conditions"])
+        .any(|condition| condition["type"] == "NeedsReplacement" && condition["status"] == "True")
+}
+
 pub fn describe(kind: &str, object: &Value) -> String {
     let listed = |list: &Value, fields: &[&str]| {
         let each = items(list).map(|item| fields.iter().map(|field| text(&item[field])).collect::<Vec<_>>().join(" "));
@@ -104,6 +112,17 @@ pub fn judge_api_write(world: &World, state: &mut State, caller: &str, kind: &st
         }
         _ if is_agent => Err("least power: an agent wrote to more than its own status".into()),
         "noderecoveries" => judge_grants(world, state, old, new),
+        "nodes" if is_handed_over(new) && !is_handed_over(old) => judge_handover(state, &name),
+        "nodes" if is_handed_over(new) && is_fenced(old) && !is_fenced(new) => {
+            Err("a node that is handed over was opened".into())
+        }
+        "nodes"
+            if state.record.is_in_hand(&name)
+                && new["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] != "true"
+                && is_fenced(new) =>
+        {
+            Err("an autoscaler may delete a node under repair".into())
+        }
         "nodes" if !is_fenced(new) && state.record.is_in_hand(&name) => {
             Err("a fence was lifted during a repair".into())
         }
@@ -136,12 +155,58 @@ fn judge_status(state: &mut State, node: &str, object: &Value) -> Result<(), Str
         let Ok(card) = text(&event["gpuBDF"]).parse() else { continue };
         if !state.hosts[node].injected_at.contains_key(&card)
             && !state.hosts[node].has_had_bad_driver
+            && !state.hosts[node].has_had_fault_of_all_cards
             && !record.touched.contains(&(node.into(), card))
         {
             return Err(format!("no loops: {card} has an event, and never had a fault"));
         }
     }
     if attempts.len() > 1 { Err("two repairs run on one node".into()) } else { Ok(()) }
+}
+
+/// A node is given away only under an approval that names that step, and as a repair is made: fenced, drained, and
+/// within the budgets.
+fn judge_handover(state: &mut State, node: &str) -> Result<(), String> {
+    state.count("nodes handed over");
+    if state.store.floor > 0 {
+        // A cluster that was rolled back has forgotten what it drained and granted.
+        return Ok(());
+    }
+    let recovery = state.store.get("noderecoveries", node).map_err(|_| "it has no NodeRecovery")?;
+    let attempts = items(&recovery.value["status"]["events"]).flat_map(|event| items(&event["attempts"]));
+    let attempt =
+        attempts.filter(|attempt| attempt["type"] == "replace-node").last().ok_or("it has no such attempt")?;
+    let terms = match state.store.get("recoveryapprovals", &text(&attempt["approvalId"])) {
+        Ok(approval) => approval.value["spec"].to_string(),
+        Err(_) => serde_json::json!(state.record.plan.approvals).to_string(),
+    };
+    if !terms.contains("replace-node") {
+        return Err(format!("its approval does not name replace-node: {terms}"));
+    }
+    judge_isolation(state, node)
+}
+
+/// Under `when: idle`, a job is evicted only once its node has waited for as long as the plan says.
+pub fn before_job_is_evicted(world: &World, state: &mut State, node: &str) {
+    state.count("jobs evicted");
+    let drain = &state.record.plan.policy.drain;
+    if drain.when != DrainWhen::Idle || state.record.has_lost_plan {
+        return;
+    }
+    let limit = drain.idle_timeout_seconds.unwrap_or(u32::MAX);
+    // The eviction may have been on its way while the decision was replaced.
+    let recoveries = state
+        .store
+        .history
+        .iter()
+        .filter(|change| change.kind == "noderecoveries" && change.object.value["metadata"]["name"] == node);
+    let decisions = recoveries.flat_map(|change| items(&change.object.value["spec"]["decisions"]));
+    let mut starts = decisions.filter_map(|decision| text(&decision["idleWaitStartedAt"]).parse().ok());
+    let has_waited = starts.any(|start| world.now().duration_since(start).as_secs() >= limit.into());
+    drop(starts);
+    if !has_waited {
+        world.violate(state, format!("a job on {node} was evicted before its time was up"));
+    }
 }
 
 fn judge_grants(world: &World, state: &State, old: &Value, new: &Value) -> Result<(), String> {
@@ -159,6 +224,12 @@ fn judge_grants(world: &World, state: &State, old: &Value, new: &Value) -> Resul
 }
 
 impl Record {
+    /// For a machine that has gone.
+    pub fn forget(&mut self, node: &str) {
+        self.in_hand.remove(node);
+        self.unjudged.remove(node);
+    }
+
     /// A cluster that was rolled back has forgotten the fence and the slot, and can only put them back.
     fn is_in_hand(&self, node: &str) -> bool {
         self.in_hand.get(node).is_some_and(|key| self.claims.get(key) == Some(&false))
@@ -274,8 +345,18 @@ fn judge_findings(state: &mut State, tracked: &Value, attempt: &Attempt) -> Resu
 }
 
 fn judge_isolation(state: &State, node: &str) -> Result<(), String> {
-    let busy: Vec<_> = state.hosts.keys().filter(|other| state.record.is_in_hand(other)).collect();
-    if busy.len() > state.record.budget && !(state.record.has_lost_ledger && state.record.has_had_stale_leader) {
+    let node_of = |name: &str| state.store.get("nodes", name).map_or(Value::Null, |node| node.value.clone());
+    let is_busy =
+        |other: &&String| state.record.is_in_hand(other) || (state.store.floor == 0 && is_handed_over(&node_of(other)));
+    let busy: Vec<_> = state.hosts.keys().filter(is_busy).collect();
+    let zone = |name: &str| node_of(name)["metadata"]["labels"][ZONE].clone();
+    let in_zone = busy.iter().filter(|other| zone(other) == zone(node)).count();
+    let zone_budget =
+        state.record.plan.topology_budgets.first().map_or(usize::MAX, |budget| budget.max_unavailable as usize);
+    let has_budgets = !(state.record.has_lost_ledger && state.record.has_had_stale_leader);
+    if has_budgets && !state.record.has_lost_plan && in_zone > zone_budget {
+        Err(format!("a zone's budget is {zone_budget}, and {busy:?} are under repair"))
+    } else if has_budgets && busy.len() > state.record.budget {
         Err(format!("the budget is {}, and {busy:?} are under repair", state.record.budget))
     } else if !is_fenced(&state.store.get("nodes", node).unwrap().value) {
         Err("the node is not fenced".into())

@@ -91,7 +91,10 @@ impl Sushy {
     /// `On` or `Off`. A reset shows here up to 11 s late.
     pub fn power_state(&self) -> String {
         let authorities: Vec<_> = [self.folder.path().join("ca.crt")].into_iter().filter(|ca| ca.exists()).collect();
-        let client = defib_agent::https::builder(&authorities).unwrap().no_proxy().build().unwrap();
+        let client = reqwest::blocking::ClientBuilder::from(defib_common::https::builder(&authorities).unwrap())
+            .no_proxy()
+            .build()
+            .unwrap();
         let request = client.get(format!("{}/redfish/v1/Systems/{UUID}", self.address));
         let body = request.basic_auth(USERNAME, Some(PASSWORD)).send().unwrap().text().unwrap();
         serde_json::from_str::<Value>(&body).unwrap()["PowerState"].as_str().unwrap().into()

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::{
         Arc, Mutex,
@@ -19,6 +19,7 @@ pub struct Request {
     pub number: usize,
     pub method: String,
     pub target: String,
+    pub body: String,
     headers: BTreeMap<String, String>,
 }
 
@@ -86,14 +87,19 @@ impl Drop for Server {
 fn read_request(stream: &TcpStream, log: &Mutex<Vec<Request>>) -> Option<Request> {
     let mut reader = BufReader::new(stream);
     reader.fill_buf().ok()?.first().filter(|first| **first != TLS_HANDSHAKE)?;
-    let mut lines = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let first = lines.next()?;
     let (method, rest) = first.split_once(' ')?;
     let (target, _version) = rest.split_once(' ')?;
     let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()));
-    let headers = lines.filter_map(header).collect();
+    let headers: BTreeMap<_, _> = lines.filter_map(header).collect();
+    let mut body = String::new();
+    reader
+        .take(headers.get("content-length").map_or(0, |length| length.parse().unwrap()))
+        .read_to_string(&mut body)
+        .ok()?;
     let mut log = log.lock().unwrap();
-    let request = Request { number: log.len(), method: method.into(), target: target.into(), headers };
+    let request = Request { number: log.len(), method: method.into(), target: target.into(), body, headers };
     log.push(request.clone());
     Some(request)
 }

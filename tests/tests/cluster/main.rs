@@ -3,6 +3,7 @@
 mod approvals;
 mod budgets;
 mod clocks;
+mod command;
 mod controllers;
 mod deletions;
 mod dpus;
@@ -10,15 +11,18 @@ mod drains;
 mod drivers;
 mod fixtures;
 mod history;
+mod liveness;
 mod manifests;
 mod opencl;
 mod operators;
+mod other_controllers;
 mod outages;
 mod real;
 mod rights;
 mod rollouts;
 mod stack;
 mod taints;
+mod waiting;
 
 const GPU: &str = "0000:07:00.0";
 const OTHER: &str = "0000:0b:00.0";

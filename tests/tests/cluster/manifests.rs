@@ -1,4 +1,5 @@
 use defib_tests::{Cluster, Machine, Rehearsal, project, resource, tools_path};
+use serde_json::{Value, json};
 
 const PLAN: &str = "GPURecoveryPlan";
 const APPROVAL: &str = "RecoveryApproval";
@@ -161,6 +162,19 @@ const CORPUS: &[(&str, &str, Option<&str>)] = &[
         "pciDeviceID: '0xe20b', amcCredentialsSecret: ../x, content: {containerImage: fw, files: [{type: GFX, filename: a}]}",
         Some("spec.amcCredentialsSecret"),
     ),
+    (
+        PLAN,
+        "drain: {when: idle, idleTimeoutSeconds: 60}, topologyBudgets: [{label: example.com/rack, maxUnavailable: 1}]",
+        None,
+    ),
+    (PLAN, "drain: {idleTimeoutSeconds: 60}", Some("spec.drain")),
+    (PLAN, "drain: {when: later}", Some("spec.drain.when")),
+    (PLAN, "topologyBudgets: [{label: 'a rack', maxUnavailable: 1}]", Some("spec.topologyBudgets[0].label")),
+    (PLAN, "nodeAnnotations: {example.com/keep: 'true'}", None),
+    (PLAN, "nodeAnnotations: {'not a key': a}", Some("spec.nodeAnnotations")),
+    (PLAN, "nodeAnnotations: {defib.dev/marks: a}", Some("spec.nodeAnnotations")),
+    (PLAN, "replaceCondition: {type: Ready, status: 'False'}", Some("spec.replaceCondition")),
+    (PLAN, "replaceCondition: {type: Broken, status: Unknown}", Some("spec.replaceCondition.status")),
 ];
 
 #[test]
@@ -204,7 +218,7 @@ fn the_generated_manifests_are_current_and_the_chart_and_alerts_pass_their_check
     let all = "--api-versions security.openshift.io/v1 --set monitoring.podMonitor=true,monitoring.alerts=true,monitoring.dashboard=true";
     let rendered = shell.run(&format!("{template} {all}"));
     assert!(
-        ["SecurityContextConstraints", "PodMonitor", "DefibRepairFailed", "grafana_dashboard"]
+        ["SecurityContextConstraints", "PodMonitor", "DefibNeedsPerson", "grafana_dashboard"]
             .iter()
             .all(|part| rendered.contains(part))
     );
@@ -239,6 +253,45 @@ fn the_generated_manifests_are_current_and_the_chart_and_alerts_pass_their_check
     assert_eq!(roots, ["/tools", "/proc/1/root/opt/a", "/proc/1/root/b", "/proc/1/root"]);
     assert!(real.contains("- --trust-device-taints") && real.contains("terminationMessagePath: /tmp/"));
     shell.refuses(&format!("{template} --set 'agent.toolRoots={{opt}}'"), 1, "toolRoots");
+
+    let values = json!({
+        "podLabels": { "team": "gpu", "app.kubernetes.io/name": "other" }, "podAnnotations": { "note": "a: b" },
+        "affinity": { "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [] } },
+        "extraArgs": ["--flag=a b"], "extraVolumes": [{ "name": "more", "emptyDir": {} }],
+        "extraVolumeMounts": [{ "name": "more", "mountPath": "/more" }],
+    });
+    let digest = format!("sha256:{}", "0".repeat(64));
+    shell.write(
+        "values.json",
+        &json!({ "agent": values, "reconciler": values, "image": { "digest": digest } }).to_string(),
+    );
+    for name in ["agent", "reconciler"] {
+        let text = shell
+            .run(&format!("{template} -f values.json --set reconciler.webhook.secret=hook -s templates/{name}.yaml"));
+        let workload: Value = serde_saphyr::from_str(text.rsplit("\n---\n").next().unwrap()).unwrap();
+        let (metadata, pod) = (&workload["spec"]["template"]["metadata"], &workload["spec"]["template"]["spec"]);
+        let last = |list: &Value| json!([list.as_array().unwrap().last()]);
+        let container = &pod["containers"][0];
+        assert_eq!(
+            (&metadata["labels"]["team"], &metadata["labels"]["app.kubernetes.io/name"]),
+            (&json!("gpu"), &json!("defib"))
+        );
+        assert_eq!((&metadata["annotations"]["note"], &pod["affinity"]), (&json!("a: b"), &values["affinity"]));
+        assert_eq!(
+            (&container["image"], &last(&container["command"])),
+            (&json!(format!("defib@{digest}")), &values["extraArgs"])
+        );
+        assert_eq!(
+            (&last(&pod["volumes"]), &last(&container["volumeMounts"])),
+            (&values["extraVolumes"], &values["extraVolumeMounts"])
+        );
+        assert_eq!(pod["volumes"][0]["secret"]["secretName"] == "hook", name == "reconciler");
+    }
+    shell.refuses(
+        &format!("{template} {all} --set monitoring.runbookUrl=https://example.com/gpu"),
+        0,
+        "runbook_url: \"https://example.com/gpu#",
+    );
 
     // The reference lists the metrics, and other tests hold it to what the programs serve.
     let used = shell.run("grep -oh 'defib_[a-z_]*' fresh/charts/defib/files/* | sed 's/_bucket$//' | sort -u");

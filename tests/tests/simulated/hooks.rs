@@ -127,3 +127,36 @@ fn a_hook_that_would_not_run_is_refused() {
         host.refuses(Rehearsal::AGENT, 2, words);
     }
 }
+
+#[test]
+fn under_when_idle_the_drain_hook_has_no_timeout_until_it_is_told_to_evict() {
+    let plan = format!("drain: {{when: idle, idleTimeoutSeconds: 4, timeoutSeconds: 3}}, {ALWAYS}");
+    let host = with_hook(&plan, "drain", "echo $DEFIB_DRAIN_WHEN >>asked; test $DEFIB_DRAIN_WHEN = now || exit 75");
+    host.run(&format!("defib inject {GPU} wedged"));
+    assert_eq!(host.await_state(GPU, Succeeded).attempts.len(), 1);
+    assert_eq!(host.run("uniq asked | paste -sd ' '"), "idle now");
+}
+
+#[test]
+fn a_host_is_handed_over_once_after_its_drain_and_only_under_an_approval_that_names_that() {
+    let host = with_hook(&format!("escalation: [replace-node], {ALWAYS}"), "replace-node", "");
+    host.run(&format!("defib inject {GPU} dead"));
+    let event = host.await_reason(GPU, StateReason::EscalationNeedsApproval);
+    assert!(event.state_message.ends_with("standing approval test/always covers resets, and this needs replace-node"));
+    let page = format!(r#"defib_event_needs_person{{event="{}",node="node1",device="{GPU}""#, event.id);
+    assert!(crate::commands::get(&host, "/metrics").contains(&page));
+    host.refuses(&format!("defib approve {}", event.id), 1, "--as replace-node");
+
+    host.run(&format!("defib approve {} --as replace-node --wait", event.id));
+    assert!(host.hooks_run().ends_with("drain replace-node"), "{}", host.hooks_run());
+    host.await_success(&format!("defib history {GPU} | grep handed-over"));
+    host.crash();
+    host.start("");
+    host.await_event(GPU, |event| event.handover().is_some());
+    assert!(!crate::commands::get(&host, "/metrics").contains("defib_event_needs_person{"));
+
+    host.run(&format!("defib dismiss {}", event.id));
+    host.await_success(&format!("defib history {GPU} | grep dismissed"));
+    host.assert_absence(&format!("defib history {GPU}"), "handed-over");
+    assert_eq!(host.hooks_run().matches("replace-node").count(), 1);
+}

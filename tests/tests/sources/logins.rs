@@ -127,3 +127,33 @@ fn a_login_for_a_registry_with_tls_never_travels_without_it() {
     let [asked] = &plain.requests()[..] else { panic!("{:?}", plain.requests()) };
     assert_eq!(asked.header("authorization"), None);
 }
+
+#[test]
+fn an_identity_token_under_a_wildcard_host_is_exchanged_for_an_access_token() {
+    let tokens = Server::start(|_, stream| reply(stream, 200, &[], br#"{"access_token": "t0ken"}"#));
+    let (node, registry) = (Node::new(), guarded_by(&tokens));
+    // As `az acr login` writes it.
+    let entry = r#"{"auth": "MDAwMDAwMDAtMDAwMC0wMDAwLTAwMDAtMDAwMDAwMDAwMDAwOg==", "identitytoken": "re+fresh"}"#;
+    let config = format!(r#"{{"auths": {{"{}": {entry}}}}}"#, registry.address().replacen("127", "*", 1));
+    write_secret(node.config(), "pull", &[(".dockerconfigjson", &config)]);
+    assert_eq!(node.read(&image_at(&registry, Some("pull"))), b"one");
+    let [asked] = &tokens.requests()[..] else { panic!("{:?}", tokens.requests()) };
+    assert_eq!((&*asked.method, &*asked.target, asked.header("authorization")), ("POST", "/token?key=private", None));
+    assert_eq!(
+        asked.body,
+        "service=shop&scope=repository%3Afw%3Apull&grant_type=refresh_token&client_id=defib&refresh_token=re%2Bfresh"
+    );
+}
+
+#[test]
+fn a_registry_that_asks_for_a_pause_gets_it() {
+    let first_asked = std::sync::OnceLock::new();
+    let registry = Server::start(move |request, stream| {
+        if request.target == "/v2/" || first_asked.get_or_init(std::time::Instant::now).elapsed().as_secs() >= 2 {
+            return manifest().serve(request, stream);
+        }
+        reply(stream, 429, &["Retry-After: 2"], b"")
+    });
+    assert_eq!(node().read(&image_at(&registry, None)), b"one");
+    assert_eq!(registry.requests().iter().filter(|request| request.target.contains("manifests")).count(), 2);
+}

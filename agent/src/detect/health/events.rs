@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use defib_common::{
     PciAddress,
-    resources::{Cause, EventId, HealthAction, HealthCause, StateReason},
+    resources::{EventId, HealthAction, HealthCause, StateReason},
 };
 use defib_signatures::health::{Finding, FindingKey, Part, event_reason, is_shared, remedy};
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::{action_for, plan_of};
 use crate::{
     detect::{FaultDetector, sources::SourceId},
-    events::EventChange,
+    events::{ApprovalNeed, EventChange},
     node_state::NodeState,
     state::TrackedEvent,
 };
@@ -108,7 +108,7 @@ impl FaultDetector {
     }
 
     /// Why no selector may cover an event that has only findings, if none may.
-    pub fn finding_needs_approval(&self, node: &NodeState, tracked: &TrackedEvent) -> Option<Cause> {
+    pub fn finding_needs_approval(&self, node: &NodeState, tracked: &TrackedEvent) -> Option<ApprovalNeed> {
         if !tracked.only_findings {
             return None;
         }
@@ -119,7 +119,7 @@ impl FaultDetector {
         };
         let showing: Vec<_> = tracked.findings.iter().filter(shows).collect();
         if let Some(finding) = showing.iter().find(|finding| needs_person(node, finding)) {
-            return Some(StateReason::NeedsInspection.because(&finding.text));
+            return Some(ApprovalNeed::Lasting(StateReason::NeedsInspection.because(&finding.text)));
         }
         let waits_for_jobs = |finding: &&Finding| {
             let is_contained = matches!(finding.key.cause, HealthCause::UncorrectedEcc | HealthCause::RemapPending);
@@ -127,11 +127,13 @@ impl FaultDetector {
         };
         if showing.is_empty() {
             let message = "the fault does not show now, and the event closes once the part is seen to stay well";
-            Some(StateReason::NeedsInspection.because(message))
+            Some(ApprovalNeed::Temporary(StateReason::NeedsInspection.because(message)))
         } else if showing.iter().all(|finding| remedy(finding.key.cause) < tracked.remedy) {
-            Some(StateReason::NeedsEventApproval.because("the finding that called for this type no longer shows"))
+            let message = "the finding that called for this type no longer shows";
+            Some(ApprovalNeed::Lasting(StateReason::NeedsEventApproval.because(message)))
         } else if showing.iter().all(waits_for_jobs) {
-            Some(StateReason::NeedsEventApproval.because("the running jobs are safe, so selectors wait until they end"))
+            let message = "the running jobs are safe, so selectors wait until they end";
+            Some(ApprovalNeed::Temporary(StateReason::NeedsEventApproval.because(message)))
         } else {
             None
         }

@@ -245,7 +245,10 @@ fn a_failed_reset_opens_no_quarantined_card_to_selectors() {
     let mut failed = test.only_open_event().clone();
     failed.event.unproven = true;
     test.detector.forget_findings(test.gpu(1));
-    assert_eq!(test.detector.finding_needs_approval(&test.node, &failed).unwrap().reason, StateReason::NeedsInspection);
+    assert_eq!(
+        test.detector.finding_needs_approval(&test.node, &failed).unwrap().into_cause().reason,
+        StateReason::NeedsInspection
+    );
 }
 
 #[test]

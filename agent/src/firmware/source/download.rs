@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use defib_common::backoff;
+use defib_common::{backoff, https};
 use reqwest::{
     StatusCode, Url,
     blocking::Client,
-    header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, HeaderMap, HeaderValue, IF_RANGE, RANGE, WWW_AUTHENTICATE},
+    header::{
+        ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, IF_RANGE, RANGE, WWW_AUTHENTICATE,
+    },
 };
 
 use super::{
@@ -31,6 +33,8 @@ pub struct Request<'a> {
     pub accept: &'a str,
     /// The Authorization header, which is sent only to the scheme, host and port of `url`.
     pub authorization: Option<HeaderValue>,
+    /// A URL-encoded form, which makes the request a POST. It holds a credential, so it too goes only to that origin.
+    pub form: Option<String>,
     /// The size of a registry's blob. The caller checks a blob's digest, so it may be resumed unconditionally, and come
     /// over any scheme.
     pub blob_bytes: Option<u64>,
@@ -51,11 +55,11 @@ struct Transfer<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(client: &'a Client, url: Url) -> Self {
-        Self { client, url, accept: "*/*", authorization: None, blob_bytes: None }
+        Self { client, url, accept: "*/*", authorization: None, form: None, blob_bytes: None }
     }
 
     /// Downloads into `sink`, and returns the response's headers. It retries by itself, and so never returns
-    /// `Failure::Transient`.
+    /// `Failure::Transient` or `Failure::Busy`.
     pub fn download(&self, sink: &mut dyn Sink, job: &Job) -> Result<HeaderMap, Failure> {
         let mut transfer = Transfer {
             request: self,
@@ -69,8 +73,11 @@ impl<'a> Request<'a> {
         let mut failures = 0;
         let mut furthest_length = sink.length();
         loop {
-            let cause = match transfer.attempt(sink) {
-                Err(Failure::Transient(cause)) => cause,
+            let (cause, asked_pause) = match transfer.attempt(sink) {
+                Err(Failure::Transient(cause)) => (cause, Duration::ZERO),
+                Err(Failure::Busy { status, retry_after }) => {
+                    (format!("the server answered {status}"), retry_after.min(job.limits.longest_retry_after))
+                }
                 outcome => return outcome,
             };
             // A try that began again from nothing must get well past the last, or it could repeat itself for ever.
@@ -83,7 +90,9 @@ impl<'a> Request<'a> {
                 let remedy = "check the server, and the network or proxy on the way to it";
                 return Err(format!("{cause} (tried {failures} times); {remedy}").into());
             }
-            job.pause(backoff(job.limits.retry_pause, failures - 1, Duration::MAX))?;
+            job.pause(backoff(job.limits.retry_pause, failures - 1, Duration::MAX).max(asked_pause))?;
+            // A pause that the server has asked for does not make the download a slow one.
+            transfer.window_start += asked_pause;
         }
     }
 }
@@ -166,11 +175,18 @@ impl Transfer<'_> {
 
     /// Requests the body from `offset` on, and follows redirects. The answer is a success, or a refusal of the range.
     fn ask(&self, offset: u64) -> Result<Answer, Failure> {
-        let Request { client, url: original_url, accept, authorization, blob_bytes } = self.request;
+        let Request { client, url: original_url, accept, authorization, form, blob_bytes } = self.request;
         let mut url = original_url.clone();
         for _ in 0..=MAX_REDIRECTS {
             let is_same_origin = url.origin() == original_url.origin();
-            let mut request = client.get(url.clone()).header(ACCEPT, *accept).header(ACCEPT_ENCODING, "identity");
+            let request = match form {
+                Some(form) if is_same_origin => client
+                    .post(url.clone())
+                    .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                    .body(form.clone()),
+                _ => client.get(url.clone()),
+            };
+            let mut request = request.header(ACCEPT, *accept).header(ACCEPT_ENCODING, "identity");
             if is_same_origin && let Some(authorization) = authorization {
                 request = request.header(AUTHORIZATION, authorization);
             }
@@ -198,6 +214,9 @@ fn check_status(answer: Answer, is_same_origin: bool) -> Result<Answer, Failure>
     let status = answer.status;
     match status.as_u16() {
         200 | 206 | 416 => Ok(answer),
+        429 | 503 if let Some(retry_after) = https::retry_after(&answer.headers) => {
+            Err(Failure::Busy { status, retry_after })
+        }
         408 | 429 | 500..=599 => Err(Failure::Transient(format!("the server answered {status}"))),
         _ => {
             let challenges = if is_same_origin {

@@ -3,14 +3,14 @@
 
 use std::{
     error::Error,
-    io,
     sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
+use defib_common::https;
 use reqwest::{
     StatusCode, Url,
-    blocking::{Client, RequestBuilder},
+    blocking::{Client, ClientBuilder, RequestBuilder},
     header::HeaderMap,
     redirect::Policy,
 };
@@ -19,13 +19,15 @@ use super::{
     hash::each_chunk,
     job::{Job, TICK},
 };
-use crate::{https, secrets::Secret};
+use crate::secrets::Secret;
 
 const QUEUED_CHUNKS: usize = 8;
 
 pub enum Failure {
     /// Another try may work.
     Transient(String),
+    /// Another try may work, but the server has asked for none before `retry_after` has passed.
+    Busy { status: StatusCode, retry_after: Duration },
     /// The server refused the request. `challenges` has its WWW-Authenticate headers, but only if it is the server that
     /// was asked, and not a redirect's target.
     Refused { status: StatusCode, challenges: Vec<String> },
@@ -53,7 +55,7 @@ pub struct Answer {
 }
 
 pub fn client(job: &Job, secret: Option<&Secret>, skip_verification: bool) -> Result<Client, String> {
-    https::builder(&job.secrets.authorities(secret))?
+    ClientBuilder::from(https::builder(&job.secrets.authorities(secret))?)
         .tls_danger_accept_invalid_certs(skip_verification)
         .redirect(Policy::none())
         // The fetch keeps the stall deadline itself. This timeout ends a reading thread that the fetch has abandoned.
@@ -116,20 +118,11 @@ fn next_part(parts: &Receiver<Result<ResponsePart, Failure>>, job: &Job) -> Resu
 
 fn classify(error: &(dyn Error + 'static)) -> Failure {
     let cause = https::explain(error);
-    match tls_error(error) {
+    match https::tls_error(error) {
         Some(rustls::Error::InvalidCertificate(_)) => Failure::Permanent(format!("the server is not trusted: {cause}")),
         Some(rustls::Error::InvalidMessage(_)) => Failure::Permanent(format!(
             "the server does not speak TLS: {cause}; for plain HTTP use http:// or set insecureSkipTLSVerify"
         )),
         _ => Failure::Transient(cause),
     }
-}
-
-fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
-    // An io::Error's `source` skips the error that it wraps.
-    let inner = |error: &&'a (dyn Error + 'static)| match error.downcast_ref::<io::Error>() {
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-        None => (*error).source(),
-    };
-    std::iter::successors(Some(error), inner).find_map(|error| error.downcast_ref())
 }

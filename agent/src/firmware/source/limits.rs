@@ -19,6 +19,8 @@ pub struct Limits {
     pub attempts: u32,
     /// The pause before the second try. It doubles for each later try.
     pub retry_pause: Duration,
+    /// The longest pause that a server can ask for with `Retry-After`.
+    pub longest_retry_after: Duration,
     /// How long a server may be silent.
     pub stall: Duration,
     /// A download must gain `pace_bytes` in each `pace_window`.
@@ -35,6 +37,7 @@ impl Default for Limits {
             unpacked_bytes: 16 * GIB,
             attempts: 4,
             retry_pause: Duration::from_secs(1),
+            longest_retry_after: Duration::from_secs(3600),
             // A pull-through mirror sends nothing until it has heard from its own upstream.
             stall: Duration::from_secs(30),
             // This pace is slower than any working link, and its window is longer than all the tries of a stalled

@@ -48,6 +48,7 @@ fn download(client: &Client, url: &Url, file: &Wanted, job: &Job) -> Result<Cach
             partial.commit(file)
         }
         Err(Failure::Transient(cause) | Failure::Permanent(cause)) => Err(cause),
+        Err(Failure::Busy { status, .. }) => Err(format!("the server answered {status}")),
         Err(Failure::Refused { status, .. }) => {
             let remedy = match status {
                 StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "use an open URL, or a signed one that is current",

@@ -51,6 +51,8 @@ pub struct ClusterLink {
     requests: UnboundedSender<Request>,
     state: watch::Receiver<ClusterState>,
     last_sent: Option<NodeStatus>,
+    /// When the next heartbeat is due, on the host's steady clock.
+    next_heartbeat: Duration,
     history: HistoryQueue,
     /// Held here until their task is started.
     writers: Option<(StatusWriter, HistoryWriter)>,
@@ -70,6 +72,7 @@ impl ClusterLink {
             requests,
             state,
             last_sent: None,
+            next_heartbeat: Duration::ZERO,
             history,
             writers: Some((status_writer, history_writer)),
         }
@@ -150,7 +153,14 @@ impl Link for ClusterLink {
         spec
     }
 
-    fn report(&mut self, status: NodeStatus, _: Timestamp, _: Duration) -> Snapshot {
+    /// The heartbeat comes from the agent's own thread, so that it stops when that thread hangs.
+    fn report(&mut self, status: NodeStatus, now: Timestamp, clock: Duration) -> Snapshot {
+        let heartbeat = &mut self.identity.heartbeat;
+        if heartbeat.period_seconds > 0 && clock >= self.next_heartbeat {
+            heartbeat.sent_at = Some(now);
+            self.next_heartbeat = clock + Duration::from_secs(heartbeat.period_seconds.into());
+            self.last_sent = None;
+        }
         if self.last_sent.as_ref() != Some(&status) {
             // The status writer lives as long as the agent.
             drop(self.requests.send(Request::Publish(self.identity.project(status.clone()))));

@@ -1,16 +1,20 @@
 //! The status as the API server gets it: summed up for `kubectl get`, and small enough to leave room for the spec.
 
 use defib_common::resources::{
-    EventBrief, EventReason, EventState, Health, NodeStatus, RecoveryEvent, StateReason, Summary,
+    EventBrief, EventReason, EventState, Health, Heartbeat, NodeStatus, RecoveryEvent, RecoveryType, StateReason, Step,
+    Summary,
 };
 
 const MAX_STATUS_BYTES: usize = 250 * 1024;
+/// The condition that says whether a reconciler has answered every open event.
+pub const RECONCILED: &str = "Reconciled";
 
 /// The node that an agent reports for, and the modes that the agent runs in.
 pub struct Identity {
     pub node_name: String,
     pub simulated: bool,
     pub dry_run: bool,
+    pub heartbeat: Heartbeat,
 }
 
 impl Identity {
@@ -26,6 +30,7 @@ impl Identity {
             event: main_event.map(EventBrief::from),
             message: main_event.map(|event| event.state_message.clone()),
         });
+        status.heartbeat = Some(self.heartbeat);
         shrink(&mut status);
         status
     }
@@ -42,7 +47,12 @@ pub fn lost_state(earlier: &NodeStatus, current: &NodeStatus) -> Option<String> 
     let is_lost = |event: &&RecoveryEvent| {
         let is_present = current.devices.iter().any(|device| Some(device.address) == event.device);
         let is_of_host_part = event.part.is_some();
-        current.event(&event.id).is_none() && !is_of_host_part && (event.running_attempt().is_some() || !is_present)
+        // A machine that has taken the place and the name of one that was handed over has lost nothing.
+        let was_replaced = event.running_attempt().is_some_and(|attempt| attempt.r#type == RecoveryType::ReplaceNode);
+        current.event(&event.id).is_none()
+            && !is_of_host_part
+            && !was_replaced
+            && (event.running_attempt().is_some() || !is_present)
     };
     let event = earlier.open_events().find(is_lost)?;
     let place = event.device.map_or("the node".into(), |address| address.to_string());
@@ -56,13 +66,14 @@ pub fn lost_state(earlier: &NodeStatus, current: &NodeStatus) -> Option<String> 
 /// only repeat of the gate's decisions, the findings, the cards' names, and the health of those that are not faulty.
 pub fn urgent_part(status: &NodeStatus) -> NodeStatus {
     let mut status = NodeStatus { summary: None, findings: Vec::new(), unwatched: Vec::new(), ..status.clone() };
+    status.conditions.retain(|condition| condition.r#type != RECONCILED);
     for event in status.events.iter_mut().filter(|event| event.state.is_open()) {
         if event.state_reason != StateReason::Overdue {
             event.state = EventState::Unknown;
             event.state_reason = StateReason::Unknown;
         }
         event.state_message.clear();
-        event.step = None;
+        event.step.take_if(|step| *step != Step::HandOver);
         event.evidence.clear();
         event.holders.clear();
         event.last_updated = Default::default();
@@ -120,7 +131,12 @@ mod tests {
         for line in 0..24 {
             tracked.add_evidence("kmsg", &format!("{line} {}", "é".repeat(400)), now);
         }
-        let identity = Identity { node_name: "n".into(), simulated: false, dry_run: false };
+        let identity = Identity {
+            node_name: "n".into(),
+            simulated: false,
+            dry_run: false,
+            heartbeat: Heartbeat { period_seconds: 0, sent_at: None },
+        };
         let status = identity.project(NodeStatus { events: vec![tracked.event; 40], ..NodeStatus::default() });
         assert!(serde_json::json!(status).to_string().len() <= MAX_STATUS_BYTES);
         assert_eq!((status.events.len(), status.events[39].evidence.len()), (40, 24));

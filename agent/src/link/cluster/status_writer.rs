@@ -4,7 +4,7 @@ use std::{sync::mpsc, time::Duration};
 
 use defib_common::{
     clock, cluster,
-    resources::{Conditions, Decision, Detector, NodeRecovery, NodeSpec, NodeStatus},
+    resources::{Conditions, Decision, Detector, NodeRecovery, NodeSpec, NodeStatus, StateReason},
 };
 use futures::StreamExt;
 use kube::{
@@ -20,7 +20,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::projection::{lost_state, urgent_part};
+use super::projection::{RECONCILED, lost_state, urgent_part};
 use crate::host::Wake;
 
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -74,7 +74,11 @@ fn with_uid_and_conditions(status: &NodeStatus, object: &NodeRecovery) -> NodeSt
         Some(error) => conditions.of("Ready", false, "DetectorDown", error),
         None => conditions.of("Ready", true, "Watching", "all detectors work"),
     };
-    NodeStatus { uid: object.uid(), conditions: vec![ready], ..status.clone() }
+    let reconciled = match status.open_events().find(|event| event.state_reason == StateReason::AwaitingGate) {
+        Some(event) => conditions.of(RECONCILED, false, "NoAnswer", format!("no reconciler has answered {}", event.id)),
+        None => conditions.of(RECONCILED, true, "Answered", "no event waits for a reconciler"),
+    };
+    NodeStatus { uid: object.uid(), conditions: vec![ready, reconciled], ..status.clone() }
 }
 
 impl StatusWriter {

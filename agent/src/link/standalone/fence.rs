@@ -137,7 +137,8 @@ impl Fence {
             // Repeat the quarantine: someone else may open the host again, as when they end a drain of their own.
             Answer::Done if hook == Hook::Quarantine => clock + LONGEST_BACKOFF,
             Answer::Done => Duration::MAX,
-            Answer::TimedOut(_) | Answer::Failed(_) if hook == Hook::Drain => Duration::MAX,
+            Answer::TimedOut(_) if hook == Hook::Drain => clock + ASK_AGAIN,
+            Answer::Failed(_) if hook == Hook::Drain => Duration::MAX,
             Answer::TimedOut(_) | Answer::Failed(_) => {
                 job.failures += 1;
                 clock + backoff(ASK_AGAIN, job.failures, LONGEST_BACKOFF)

@@ -15,7 +15,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use defib_common::{
     clock,
     document::Problem,
-    gate::{self, FenceReason, Gate, Node},
+    gate::{self, FenceReason, Gate, Node, Workloads},
     resources::{
         Cause, Decision, EventId, HistoryRecord, NamedPolicy, NodeSpec, NodeStatus, Order, RecoveryEvent, RequestSpec,
         StateReason, Verdict, Work,
@@ -156,6 +156,8 @@ impl LocalGate {
             dry_run: self.dry_run,
             closed: self.closed_cause(),
             plans_over_max_faulty: &[],
+            is_quarantined: false,
+            workloads: Workloads::KnownToDrainHook,
             working_since: None,
             now,
         }
@@ -167,8 +169,8 @@ impl LocalGate {
             return;
         }
         let gate = self.gate(&[], &[], now);
-        let fenced = gate.fence_reasons(status, &self.spec.decisions, false);
-        let drained = fenced.iter().find_map(|reason| drain_for(&gate, reason, now));
+        let fenced = gate.fence_reasons(status, &self.spec.decisions);
+        let drained = fenced.iter().find_map(|reason| drain_for(&gate, reason));
         let quarantined = fenced.iter().filter(|reason| reason.is_quarantine).map(|reason| reason.event).collect();
 
         let marks = &mut self.ledger.marks;
@@ -205,19 +207,18 @@ impl LocalGate {
 }
 
 /// The drain that the event calls for now, with the work that it is for and the time that it has left.
-fn drain_for<'a>(
-    gate: &Gate<'_>,
-    reason: &FenceReason<'a>,
-    now: Timestamp,
-) -> Option<(&'a RecoveryEvent, &'a Work, Duration)> {
+fn drain_for<'a>(gate: &Gate<'_>, reason: &FenceReason<'a>) -> Option<(&'a RecoveryEvent, &'a Work, Duration)> {
     let decision = reason.work.filter(|decision| matches!(decision.verdict, Verdict::Drain | Verdict::Grant))?;
     let work = decision.work.as_ref()?;
     let settings = gate.drain_settings(reason.event, work.r#type);
     if !settings.enable {
         return None;
     }
-    let left =
-        SignedDuration::from_secs(settings.timeout_seconds.into()) - now.duration_since(decision.drain_started_at?);
+    let mut left = gate.drain_time_left(&settings, decision.drain_started_at?);
+    // A hook that waits for the host to be idle is run again when its time to evict has come.
+    if decision.cause.reason == StateReason::AwaitingIdle {
+        left -= SignedDuration::from_secs(settings.timeout_seconds.into());
+    }
     Some((reason.event, work, Duration::try_from(left).unwrap_or_default()))
 }
 

@@ -1,6 +1,7 @@
 //! What the standalone gate has to tell the `defib` command.
 
 use defib_common::{
+    attention::NodeAttention,
     resources::{GPURecoveryPlan, NodeStatus, Order, RequestAction},
     socket::{ApprovalReport, Area, PlanSummary, Problem, Snapshot},
 };
@@ -19,8 +20,12 @@ impl LocalGate {
         let hook_problems = self.fence.errors().map(|message| Problem { area: Area::Hook, message });
         let disk_error = self.journal.recent_error().or(self.history_error.as_deref());
         let journal_problem = disk_error.map(|error| Problem { area: Area::Journal, message: error.into() });
+        let attention = NodeAttention { status: &status, policies: &[], silence: None, now };
+        let needs_person =
+            attention.events_for_a_person().map(|(event, cause)| (event.id.clone(), cause.reason)).collect();
         Snapshot {
             node_name: self.node.name.clone(),
+            needs_person,
             notes: self.notes(&status, now),
             plans: self.config.documents.plans.iter().map(|plan| self.summarise_plan(plan, &status)).collect(),
             rollouts: self.rollouts(&status),
@@ -58,6 +63,12 @@ impl LocalGate {
         }
         if !pause.node_labels.is_empty() || !pause.restart_pods.is_empty() {
             notes.push("pause.nodeLabels and pause.restartPods have no effect on a standalone host");
+        }
+        if !spec.topology_budgets.is_empty()
+            || !spec.node_annotations.is_empty()
+            || spec.policy.replace_condition.is_some()
+        {
+            notes.push("topologyBudgets, nodeAnnotations and replaceCondition have no effect on a standalone host");
         }
         if selects_host && spec.policy.drain.enable && !self.dry_run && !self.config.hooks.has(Hook::Drain) {
             notes.push("there is no drain hook, so a repair waits only for processes that hold the card");

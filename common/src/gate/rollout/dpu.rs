@@ -1,5 +1,6 @@
 //! A DPU set, as assignments for its nodes and a status that gives out their turns.
 
+use crate::gate::rollout::Overrides;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -187,6 +188,7 @@ impl Set<'_> {
             asks_first: false,
             earlier: &status.rollout,
             generation: self.resource.metadata.generation,
+            overrides: Overrides::of(&self.resource.metadata),
             now,
         };
         status.rollout = rollout.advance(&candidates);

@@ -6,6 +6,7 @@
 pub mod dpu;
 pub mod driver;
 pub mod firmware;
+mod overrides;
 mod schedule;
 mod status;
 mod steering;
@@ -15,6 +16,7 @@ mod whole_node;
 use jiff::SignedDuration;
 
 pub use self::{
+    overrides::{Overrides, Steered},
     steering::{Controls, Steering},
     whole_node::{event_of, report_of},
 };

@@ -1,5 +1,6 @@
 //! The parts of a status that every kind of rollout has: its lists of nodes, its conditions, and the canary's state.
 
+use super::Overrides;
 use jiff::{SignedDuration, Timestamp};
 
 use super::schedule::{NodePhase, NodeProgress, Pacing, Schedule};
@@ -80,6 +81,7 @@ pub fn conditions_of(
     state: Option<UpdateState>,
     message: &str,
     is_suspended: bool,
+    overrides: &Overrides,
 ) -> Vec<Condition> {
     let is_complete = state == Some(UpdateState::Completed);
     let has_failed = matches!(state, Some(UpdateState::Error | UpdateState::ErrorCleanup));
@@ -92,8 +94,10 @@ pub fn conditions_of(
     } else {
         "Progressing"
     };
-    vec![
+    let mut all = vec![
         conditions.of("Complete", is_complete, reason, if is_complete { message } else { "" }),
         conditions.of("Failed", has_failed, reason, if has_failed { message } else { "" }),
-    ]
+    ];
+    all.extend(overrides.condition(conditions));
+    all
 }

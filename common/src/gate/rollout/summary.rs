@@ -3,7 +3,7 @@
 use kube::core::{DynamicObject, ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use super::Controls;
+use super::{Controls, Overrides, Steered};
 use crate::resources::{DPUSet, DpuPhase, GPUFirmwareUpdate, RolloutKind, RolloutStatus, UpdateStatus, Versions};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,7 +35,8 @@ pub struct DpuSummary {
 impl Rollout {
     fn new(kind: RolloutKind, metadata: &ObjectMeta, status: Option<impl Into<UpdateStatus>>) -> Self {
         let status: UpdateStatus = status.map(Into::into).unwrap_or_default();
-        let is_current = status.conditions.iter().any(|condition| condition.observed_generation == metadata.generation);
+        let is_current = status.conditions.iter().any(|condition| condition.observed_generation == metadata.generation)
+            && Overrides::of(metadata).are_observed_in(&status.conditions);
         Self { kind, name: metadata.name.clone().unwrap_or_default(), status, dpus: Vec::new(), is_current }
     }
 
@@ -44,12 +45,16 @@ impl Rollout {
         let json = serde_json::to_value(object)?;
         Ok(match kind {
             RolloutKind::GPUFirmwareUpdate => Self::of_update(&GPUFirmwareUpdate::deserialize(json)?),
-            RolloutKind::DPUSet => Self::of_set(&DPUSet::deserialize(json)?, Vec::new()),
+            RolloutKind::DPUSet => {
+                let mut set = DPUSet::deserialize(json)?;
+                set.apply_overrides();
+                Self::of_set(&set, Vec::new())
+            }
             _ => Self::of_whole_nodes(
                 kind,
                 &object.metadata,
                 Option::deserialize(&json["status"])?,
-                Controls::of(&json["spec"]).retry,
+                Overrides::of(&object.metadata).apply(Controls::of(&json["spec"]), None, None).retry,
             ),
         })
     }

@@ -62,7 +62,7 @@ spec:
                     escalateTo:
                       description: |-
                         Also covers the steps of the plan's escalation that are no heavier than this type.
-                        Unset, only a persistent selector that matches a step covers it.
+                        Unset, only a persistent selector that matches a step covers it. `replace-node` is the heaviest step.
                       enum:
                       - rebind
                       - flr
@@ -72,6 +72,7 @@ spec:
                       - reflash
                       - reboot
                       - powercycle
+                      - replace-node
                       type: string
                     eventId:
                       description: >-
@@ -118,6 +119,7 @@ spec:
                           - reflash
                           - reboot
                           - powercycle
+                          - replace-node
                           type: string
                       required:
                       - recoveryType
@@ -166,6 +168,7 @@ spec:
                           - reflash
                           - reboot
                           - powercycle
+                          - replace-node
                           - driver-upgrade
                           - dpu-install
                           type: string
@@ -265,14 +268,22 @@ spec:
                   namespacesToSkip: []
                   scope: node
                   timeoutSeconds: 300
+                  when: now
                 description: How workloads are moved off the node before a repair.
                 properties:
                   enable:
                     default: true
                     description: |-
                       Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                      A `reboot` or `powercycle` drains the whole node whatever this says.
+                      A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                     type: boolean
+                  idleTimeoutSeconds:
+                    description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                    format: uint32
+                    maximum: 31622400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   namespacesToSkip:
                     default: []
                     description: Namespaces whose pods the drain does not evict.
@@ -326,7 +337,19 @@ spec:
                     required:
                     - podSelector
                     type: object
+                  when:
+                    default: now
+                    description: |-
+                      `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                      waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                    enum:
+                    - now
+                    - idle
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "idleTimeoutSeconds needs when: idle"
+                  rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
               escalation:
                 default: []
                 description: |-
@@ -342,8 +365,9 @@ spec:
                   - reflash
                   - reboot
                   - powercycle
+                  - replace-node
                   type: string
-                maxItems: 8
+                maxItems: 9
                 type: array
               firmware:
                 description: The firmware that a `reflash` writes. Unset, no card is reflashed.
@@ -999,6 +1023,23 @@ spec:
                 nullable: true
                 pattern: ^([1-9][0-9]?|100)%$
                 x-kubernetes-int-or-string: true
+              nodeAnnotations:
+                additionalProperties:
+                  maxLength: 1024
+                  type: string
+                description: >-
+                  Annotations that a node has for as long as it is fenced under this plan, such
+                  as another controller's opt-out.
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    each key must be an annotation's, such as example.com/keep, and outside
+                    defib.dev
+                  rule: >-
+                    self.all(key, size(key) <= 253 &&
+                    key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$') &&
+                    !key.startsWith('defib.dev/'))
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -1064,6 +1105,34 @@ spec:
                   Whether to keep new work off a faulty device until it is repaired or dismissed.
                   Defaults to true.
                 type: boolean
+              replaceCondition:
+                description: >-
+                  The Node condition that `replace-node` sets. Unset, that step is refused in a
+                  cluster.
+                nullable: true
+                properties:
+                  status:
+                    description: "The status that asks for the replacement, in quotes: \"True\" or \"False\"."
+                    enum:
+                    - "True"
+                    - "False"
+                    type: string
+                  type:
+                    description: The condition's type, such as `AcceleratedHardwareReady`.
+                    example: NeedsReplacement
+                    maxLength: 317
+                    pattern: >-
+                      ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                    type: string
+                required:
+                - status
+                - type
+                type: object
+                x-kubernetes-validations:
+                - message: >-
+                    Kubernetes or defib writes that type for another purpose; choose one such as
+                    NeedsReplacement
+                  rule: "!(self.type in ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable', 'DeviceFault'])"
               retryWindowSeconds:
                 default: 604800
                 description: >-
@@ -1191,6 +1260,7 @@ spec:
                 default:
                   rebootSeconds: 1800
                   reflashSeconds: 600
+                  replaceSeconds: 3600
                   resetSeconds: 300
                   settleSeconds: 5
                 description: The time limits of a repair, and of a driver's own recovery.
@@ -1220,6 +1290,15 @@ spec:
                       killed. Defaults to 600.
                     format: uint32
                     maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                  replaceSeconds:
+                    default: 3600
+                    description: >-
+                      Seconds that a node may still be there after `replace-node` has handed it over.
+                      Defaults to 3600.
+                    format: uint32
+                    maximum: 604800.0
                     minimum: 1.0
                     type: integer
                   resetSeconds:
@@ -1280,6 +1359,35 @@ spec:
                       type: string
                   type: object
                 nullable: true
+                type: array
+              topologyBudgets:
+                description: >-
+                  Limits on the nodes under repair at once in each rack, zone or other group of
+                  nodes that a label names.
+                items:
+                  properties:
+                    label:
+                      description: >-
+                        The key of a node label, such as `topology.kubernetes.io/zone`. The nodes that
+                        lack it count as one group.
+                      example: topology.kubernetes.io/zone
+                      maxLength: 317
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    maxUnavailable:
+                      description: >-
+                        The most nodes with one value of the label that may be under repair at once,
+                        under any plan or rollout.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      type: integer
+                  required:
+                  - label
+                  - maxUnavailable
+                  type: object
+                maxItems: 16
                 type: array
               vendorId:
                 description: >-
@@ -1440,7 +1548,10 @@ spec:
                 type: object
               conditions:
                 default: []
-                description: "`Matched` says whether the plan applies to any device, and `WithinMaxFaulty` whether `maxFaulty` is kept to."
+                description: |-
+                  `Matched` says whether the plan applies to any device, and `WithinMaxFaulty` whether `maxFaulty` is kept to.
+                  `Watched` says whether each of its GPU nodes has an agent that reports, and `SlotsMoving` whether every slot of
+                  the budget is held by work that can go on.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1536,6 +1647,13 @@ spec:
                     stateReason:
                       description: Why the event is in its state, as one PascalCase word for programs.
                       type: string
+                    xid:
+                      description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   required:
                   - id
                   - nodeName
@@ -1644,7 +1762,7 @@ spec:
               escalateTo:
                 description: |-
                   Also covers the steps of the plan's escalation that are no heavier than this type.
-                  Unset, only a persistent selector that matches a step covers it.
+                  Unset, only a persistent selector that matches a step covers it. `replace-node` is the heaviest step.
                 enum:
                 - rebind
                 - flr
@@ -1654,6 +1772,7 @@ spec:
                 - reflash
                 - reboot
                 - powercycle
+                - replace-node
                 type: string
               eventId:
                 description: >-
@@ -1691,6 +1810,7 @@ spec:
                     - reflash
                     - reboot
                     - powercycle
+                    - replace-node
                     type: string
                 required:
                 - recoveryType
@@ -1746,6 +1866,7 @@ spec:
                     - reflash
                     - reboot
                     - powercycle
+                    - replace-node
                     - driver-upgrade
                     - dpu-install
                     type: string
@@ -2091,6 +2212,7 @@ spec:
                 - reflash
                 - reboot
                 - powercycle
+                - replace-node
                 type: string
               releasedBy:
                 description: Who ended a hold early. Setting it ends the hold, which stays on record.
@@ -2473,14 +2595,22 @@ spec:
                   namespacesToSkip: []
                   scope: node
                   timeoutSeconds: 300
+                  when: now
                 description: How workloads are moved off each node before its cards are flashed.
                 properties:
                   enable:
                     default: true
                     description: |-
                       Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                      A `reboot` or `powercycle` drains the whole node whatever this says.
+                      A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                     type: boolean
+                  idleTimeoutSeconds:
+                    description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                    format: uint32
+                    maximum: 31622400.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   namespacesToSkip:
                     default: []
                     description: Namespaces whose pods the drain does not evict.
@@ -2534,7 +2664,19 @@ spec:
                     required:
                     - podSelector
                     type: object
+                  when:
+                    default: now
+                    description: |-
+                      `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                      waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                    enum:
+                    - now
+                    - idle
+                    type: string
                 type: object
+                x-kubernetes-validations:
+                - message: "idleTimeoutSeconds needs when: idle"
+                  rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
               holdAfterCanary:
                 default: false
                 description: >-
@@ -3122,7 +3264,7 @@ spec:
                 default: false
                 description: >-
                   When true, the other nodes wait after the canary's soak until this is set to
-                  false, as `defib rollout promote` does.
+                  false, or `defib rollout promote`.
                 type: boolean
               keyPrefix:
                 default: defib.dev/driver-upgrade
@@ -4041,7 +4183,7 @@ spec:
                 default: false
                 description: >-
                   When true, the other nodes wait after the canary's soak until this is set to
-                  false, as `defib rollout promote` does.
+                  false, or `defib rollout promote`.
                 type: boolean
               maxFailures:
                 default: 0
@@ -4910,7 +5052,9 @@ spec:
                         description: The node that it happened on. Empty for a hold on every node.
                         type: string
                       outcome:
-                        description: "How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded` or `withdrawn`."
+                        description: |-
+                          How it ended. For an event: `succeeded`, `dismissed`, `replaced`, `recovered`, `superseded`, `withdrawn`, or
+                          `handed-over` for its node to be replaced.
                         type: string
                       part:
                         description: >-
@@ -5062,11 +5206,17 @@ spec:
     - jsonPath: .status.summary.event.reason
       name: Reason
       type: string
+    - jsonPath: .status.summary.event.xid
+      name: Xid
+      type: integer
     - jsonPath: .status.summary.event.recoveryType.type
       name: Type
       type: string
     - jsonPath: .status.summary.event.state
       name: State
+      type: string
+    - jsonPath: .spec.silence.reason
+      name: Silent
       type: string
     - jsonPath: .status.summary.message
       name: Message
@@ -5558,8 +5708,15 @@ spec:
                           default: true
                           description: |-
                             Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                            A `reboot` or `powercycle` drains the whole node whatever this says.
+                            A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                           type: boolean
+                        idleTimeoutSeconds:
+                          description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                          format: uint32
+                          maximum: 31622400.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         namespacesToSkip:
                           default: []
                           description: Namespaces whose pods the drain does not evict.
@@ -5613,7 +5770,19 @@ spec:
                           required:
                           - podSelector
                           type: object
+                        when:
+                          default: now
+                          description: |-
+                            `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                            waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                          enum:
+                          - now
+                          - idle
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "idleTimeoutSeconds needs when: idle"
+                        rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
                     driver:
                       description: The driver upgrade to carry out. Absent for other work.
                       nullable: true
@@ -5797,9 +5966,21 @@ spec:
                       example: evt-4k7m2q9x
                       pattern: ^[eE][vV][tT]-[a-zA-Z0-9.-]{1,120}$
                       type: string
+                    idleWaitStartedAt:
+                      description: "When the node or card was closed to new work under `drain.when: idle`. Absent if it is not closed for that."
+                      format: date-time
+                      nullable: true
+                      type: string
                     message:
                       description: The cause in a sentence, for people.
                       type: string
+                    notes:
+                      description: >-
+                        What else a person should know of the event. The agent adds these to its
+                        `stateMessage`.
+                      items:
+                        type: string
+                      type: array
                     podsBlockingDrain:
                       description: Up to 20 pods that the drain is waiting for, as `NAMESPACE/NAME`.
                       items:
@@ -6005,6 +6186,7 @@ spec:
                           - reflash
                           - reboot
                           - powercycle
+                          - replace-node
                           type: string
                         releasedBy:
                           description: Who ended a hold early. Setting it ends the hold, which stays on record.
@@ -6125,14 +6307,22 @@ spec:
                             namespacesToSkip: []
                             scope: node
                             timeoutSeconds: 300
+                            when: now
                           description: How workloads are moved off the node before a repair.
                           properties:
                             enable:
                               default: true
                               description: |-
                                 Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                                A `reboot` or `powercycle` drains the whole node whatever this says.
+                                A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                               type: boolean
+                            idleTimeoutSeconds:
+                              description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                              format: uint32
+                              maximum: 31622400.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
                             namespacesToSkip:
                               default: []
                               description: Namespaces whose pods the drain does not evict.
@@ -6186,7 +6376,19 @@ spec:
                               required:
                               - podSelector
                               type: object
+                            when:
+                              default: now
+                              description: |-
+                                `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                                waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                              enum:
+                              - now
+                              - idle
+                              type: string
                           type: object
+                          x-kubernetes-validations:
+                          - message: "idleTimeoutSeconds needs when: idle"
+                            rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
                         escalation:
                           default: []
                           description: |-
@@ -6202,8 +6404,9 @@ spec:
                             - reflash
                             - reboot
                             - powercycle
+                            - replace-node
                             type: string
-                          maxItems: 8
+                          maxItems: 9
                           type: array
                         firmware:
                           description: The firmware that a `reflash` writes. Unset, no card is reflashed.
@@ -6888,6 +7091,34 @@ spec:
                               maxItems: 64
                               type: array
                           type: object
+                        replaceCondition:
+                          description: >-
+                            The Node condition that `replace-node` sets. Unset, that step is refused in a
+                            cluster.
+                          nullable: true
+                          properties:
+                            status:
+                              description: "The status that asks for the replacement, in quotes: \"True\" or \"False\"."
+                              enum:
+                              - "True"
+                              - "False"
+                              type: string
+                            type:
+                              description: The condition's type, such as `AcceleratedHardwareReady`.
+                              example: NeedsReplacement
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                          required:
+                          - status
+                          - type
+                          type: object
+                          x-kubernetes-validations:
+                          - message: >-
+                              Kubernetes or defib writes that type for another purpose; choose one such as
+                              NeedsReplacement
+                            rule: "!(self.type in ['Ready', 'MemoryPressure', 'DiskPressure', 'PIDPressure', 'NetworkUnavailable', 'DeviceFault'])"
                         retryWindowSeconds:
                           default: 604800
                           description: >-
@@ -7007,6 +7238,7 @@ spec:
                           default:
                             rebootSeconds: 1800
                             reflashSeconds: 600
+                            replaceSeconds: 3600
                             resetSeconds: 300
                             settleSeconds: 5
                           description: The time limits of a repair, and of a driver's own recovery.
@@ -7036,6 +7268,15 @@ spec:
                                 killed. Defaults to 600.
                               format: uint32
                               maximum: 86400.0
+                              minimum: 1.0
+                              type: integer
+                            replaceSeconds:
+                              default: 3600
+                              description: >-
+                                Seconds that a node may still be there after `replace-node` has handed it over.
+                                Defaults to 3600.
+                              format: uint32
+                              maximum: 604800.0
                               minimum: 1.0
                               type: integer
                             resetSeconds:
@@ -7073,6 +7314,20 @@ spec:
                   type: object
                 maxItems: 1000
                 type: array
+              silence:
+                description: "Why the status may be out of date: `AgentSilent`, or `NodeGone`. Absent while the agent reports."
+                nullable: true
+                properties:
+                  message:
+                    description: The cause in a sentence, for people.
+                    type: string
+                  reason:
+                    description: The cause as one PascalCase word, for programs.
+                    type: string
+                required:
+                - message
+                - reason
+                type: object
               uid:
                 default: ""
                 description: |-
@@ -7104,8 +7359,15 @@ spec:
                           default: true
                           description: |-
                             Whether to evict pods before the work, or on a standalone host to run the `drain` hook. Defaults to true.
-                            A `reboot` or `powercycle` drains the whole node whatever this says.
+                            A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
                           type: boolean
+                        idleTimeoutSeconds:
+                          description: "Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run."
+                          format: uint32
+                          maximum: 31622400.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         namespacesToSkip:
                           default: []
                           description: Namespaces whose pods the drain does not evict.
@@ -7159,7 +7421,19 @@ spec:
                           required:
                           - podSelector
                           type: object
+                        when:
+                          default: now
+                          description: |-
+                            `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
+                            waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                          enum:
+                          - now
+                          - idle
+                          type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: "idleTimeoutSeconds needs when: idle"
+                        rule: "!has(self.idleTimeoutSeconds) || self.when == 'idle'"
                     files:
                       description: >-
                         The files to flash, in order, with the checksums and versions that have been
@@ -7467,7 +7741,9 @@ spec:
                 description: The kernel's id for the host's current boot.
                 type: string
               conditions:
-                description: The condition `Ready` says whether all of the agent's detectors work.
+                description: |-
+                  The condition `Ready` says whether all of the agent's detectors work, and `Reconciled` whether a reconciler has
+                  answered every open event.
                 items:
                   properties:
                     lastTransitionTime:
@@ -7874,6 +8150,11 @@ spec:
                           type:
                             description: The type of repair or rollout work that was attempted.
                             type: string
+                          willRetry:
+                            description: |-
+                              True if a repair's drain timed out. The attempt has not spent its approval, and is made again once the drain's
+                              blockers are gone.
+                            type: boolean
                         required:
                         - affectedDevices
                         - approvalId
@@ -7889,6 +8170,11 @@ spec:
                       items:
                         type: string
                       type: array
+                    clearsByItself:
+                      description: >-
+                        True if `needsEventApproval` will lift by itself, or the event will close by
+                        itself, so nobody has to act.
+                      type: boolean
                     customAction:
                       description: >-
                         The DPUSet's `customAction`, for the `node-effect` hook. Absent for other
@@ -8139,6 +8425,13 @@ spec:
                         True if hardware was written to and has not been verified since.
                         The node is then not released, whatever the plan says of quarantine.
                       type: boolean
+                    xid:
+                      description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   required:
                   - detectedAt
                   - id
@@ -8185,6 +8478,28 @@ spec:
                   - part
                   type: object
                 type: array
+              heartbeat:
+                description: >-
+                  How the agent shows that it is alive. Absent if it is of a release that does
+                  not.
+                nullable: true
+                properties:
+                  periodSeconds:
+                    description: >-
+                      Seconds between two heartbeats. With 0 the agent sends none, and the readiness
+                      of its pod stands in for them.
+                    format: uint32
+                    maximum: 4294967295
+                    minimum: 0.0
+                    type: integer
+                  sentAt:
+                    description: When the agent sent its last heartbeat. Absent if it sends none.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - periodSeconds
+                type: object
               orderResults:
                 default: []
                 description: The result of each order in `spec.orders` that the agent has dealt with.
@@ -8289,6 +8604,13 @@ spec:
                       stateReason:
                         description: Why the event is in its state, as one PascalCase word for programs.
                         type: string
+                      xid:
+                        description: The Xid with which NVIDIA's driver announced the fault, if it did.
+                        format: uint32
+                        maximum: 4294967295
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                     required:
                     - id
                     - nodeName

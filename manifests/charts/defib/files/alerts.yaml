@@ -2,18 +2,41 @@
 groups:
   - name: defib
     rules:
-      - alert: DefibApprovalNeeded
-        expr: defib_open_events{state="waiting-approval"} > 0
+      # DefibTooManyFaults pages once for all the events that wait because of it.
+      - alert: DefibNeedsPerson
+        expr: max by (event, node, device, fault, reason) (defib_event_needs_person{reason!="TooManyFaults"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.fault }} of {{ or $labels.device \"the host\" }} on {{ $labels.node }} needs a person: {{ $labels.reason }}"
+          description: "Run: kubectl defib describe {{ $labels.event }}"
+          runbook_url: "docs/runbook.md#{{ $labels.reason | toLower }}"
+      - alert: DefibAgentSilent
+        expr: max by (node) (defib_agent_silent) > 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "A repair on {{ $labels.node }} waits for approval"}
-      - alert: DefibRepairFailed
-        expr: defib_open_events{state="failed"} > 0
-        for: 1m
-        labels: {severity: critical}
-        annotations: {summary: "A repair on {{ $labels.node }} has failed"}
+        annotations: {summary: "The agent on {{ $labels.node }} has stopped reporting, so its GPUs are not watched"}
+      - alert: DefibAgentMissing
+        expr: max by (node) (defib_agent_missing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.node }} has GPUs and no agent"}
+      - alert: DefibSlotStuck
+        expr: max by (node) (defib_slot_stuck) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A repair on {{ $labels.node }} cannot end, and keeps its slot of the budget"}
+      - alert: DefibLongDrain
+        expr: sum without (state) (defib_open_events{state=~"draining|failed"}) > 0 unless on (node) defib_event_needs_person
+        for: 1d
+        labels: {severity: warning}
+        annotations: {summary: "A repair on {{ $labels.node }} has waited a day for pods to go"}
+      - alert: DefibWebhookFailing
+        expr: sum(increase(defib_webhook_notifications_total{result!="sent"}[30m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The webhook has missed changes of events"}
       - alert: DefibRepairBlocked
-        expr: sum without (state) (defib_open_events{state=~"blocked|missing-firmware"}) > 0
+        expr: sum without (state) (defib_open_events{state=~"blocked|missing-firmware"}) > 0 unless on (node) defib_event_needs_person
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "A repair on {{ $labels.node }} has been blocked for an hour"}

@@ -5,8 +5,18 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 
 {{- define "defib.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $version := print ":" (.Values.image.tag | default .Chart.AppVersion) }}
+{{- with .Values.image.digest }}{{ $version = print "@" . }}{{ end -}}
+image: {{ print .Values.image.repository $version | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* A pod's labels. The site's cannot replace those that select the pod. */}}
+{{- define "defib.podLabels" -}}
+{{ include "defib.labels" .component }}
+{{- range $key, $value := omit (.values.podLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/component" }}
+{{ quote $key }}: {{ quote $value }}
+{{- end }}
 {{- end }}
 
 {{- define "defib.unprivileged" -}}
@@ -21,6 +31,9 @@ seccompProfile: {type: RuntimeDefault}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 priorityClassName: {{ quote .Values.reconciler.priorityClassName }}
 nodeSelector: {{ toJson .Values.reconciler.nodeSelector }}
+{{- with .Values.reconciler.affinity }}
+affinity: {{ toJson . }}
+{{- end }}
 securityContext: {runAsNonRoot: true}
 tolerations:
   - {key: defib.dev/recovery, operator: Exists, effect: NoSchedule}

@@ -93,6 +93,8 @@ spec:
     - {name: now, expression: dyn(object)}
     - {name: before, expression: dyn(oldObject)}
     - {name: applied, expression: '"kubectl.kubernetes.io/last-applied-configuration"'}
+    - {name: paused, expression: '"defib.dev/paused"'}
+    - {name: isPaused, expression: 'variables.isRollout && variables.now.metadata.?annotations[?variables.paused].orValue("") == "true"'}
   validations:
     - expression: '!variables.isNew || variables.isRollout || has(variables.now.spec.approvedBy) || has(variables.now.spec.requestedBy)'
       messageExpression: '"an approver must sign: set spec.approvedBy or spec.requestedBy to " + request.userInfo.username'
@@ -104,11 +106,13 @@ spec:
         variables.isNew || (
         ["labels", "ownerReferences", "finalizers"].all(field, variables.now.metadata[?field] == variables.before.metadata[?field]) &&
         [variables.now, variables.before].all(side, side.metadata.?annotations.orValue({}).all(key,
-        key == variables.applied || variables.now.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key])))
-      message: an approver may change no metadata
+        key == variables.applied || (key == variables.paused && variables.isPaused) ||
+        variables.now.metadata.?annotations[?key] == variables.before.metadata.?annotations[?key])))
+      message: an approver may change no metadata, and may only pause a rollout; anything else takes the role defib-admin
       reason: Forbidden
     - expression: >-
-        variables.isNew || !variables.isRollout || (variables.now.spec.?suspend.orValue(false) == true &&
+        variables.isNew || !variables.isRollout || variables.now.spec == variables.before.spec ||
+        (variables.now.spec.?suspend.orValue(false) == true &&
         [variables.now, variables.before].all(side, side.spec.all(field,
         field == "suspend" || variables.now.spec[?field] == variables.before.spec[?field])))
       message: an approver may only pause a rollout; anything else takes the role defib-admin

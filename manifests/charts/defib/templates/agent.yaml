@@ -68,8 +68,11 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "defib.labels" "agent" | nindent 8 }}
+        {{- include "defib.podLabels" (dict "component" "agent" "values" .Values.agent) | nindent 8 }}
       annotations:
+        {{- range $key, $value := .Values.agent.podAnnotations }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
         defib.dev/config-checksum: {{ list .Values.agent.hooks .Values.agent.caBundle | toJson | sha256sum }}
         {{- with .Values.agent.signatures }}
         defib.dev/signatures-checksum: {{ toJson . | sha256sum }}
@@ -79,6 +82,9 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       priorityClassName: {{ quote .Values.agent.priorityClassName }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.agent.nodeSelector | toJson }}
+      {{- with .Values.agent.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       # An agent ends a reset that it has begun. If it is killed first, the next one ends it from the journal.
       terminationGracePeriodSeconds: 120
@@ -111,6 +117,8 @@ spec:
             - run
             - --node-name=$(NODE_NAME)
             - --metrics-address={{ ternary "[::]" "0.0.0.0" .Values.ipv6 }}:9474
+            # The reconciler reads this pod's readiness, which costs no write.
+            - --heartbeat-seconds=0
             {{- if .Values.agent.toolImage }}
             - --tool-root=/tools
             {{- end }}
@@ -124,6 +132,9 @@ spec:
             {{- end }}
             {{- if .Values.agent.dryRun }}
             - --dry-run
+            {{- end }}
+            {{- range .Values.agent.extraArgs }}
+            - {{ toJson . }}
             {{- end }}
           env:
             - name: NODE_NAME
@@ -177,6 +188,9 @@ spec:
             - {name: proc, mountPath: /tools/proc}
             {{- end }}
             {{- end }}
+            {{- range .Values.agent.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: state
           hostPath: {path: {{ $state }}, type: DirectoryOrCreate}
@@ -213,4 +227,7 @@ spec:
         # A container's own /dev would miss the nodes that a reset makes anew.
         - name: dev
           hostPath: {path: /dev}
+        {{- end }}
+        {{- range .Values.agent.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}

@@ -11,6 +11,8 @@ spec:
     matchLabels: {app.kubernetes.io/name: defib}
   podMetricsEndpoints:
     - port: metrics
+      # The reconciler names the node that a series is about, which is not the one that it runs on.
+      honorLabels: true
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}
@@ -23,7 +25,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{ toJson .Values.monitoring.labels }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | replace "runbook_url: \"docs/runbook.md" (print "runbook_url: \"" (.Values.monitoring.runbookUrl | default "docs/runbook.md")) | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

@@ -1,3 +1,4 @@
+{{- $webhook := .Values.reconciler.webhook | default dict }}
 {{- /* A value that is missing, as after `helm upgrade --reuse-values`, means on. */}}
 {{- $firmwareUpdates := ne (toString .Values.reconciler.firmwareUpdates) "false" }}
 {{- $driverUpgrades := ne (toString .Values.reconciler.driverUpgrades) "false" }}
@@ -24,6 +25,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, create, delete]}
   # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
   - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
+  # To see whether cluster-autoscaler runs, which must not copy defib's taint.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- if $firmwareUpdates }}
   - {apiGroups: [defib.dev], resources: [gpufirmwareupdates], verbs: [get, list, watch]}
@@ -50,6 +53,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-coverage], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get, patch, update]}
   {{- with and $dpuSets .Values.reconciler.secrets }}
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
@@ -67,11 +71,17 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: defib-reconcile
 subjects:
   - {kind: ServiceAccount, name: defib-reconciler, namespace: {{ .Release.Namespace }}}
 ---
-# The reconciler fills these two. They are here so that they go when the chart does.
+# The reconciler fills these three. They are here so that they go when the chart does.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: defib-ledger
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: defib-coverage
   namespace: {{ .Release.Namespace }}
 ---
 apiVersion: coordination.k8s.io/v1
@@ -95,7 +105,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "defib.labels" "reconciler" | nindent 8 }}
+        {{- include "defib.podLabels" (dict "component" "reconciler" "values" .Values.reconciler) | nindent 8 }}
+      {{- with .Values.reconciler.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
       serviceAccountName: defib-reconciler
       {{- include "defib.placement" . | nindent 6 }}
@@ -120,6 +133,19 @@ spec:
             - --dpu-sets=false
             {{- end }}
             - --metrics-address={{ ternary "[::]" "0.0.0.0" .Values.ipv6 }}:9475
+            {{- if $webhook.secret }}
+            - --webhook-secret=/etc/defib/webhook
+            - --webhook-format={{ $webhook.format | default "json" }}
+            {{- end }}
+            {{- range .Values.reconciler.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- with .Values.reconciler.env }}
+          env:
+            {{- range $name, $value := . }}
+            - {name: {{ quote $name }}, value: {{ replace "$" "$$" $value | toJson }}}
+            {{- end }}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 9475}
           readinessProbe:
@@ -132,3 +158,23 @@ spec:
           resources: {{ toJson .Values.reconciler.resources }}
           securityContext:
             {{- include "defib.unprivileged" . | nindent 12 }}
+          {{- if or $webhook.secret .Values.reconciler.extraVolumeMounts }}
+          volumeMounts:
+            {{- if $webhook.secret }}
+            - {name: webhook, mountPath: /etc/defib/webhook, readOnly: true}
+            {{- end }}
+            {{- range .Values.reconciler.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- end }}
+      {{- if or $webhook.secret .Values.reconciler.extraVolumes }}
+      volumes:
+        {{- with $webhook.secret }}
+        # One that is missing must not stop repairs.
+        - name: webhook
+          secret: {secretName: {{ quote . }}, optional: true}
+        {{- end }}
+        {{- range .Values.reconciler.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- end }}

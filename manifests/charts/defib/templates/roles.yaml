@@ -11,7 +11,10 @@ rules:
   # For the components of defib-stack.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger, defib-coverage], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [defib-reconciler], verbs: [get]}
+  # For `approve --dry-run`, which also needs to list pods and disruption budgets, as Kubernetes' own role view may.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [get, list]}
   {{- if ge $rank 1 }}
   # Approvals and holds are the audit trail, so this role deletes none. Whoever has the verb `approve` and lacks
   # `update` is held to the admission policy defib-approver, which allows a patch only to revoke, release or pause.

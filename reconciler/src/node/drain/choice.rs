@@ -1,12 +1,11 @@
 //! Chooses the pods that a drain evicts.
 
-use defib_common::resources::{DrainScope, Eviction, PodDeletion};
-use k8s_openapi::api::{core::v1::Pod, resource::v1::ResourceClaim};
-use kube::{Api, ResourceExt};
+use defib_common::resources::{Eviction, PodDeletion};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::{
     Blocker, Drainer,
-    claims::{self, Published},
+    claims::Published,
     pods::{self, full_name},
 };
 
@@ -36,7 +35,7 @@ impl Drainer<'_> {
             }
             let selected = match &eviction.pod_selector {
                 Some(selector) => {
-                    Some(self.context.api::<Pod>().list_metadata(&self.on_node.clone().labels(selector)).await?)
+                    Some(self.context.api::<Pod>().list_metadata(&self.target().on_node().labels(selector)).await?)
                 }
                 None => None,
             };
@@ -45,7 +44,7 @@ impl Drainer<'_> {
             };
             let mut chosen = Vec::new();
             for &pod in pods.iter().filter(|pod| is_selected(pod) && !pods::has_sparing_label(pod, eviction)) {
-                if self.is_in_scope(pod, eviction.scope, published).await? {
+                if self.target().is_in_scope(pod, eviction.scope, published).await? {
                     chosen.push(pod);
                 }
             }
@@ -58,25 +57,5 @@ impl Drainer<'_> {
             }
         }
         Ok(Err(protected))
-    }
-
-    /// A pod is in every scope if there is no telling which devices it has.
-    async fn is_in_scope(&self, pod: &Pod, scope: DrainScope, published: &Published) -> kube::Result<bool> {
-        if !matches!(scope, DrainScope::Accelerators | DrainScope::Device) || pods::uses_extended_resource(pod) {
-            return Ok(true);
-        }
-        let api = Api::<ResourceClaim>::namespaced(self.context.client.clone(), &pod.namespace().unwrap_or_default());
-        for name in pods::claim_names(pod) {
-            let Some(name) = name else { return Ok(true) };
-            let Some(claim) = api.get_opt(&name).await? else { return Ok(true) };
-            let is_device_in_scope = |device: Option<_>| {
-                scope == DrainScope::Accelerators
-                    || device.is_none_or(|address| self.work.affected_devices.contains(&address))
-            };
-            if claims::devices_of(&claim, published).into_iter().any(is_device_in_scope) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 }

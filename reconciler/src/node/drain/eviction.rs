@@ -11,6 +11,7 @@ use super::{
     Blocker, Drainer, pacing,
     pods::{self, full_name},
 };
+use crate::runtime::context::Context;
 
 /// A pod that tolerates the fence comes straight back, and evicting it without end would only churn.
 const MAX_RETURNS: u32 = 3;
@@ -50,7 +51,7 @@ impl Drainer<'_> {
     /// Asks the pod to leave, and returns why it is still there. Drained means gone, not terminating.
     async fn remove(&self, pod: &Pod) -> kube::Result<String> {
         if pods::is_stuck_terminating(pod, self.node_context.now) {
-            return Ok("stuck terminating; a repair approved with --as reboot does not wait for it".into());
+            return Ok(pods::STUCK.into());
         }
         if pods::is_terminating(pod) {
             return Ok("terminating".into());
@@ -75,11 +76,19 @@ impl Drainer<'_> {
 
 /// Evicts a pod. Returns the API server's reason if the eviction was refused.
 pub async fn evict(client: &Client, pod: &Pod) -> kube::Result<Option<String>> {
+    request_eviction(client, pod, DeleteParams::default()).await
+}
+
+/// Whether the API server would let the pod be evicted now. It is asked for a dry run.
+pub async fn would_be_evicted(context: &Context, pod: &Pod) -> kube::Result<bool> {
+    let _permit = context.evictions.acquire().await;
+    Ok(request_eviction(&context.client, pod, DeleteParams::default().dry_run()).await?.is_none())
+}
+
+async fn request_eviction(client: &Client, pod: &Pod, params: DeleteParams) -> kube::Result<Option<String>> {
     // The UID must match: a StatefulSet's next pod has the same name, and may be on another node.
-    let same_pod = DeleteParams {
-        preconditions: Some(Preconditions { uid: pod.uid(), resource_version: None }),
-        ..DeleteParams::default()
-    };
+    let same_pod =
+        DeleteParams { preconditions: Some(Preconditions { uid: pod.uid(), resource_version: None }), ..params };
     let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     match api.evict(&pod.name_any(), &EvictParams { delete_options: Some(same_pod), ..EvictParams::default() }).await {
         Ok(_) => Ok(None),

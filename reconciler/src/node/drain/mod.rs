@@ -8,27 +8,33 @@ mod eviction;
 pub mod pacing;
 mod pause;
 mod pods;
+mod preview;
 mod steps;
+mod survey;
+mod target;
 
 use std::sync::Arc;
 
 use defib_common::{
     cluster,
     gate::DrainProgress,
-    resources::{Assignment, Decision, Labels, Policy, RecoveryEvent, Work},
+    resources::{Assignment, Decision, Drain, Labels, Policy, RecoveryEvent, Work},
     text::{listed, printable},
 };
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    api::{ListParams, PartialObjectMeta},
+    api::PartialObjectMeta,
     runtime::{WatchStreamExt, watcher},
 };
 
+use self::target::Target;
 pub use self::{
     claims::{address_of, published_devices},
     eviction::evict,
     pods::is_daemon,
+    preview::{BlockingBudget, DrainPreview, preview_drain},
+    survey::{Survey, survey},
 };
 use crate::{
     node::context::NodeContext,
@@ -48,7 +54,7 @@ pub struct DrainStatus {
     pub claims: Vec<String>,
     /// The plan's `pause.nodeLabels` that must be on the node by now.
     pub labels: Labels,
-    /// A DaemonSet on the node does not tolerate defib's taint.
+    /// A DaemonSet on the node does not tolerate defib's taint, or an autoscaler would copy it.
     pub needs_cordon: bool,
 }
 
@@ -93,7 +99,25 @@ struct Drainer<'a> {
     assignment: Option<&'a Assignment>,
     work: &'a Work,
     started: jiff::Timestamp,
-    on_node: ListParams,
+    /// The settings that say which pods are jobs, for as long as `when: idle` forbids evicting those.
+    idle_wait: Option<Drain>,
+}
+
+impl Drainer<'_> {
+    fn target(&self) -> Target<'_> {
+        target_of(self.context, self.node_context, self.work)
+    }
+}
+
+fn target_of<'a>(context: &'a Context, node_context: &'a NodeContext, work: &'a Work) -> Target<'a> {
+    Target {
+        client: &context.client,
+        namespace: &context.options.namespace,
+        node: node_context.name(),
+        kind: work.r#type,
+        devices: &work.affected_devices,
+        now: node_context.now,
+    }
 }
 
 /// Takes the drain one step further. Nothing is evicted until the node `is_fenced`.
@@ -122,10 +146,10 @@ pub async fn advance(
         assignment,
         work,
         started,
-        on_node: ListParams::default().fields(&field_selector),
+        idle_wait: gate.idle_wait(event, decision.idle_wait_started_at),
     };
     let drain_status = async {
-        let pods = context.api::<Pod>().list(&drainer.on_node).await?.items;
+        let pods = context.api::<Pod>().list(&drainer.target().on_node()).await?.items;
         if is_fenced { drainer.drain(pods).await } else { drainer.choose_barrier(event, &pods).await }
     };
     let drain_status = drain_status.await;

@@ -8,6 +8,8 @@ use kube::ResourceExt;
 /// How long past its grace period a pod may take to go. The kubelet has sent SIGKILL by then, and normally needs
 /// seconds.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(60);
+/// Why such a pod is still on its node, with the remedy.
+pub const STUCK: &str = "stuck terminating; a repair approved with --as reboot does not wait for it";
 
 pub fn full_name(object: &impl ResourceExt) -> String {
     format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())

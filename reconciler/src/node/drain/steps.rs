@@ -11,14 +11,17 @@ use super::{
     pods::{self, full_name},
 };
 use crate::{
-    node::fence::{self, kmm},
+    node::{
+        fence::{self, kmm},
+        other_controllers::has_autoscaler,
+    },
     runtime::freshness,
 };
 
 impl Drainer<'_> {
     /// Finds out whether the fence needs a cordon. The drain fails if the fence would make KMM unload the GPU's driver.
     pub(super) async fn choose_barrier(&self, event: &RecoveryEvent, pods: &[Pod]) -> kube::Result<DrainStatus> {
-        let needs_cordon = fence::needs_cordon(pods);
+        let needs_cordon = fence::needs_cordon(pods) || has_autoscaler(self.context).await;
         if event.device.is_some()
             && let Some(node) = &self.node_context.node
         {
@@ -30,15 +33,10 @@ impl Drainer<'_> {
         Ok(DrainStatus { needs_cordon, ..DrainStatus::pending("fencing the node") })
     }
 
-    /// Only a restart ends a pod that is stuck on a hung GPU, so a restart does not wait for it.
-    fn is_left_to_restart(&self, pod: &Pod) -> bool {
-        self.work.r#type.restarts_host() && pods::is_stuck_terminating(pod, self.node_context.now)
-    }
-
     pub(super) async fn drain(&self, mut pods: Vec<Pod>) -> kube::Result<DrainStatus> {
         pods.retain(|pod| !pods::has_ended(pod));
-        let (stuck, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| self.is_left_to_restart(pod));
-        let unfinished = self.awaited_pods().await?;
+        let (stuck, pods): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| self.target().is_left_to_restart(pod));
+        let unfinished = self.awaited_pods(&pods).await?;
         if !unfinished.is_empty() {
             return Ok(DrainStatus::waiting_for(unfinished));
         }
@@ -95,19 +93,18 @@ impl Drainer<'_> {
         })
     }
 
-    /// The pods that `waitForCompletion` lets finish, until its timeout.
-    async fn awaited_pods(&self) -> kube::Result<Vec<Blocker>> {
+    /// The pods that are left to finish: by `waitForCompletion` until its timeout, or by `when: idle`, if the scheduler
+    /// has placed one just as the node was closed.
+    async fn awaited_pods(&self, pods: &[Pod]) -> kube::Result<Vec<Blocker>> {
+        let settings = &self.policy.drain;
         let waited = self.node_context.now.duration_since(self.started).as_secs();
-        let wait = self.policy.drain.wait_for_completion.as_ref();
-        let Some(wait) = wait.filter(|wait| wait.timeout_seconds.is_none_or(|limit| waited < limit.into())) else {
-            return Ok(Vec::new());
+        let limit = settings.wait_for_completion.as_ref().and_then(|wait| wait.timeout_seconds);
+        let awaited = match &self.idle_wait {
+            Some(settings) => self.target().jobs(pods, settings).await?,
+            None if limit.is_none_or(|limit| waited < limit.into()) => self.target().awaited_pods(settings).await?,
+            None => Vec::new(),
         };
-        let pods = self.context.api::<Pod>().list(&self.on_node.clone().labels(&wait.pod_selector)).await?;
-        Ok(pods
-            .iter()
-            .filter(|pod| !pods::has_ended(pod) && !self.is_left_to_restart(pod))
-            .map(|pod| (full_name(pod), "left to finish".into()))
-            .collect())
+        Ok(awaited.iter().map(|pod| (full_name(pod), "left to finish".into())).collect())
     }
 
     /// The ResourceClaims on the affected devices that must still be released. Claims that no drain could release are

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Barrier;
+use crate::node::other_controllers::{OptOuts, is_opt_out_label};
 
 pub const MARKS: &str = "defib.dev/marks";
 pub const TAINT: &str = "defib.dev/recovery";
@@ -26,13 +27,23 @@ pub struct Wanted {
     pub is_granted: bool,
     /// Node labels: a rollout's node effect, and the plan's `pause.nodeLabels` as the drain comes to them.
     pub labels: Labels,
+    /// What keeps the other controllers off the node, with the annotations that the plans add.
+    pub opt_outs: OptOuts,
     pub restart_pods: Vec<PodSet>,
     /// The taint of a rollout's node effect.
     pub taint: Option<NodeTaint>,
     /// The devices that new work must stay off. `None` stands for the whole node.
     pub quarantined: Vec<Option<PciAddress>>,
+    /// The devices that are closed until their jobs have ended, in the same form.
+    pub closed: Vec<Option<PciAddress>>,
     /// The devices to taint, where the cluster can.
     pub devices: BTreeSet<PciAddress>,
+}
+
+impl Wanted {
+    pub fn is_fence(&self) -> bool {
+        self.is_working || !self.quarantined.is_empty() || !self.closed.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +53,8 @@ pub struct Marks {
     /// It was defib that set `unschedulable`.
     pub owns_cordon: bool,
     pub labels: BTreeMap<String, LabelMark>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, LabelMark>,
     /// The taint of a rollout's node effect. It is recorded only if it was defib that added it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub taint: Option<NodeTaint>,
@@ -51,6 +64,9 @@ pub struct Marks {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub device_taints_suffice: bool,
     pub quarantined: bool,
+    /// The node or a device is closed until its jobs have ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaiting_idle: bool,
     pub working: bool,
     /// Makes each attempt write to the Node, so that a leader about to lift the last attempt's fence is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +76,7 @@ pub struct Marks {
     pub restart: Vec<PodSet>,
 }
 
-/// The value that defib gave a Node label, and the value to go back to.
+/// The value that defib gave a Node label or annotation, and the value to go back to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LabelMark {
     pub ours: String,
@@ -79,6 +95,36 @@ impl LabelMark {
     }
 }
 
+/// The part of a merge patch that takes a Node's labels, or its annotations, from the `old` marks to the `new`. Also
+/// notes in `new` the values to go back to.
+fn changes(
+    on_node: &Labels,
+    old: &BTreeMap<String, LabelMark>,
+    new: &mut BTreeMap<String, LabelMark>,
+) -> serde_json::Map<String, Value> {
+    let mut changes = serde_json::Map::new();
+    for (key, mark) in new.iter_mut() {
+        let present = on_node.get(key);
+        let earlier = old.get(key);
+        mark.before = match (present, earlier) {
+            (Some(value), Some(earlier)) if earlier.is_source_of(value) => earlier.before.clone(),
+            // If someone has changed the value since, theirs is the one to go back to.
+            _ => present.cloned(),
+        };
+        // NVIDIA's GPU Operator removes the labels of components that it does not run, as often as they are set.
+        let was_removed = present.is_none() && earlier.is_some();
+        if present != Some(&mark.ours) && !was_removed && !mark.leaves_alone(present) {
+            changes.insert(key.clone(), json!(mark.ours));
+        }
+    }
+    for (key, mark) in old {
+        if !new.contains_key(key) && on_node.get(key) == Some(&mark.ours) {
+            changes.insert(key.clone(), json!(mark.before));
+        }
+    }
+    changes
+}
+
 fn taints(node: &Node) -> &[Taint] {
     node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
 }
@@ -93,7 +139,7 @@ impl Marks {
     }
 
     pub fn is_fence(&self) -> bool {
-        self.working || self.quarantined
+        self.working || self.quarantined || self.awaiting_idle
     }
 
     /// A cordon stays one until the node is released, since the pod that called for it may be gone for now.
@@ -108,12 +154,14 @@ impl Marks {
         let is_tainted = |device: &Option<PciAddress>| {
             device_taints_suffice && device_taints.values().any(|address| Some(*address) == *device)
         };
-        let needs_barrier = wanted.is_working || !wanted.quarantined.iter().all(is_tainted);
+        let needs_barrier = wanted.is_working || !wanted.quarantined.iter().chain(&wanted.closed).all(is_tainted);
         // What is paused stays paused, and is restarted, whatever becomes of the plan meanwhile.
         let (mut labels, mut restart) =
             if wanted.is_working { (self.labels.clone(), self.restart.clone()) } else { Default::default() };
-        for (key, value) in &wanted.labels {
-            labels.entry(key.clone()).or_insert_with(|| LabelMark { ours: value.clone(), before: None });
+        labels.retain(|key, _| !is_opt_out_label(key));
+        let mark = |(key, value): (&String, &String)| (key.clone(), LabelMark { ours: value.clone(), before: None });
+        for (key, mark) in wanted.labels.iter().chain(&wanted.opt_outs.labels).map(mark) {
+            labels.entry(key).or_insert(mark);
         }
         if wanted.is_granted {
             restart.extend(wanted.restart_pods.iter().filter(|set| !self.restart.contains(set)).cloned());
@@ -123,10 +171,12 @@ impl Marks {
             barrier: needs_barrier.then_some(self.next_barrier(needs_cordon)),
             owns_cordon: false,
             labels,
+            annotations: wanted.opt_outs.annotations.iter().map(mark).collect(),
             taint: kept_taint.or(wanted.taint.clone()),
             device_taints,
             device_taints_suffice,
             quarantined: !wanted.quarantined.is_empty(),
+            awaiting_idle: !wanted.closed.is_empty(),
             working: wanted.is_working,
             attempt: wanted.attempt.clone(),
             granted: wanted.is_granted,
@@ -168,31 +218,17 @@ impl Marks {
             spec.insert("unschedulable".into(), json!(wants_cordon.then_some(true)));
         }
 
-        let mut labels = serde_json::Map::new();
-        for (key, mark) in &mut new.labels {
-            let present = node.labels().get(key);
-            let earlier = old.labels.get(key);
-            mark.before = match (present, earlier) {
-                (Some(value), Some(earlier)) if earlier.is_source_of(value) => earlier.before.clone(),
-                // If someone has changed the label since, theirs is the value to go back to.
-                _ => present.cloned(),
-            };
-            // NVIDIA's GPU Operator removes the labels of components that it does not run, as often as they are set.
-            let was_removed = present.is_none() && earlier.is_some();
-            if present != Some(&mark.ours) && !was_removed && !mark.leaves_alone(present) {
-                labels.insert(key.clone(), json!(mark.ours));
-            }
-        }
-        for (key, mark) in &old.labels {
-            if !new.labels.contains_key(key) && node.labels().get(key) == Some(&mark.ours) {
-                labels.insert(key.clone(), json!(mark.before));
-            }
-        }
+        let labels = changes(node.labels(), &old.labels, &mut new.labels);
+        let mut annotations = changes(node.annotations(), &old.annotations, &mut new.annotations);
 
         let record = (new != Self::default()).then(|| json!(new).to_string());
-        let is_same = spec.is_empty() && labels.is_empty() && record.as_ref() == node.annotations().get(MARKS);
+        let is_same = spec.is_empty()
+            && labels.is_empty()
+            && annotations.is_empty()
+            && record.as_ref() == node.annotations().get(MARKS);
+        annotations.insert(MARKS.into(), json!(record));
         let metadata =
-            json!({ "resourceVersion": node.resource_version(), "labels": labels, "annotations": { MARKS: record } });
+            json!({ "resourceVersion": node.resource_version(), "labels": labels, "annotations": annotations });
         (!is_same).then(|| json!({ "metadata": metadata, "spec": spec }))
     }
 }

@@ -24,7 +24,13 @@ pub use self::{
     marks::{MARKS, Marks, TAINT, Wanted},
     rules::discover as discover_taint_rules,
 };
-use crate::{node::drain, runtime::context::Context};
+use crate::{
+    node::{
+        drain,
+        other_controllers::{self, has_autoscaler},
+    },
+    runtime::{context::Context, freshness},
+};
 
 /// The finalizer that a `NodeRecovery` has while its node is fenced.
 pub const FINALIZER: &str = "defib.dev/fence";
@@ -36,6 +42,13 @@ pub fn has_finalizer(recovery: &NodeRecovery) -> bool {
 /// Gives the node the marks and DeviceTaintRules that `wanted` calls for. Returns the Node, if it was written to.
 pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon: bool) -> kube::Result<Option<Node>> {
     let mut old = Marks::of(node);
+    // The cache has dropped the Node's own value of an annotation that a plan is about to set.
+    let is_trimmed = |key: &String| !old.annotations.contains_key(key) && !other_controllers::reads_annotation(key);
+    let node = if wanted.opt_outs.annotations.keys().any(is_trimmed) {
+        &freshness::whole_node(context, node).await?
+    } else {
+        node
+    };
     let kind =
         if wanted.devices.is_empty() && old.device_taints.is_empty() { None } else { rules::kind(context).await? };
     let mut rules = Vec::new();
@@ -88,9 +101,11 @@ pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon
 /// A quarantine must not wait, so the pods come from the API server's cache, and after a failure the taint is used.
 async fn quarantine_needs_cordon(context: &Context, node: &Node) -> bool {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any())).match_any();
-    match context.api::<Pod>().list(&on_node).await {
-        Ok(pods) => needs_cordon(&pods.items),
-        Err(error) => {
+    let api = context.api::<Pod>();
+    match tokio::join!(has_autoscaler(context), api.list(&on_node)) {
+        (true, _) => true,
+        (false, Ok(pods)) => needs_cordon(&pods.items),
+        (false, Err(error)) => {
             tracing::warn!(
                 "{}: its DaemonSets' tolerations are not known: {}",
                 node.name_any(),

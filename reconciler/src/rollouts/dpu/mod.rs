@@ -7,6 +7,7 @@ mod refs;
 mod sets;
 mod watches;
 
+use defib_common::gate::rollout::Steered;
 use std::{sync::Arc, time::Duration};
 
 use defib_common::{
@@ -17,13 +18,15 @@ use futures::future::{BoxFuture, FutureExt};
 
 pub use self::refs::release_finalizers;
 use self::{cluster::Links, refs::DpuSetRefs};
-use super::controller::{Assignee, NodeOrders, Pending, RolloutController};
+use super::{
+    controller::{Assignee, NodeOrders, Pending, RolloutController},
+    fleet::read_steered,
+};
 use crate::runtime::{cache::Cache, context::Context, queue::Key};
 
 /// One pass covers all sets, since they share BFBs, flavors, clusters and cards. So its name is empty.
 const PASS: Key = Key::Rollout(RolloutKind::DPUSet, String::new());
 
-#[derive(Default)]
 pub struct DpuSets {
     sets: Cache<DPUSet>,
     dpus: Cache<DPU>,
@@ -31,6 +34,19 @@ pub struct DpuSets {
     flavors: Cache<DPUFlavor>,
     clusters: Cache<DPUCluster>,
     links: Links,
+}
+
+impl Default for DpuSets {
+    fn default() -> Self {
+        Self {
+            sets: Cache::trimmed(Steered::apply_overrides),
+            dpus: Cache::default(),
+            bfbs: Cache::default(),
+            flavors: Cache::default(),
+            clusters: Cache::default(),
+            links: Links::default(),
+        }
+    }
 }
 
 impl RolloutController for DpuSets {
@@ -91,7 +107,7 @@ impl RolloutController for DpuSets {
 
     fn reread<'a>(&'a self, context: &'a Context, name: &'a str, node: &'a Assignee<'a>) -> Pending<'a, NodeOrders> {
         Box::pin(async move {
-            let set = context.api().get_opt(name).await?;
+            let set = read_steered(context, name).await?;
             Ok(NodeOrders::of_assignments(set.and_then(|set| self.assignment(&set, node))))
         })
     }

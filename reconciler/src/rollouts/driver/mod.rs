@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 use defib_common::{
     cluster,
-    gate::rollout::{driver::Upgrade, summary::Rollout},
+    gate::rollout::{Steered, driver::Upgrade, summary::Rollout},
     resources::{Assignment, DriverUpgrade, RolloutKind, SAFE_LOAD_SUFFIX},
 };
 use futures::future::{BoxFuture, FutureExt};
@@ -17,7 +17,7 @@ use kube::ResourceExt;
 use self::daemon_set::DaemonSets;
 use super::{
     controller::{Assignee, NodeOrders, Pending, RolloutController},
-    fleet::enqueue_differing,
+    fleet::{enqueue_differing, read_steered},
 };
 use crate::{
     node::context::NodeContext,
@@ -36,10 +36,15 @@ pub fn reads_annotation(key: &str) -> bool {
     key.ends_with(SAFE_LOAD_SUFFIX)
 }
 
-#[derive(Default)]
 pub struct DriverUpgrades {
     upgrades: Cache<DriverUpgrade>,
     daemon_sets: DaemonSets,
+}
+
+impl Default for DriverUpgrades {
+    fn default() -> Self {
+        Self { upgrades: Cache::trimmed(Steered::apply_overrides), daemon_sets: DaemonSets::default() }
+    }
 }
 
 impl RolloutController for DriverUpgrades {
@@ -82,7 +87,7 @@ impl RolloutController for DriverUpgrades {
 
     fn reread<'a>(&'a self, context: &'a Context, name: &'a str, node: &'a Assignee<'a>) -> Pending<'a, NodeOrders> {
         Box::pin(async move {
-            let upgrade = context.api().get_opt(name).await?;
+            let upgrade = read_steered(context, name).await?;
             Ok(NodeOrders::of_assignments(upgrade.and_then(|upgrade| self.assignment(&upgrade, node))))
         })
     }

@@ -179,10 +179,12 @@ impl Call {
             ("PATCH", "application/merge-patch+json") => json_patch::merge(&mut new, &self.body),
             // The one strategic merge that defib makes.
             ("PATCH", _) => {
-                let (all, own) =
-                    (new["status"]["conditions"].as_array_mut().unwrap(), &self.body["status"]["conditions"][0]);
-                all.retain(|condition| condition["type"] != own["type"]);
-                all.extend(own.get("$patch").is_none().then(|| own.clone()));
+                let all = new["status"]["conditions"].as_array_mut().unwrap();
+                for own in rules::items(&self.body["status"]["conditions"]) {
+                    all.retain(|condition| condition["type"] != own["type"]);
+                    all.extend(own.get("$patch").is_none().then(|| own.clone()));
+                }
+                json_patch::merge(&mut new["metadata"], &self.body["metadata"]);
             }
             (method, _) => panic!("{} may not {method} {}", self.caller, self.kind),
         }
@@ -197,11 +199,17 @@ impl Call {
         if self.body["deleteOptions"]["preconditions"].get("uid").is_some_and(|uid| *uid != metadata["uid"]) {
             return Err(409);
         }
-        if metadata["labels"]["app"] == "driver" {
+        if metadata["labels"]["app"] == "driver" && self.body["deleteOptions"]["dryRun"].is_null() {
             rules::before_driver_goes(world, state, &rules::text(&pod.value["spec"]["nodeName"]));
         }
         if metadata["labels"]["protected"] == "yes" {
             return Err(429);
+        }
+        if self.body["deleteOptions"]["dryRun"].is_array() {
+            return Ok(r#"{"kind": "Status", "status": "Success"}"#.into());
+        }
+        if metadata["labels"]["job"] == "yes" {
+            rules::before_job_is_evicted(world, state, &rules::text(&pod.value["spec"]["nodeName"]));
         }
         world.tell(state, &format!("{} evicts {}", self.caller, self.name), String::new);
         state.count("evictions");

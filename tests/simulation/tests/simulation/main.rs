@@ -1,4 +1,6 @@
 mod crashes;
 mod journals;
+mod night;
 mod outages;
 mod schedules;
+mod unattended;

@@ -28,7 +28,10 @@ fn every_safety_rule_holds_and_every_event_ends_or_names_its_wait_in_thousands_o
     ];
     let failures =
         ["attempts that failed", "deaths beside a write", "evictions", "hardware writes that failed", "lost replies"];
-    let others = failures.into_iter().chain(["writes for a finding"]).map(String::from);
+    let others = failures
+        .into_iter()
+        .chain(["writes for a finding", "nodes handed over", "nodes replaced", "jobs evicted"])
+        .map(String::from);
     for what in kinds.map(|kind| format!("attempts by {kind}")).into_iter().chain(others) {
         assert!(totals.get(&what) >= Some(&20), "the schedules are too tame: {what}: {totals:#?}");
     }

@@ -13,13 +13,14 @@ use table::Row;
 
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     ("sources", sources::measure),
     ("explain", explain::measure),
     ("standalone", standalone::measure),
     ("guest", guest::measure),
     ("health", cluster::health::measure),
     ("history", cluster::history::measure),
+    ("commands", cluster::commands::measure),
     ("cluster", cluster::measure),
 ];
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use defib_common::text::listed;
+use regex::Regex;
 use serde::Deserialize;
 
 use super::reference::Reference;
@@ -22,31 +23,53 @@ struct Entry {
     auth: String,
     username: String,
     password: String,
+    #[serde(rename = "identitytoken")]
+    identity_token: String,
 }
 
-pub fn login(secret: &Secret, image: &Reference) -> Result<Login, String> {
+pub enum Credential {
+    Password(Login),
+    /// An OAuth 2 refresh token, as `az acr login` and `docker login` to some registries store.
+    IdentityToken(String),
+}
+
+pub fn find(secret: &Secret, image: &Reference) -> Result<Credential, String> {
     match secret.get(DOCKER_CONFIG)? {
         Some(text) => {
             choose(&text, image).map_err(|error| format!("{DOCKER_CONFIG} in secret {} {error}", secret.name))
         }
-        None => secret.login().map_err(|error| format!("{error}, or give it a {DOCKER_CONFIG}")),
+        None => {
+            secret.login().map(Credential::Password).map_err(|error| format!("{error}, or give it a {DOCKER_CONFIG}"))
+        }
     }
 }
 
-/// The entry for the image's registry whose path is the longest that the repository starts with.
-fn choose(text: &str, image: &Reference) -> Result<Login, String> {
+/// The entry for the image's registry whose path is the longest that the repository starts with. A host that is
+/// spelt out wins over a wildcard.
+fn choose(text: &str, image: &Reference) -> Result<Credential, String> {
     // serde's own message may quote a value.
     let config: DockerConfig = serde_json::from_str(text)
         .map_err(|error| format!("is not JSON with \"auths\" (line {}); create it again", error.line()))?;
     let registry = canonical(&image.registry);
     let repository = format!("{}/", &image.repository);
     let entries = config.auths.iter().map(|(key, entry)| (split(key), entry));
-    let matching = entries.filter(|((host, path), _)| *host == registry && repository.starts_with(path));
-    let Some((_, entry)) = matching.max_by_key(|((_, path), _)| path.len()) else {
+    let matching = entries.filter(|((host, path), _)| host_matches(host, &registry) && repository.starts_with(path));
+    let Some((_, entry)) = matching.max_by_key(|((host, path), _)| (*host == registry, path.len(), host.len())) else {
         let known = listed(config.auths.keys().map(|key| split(key)).map(|(host, path)| format!("{host}/{path}")));
         return Err(format!("has no login for {registry}/{repository} among [{known}]; add one"));
     };
-    entry.login().ok_or_else(|| format!("has no usable login for {registry}; set auth to USER:PASSWORD in base64"))
+    if !entry.identity_token.trim().is_empty() {
+        return Ok(Credential::IdentityToken(entry.identity_token.trim().into()));
+    }
+    let unusable = || format!("has no usable login for {registry}; set auth to USER:PASSWORD in base64");
+    entry.login().map(Credential::Password).ok_or_else(unusable)
+}
+
+/// Matches as the kubelet does: a `*` stands for any text within one label of the name, and the ports must be equal.
+fn host_matches(pattern: &str, host: &str) -> bool {
+    let (name, port) = pattern.split_at(pattern.find(':').unwrap_or(pattern.len()));
+    let name = regex::escape(name).replace(r"\*", "[^.:]*");
+    Regex::new(&format!("^{name}{}$", regex::escape(port))).is_ok_and(|pattern| pattern.is_match(host))
 }
 
 /// Splits a key of `auths` into its host and its path. A path that is not empty ends in a slash.
@@ -86,7 +109,27 @@ mod tests {
     fn user(keys: &[&str], image: &str) -> Option<String> {
         let entry = |(place, key): (usize, &&str)| format!(r#""{key}": {{"username": "u{place}", "password": "p"}}"#);
         let text = format!(r#"{{"auths": {{{}}}}}"#, listed(keys.iter().enumerate().map(entry)));
-        choose(&text, &image.parse().unwrap()).ok().map(|login| login.username)
+        match choose(&text, &image.parse().unwrap()) {
+            Ok(Credential::Password(login)) => Some(login.username),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn a_wildcard_stands_for_one_label_and_gives_way_to_a_host_that_is_spelt_out() {
+        let keys = ["*.example.com", "eu.example.com", "*.dkr.ecr.*.amazonaws.com", "gpu-*.example.com:5000"];
+        for (host, expected) in [
+            ("us.example.com", Some("u0")),
+            ("eu.example.com", Some("u1")),
+            ("1.dkr.ecr.eu-west-1.amazonaws.com", Some("u2")),
+            ("gpu-a.example.com:5000", Some("u3")),
+            ("example.com", None),
+            ("a.b.example.com", None),
+            ("us.example.com:5000", None),
+            ("us.example.com.example.org", None),
+        ] {
+            assert_eq!(user(&keys, &format!("{host}/firmware:1")).as_deref(), expected, "{host}");
+        }
     }
 
     #[test]

@@ -12,7 +12,11 @@ use reqwest::{
 };
 use serde::Deserialize;
 
-use super::{credentials, manifest::Descriptor, reference::Reference};
+use super::{
+    credentials::{self, Credential},
+    manifest::Descriptor,
+    reference::Reference,
+};
 use crate::{
     firmware::source::{
         download::{Request, Sink},
@@ -36,7 +40,7 @@ pub struct Registry<'a> {
     base: Url,
     repository: String,
     /// The name of the pull secret, and the login from it.
-    login: Option<(String, Login)>,
+    login: Option<(String, Credential)>,
     authorization: RefCell<Option<HeaderValue>>,
 }
 
@@ -50,7 +54,7 @@ impl<'a> Registry<'a> {
     pub fn connect(source: &ContainerSource, image: &Reference, job: &'a Job<'a>) -> Result<Self, String> {
         let secret = source.image_pull_secret.as_deref().map(|name| job.secrets.open(name)).transpose()?;
         let login = match &secret {
-            Some(secret) => Some((secret.name.clone(), credentials::login(secret, image)?)),
+            Some(secret) => Some((secret.name.clone(), credentials::find(secret, image)?)),
             None => None,
         };
         let client = exchange::client(job, secret.as_ref(), source.insecure_skip_tls_verify)?;
@@ -131,7 +135,7 @@ impl<'a> Registry<'a> {
     }
 
     fn basic_authorization(&self) -> Option<HeaderValue> {
-        let (_, Login { username, password }) = self.login.as_ref()?;
+        let (_, Credential::Password(Login { username, password })) = self.login.as_ref()? else { return None };
         sensitive(&format!("Basic {}", STANDARD.encode(format!("{username}:{password}"))))
     }
 
@@ -145,12 +149,17 @@ impl<'a> Registry<'a> {
         if realm.scheme() != "https" && realm.scheme() != self.base.scheme() {
             return Err(format!("{service} has no TLS, and the registry has; give its realm an https address"));
         }
-        realm
-            .query_pairs_mut()
-            .extend_pairs(parameter("service").map(|service| ("service", service)))
-            .append_pair("scope", &format!("repository:{}:pull", self.repository));
+        let mut terms: Vec<_> = parameter("service").map(|service| ("service", service)).into_iter().collect();
+        terms.push(("scope", format!("repository:{}:pull", self.repository)));
+        let request = if let Some((_, Credential::IdentityToken(token))) = &self.login {
+            let grant = [("grant_type", "refresh_token"), ("client_id", "defib"), ("refresh_token", token)];
+            let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(terms).extend_pairs(grant).finish();
+            Request { form: Some(form), ..Request::new(&self.client, realm) }
+        } else {
+            realm.query_pairs_mut().extend_pairs(terms);
+            Request { authorization: self.basic_authorization(), ..Request::new(&self.client, realm) }
+        };
         let mut document = Document::default();
-        let request = Request { authorization: self.basic_authorization(), ..Request::new(&self.client, realm) };
         request.download(&mut document, self.job).map_err(|failure| format!("{service}: {}", self.explain(failure)))?;
         let response = serde_json::from_slice::<TokenResponse>(&document.0).ok();
         let token =
@@ -165,6 +174,7 @@ impl<'a> Registry<'a> {
             Failure::Refused { status: status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), .. } => {
                 self.denied(status)
             }
+            Failure::Busy { status, .. } => format!("the server answered {status}"),
             Failure::Refused { status, .. } => format!("the server answered {status}; check that it is a registry"),
         }
     }

@@ -1,5 +1,6 @@
 //! A driver upgrade, as assignments for its nodes and a status that gives out their turns.
 
+use crate::gate::rollout::Overrides;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -163,6 +164,7 @@ impl Upgrade<'_> {
             asks_first: !spec.auto_upgrade,
             earlier: &earlier,
             generation: self.resource.metadata.generation,
+            overrides: Overrides::of(&self.resource.metadata),
             now,
         };
         rollout.advance(&candidates.collect::<Vec<_>>())

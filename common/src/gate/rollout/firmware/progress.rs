@@ -101,7 +101,14 @@ impl Reader<'_> {
             || cards.iter().flat_map(|card| &card.versions).any(|versions| versions.before.is_some());
         let is_working = events.iter().any(|event| event.running_attempt().is_some());
         let waits_for_others = |event: &&RecoveryEvent| {
-            matches!(event.state_reason, StateReason::OnHold | StateReason::Suspended | StateReason::BudgetFull)
+            matches!(
+                event.state_reason,
+                StateReason::OnHold
+                    | StateReason::Suspended
+                    | StateReason::BudgetFull
+                    | StateReason::AwaitingIdle
+                    | StateReason::OtherController
+            )
         };
         Some(NodeProgress {
             name: member.name.clone(),

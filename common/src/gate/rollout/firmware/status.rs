@@ -1,5 +1,6 @@
 //! Puts a firmware update into words and lists.
 
+use crate::gate::rollout::Overrides;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -63,7 +64,8 @@ pub fn describe(
 /// Brings the conditions up to the update's generation.
 pub fn with_conditions(update: &GPUFirmwareUpdate, mut status: UpdateStatus, now: Timestamp) -> UpdateStatus {
     let conditions = Conditions { earlier: &status.conditions, generation: update.metadata.generation, now };
-    status.conditions = conditions_of(&conditions, status.state, &status.message, update.spec.suspend);
+    let overrides = Overrides::of(&update.metadata);
+    status.conditions = conditions_of(&conditions, status.state, &status.message, update.spec.suspend, &overrides);
     status
 }
 

@@ -2,6 +2,7 @@
 
 mod progress;
 
+use super::Overrides;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -37,6 +38,7 @@ pub struct NodeRollout<'a> {
     pub asks_first: bool,
     pub earlier: &'a RolloutStatus,
     pub generation: Option<i64>,
+    pub overrides: Overrides,
     pub now: Timestamp,
 }
 
@@ -95,7 +97,7 @@ impl NodeRollout<'_> {
         let lists = list_nodes(&nodes.iter().collect::<Vec<_>>(), &schedule);
         RolloutStatus {
             state: Some(state),
-            conditions: conditions_of(&conditions, Some(state), &message, self.suspend),
+            conditions: conditions_of(&conditions, Some(state), &message, self.suspend, &self.overrides),
             message,
             revision: self.revision().clone(),
             first_seen_at: Some(first_seen),

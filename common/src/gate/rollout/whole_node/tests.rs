@@ -57,6 +57,7 @@ fn advance(
         asks_first: false,
         earlier,
         generation: None,
+        overrides: Default::default(),
         now: Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds),
     };
     rollout.advance(&candidates.collect::<Vec<_>>())
@@ -142,6 +143,7 @@ fn advance_with_event(fields: serde_json::Value, is_down: bool, seconds: i64) ->
         asks_first: false,
         earlier: &RolloutStatus::default(),
         generation: None,
+        overrides: Default::default(),
         now: Timestamp::UNIX_EPOCH + SignedDuration::from_secs(seconds),
     };
     rollout.advance(&members.each_ref().map(candidate))

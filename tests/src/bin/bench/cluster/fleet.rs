@@ -157,11 +157,13 @@ impl<'a> Fleet<'a> {
             };
             let state_dir = if is_on_disk { fleet.cluster.path(&name) } else { fleet.memory.path().join(&name) };
             std::fs::create_dir(&state_dir).unwrap();
+            // An agent in a pod sends no heartbeat. These have no pod, and would be silent with none at all.
             let flags = Options::augment_args(clap::Command::new("agent")).get_matches_from([
                 "agent",
                 "--simulate",
                 "--node-name",
                 &name,
+                "--heartbeat-seconds=86400",
             ]);
             let options = Options { state_dir, ..Options::from_arg_matches(&flags).unwrap() };
             std::thread::spawn(move || InProcessAgent::default().run(&options, &injected).unwrap());

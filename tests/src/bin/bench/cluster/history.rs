@@ -1,7 +1,5 @@
 //! `defib history` over a large fleet's records, beside one bare list of them.
 
-use std::time::Instant;
-
 use defib_common::{
     history,
     resources::{DeviceHistory, HistoryRecord, HistorySpec},
@@ -10,11 +8,11 @@ use defib_tests::{Cluster, Machine};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
-use crate::table::{Row, Target, median};
+use super::meters::median_seconds;
+use crate::table::{Row, Target};
 
 const CARDS: i64 = 2000;
 const RECORDS_PER_CARD: i64 = 25;
-const RUNS: usize = 5;
 
 /// A repair that took two attempts, at some time in the last 400 days.
 fn record(card: i64, random: &mut fastrand::Rng) -> HistoryRecord {
@@ -44,20 +42,15 @@ pub fn measure() -> Vec<Row> {
     std::fs::write(cluster.path("histories.json"), list.to_string()).unwrap();
     cluster.run("kubectl create --validate=false -f histories.json");
 
-    let seconds = |script: &str| {
-        let started = Instant::now();
-        cluster.run(script);
-        started.elapsed().as_secs_f64()
-    };
     let history = format!("defib history --since 400d >sums; grep 'faults {},' sums", CARDS * RECORDS_PER_CARD);
     let bare = "kubectl get --raw /apis/defib.dev/v1alpha1/devicehistories >list";
-    let (figures, baselines) = (0..RUNS).map(|_| (seconds(&history), seconds(bare))).unzip();
+    let [figure, baseline] = median_seconds(&cluster, [&history, bare]);
     vec![Row {
         name: format!("history over {} records", CARDS * RECORDS_PER_CARD),
         unit: "s",
-        figure: median(figures),
+        figure,
         baseline_name: "one bare list",
-        baseline: median(baselines),
+        baseline,
         target: Target::Times(2.0),
     }]
 }

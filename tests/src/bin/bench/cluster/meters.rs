@@ -61,3 +61,14 @@ pub async fn await_quiet(cluster: &Cluster) {
         }
     }
 }
+
+/// How long each script takes, as the median of five runs. The scripts take turns, so that both meet the same noise.
+pub fn median_seconds(cluster: &Cluster, scripts: [&str; 2]) -> [f64; 2] {
+    let seconds = |script: &str| {
+        let started = std::time::Instant::now();
+        defib_tests::Machine::run(cluster, script);
+        started.elapsed().as_secs_f64()
+    };
+    let (first, second) = (0..5).map(|_| (seconds(scripts[0]), seconds(scripts[1]))).unzip();
+    [first, second].map(crate::table::median)
+}

@@ -1,5 +1,6 @@
 //! The real reconciler and API server, with real agents on simulated hosts, many to a process.
 
+pub mod commands;
 mod fleet;
 pub mod health;
 pub mod history;

@@ -1,10 +1,15 @@
-//! HTTP clients that trust the system's CAs and the site's.
+//! What defib's HTTP clients share: trust in the system's CAs and the site's, and how they read a failure.
 
 use std::{error::Error, io, path::PathBuf, time::Duration};
 
-use defib_common::text::{decode, printable};
-use reqwest::{Certificate, blocking::ClientBuilder};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use reqwest::{
+    Certificate, ClientBuilder,
+    header::{DATE, HeaderMap, RETRY_AFTER},
+};
 use rustls::CertificateError;
+
+use crate::text::{decode, printable};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
@@ -31,6 +36,15 @@ pub fn builder(authorities: &[PathBuf]) -> Result<ClientBuilder, String> {
     Ok(ClientBuilder::new().tls_certs_only(trusted).connect_timeout(CONNECT_LIMIT).user_agent(user_agent))
 }
 
+/// How long the server has asked to be left alone. A date is compared with the server's own, if it gives one.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    if let Ok(seconds) = headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let date = |name| DateTimeParser::new().parse_timestamp(headers.get(name)?.as_bytes()).ok();
+    date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(Timestamp::now)).try_into().ok()
+}
+
 /// Describes an error by its innermost cause. The outer causes say little, and quote the URL, whose query may be
 /// a credential.
 pub fn explain(error: &(dyn Error + 'static)) -> String {
@@ -44,10 +58,14 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
 
 /// Why the server's certificate was refused, if that is what failed.
 pub fn certificate_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a CertificateError> {
-    std::iter::successors(Some(error), |&cause| inner_error(cause)).find_map(|cause| match cause.downcast_ref() {
-        Some(rustls::Error::InvalidCertificate(why)) => Some(why),
+    match tls_error(error)? {
+        rustls::Error::InvalidCertificate(why) => Some(why),
         _ => None,
-    })
+    }
+}
+
+pub fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    std::iter::successors(Some(error), |&cause| inner_error(cause)).find_map(|cause| cause.downcast_ref())
 }
 
 /// An `io::Error` leaves the error that it wraps out of its chain of sources.
@@ -55,5 +73,21 @@ fn inner_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 
     match error.downcast_ref::<io::Error>() {
         Some(wrapper) => Some(wrapper.get_ref()?),
         None => error.source(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date_on_the_servers_clock() {
+        let seconds = |value: &str| {
+            let headers = [(RETRY_AFTER, value), (DATE, "Sun, 06 Nov 1994 08:49:37 GMT")];
+            retry_after(&headers.map(|(name, value)| (name, value.parse().unwrap())).into_iter().collect())
+                .map(|wait| wait.as_secs())
+        };
+        let values = ["120", "Sun, 06 Nov 1994 08:50:00 GMT", "Sun, 06 Nov 1994 08:00:00 GMT", "-1", "soon"];
+        assert_eq!(values.map(seconds), [Some(120), Some(23), None, None, None]);
     }
 }

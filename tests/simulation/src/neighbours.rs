@@ -1,0 +1,98 @@
+//! What shares a cluster with defib: jobs that end by themselves, and a controller that replaces nodes.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::{
+    Fleet,
+    fleet::{ZONE, node, small_host},
+    rules::{is_fenced, is_handed_over, text},
+    world::{World, some_time},
+};
+
+/// What takes the place of a machine that was handed over.
+#[derive(Clone, Copy)]
+pub enum Successor {
+    /// A machine of another name, of which the schedule need know nothing.
+    Elsewhere,
+    /// A machine that registers at once under the same name, as on bare metal.
+    SameName,
+}
+
+impl Fleet {
+    /// Starts a job on a GPU, unless the node is closed. No disruption budget protects it. Returns whether it started.
+    pub fn start_job(&self, node: &str, name: &str, length: Duration) -> bool {
+        if is_fenced(&self.object("nodes", node)) {
+            return false;
+        }
+        let container = json!({ "name": "job", "resources": { "limits": { "example.com/gpu": "1" } } });
+        let metadata = json!({ "name": name, "namespace": "default", "labels": { "job": "yes" } });
+        let pod = json!({ "metadata": metadata, "spec": { "nodeName": node, "containers": [container] } });
+        self.world.state().store.create(&self.world, "pods", pod).unwrap();
+        let (world, name) = (self.world.clone(), name.to_owned());
+        tokio::spawn(async move {
+            sleep(length).await;
+            world.state().store.delete(&world, "pods", &name, true);
+        });
+        true
+    }
+
+    /// Deletes the Node together with its machine.
+    pub fn delete_node(&self, name: &str) {
+        self.with_host(name, |host| host.is_gone = true);
+        remove_machine(&self.world, name);
+    }
+
+    /// From now on, a node that has asked for its replacement for up to `delay` is replaced.
+    pub fn replace_nodes(&self, delay: Duration, successor: Successor) {
+        for name in &self.nodes {
+            tokio::spawn(replace_when_asked(self.world.clone(), name.clone(), delay, successor));
+        }
+    }
+}
+
+/// Does the garbage collector's part too.
+fn remove_machine(world: &World, name: &str) {
+    let state = &mut *world.state();
+    world.tell(state, &format!("the machine of {name} goes"), String::new);
+    state.hosts[name].agent.iter().for_each(|(process, _)| process.kill());
+    state.record.forget(name);
+    state.store.delete(world, "nodes", name, true);
+    state.store.delete(world, "noderecoveries", name, false);
+    for pod in state.store.list("pods").iter().filter(|pod| pod.value["spec"]["nodeName"] == name) {
+        state.store.delete(world, "pods", &text(&pod.value["metadata"]["name"]), true);
+    }
+}
+
+async fn replace_when_asked(world: Arc<World>, name: String, delay: Duration, successor: Successor) {
+    let current = || world.state().store.get("nodes", &name).map_or(Value::Null, |node| node.value.clone());
+    loop {
+        while !is_handed_over(&current()) {
+            sleep(Duration::from_secs(5)).await;
+        }
+        sleep(Duration::from_secs(1) + some_time(delay)).await;
+        let old = current();
+        if !is_handed_over(&old) {
+            continue;
+        }
+        remove_machine(&world, &name);
+        let state = &mut *world.state();
+        state.count("nodes replaced");
+        let host = state.hosts.get_mut(&name).unwrap();
+        match successor {
+            Successor::Elsewhere => return host.is_gone = true,
+            Successor::SameName => {
+                let are_parts_visible = host.simulator.inspect(|machine| machine.parts.are_visible);
+                host.simulator = small_host();
+                host.simulator.change(|machine| {
+                    machine.parts.are_visible = are_parts_visible;
+                    machine.boot();
+                });
+                std::fs::remove_dir_all(world.path(&name)).ok();
+                state.store.create(&world, "nodes", node(&name, &text(&old["metadata"]["labels"][ZONE]))).unwrap();
+            }
+        }
+    }
+}
