@@ -1016,7 +1016,8 @@ spec:
                 default: 3
                 description: |-
                   How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
-                  Further repairs need an approval that names the event; defaults to 3.
+                  Further repairs need an approval that names the event, or go on to `replace-node` if `escalation` has it. At 0,
+                  selectors cover nothing. Defaults to 3.
                 format: uint32
                 maximum: 1000.0
                 minimum: 0.0
@@ -7044,7 +7045,8 @@ spec:
                           default: 3
                           description: |-
                             How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
-                            Further repairs need an approval that names the event; defaults to 3.
+                            Further repairs need an approval that names the event, or go on to `replace-node` if `escalation` has it. At 0,
+                            selectors cover nothing. Defaults to 3.
                           format: uint32
                           maximum: 1000.0
                           minimum: 0.0

@@ -7,7 +7,7 @@ metadata:
 spec:
   # A step that a host cannot do is passed over.
   escalation: [slot, reboot, replace-node]
-  # replace-node-*.yaml have the condition for each controller that replaces nodes.
+  # The folder replace-node has the condition for each controller that replaces nodes.
   replaceCondition: {type: NeedsReplacement, status: "True"}
   approvals:
     - {id: resets, selector: {}, persistent: true, escalateTo: replace-node}

@@ -9,6 +9,16 @@ fn is_possible(options: &[RepairOption], kind: RecoveryType) -> bool {
     options.iter().any(|option| option.r#type == kind && option.refusal.is_none())
 }
 
+/// Ends the refusal of a restart that another event of the node has.
+pub const RESTART_IS_SHARED: &str = "is to restart the host, which serves this card too";
+
+/// Whether an escalation stops at this step. It waits at a restart that another event has, which may cure this card
+/// too, so that no node is replaced in place of a reboot.
+fn is_next_step(options: &[RepairOption], kind: RecoveryType) -> bool {
+    let is_shared = |refusal: &String| refusal.ends_with(RESTART_IS_SHARED);
+    options.iter().any(|option| option.r#type == kind && option.refusal.as_ref().is_none_or(is_shared))
+}
+
 /// The recovery type for a remedy. A plan's default reset type stands even where it is refused: only the plan's
 /// escalation, or the operator, picks another.
 pub fn choose(remedy: Remedy, model: Option<DeviceIds>, policy: &Policy, options: &[RepairOption]) -> RecoveryType {
@@ -36,7 +46,7 @@ pub fn step_after_refusal(policy: &Policy, first: RecoveryType, options: &[Repai
     if !is_refused_for_good {
         return None;
     }
-    policy.escalation_after(first).iter().copied().find(|&kind| is_possible(options, kind))
+    policy.escalation_after(first).iter().copied().find(|&kind| is_next_step(options, kind))
 }
 
 /// The plan's next step after the last of `attempts` has failed. The step must be possible, and not yet tried in this
@@ -46,5 +56,5 @@ pub fn escalation(policy: &Policy, attempts: &[Attempt], options: &[RepairOption
     let last = concluded.next()?.r#type;
     let tried: Vec<_> =
         concluded.take_while(|earlier| earlier.escalates_to.is_some()).map(|earlier| earlier.r#type).collect();
-    policy.escalation_after(last).iter().copied().find(|&kind| !tried.contains(&kind) && is_possible(options, kind))
+    policy.escalation_after(last).iter().copied().find(|&kind| !tried.contains(&kind) && is_next_step(options, kind))
 }

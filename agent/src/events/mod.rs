@@ -16,6 +16,7 @@ use jiff::Timestamp;
 
 pub use self::{
     change::{ApprovalNeed, EventChange},
+    choice::RESTART_IS_SHARED,
     tracked::Outcome,
 };
 use crate::{

@@ -170,7 +170,7 @@ pub fn restart(node: &NodeState, tracked: &TrackedEvent, r#type: RecoveryType) -
     if let Some(other) = restarting_event(node).filter(|other| other.id != tracked.event.id) {
         // An update can wait its turn. A card that is faulty is checked again after the boot.
         let reason = if tracked.event.ordered_by().is_some() { StateReason::NodeBusy } else { StateReason::Refused };
-        return Err(reason.because(format!("{} is to restart the host, which serves this card too", other.id)));
+        return Err(reason.because(format!("{} {}", other.id, crate::events::RESTART_IS_SHARED)));
     }
     let by_bmc = r#type == RecoveryType::Powercycle;
     let note = if by_bmc {

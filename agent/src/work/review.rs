@@ -185,7 +185,10 @@ impl Review<'_> {
 
     /// Whether the faulty card should be replaced, and its plan's escalation ends in replacing the node.
     fn calls_for_new_node(&self, tracked: &TrackedEvent, address: PciAddress, policy: &Policy) -> bool {
+        // Under a `maxRetries` of 0 a card is past its limit before anything has been tried.
+        let has_had_its_chance = policy.max_retries > 0 || tracked.remedy == Some(Remedy::Replace);
         tracked.remedy.is_some()
+            && has_had_its_chance
             && policy.escalation.contains(&RecoveryType::ReplaceNode)
             && tracked.event.option(RecoveryType::ReplaceNode).is_ok()
             && self.reason_to_replace(tracked, address).is_some()
@@ -232,11 +235,11 @@ impl Review<'_> {
             self.detector.absent_since(address).is_some_and(|since| self.node.clock() < since + RETURN_LIMIT);
 
         // A card that must be replaced needs no person if its plan replaces the whole node.
-        let replaces_node = tracked.event.wanted_type() == Some(RecoveryType::ReplaceNode);
-        let is_condemned = replaces_node && tracked.remedy == Some(Remedy::Replace);
+        let replaces_node = tracked.event.wanted_type() == Some(RecoveryType::ReplaceNode)
+            && self.node.policy_or_default(address).max_retries > 0;
         if !replaces_node && let Some(why) = self.reason_to_replace(tracked, address) {
             Some(ApprovalNeed::Lasting(StateReason::NeedsReplacement.because(why)))
-        } else if !is_condemned && let Some(need) = self.detector.finding_needs_approval(self.node, tracked) {
+        } else if let Some(need) = self.detector.finding_needs_approval(self.node, tracked) {
             Some(need)
         } else if is_journal_damaged {
             journal_damaged()

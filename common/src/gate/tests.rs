@@ -139,7 +139,7 @@ fn an_agent_that_is_late_for_its_grant_keeps_its_approval_twice_and_then_fails()
     for number in 1..=3 {
         assert_eq!(scene.granted(), Some(Sbr));
         scene.now += SignedDuration::from_hours(1);
-        assert_eq!(scene.reason(), if number < 3 { StateReason::AgentLate } else { StateReason::DrainTimeout });
+        assert_eq!(scene.reason(), if number < 3 { StateReason::AgentLate } else { StateReason::DrainFailed });
         let attempt = json!({
             "number": number, "type": "sbr", "affectedDevices": [], "approvalId": "a0", "startedAt": scene.now,
             "result": "withdrawn", "reason": "AgentLate",

@@ -177,7 +177,8 @@ pub struct Policy {
     /// The time limits of a repair, and of a driver's own recovery.
     pub timeouts: Timeouts,
     /// How many repairs of one card, failed or not, selector approvals may cover within `retryWindowSeconds`.
-    /// Further repairs need an approval that names the event; defaults to 3.
+    /// Further repairs need an approval that names the event, or go on to `replace-node` if `escalation` has it. At 0,
+    /// selectors cover nothing. Defaults to 3.
     #[schemars(range(max = 1000))]
     pub max_retries: u32,
     /// Seconds for which a card's repair counts against `maxRetries`. Defaults to 604800, which is 7 days.

@@ -1,7 +1,14 @@
 //! What becomes of a node's events once its Node has been deleted, and its agent can report no more.
 
-use defib_common::resources::{Cause, EventState, NodeStatus, RecoveryType, StateReason};
+use defib_common::resources::{Cause, EventState, NodeRecovery, NodeStatus, RecoveryType, StateReason};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, Preconditions},
+};
+
+use crate::{node::context::NodeContext, runtime::context::Context};
 
 /// How long a repair keeps its slot without its Node, which may be registered again at once.
 const SLOT_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -26,6 +33,23 @@ pub fn close_events(status: &mut NodeStatus, deleted_at: Timestamp, now: Timesta
     }
     let message = "its Node was deleted during a repair, which has given up its slot and is forgotten within an hour";
     (status.has_claim() && gone_for >= SLOT_GRACE).then(|| StateReason::NodeGone.because(message))
+}
+
+/// Deletes a `NodeRecovery` that has neither a Node nor an agent. An agent that outlives its Node by a moment creates
+/// its object again, with no owner, so the garbage collector never takes it. Returns whether it was deleted.
+pub async fn delete_if_abandoned(context: &Context, node_context: &NodeContext) -> kube::Result<bool> {
+    let recovery = &node_context.recovery;
+    let is_abandoned = node_context.node.is_none()
+        && node_context.liveness.silence.is_some()
+        && recovery.owner_references().is_empty()
+        && !node_context.is_being_deleted();
+    if !is_abandoned || context.api::<Node>().get_opt(node_context.name()).await?.is_some() {
+        return Ok(false);
+    }
+    let unchanged = Preconditions { uid: recovery.uid(), resource_version: recovery.resource_version() };
+    let params = DeleteParams::default().preconditions(unchanged);
+    context.api::<NodeRecovery>().delete(node_context.name(), &params).await?;
+    Ok(true)
 }
 
 #[cfg(test)]

@@ -21,6 +21,7 @@ use crate::{
         budget::Limits,
         consent,
         context::NodeContext,
+        departure,
         drain::{self, DrainStatus},
         fence::{self, FINALIZER, Marks, Wanted, has_finalizer},
         ledger::{self, Entry},
@@ -56,6 +57,9 @@ pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Optio
     } else {
         NodeContext::new(context, cached, context.nodes.get(name))
     };
+    if departure::delete_if_abandoned(context, &node_context).await? {
+        return Ok(Some(WHILE_WORKING));
+    }
     let decided: Vec<_> =
         node_context.recovery.spec.decisions.iter().map(|decision| decision.event_id.clone()).collect();
     drain::survey(context, &mut node_context).await;

@@ -45,6 +45,14 @@ impl Fleet {
         remove_machine(&self.world, name);
     }
 
+    /// Deletes the Node, and leaves its machine running.
+    pub fn unregister_node(&self, name: &str) {
+        let state = &mut *self.world.state();
+        state.record.forget(name);
+        state.store.delete(&self.world, "nodes", name, true);
+        state.store.delete(&self.world, "noderecoveries", name, false);
+    }
+
     /// From now on, a node that has asked for its replacement for up to `delay` is replaced.
     pub fn replace_nodes(&self, delay: Duration, successor: Successor) {
         for name in &self.nodes {

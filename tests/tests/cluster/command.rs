@@ -60,9 +60,9 @@ fn the_command_narrows_follows_and_explains_a_fleet() {
     // A third faulty node is one more than maxFaulty allows.
     cluster.apply(&plan(""));
     cluster.inject("node2", OTHER, "wedged");
-    let gpu = cluster.run("defib devices --node hgx | awk '/H100/ {print $2; exit}'");
-    cluster.inject("hgx", &gpu, "xid-reset");
-    cluster.await_on("hgx", &gpu, |event| {
+    let gpu = "0000:2a:00.0";
+    cluster.inject("hgx", gpu, "xid-reset");
+    cluster.await_on("hgx", gpu, |event| {
         event.state_message.contains("left schedulable, since plan test has exceeded its maxFaulty")
     });
     assert!(!cluster.is_tainted("hgx"));

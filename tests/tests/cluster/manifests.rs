@@ -268,7 +268,8 @@ fn the_generated_manifests_are_current_and_the_chart_and_alerts_pass_their_check
     for name in ["agent", "reconciler"] {
         let text = shell
             .run(&format!("{template} -f values.json --set reconciler.webhook.secret=hook -s templates/{name}.yaml"));
-        let workload: Value = serde_saphyr::from_str(text.rsplit("\n---\n").next().unwrap()).unwrap();
+        let workload: Value =
+            serde_saphyr::from_str(text.split("\n---\n").find(|part| part.contains("containers:")).unwrap()).unwrap();
         let (metadata, pod) = (&workload["spec"]["template"]["metadata"], &workload["spec"]["template"]["spec"]);
         let last = |list: &Value| json!([list.as_array().unwrap().last()]);
         let container = &pod["containers"][0];

@@ -1,7 +1,7 @@
 //! defib beside vendors' operators. Their DaemonSets run under the real controller, and the tests play the operators.
 
 use defib_common::resources::{EventState::*, StateReason, Step};
-use defib_tests::{Cluster, Machine, eventually, project};
+use defib_tests::{Cluster, Machine, eventually, plan, project};
 use serde_json::{Value, json};
 
 use crate::{
@@ -119,4 +119,12 @@ fn no_repair_starts_where_kmm_would_unload_the_driver_behind_the_fence() {
 
     define_module("defib.dev/recovery");
     cluster.run(&format!("defib approve {id} --wait"));
+
+    // Nor is a node closed to wait for its jobs, which would lose their driver.
+    define_module("other");
+    cluster.apply(&plan("quarantine: false, drain: {when: idle}"));
+    cluster.await_success("! kubectl get node node1 -o yaml | grep defib.dev/marks");
+    approve(&cluster, OTHER);
+    cluster.await_on("node1", OTHER, |event| event.state_message.contains("make Module default/gpu tolerate"));
+    assert!(!cluster.is_tainted("node1"));
 }

@@ -70,7 +70,7 @@ fn a_fence_keeps_the_other_controllers_away_and_no_work_starts_under_one_of_them
 fn a_node_is_drained_and_handed_over_by_a_condition_and_its_history_outlasts_it() {
     let cluster = Cluster::with(&["node1", "node2"], "");
     let examples = project().join("manifests/examples");
-    for name in ["unattended", "replace-node-karpenter", "replace-node-cluster-api", "replace-node-medik8s"] {
+    for name in ["unattended", "replace-node/karpenter", "replace-node/cluster-api", "replace-node/medik8s"] {
         cluster
             .run(&format!("sed '/^---/,$d' {}/{name}.yaml | kubectl apply --dry-run=server -f -", examples.display()));
     }

@@ -160,3 +160,21 @@ fn a_host_is_handed_over_once_after_its_drain_and_only_under_an_approval_that_na
     host.assert_absence(&format!("defib history {GPU}"), "handed-over");
     assert_eq!(host.hooks_run().matches("replace-node").count(), 1);
 }
+
+#[test]
+fn a_host_is_not_replaced_in_place_of_a_reboot_that_another_event_has() {
+    let host = with_hook("escalation: [reboot, replace-node]", "replace-node", "");
+    host.run(&format!("defib repair {OTHER} --as reboot; defib inject {GPU} dead"));
+    host.run(&format!("defib approve {}", host.await_reason(GPU, StateReason::NeedsApproval).id));
+    let event = host.await_event(GPU, |event| event.attempts.iter().any(|attempt| attempt.result.is_some()));
+    assert_eq!(event.attempts[0].escalates_to, Some(RecoveryType::Reboot));
+}
+
+#[test]
+fn no_selector_replaces_a_host_whose_plan_allows_selectors_no_repair() {
+    let always = "approvals: [{id: always, selector: {}, persistent: true, escalateTo: replace-node}]";
+    let host = with_hook(&format!("escalation: [replace-node], maxRetries: 0, {always}"), "replace-node", "");
+    host.run(&format!("defib inject {GPU} wedged"));
+    let event = host.await_reason(GPU, StateReason::NeedsReplacement);
+    assert_eq!(event.recovery_type.suggested_type, Some(RecoveryType::Sbr));
+}

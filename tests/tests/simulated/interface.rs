@@ -38,6 +38,10 @@ fn add_usage(shell: &Rehearsal, command: &str, offered: &mut BTreeSet<String>) {
         let values = description.split_once("[possible values: ").map(|(_, rest)| rest.split(']').next().unwrap());
         for word in words {
             offered.insert(format!("{command} {word}"));
+            // An argument such as `<EVENT|NODE>` offers each of its forms.
+            if word.contains('|') {
+                offered.extend(word.trim_matches(['<', '>']).split('|').map(|form| format!("{command} <{form}>")));
+            }
             offered.extend(
                 values.iter().flat_map(|list| list.split(", ")).map(|value| format!("{command} {word} {value}")),
             );

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use defib_common::{
     PciAddress,
-    resources::{EventId, HealthAction, HealthCause, StateReason},
+    resources::{DrainWhen, EventId, HealthAction, HealthCause, StateReason},
 };
 use defib_signatures::health::{Finding, FindingKey, Part, event_reason, is_shared, remedy};
 use jiff::Timestamp;
@@ -125,13 +125,16 @@ impl FaultDetector {
             let is_contained = matches!(finding.key.cause, HealthCause::UncorrectedEcc | HealthCause::RemapPending);
             is_contained && !tracked.event.unproven && !self.health.is_idle(&finding.key.part)
         };
+        // Such a drain closes the node to new jobs, and may have a deadline.
+        let drain = node.policy_for(&tracked.event).drain;
+        let drain_waits_for_jobs = drain.enable && drain.when == DrainWhen::Idle;
         if showing.is_empty() {
             let message = "the fault does not show now, and the event closes once the part is seen to stay well";
             Some(ApprovalNeed::Temporary(StateReason::NeedsInspection.because(message)))
         } else if showing.iter().all(|finding| remedy(finding.key.cause) < tracked.remedy) {
             let message = "the finding that called for this type no longer shows";
             Some(ApprovalNeed::Lasting(StateReason::NeedsEventApproval.because(message)))
-        } else if showing.iter().all(waits_for_jobs) {
+        } else if showing.iter().all(waits_for_jobs) && !drain_waits_for_jobs {
             let message = "the running jobs are safe, so selectors wait until they end";
             Some(ApprovalNeed::Temporary(StateReason::NeedsEventApproval.because(message)))
         } else {

@@ -27,7 +27,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "A repair on {{ $labels.node }} cannot end, and keeps its slot of the budget"}
       - alert: DefibLongDrain
-        expr: sum without (state) (defib_open_events{state=~"draining|failed"}) > 0 unless on (node) defib_event_needs_person
+        expr: sum without (state) (defib_open_events{state=~"waiting-approval|draining|failed"}) > 0 unless on (node) defib_event_needs_person
         for: 1d
         labels: {severity: warning}
         annotations: {summary: "A repair on {{ $labels.node }} has waited a day for pods to go"}

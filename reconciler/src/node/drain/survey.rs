@@ -6,7 +6,7 @@ use std::time::Duration;
 use defib_common::{
     cluster,
     gate::{Awaited, Blockers, DrainProgress},
-    resources::{Decision, Drain},
+    resources::{Cause, Decision, Drain, StateReason},
     text::{listed, printable},
 };
 use jiff::Timestamp;
@@ -20,7 +20,10 @@ use super::{
     pods::{self, full_name},
     target::Target,
 };
-use crate::{node::context::NodeContext, runtime::context::Context};
+use crate::{
+    node::{context::NodeContext, fence::kmm},
+    runtime::context::Context,
+};
 
 /// Hundreds of nodes may wait for hours, so their pods are not listed at every pass.
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -44,6 +47,9 @@ pub async fn survey(context: &Context, node_context: &mut NodeContext) {
         let Some(awaited) = node_context.gate().awaited(event, decision) else { continue };
         // An empty node proves nothing while it can still be given a job.
         if matches!(awaited, Awaited::Idle(_)) && !is_closed(node_context, &decisions) {
+            if event.device.is_some() && node_context.closed.is_none() {
+                node_context.closed = objection_to_closing(context, node_context).await;
+            }
             continue;
         }
         let survey = match earlier.get(&event.id).filter(|survey| survey.awaited == awaited) {
@@ -73,6 +79,15 @@ pub async fn survey(context: &Context, node_context: &mut NodeContext) {
         };
         node_context.blockers.insert(decision.event_id.clone(), survey.blockers.clone());
         context.remember(node_context.name(), |memory| memory.surveys.insert(decision.event_id.clone(), survey));
+    }
+}
+
+/// Why the node must not be closed: KMM would unload the driver under the very jobs that are waited for.
+async fn objection_to_closing(context: &Context, node_context: &NodeContext) -> Option<Cause> {
+    let labels = node_context.node.as_ref()?.labels();
+    match kmm::conflict(&context.client, labels, node_context.marks.next_barrier(false)).await {
+        Ok(conflict) => conflict.map(|conflict| StateReason::Refused.because(conflict)),
+        Err(error) => Some(StateReason::AwaitingIdle.because(printable(&cluster::explain(&error), 300))),
     }
 }
 

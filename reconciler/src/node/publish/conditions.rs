@@ -108,6 +108,10 @@ pub async fn hand_over(
     }
     freshness::confirm(context, node_context).await?;
     let whole = freshness::whole_node(context, &node).await?;
+    // Another controller has asked for the same already, and its request is not defib's to take back later.
+    if conditions(&whole).any(|other| other.type_ == wanted.r#type && other.status == wanted.status) {
+        return Ok(());
+    }
     let message = "defib could not repair a device, and has drained the node";
     let condition = condition(&whole, [&wanted.r#type, &wanted.status, HANDED_OVER, message], node_context.now);
     let written = patch(&context.client, &node, same_version(&node), vec![condition]).await?;

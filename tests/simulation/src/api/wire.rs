@@ -146,7 +146,7 @@ impl Call {
         let (old, version) = (state.store.get(kind, name), state.store.version);
         let new = match method.as_str() {
             "POST" if part == "eviction" => return self.evict(world, state, &*old?),
-            "DELETE" if kind == "dpus" => {
+            "DELETE" if kind == "dpus" || kind == "noderecoveries" => {
                 state.store.delete(world, kind, name, false);
                 return Ok(old?.text.clone());
             }

@@ -45,7 +45,7 @@ const FAULTS: [(Platform, Injection, End); 33] = [
     (Nvidia, SmiHangs, Repaired),
     (Intel, PortSlow, Paged),
     (Nvidia, XidFallenOff, Repaired),
-    (Amd, AdapterLost, Paged),
+    (Nvidia, AdapterLost, Paged),
     (Nvidia, Vanished, Repaired),
     (Amd, Hot, Paged),
     (Nvidia, EccCorrected, Paged),
@@ -133,8 +133,8 @@ fn what_can_be_repaired_is_repaired_the_rest_pages_once_and_no_job_is_evicted() 
         serde_saphyr::from_str(include_str!("../../../../manifests/examples/unattended.yaml")).unwrap();
     let outcome = play(Settings::default(), async |world| {
         let platforms = FAULTS.iter().map(|(platform, ..)| *platform).chain([Nvidia, Amd, Intel].into_iter().cycle());
-        let hosts: Vec<_> = platforms.take(50).map(Simulator::new).collect();
-        hosts.iter().for_each(|host| host.change(|machine| machine.parts.are_visible = true));
+        let hosts = platforms.take(50).map(Simulator::new).collect();
+
         let fleet = Fleet::of_hosts(world, hosts, 5, example["spec"].clone());
         fleet.replace_nodes(minutes(10), Successor::Elsewhere);
 

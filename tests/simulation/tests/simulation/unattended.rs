@@ -162,3 +162,18 @@ fn a_new_machine_of_the_same_name_is_not_handed_over_in_its_turn() {
         assert_eq!((fleet.events("node0").len(), handed_over(fleet), fleet.count_of("nodes replaced")), (0, 0, 1));
     });
 }
+
+#[test]
+fn an_agent_that_outlives_its_replaced_node_leaves_no_object_and_no_slot() {
+    scene(1, 1, replacing(), async |fleet| {
+        fleet.inject("node0", CARDS[0], Injection::Dead);
+        sleep(seconds(120)).await;
+        assert_eq!(handed_over(fleet), 1);
+        fleet.unregister_node("node0");
+        sleep(seconds(60)).await;
+        assert!(fleet.object("noderecoveries", "node0").is_object());
+        fleet.stop_agent("node0");
+        sleep(seconds(600)).await;
+        assert_eq!((fleet.object("noderecoveries", "node0"), slots(fleet)), (Value::Null, vec![]));
+    });
+}

@@ -28,6 +28,8 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, task::JoinSet};
 
 pub const AT_ONCE: usize = 32;
+/// An agent in a pod sends no heartbeat. The bench's agents have no pod, and would count as silent with none at all.
+pub const AS_IN_A_POD: &str = "--heartbeat-seconds=86400";
 const PATIENCE: Duration = Duration::from_secs(1200);
 
 pub struct Fleet<'a> {
@@ -157,13 +159,13 @@ impl<'a> Fleet<'a> {
             };
             let state_dir = if is_on_disk { fleet.cluster.path(&name) } else { fleet.memory.path().join(&name) };
             std::fs::create_dir(&state_dir).unwrap();
-            // An agent in a pod sends no heartbeat. These have no pod, and would be silent with none at all.
+
             let flags = Options::augment_args(clap::Command::new("agent")).get_matches_from([
                 "agent",
                 "--simulate",
                 "--node-name",
                 &name,
-                "--heartbeat-seconds=86400",
+                AS_IN_A_POD,
             ]);
             let options = Options { state_dir, ..Options::from_arg_matches(&flags).unwrap() };
             std::thread::spawn(move || InProcessAgent::default().run(&options, &injected).unwrap());

@@ -20,7 +20,7 @@ pub async fn measure() -> Vec<Row> {
     cluster.apply(&plan("health: {expect: {accelerators: 8, nvswitches: 4, activePorts: 8, linkWidth: 8}}"));
     cluster.start_reconciler("reconciler", "");
     cluster.add_node(NODE);
-    cluster.start_agent_with(NODE, "--simulate=nvidia");
+    cluster.start_agent_with(NODE, &format!("--simulate=nvidia {}", super::fleet::AS_IN_A_POD));
     cluster.await_success("[ $(defib firmware | grep -c '^hgx.*VBIOS') = 8 ]");
     await_quiet(&cluster).await;
 

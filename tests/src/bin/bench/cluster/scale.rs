@@ -33,7 +33,7 @@ pub async fn measure(fleet: &mut Fleet<'_>, size: usize) -> Vec<Row> {
     eprintln!("adding {} nodes", size - active);
     fleet.add_bystanders(active..size - 1, &healthy).await;
     cluster.add_node(AGENT);
-    cluster.start_agent(AGENT);
+    cluster.start_agent_with(AGENT, super::fleet::AS_IN_A_POD);
     fleet.recoveries.until(AGENT, is_at_rest).await;
     await_quiet(cluster).await;
     let mut rows = rest(fleet, size).await;
