@@ -2,21 +2,28 @@ PREFIX ?= /usr/local
 UNIT_DIR ?= /etc/systemd/system
 FIRST ?= 0
 SCHEDULES ?= 1000000
+ARCH ?= $(shell uname -m)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config libudev-dev
 TEST_PACKAGES := shellcheck qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs cpio binutils \
-	python3-venv buildah iproute2 openssl dpkg-dev git time faketime xz-utils bzip2 lz4 zstd libopenipmi0 libpopt0 \
+	python3-venv buildah iproute2 openssl dpkg-dev rpm git time faketime xz-utils bzip2 lz4 zstd libopenipmi0 libpopt0 \
 	ocl-icd-libopencl1 pocl-opencl-icd
 SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/p* systemd/hooks/*/* tests/*/*.sh tests/vm/*/*.sh manifests/*.sh manifests/charts/*/files/*.sh)
 TOOLS := $(TARGET)/cluster
+SYSROOT := $(TARGET)/sysroot/$(ARCH)
+ifneq ($(ARCH),$(shell uname -m))
+CROSS_PACKAGES := gcc-$(subst _,-,$(ARCH))-linux-gnu qemu-user
+EMULATOR := qemu-$(ARCH) -L $(abspath $(SYSROOT))/debian
+endif
+
 CHECKED := --locked --workspace --profile checked
 # The tests of the simulated suite that run programs from $(TOOLS) or $(TEST_PACKAGES).
 NEEDS_TEST_TOOLS := bf_cfg:: clocks:: drain3:: opencl:: packed_logs:: through_a_real_bmc_emulator the_yaml_in_the_docs
 # The cluster's namespaces need root. Nothing else is run with it.
 AS_ROOT := --config 'target."cfg(unix)".runner = "$(CURDIR)/scripts/as-root.sh"'
 
-.PHONY: demo check test simulate bench lint lint-rust manifests build install package clean build-tools test-tools
+.PHONY: demo check test simulate bench lint advisories lint-rust manifests build install package test-package plugin clean build-tools test-tools
 # cargo has its own lock, and apt has too.
 .NOTPARALLEL:
 
@@ -50,8 +57,13 @@ bench: test-tools
 
 lint: lint-rust test-tools
 	shellcheck --external-sources $(SCRIPTS)
-	$(TOOLS)/venv/bin/ruff check --no-cache --line-length 120 tests/cluster
-	$(TOOLS)/venv/bin/mypy --strict --cache-dir $(TOOLS)/mypy tests/cluster
+	$(TOOLS)/venv/bin/ruff check --no-cache --line-length 120 tests/cluster scripts
+	$(TOOLS)/venv/bin/mypy --strict --cache-dir $(TOOLS)/mypy tests/cluster scripts
+	$(TOOLS)/conda/bin/actionlint
+	$(TOOLS)/conda/bin/cargo-deny --locked check licenses sources
+
+advisories: test-tools
+	$(TOOLS)/conda/bin/cargo-deny --locked check advisories
 
 lint-rust: build-tools
 	@cargo fmt --version >/dev/null 2>&1 || { echo "set-up: installing rustfmt"; rustup component add rustfmt; }
@@ -72,9 +84,25 @@ install:
 	scripts/install.sh $(TARGET)/release '$(DESTDIR)' '$(PREFIX)' '$(UNIT_DIR)'
 	install -d $(DESTDIR)/etc/defib
 
-package: build
-	@scripts/system-packages.sh dpkg-dev binutils
-	scripts/package.sh $(TARGET)/release $(TARGET)/package
+package: build-tools
+	@scripts/system-packages.sh binutils rpm python3-venv $(CROSS_PACKAGES)
+	@scripts/prepare-sysroot.sh $(SYSROOT) $(ARCH)
+	scripts/build-portable.sh $(SYSROOT) $(ARCH) --release --bin defib --bin defib-agent
+		rm -f $(TARGET)/package/defib-*.$(ARCH).rpm
+	DEFIB_EMULATOR='$(EMULATOR)' scripts/package.sh $(TARGET)/$(ARCH)-unknown-linux-gnu/release $(TARGET)/package
+
+# Tries what `make package` has left.
+test-package:
+ifdef EMULATOR
+	tests/packages/emulated.sh $(TARGET)/package/defib-*.$(ARCH).rpm $(EMULATOR)
+else
+	scripts/as-root.sh unshare --mount --pid --fork tests/packages/old-glibc.sh $(TARGET)/package/defib-*.$(ARCH).rpm $(SYSROOT)
+endif
+
+# The command alone, for kubectl on Linux or macOS.
+plugin:
+	cargo build --locked --release -p defib --no-default-features
+	scripts/package-plugin.sh $(TARGET)/release/defib $(TARGET)/package
 
 # The guest system in it belongs to root.
 clean:

@@ -17,12 +17,15 @@ ln -sf defib "$bin/kubectl-defib"
 mkdir -p "$units"
 sed -E "s|^(Exec[A-Za-z]+=)defib|\1$prefix/bin/defib|" "$project/systemd/defib-agent.service" >"$units/defib-agent.service"
 
-"$binaries/defib" manuals "$share/man"
+# DEFIB_EMULATOR is the command that runs a program of another architecture.
+defib() { ${DEFIB_EMULATOR:-} "$binaries/defib" "$@"; }
+
+defib manuals "$share/man"
 ln -sf defib.1 "$share/man/man1/kubectl-defib.1"
 
 complete_in() {
     mkdir -p "$share/$2"
-    "$binaries/defib" completions "$1" >"$share/$2/$3"
+    defib completions "$1" >"$share/$2/$3"
 }
 complete_in bash bash-completion/completions defib
 complete_in fish fish/vendor_completions.d defib.fish
@@ -33,9 +36,10 @@ case $prefix in
 esac
 
 doc=$share/doc/defib
-install -D -m 644 -t "$doc" "$project/README.md" "$project/LICENSE" "$project/packaging/copyright"
+install -D -m 644 -t "$doc" "$project/README.md" "$project/SECURITY.md" "$project/LICENSE" "$project/packaging/copyright"
 install -D -m 644 -t "$doc/docs" "$project"/docs/*.md
 install -D -m 644 -t "$doc/examples" "$project/systemd/plan.yaml"
 install -D -m 644 -t "$doc/examples/cluster" "$project"/manifests/examples/*.yaml
+install -D -m 644 -t "$doc/examples/cluster/replace-node" "$project"/manifests/examples/replace-node/*.yaml
 cp -R "$project/systemd/hooks" "$doc/examples/"
 chmod -R u=rwX,go=rX "$doc/examples/hooks"

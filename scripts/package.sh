@@ -1,7 +1,9 @@
 #!/bin/sh
-# package.sh BINARIES OUTPUT: makes a .deb, and a tarball of the same tree, from built programs.
+# package.sh BINARIES OUTPUT: makes a .deb, a tarball and an .rpm of the same tree, from built programs.
 # DEBEMAIL and DEBFULLNAME name the maintainer, DEFIB_REVISION is the package's revision, and SOURCE_DATE_EPOCH is every
-# file's time. The same programs, sources and settings give the same bytes.
+# file's time. The same programs, sources and settings give the same bytes. Programs of another architecture are run
+# by DEFIB_EMULATOR.
+
 set -eu
 [ $# = 2 ] || { echo "usage: $0 BINARIES OUTPUT" >&2; exit 2; }
 binaries=$1 output=$2
@@ -19,14 +21,20 @@ esac
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-# Where dpkg-shlibdeps expects a package's tree.
-tree=$stage/debian/defib
+case $(readelf --file-header "$binaries/defib") in
+*X86-64*) machine=x86_64 architecture=amd64 ;;
+*AArch64*) machine=aarch64 architecture=arm64 ;;
+*) echo "$binaries/defib is for neither x86-64 nor arm64" >&2; exit 1 ;;
+esac
+tree=$stage/tree
+set_times() { find "$tree" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +; }
 "$project/scripts/install.sh" "$binaries" "$tree" /usr /usr/lib/systemd/system
-strip --remove-section=.comment "$tree/usr/bin/defib" "$tree/usr/bin/defib-agent"
+"$machine-linux-gnu-strip" --remove-section=.comment "$tree/usr/bin/defib" "$tree/usr/bin/defib-agent"
+python3 "$project/scripts/crate_licences.py" "$machine-unknown-linux-gnu" >"$tree/usr/share/doc/defib/LICENSE.crates"
 
 # A tilde sorts a pre-release before its release.
-version=$("$tree/usr/bin/defib" --version | sed 's/^defib //; s/-/~/')-${DEFIB_REVISION:-1}
-architecture=$(dpkg --print-architecture)
+release=$(${DEFIB_EMULATOR:-} "$tree/usr/bin/defib" --version | sed 's/^defib //; s/-/~/')
+version=$release-${DEFIB_REVISION:=1}
 name=defib_${version}_$architecture
 
 cat >"$tree/usr/share/doc/defib/changelog.Debian" <<EOF
@@ -41,7 +49,7 @@ find "$tree/usr/share/man" -type l | while read -r link; do
     ln -s "$(readlink "$link").gz" "$link.gz"
     rm "$link"
 done
-find "$tree" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +
+set_times
 
 mkdir -p "$output"
 tar -C "$tree" --sort=name --format=gnu --owner=0 --group=0 --numeric-owner --transform="s|^|$name/|S" \
@@ -50,17 +58,26 @@ tar -C "$tree" --sort=name --format=gnu --owner=0 --group=0 --numeric-owner --tr
 size=$(du -sk --apparent-size "$tree" | cut -f 1)
 install -D -t "$tree/DEBIAN" "$project/packaging/postinst" "$project/packaging/prerm" "$project/packaging/postrm"
 (cd "$tree" && find usr -type f | sort | xargs -d '\n' md5sum) >"$tree/DEBIAN/md5sums"
-# It will not start without a source package's control file, though it needs nothing from one.
-: >"$stage/debian/control"
-libraries=$(cd "$stage" && dpkg-shlibdeps -O "$tree/usr/bin/defib" "$tree/usr/bin/defib-agent")
+# dpkg-shlibdeps would name the versions that this machine has.
+glibc=$(readelf --version-info "$tree/usr/bin/defib" "$tree/usr/bin/defib-agent" | grep -o 'GLIBC_2[0-9.]*' | sort -V | tail -n 1)
 cat - "$project/packaging/control" >"$tree/DEBIAN/control" <<EOF
 Package: defib
 Version: $version
 Architecture: $architecture
 Maintainer: $maintainer
 Installed-Size: $size
-Depends: ${libraries#shlibs:Depends=}
+Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1 | libgcc1, libudev1
 EOF
-find "$tree" -exec touch -h -d "@$SOURCE_DATE_EPOCH" {} +
+set_times
 dpkg-deb --root-owner-group --build "$tree" "$output/$name.deb" >/dev/null
-printf '%s\n' "$output/$name.deb" "$output/$name.tar.gz"
+
+rm -r "$tree/DEBIAN" "$tree/usr/share/doc/defib/changelog.Debian.gz"
+mv "$tree/usr/share/zsh/vendor-completions" "$tree/usr/share/zsh/site-functions"
+set_times
+rpm=defib-$version.$machine.rpm
+rpmbuild -bb --quiet --target "$machine-linux" --buildroot "$tree" --define "_topdir $stage/rpm" \
+    --define "_dbpath $stage/rpm/db" --define "_rpmfilename $rpm" \
+    --define "_binary_payload w${DPKG_DEB_COMPRESSOR_LEVEL:-6}.gzdio" --define "defib_version $release" \
+    --define "defib_revision $DEFIB_REVISION" --define "defib_maintainer $maintainer" "$project/packaging/defib.spec" >&2
+mv "$stage/rpm/RPMS/$rpm" "$output/"
+printf '%s\n' "$output/$name.deb" "$output/$name.tar.gz" "$output/$rpm"

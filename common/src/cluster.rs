@@ -3,18 +3,23 @@
 use std::{fmt::Debug, time::Duration};
 
 use hyper::{HeaderMap, Response, header::DATE};
+use hyper_timeout::TimeoutConnector;
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use jiff::fmt::rfc2822::DateTimeParser;
 use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::{Patch, PatchParams, PostParams},
-    client::ClientBuilder,
+    client::{ClientBuilder, ConfigExt},
     runtime::watcher,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tower::util::MapResponseLayer;
+use tower::{BoxError, ServiceBuilder, util::MapResponseLayer};
 
 use crate::{clock, resources::API_VERSION, text::listed};
 
@@ -33,13 +38,34 @@ pub fn client(mut config: Config) -> kube::Result<Client> {
     // The read timeout is longer than a watch's own, so that it catches only a connection that was dropped in silence.
     // It is less than 5 s longer, since kube would then open another connection and report nothing.
     config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS as u64 + 3));
-    let set_clock = MapResponseLayer::new(|answer: Response<_>| {
-        if let Some(date) = date_in(answer.headers()) {
-            clock::observe_server(date);
-        }
-        answer
-    });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&set_clock).build())
+    if config.proxy_url.is_some() {
+        return Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(set_clock)).build());
+    }
+    // kube's own connector leaves Nagle's algorithm on. A request's body would then wait some 40 ms for the ACK of its
+    // headers.
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let mut connector = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
+    connector.set_connect_timeout(config.connect_timeout);
+    connector.set_read_timeout(config.read_timeout);
+    connector.set_write_timeout(config.write_timeout);
+    connector.set_reset_reader_on_write(config.reset_reader_on_write);
+    let http = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(ClientBuilder::new(service, config.default_namespace).with_layer(&MapResponseLayer::new(set_clock)).build())
+}
+
+fn set_clock<Body>(answer: Response<Body>) -> Response<Body> {
+    if let Some(date) = date_in(answer.headers()) {
+        clock::observe_server(date);
+    }
+    answer
 }
 
 fn date_in(headers: &HeaderMap) -> Option<jiff::Timestamp> {

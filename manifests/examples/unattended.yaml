@@ -35,7 +35,7 @@ spec:
       - gpuagent.service
       - xpum.service
   health:
-    # No reset mends these. Each closes its node, and pages.
+    # These point to a worn or loose part, which a reset would at best hide. Each closes its node, and pages.
     actions:
       link-width: quarantine
       memory-errors: quarantine

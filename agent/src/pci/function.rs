@@ -6,9 +6,10 @@ use defib_common::{
     PciAddress,
     resources::{DeviceIds, Health, Policy},
 };
-use pci_ids::FromId;
+
 use serde::{Deserialize, Serialize};
 
+use super::names;
 use crate::{
     host::{Host, attribute},
     vendor,
@@ -138,8 +139,7 @@ impl Function {
 
     pub fn model(&self) -> String {
         let (vendor, device) = (self.ids.vendor_id.0, self.ids.device_id.0);
-        let name = pci_ids::Device::from_vid_pid(vendor, device).map(|known| known.name().to_owned());
-        name.unwrap_or_else(|| format!("{vendor:04x}:{device:04x}"))
+        names::device(vendor, device).map_or_else(|| format!("{vendor:04x}:{device:04x}"), str::to_owned)
     }
 
     /// What sort of device this is, in a word or two.
@@ -154,7 +154,7 @@ impl Function {
             (0x04, _) => "audio",
             (0x06, 0x04) => "bridge",
             (0x12, _) => "accelerator",
-            (class, _) => pci_ids::Class::from_id(class).map_or("device", |class| class.name()),
+            (class, _) => names::class(class).unwrap_or("device"),
         }
     }
 }

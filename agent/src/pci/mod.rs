@@ -5,6 +5,7 @@ mod card;
 mod config;
 mod function;
 mod method;
+mod names;
 mod nodes;
 mod peers;
 mod scope;

@@ -326,11 +326,7 @@ impl Chaos {
                 .change(|machine| if machine.tools.hangs { machine.finish_job() } else { machine.tools.hangs = true }),
             Step::FullDisk => fleet.with_host(node, |host| host.is_disk_full ^= true),
             // Two in a row would take both copies, which is as good as losing the folder.
-            Step::TruncateJournal if rules::journal(world, node).is_object() => {
-                fleet.kill(node);
-                fleet.with_host(node, |host| host.was_damaged = true);
-                std::fs::File::options().write(true).open(journal).unwrap().set_len(fastrand::u64(..500)).unwrap();
-            }
+            Step::TruncateJournal if rules::journal(world, node).is_object() => fleet.truncate_journal(node),
             Step::DeleteJournal
                 if rules::journal(world, node).is_object() && journal.with_extension("previous").exists() =>
             {
@@ -477,8 +473,12 @@ impl Chaos {
         self.fleet.lead_unless_led("leader0");
         let pods = world.state().store.list("pods");
         for pod in pods {
-            // A rollback may have brought back a job that has ended, and would not end again.
-            if pod.value["metadata"]["labels"]["job"] == "yes" {
+            // A rollback may have brought back a job that has ended, and would not end again. A wait for an idle node
+            // that has no deadline lasts until a person ends the other pods too.
+            let drain = &self.plan["drain"];
+            let is_awaited = drain["when"] == "idle" && drain["idleTimeoutSeconds"].is_null();
+            let labels = &pod.value["metadata"]["labels"];
+            if labels["job"] == "yes" || (is_awaited && text(&pod.value["metadata"]["name"]).starts_with("pod")) {
                 world.state().store.delete(&world, "pods", &text(&pod.value["metadata"]["name"]), true);
             }
             let free = |pod: &mut Value| pod["metadata"]["labels"]["protected"] = "no".into();

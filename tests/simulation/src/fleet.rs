@@ -197,6 +197,13 @@ impl Fleet {
         self.kill(node);
     }
 
+    pub fn truncate_journal(&self, node: &str) {
+        self.kill(node);
+        self.with_host(node, |host| host.was_damaged = true);
+        let journal = self.world.path(&format!("{node}/journal.json"));
+        std::fs::File::options().write(true).open(journal).unwrap().set_len(fastrand::u64(..500)).unwrap();
+    }
+
     pub fn simulator(&self, node: &str) -> Simulator {
         self.world.state().hosts[node].simulator.clone()
     }

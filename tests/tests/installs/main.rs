@@ -2,6 +2,7 @@
 
 mod cargo;
 mod deb;
+mod release;
 mod tarball;
 
 use std::{
@@ -22,8 +23,8 @@ fn succeed(command: Command) -> String {
     stdout.trim_end().into()
 }
 
-/// Packages the programs under test, and gives the .deb and the tarball.
-fn package(folder: &Path, revision: &str) -> [PathBuf; 2] {
+/// Packages the programs under test, and gives the .deb, the tarball and the .rpm.
+fn package(folder: &Path, revision: &str) -> [PathBuf; 3] {
     let mut script = Command::new(project().join("scripts/package.sh"));
     // With a time of its own, since someone may commit while the tests run.
     script.arg(binaries()).arg(folder).env("DEFIB_REVISION", revision).env("SOURCE_DATE_EPOCH", "1800000000");

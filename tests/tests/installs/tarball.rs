@@ -3,11 +3,18 @@ use std::fs;
 use super::*;
 
 #[test]
-fn the_tarball_works_wherever_it_is_unpacked_and_has_what_the_deb_has() {
+fn the_tarball_works_wherever_it_is_unpacked_and_has_what_the_deb_and_the_rpm_have() {
     let shell = Rehearsal::default();
-    let [deb, tarball] = package(&shell.path("first"), "1");
+    let [deb, tarball, rpm] = package(&shell.path("first"), "1");
     shell.run(&format!("mkdir tree; tar -xf {tarball:?} -C tree --strip-components=1; dpkg-deb -x {deb:?} deb"));
     shell.run("diff -r --no-dereference tree deb");
+    shell.run(&format!("mkdir rpm; rpm2archive - <{rpm:?} | tar -xz -C rpm"));
+    shell.run("diff -r --no-dereference -x zsh -x changelog.Debian.gz tree rpm; test -s rpm/usr/share/zsh/site-functions/_defib");
+    shell.run(&format!("rpm --query --package --requires {rpm:?} | grep libudev.so.1"));
+    shell.run(
+        "cd tree/usr/share/doc/defib; grep '^ring .*ISC' LICENSE.crates; grep 'Permission is hereby' LICENSE.crates",
+    );
+    shell.assert_absence("cat tree/usr/share/doc/defib/LICENSE.crates", "proptest");
     try_out(&shell.path("tree/usr/bin"));
 
     let manual = |page: &str| shell.run(&format!("zcat tree/usr/share/man/{page}.gz"));
@@ -19,7 +26,7 @@ fn the_tarball_works_wherever_it_is_unpacked_and_has_what_the_deb_has() {
     shell.run("cd tree/usr/share; for script in bash-*/*/defib zsh/*/_defib fish/*/defib.fish; do grep -q escalate-to $script; done");
     shell.run("tree/usr/bin/kubectl-defib check tree/usr/share/doc/defib/examples/plan.yaml");
 
-    for (first, second) in [deb, tarball].iter().zip(package(&shell.path("second"), "1")) {
+    for (first, second) in [deb, tarball, rpm].iter().zip(package(&shell.path("second"), "1")) {
         assert!(fs::read(first).unwrap() == fs::read(second).unwrap(), "{first:?} is not reproducible");
     }
 }

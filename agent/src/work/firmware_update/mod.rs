@@ -65,7 +65,9 @@ impl FirmwareUpdates {
 impl WorkKind for FirmwareUpdates {
     fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
         for order in node.spec.live_updates() {
-            if needs_files(order) && cards_of(node, order).next().is_some() {
+            // A person may approve a failed event again after the update has stopped, and its proof needs the files.
+            let has_event = node.events.open().any(|tracked| tracked.event.ordered_by() == Some(&order.name));
+            if (needs_files(order) || has_event) && cards_of(node, order).next().is_some() {
                 wanted.add(files_of(order).fetch);
             }
         }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::{EventState, StateReason};
+use defib_common::resources::{EventState, RecoveryEvent, StateReason, Step};
 use defib_simulation::{CARDS, Fleet, Settings, World, play, settle};
 use serde_json::json;
 use tokio::time::sleep;
@@ -49,6 +49,36 @@ fn an_event_whose_result_waits_for_a_full_disk_cannot_be_dismissed() {
         fleet.fill_disk(NODE, false);
         settle(&fleet).await;
         assert_eq!(fleet.events(NODE)[0].state, EventState::Succeeded);
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_reboot_that_failed_and_stopped_its_update_can_be_approved_again() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        let files = json!([{ "type": "GFX", "filename": "gfx.bin" }]);
+        let content = json!({ "source": { "volumeSource": { "name": "new" } }, "files": files });
+        let spec =
+            json!({ "pciDeviceID": "0xe20b", "updateMethod": "direct", "content": content, "activation": "reboot" });
+        fleet.apply("GPUFirmwareUpdate", "update", spec);
+        let is_rebooting = |event: &RecoveryEvent| event.step == Some(Step::Reboot);
+        let id = loop {
+            assert!(world.elapsed() < Duration::from_secs(600), "no reboot began");
+            if let Some(event) = fleet.events(NODE).into_iter().find(is_rebooting) {
+                break event.id;
+            }
+            sleep(Duration::from_millis(20)).await;
+        };
+        fleet.truncate_journal(NODE);
+        sleep(Duration::from_secs(120)).await;
+        let event = || fleet.events(NODE).into_iter().find(|event| event.id == id).unwrap();
+        assert_eq!(event().state, EventState::Failed);
+        assert_eq!(fleet.object("gpufirmwareupdates", "update")["status"]["state"], "error");
+
+        fleet.apply("RecoveryApproval", "again", json!({ "eventId": id }));
+        settle(&fleet).await;
+        assert_eq!(event().attempts.last().unwrap().approval_id, "again");
     });
     assert_eq!(outcome.violation, None);
 }

@@ -58,7 +58,7 @@ const FAULTS: [(Platform, Injection, End); 33] = [
     (Intel, Wedged, Repaired),
     (Intel, WedgedHard, Repaired),
     (Intel, Vanished, Repaired),
-    (Amd, RasError, Repaired),
+    (Amd, RasError, Paged),
     (Amd, AmdgpuResetFails, Repaired),
     (Amd, AmdgpuResetHangs, Repaired),
     (Amd, RemapPending, Repaired),
