@@ -71,6 +71,8 @@ impl FaultDetector {
         for observation in observations {
             match observation {
                 Observation::Gap => {
+                    self.samplers.note_missed_messages();
+
                     to_probe.extend(node.devices.addresses().into_iter().map(|address| (address, Depth::Thorough)));
                 }
                 Observation::Plugged(address) => {

@@ -41,6 +41,17 @@ struct Sampler {
     /// How many of the source's periods it rests after that sample. It is 0 if another is due at once.
     periods: u32,
     must_reopen: bool,
+    /// The kernel has dropped messages since the last sample began.
+    has_missed_messages: bool,
+    /// The last sample was taken early, because of such a gap.
+    was_early: bool,
+}
+
+impl Sampler {
+    /// Many rules count samples, so a flood that goes on must not make every sample early.
+    fn is_due_early(&self) -> bool {
+        self.has_missed_messages && !self.was_early
+    }
 }
 
 impl Samplers {
@@ -61,7 +72,15 @@ impl Samplers {
         }
     }
 
+    /// Has the cards' own sources read soon, since they may show a fault whose message the kernel has dropped.
+    pub fn note_missed_messages(&mut self) {
+        for (id, sampler) in &mut self.0 {
+            sampler.has_missed_messages |= matches!(id, SourceId::Card(_) | SourceId::NvidiaSmi);
+        }
+    }
+
     /// When the sample that is being taken began.
+
     pub fn running_since(&self, id: SourceId) -> Option<Duration> {
         self.0.get(&id).filter(|sampler| sampler.running.is_some()).map(|sampler| sampler.since)
     }
@@ -72,7 +91,8 @@ impl Samplers {
         let interval = plan_of(node, &part).map(|named| named.policy.health.check_interval_seconds);
         let interval = interval.unwrap_or(HealthChecks::default().check_interval_seconds);
         let pause = Duration::from_secs(interval.into()) * id.checks_per_sample() * sampler.periods;
-        sampler.running.is_none() && node.clock() >= sampler.since + pause.min(LONGEST_PAUSE)
+        sampler.running.is_none()
+            && (sampler.is_due_early() || node.clock() >= sampler.since + pause.min(LONGEST_PAUSE))
     }
 
     fn start(&mut self, node: &NodeState, id: SourceId, context: &Arc<Context>) {
@@ -90,6 +110,8 @@ impl Samplers {
         sampler.running = job.ok().map(|job| (job, context.clone()));
         sampler.since = node.clock();
         sampler.periods = 1;
+        sampler.was_early = sampler.is_due_early();
+        sampler.has_missed_messages = false;
     }
 
     /// The sample in the report, if one of these jobs sent it and it is still wanted.

@@ -474,3 +474,19 @@ fn a_repair_waits_for_nvidia_smi_and_no_other_run_starts_meanwhile() {
     test.detector.read_gpu_states(&mut test.node);
     assert!(!test.detector.state_reader.is_running() && test.detector.cancel_gpu_reading(test.node.clock()));
 }
+
+#[test]
+fn a_gap_in_the_kernels_log_has_the_cards_read_at_once_and_a_second_gap_does_not() {
+    let mut test = host(Platform::Nvidia, json!({}));
+    let starts_after_a_flood = |test: &mut TestNode| {
+        test.host.change(|machine| (0..1000).for_each(|_| machine.log.push("filler".into())));
+        test.detector.catch_up(&mut test.node, clock::now());
+        test.detector.sample_due(&test.node, true, clock::now());
+        let sources = [SourceId::NvidiaSmi, SourceId::Card(test.gpu(0)), SourceId::Disks];
+        let started = sources.map(|id| test.detector.samplers.running_since(id).is_some());
+        run_for(test, Duration::from_millis(1));
+        started
+    };
+    assert_eq!(starts_after_a_flood(&mut test), [true, true, false]);
+    assert!(!starts_after_a_flood(&mut test)[0]);
+}
