@@ -80,7 +80,6 @@ impl Samplers {
     }
 
     /// When the sample that is being taken began.
-
     pub fn running_since(&self, id: SourceId) -> Option<Duration> {
         self.0.get(&id).filter(|sampler| sampler.running.is_some()).map(|sampler| sampler.since)
     }
