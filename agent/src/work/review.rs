@@ -104,7 +104,13 @@ impl Review<'_> {
             let option = self.option(tracked, requested);
             // The event takes the plan of its devices, which says what to pause and can suspend the work.
             let policy = option.affected_devices.iter().find_map(|&address| self.node.policy_of(address));
-            let plan = policy.map(|named| named.plan.clone());
+            // A refused option names no devices, as while a restarted agent checks its files. To lose the plan then
+            // would end a drain that has begun.
+            let plan = if option.refusal.is_some() {
+                tracked.event.plan.clone()
+            } else {
+                policy.map(|named| named.plan.clone())
+            };
             let custom_action =
                 self.node.spec.assignment_for(&tracked.event).and_then(Assignment::custom_action).cloned();
             changes.push((tracked.event.id.clone(), EventChange::SetNodeOption { option, plan, custom_action }));
