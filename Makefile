@@ -88,7 +88,7 @@ package: build-tools
 	@scripts/system-packages.sh binutils rpm python3-venv $(CROSS_PACKAGES)
 	@scripts/prepare-sysroot.sh $(SYSROOT) $(ARCH)
 	scripts/build-portable.sh $(SYSROOT) $(ARCH) --release --bin defib --bin defib-agent
-		rm -f $(TARGET)/package/defib-*.$(ARCH).rpm
+	rm -f $(TARGET)/package/defib-*.$(ARCH).rpm
 	DEFIB_EMULATOR='$(EMULATOR)' scripts/package.sh $(TARGET)/$(ARCH)-unknown-linux-gnu/release $(TARGET)/package
 
 # Tries what `make package` has left.
