@@ -162,7 +162,7 @@ fn a_bound_driver_in_survivability_mode_is_no_success() {
 }
 
 #[test]
-fn corrected_errors_degrade_a_card_without_a_repair_and_a_fault_in_a_flood_of_100000_lines_is_found() {
+fn corrected_errors_degrade_a_card_without_a_repair_and_a_fault_in_a_flood_of_100000_lines_is_read_with_none_lost() {
     let always = "approvals: [{selector: {}, persistent: true}]";
     let guest = Guest::with_agent(&format!("{always}, health: {{checkIntervalSeconds: 1, correctedErrorsPerHour: 5}}"));
     guest.run("ip link set lo up");
@@ -180,9 +180,11 @@ fn corrected_errors_degrade_a_card_without_a_repair_and_a_fault_in_a_flood_of_10
     let command = "/sys/module/testbed/parameters/command";
     let flood = format!("for _ in $(seq 100); do echo flood {PLAIN} 500 >{command}; done");
     guest.run(&format!("defib hold --for 1h; {flood}; echo wedge-by-log {SHARING} >{command}; {flood}"));
-    let event = guest.await_reason(SHARING, StateReason::OnHold);
+    guest.await_reason(SHARING, StateReason::OnHold);
+    // The probe may see the wedge while the agent is still matching the lines before it.
+    guest.await_event(SHARING, |event| sources(event).contains(&"kmsg"));
     let status = guest.snapshot().status;
-    println!("found by {:?}, with {} overruns", sources(&event), status.detectors[0].overruns);
+    assert_eq!(status.detectors[0].overruns, 0);
     let reasons: Vec<_> = status
         .unknown_messages
         .iter()

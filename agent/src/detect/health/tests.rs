@@ -479,7 +479,11 @@ fn a_repair_waits_for_nvidia_smi_and_no_other_run_starts_meanwhile() {
 fn a_gap_in_the_kernels_log_has_the_cards_read_at_once_and_a_second_gap_does_not() {
     let mut test = host(Platform::Nvidia, json!({}));
     let starts_after_a_flood = |test: &mut TestNode| {
-        test.host.change(|machine| (0..1000).for_each(|_| machine.log.push("filler".into())));
+        test.host.change(|machine| {
+            for _ in 0..1000 {
+                machine.log.push("filler".into());
+            }
+        });
         test.detector.catch_up(&mut test.node, clock::now());
         test.detector.sample_due(&test.node, true, clock::now());
         let sources = [SourceId::NvidiaSmi, SourceId::Card(test.gpu(0)), SourceId::Disks];

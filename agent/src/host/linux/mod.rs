@@ -3,17 +3,19 @@
 mod driver_files;
 mod drm;
 mod job;
+mod kernel_log;
 mod nodes;
+mod notifier;
 mod nvme;
 mod opencl;
 mod owners;
 mod processes;
 mod rshim_files;
 mod shutdown;
-mod sources;
 mod stuck_tools;
 mod test_process;
 mod tools;
+mod uevents;
 
 use std::{
     fs, io,
@@ -120,11 +122,11 @@ impl Host for Linux {
     }
 
     fn kernel_log(&self, wake: Option<Wake>) -> io::Result<Box<dyn Source<Vec<u8>>>> {
-        Ok(Box::new(sources::KernelLog::open(wake)?))
+        Ok(Box::new(kernel_log::KernelLog::open(wake)?))
     }
 
     fn uevents(&self, wake: Option<Wake>) -> io::Result<Box<dyn Source<Uevent>>> {
-        Ok(Box::new(sources::Uevents::open(wake)?))
+        Ok(Box::new(uevents::Uevents::open(wake)?))
     }
 
     fn check_tool(&self, program: &str, file: Option<&Path>) -> io::Result<()> {

@@ -1,61 +1,15 @@
-//! `/dev/kmsg` and the uevent socket, read without blocking.
+//! `/dev/kmsg`, read without blocking.
 
 use std::{
     collections::VecDeque,
     fs::File,
     io::{self, Read},
-    os::{fd::AsFd, unix::fs::OpenOptionsExt},
+    os::unix::fs::OpenOptionsExt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use nix::{
-    errno::Errno,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags},
-        eventfd::{EfdFlags, EventFd},
-    },
-};
-
-use crate::host::{Reading, Source, Uevent, Wake};
-
-/// A thread that calls `wake` whenever a descriptor gets new data, until this is dropped.
-struct Notifier {
-    stop: Arc<EventFd>,
-}
-
-impl Notifier {
-    const DATA: u64 = 0;
-    const STOP: u64 = 1;
-
-    fn attach(source: impl AsFd, wake: Wake) -> io::Result<Self> {
-        let stop = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?);
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        // Edge-triggered, since it is another thread that does the reading.
-        epoll.add(source, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, Self::DATA))?;
-        epoll.add(&*stop, EpollEvent::new(EpollFlags::EPOLLIN, Self::STOP))?;
-        let kept_open = stop.clone();
-        std::thread::Builder::new().name("bell".into()).spawn(move || {
-            let _kept_open = kept_open;
-            let mut events = [EpollEvent::empty()];
-            loop {
-                match epoll.wait(&mut events, PollTimeout::NONE) {
-                    Ok(_) if events[0].data() == Self::DATA => wake(),
-                    Err(Errno::EINTR) => {}
-                    _ => return,
-                }
-            }
-        })?;
-        Ok(Self { stop })
-    }
-}
-
-impl Drop for Notifier {
-    fn drop(&mut self) {
-        // The write can fail only by overflow, which means that the eventfd is already set.
-        let _ = self.stop.write(1);
-    }
-}
+use super::notifier::Notifier;
+use crate::host::{Reading, Source, Wake};
 
 /// The kernel's log. The kernel's buffer holds only some thousand records, so the thread that waits for them also
 /// takes them out, while the agent's own thread may be matching earlier ones or syncing its journal.
@@ -143,38 +97,5 @@ impl Backlog {
                 },
             };
         }
-    }
-}
-
-pub struct Uevents {
-    socket: udev::MonitorSocket,
-    _notifier: Option<Notifier>,
-}
-
-impl Uevents {
-    pub fn open(wake: Option<Wake>) -> io::Result<Self> {
-        // Straight from the kernel: udevd's copies come later, and never reach a container.
-        let socket = udev::MonitorBuilder::new_kernel()?.match_subsystem("pci")?.match_subsystem("drm")?.listen()?;
-        Ok(Self { _notifier: wake.map(|wake| Notifier::attach(&socket, wake)).transpose()?, socket })
-    }
-}
-
-impl Source<Uevent> for Uevents {
-    fn next(&mut self) -> io::Result<Reading<Uevent>> {
-        // libudev also answers "nothing" for a message that it filtered out or distrusts, so ask the socket.
-        while poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0 {
-            Errno::clear();
-            let Some(event) = self.socket.iter().next() else {
-                match Errno::last() {
-                    Errno::ENOBUFS => return Ok(Reading::Overrun),
-                    error @ (Errno::EBADF | Errno::ENOTSOCK | Errno::ENOMEM) => return Err(error.into()),
-                    _ => continue,
-                }
-            };
-            let text = |value: &std::ffi::OsStr| value.to_string_lossy().into_owned();
-            let properties = event.properties().map(|property| (text(property.name()), text(property.value())));
-            return Ok(Reading::Message(properties.collect()));
-        }
-        Ok(Reading::Empty)
     }
 }
