@@ -87,6 +87,8 @@ pub struct Acknowledgement {
     pub relapse: Option<String>,
     /// The card that has had a fault of its own, where `relapse` may be the host's or a peer's.
     pub relapsed_card: Option<PciAddress>,
+    /// The driver or the kernel is recovering one of the devices that the attempt has taken down.
+    pub is_recovering: bool,
     /// The attempt's event, which the hooks are given.
     pub event: Option<RecoveryEvent>,
     /// The gate's latest assignment, for work on the whole node. The outer value is absent until the gate has been

@@ -186,10 +186,11 @@ impl<T: Task> Repair<'_, T> {
                 }
             }
             let left = settled_at.saturating_sub(self.host.elapsed());
-            if left.is_zero() {
+            // A recovery that outlasts the period either ends, or runs out of time and counts as a relapse.
+            if left.is_zero() && !self.acknowledgement.is_recovering {
                 break;
             }
-            self.host.sleep(left.min(SETTLE_POLL));
+            self.host.sleep(if left.is_zero() { SETTLE_POLL } else { left.min(SETTLE_POLL) });
         }
         let evidence = T::inspect(self)?;
         Ok(format!("{evidence}, no fault for {settle_seconds} s"))

@@ -173,13 +173,21 @@ impl FaultDetector {
         if let Some(record) = &node.repair
             && node.is_taken_down(address)
         {
-            // Messages caused by a repair belong to it, until the card is on its way back.
+            let (is_listening, is_repaired_card) = (record.progress.listening, record.address() == Some(address));
+            // Messages caused by a repair belong to it, until the card is on its way back. A recovery that began before
+            // the repair, or after the card's return, must still be seen to end.
+            let was_recovering = self.is_recovering(address);
+            match signal.phase {
+                Some(Phase::RecoveryBegins) if is_listening => self.begin_recovery(node, address, signal),
+                Some(Phase::RecoveryEnds | Phase::DriverStarted) => self.end_recovery(node, address),
+                _ => {}
+            }
             if let Some(fault) = signal.as_fault()
-                && record.progress.listening
+                && (is_listening || was_recovering)
             {
                 return self.record_fault(node, address, source, &fault, now);
             }
-            if record.address() == Some(address) || signal.phase != Some(Phase::DriverStarted) {
+            if is_repaired_card || signal.phase != Some(Phase::DriverStarted) {
                 return self.add_evidence(node, address, signal, now);
             }
         }
@@ -199,33 +207,20 @@ impl FaultDetector {
     /// Follows the driver's own work on the device. Returns whether a recovery has begun or ended, or the driver has
     /// started afresh.
     fn track_driver_phase(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal) -> bool {
-        let clock = node.clock();
-        let monitor = self.monitors.entry(address).or_default();
-        let was_recovering = monitor.recovering_until.is_some();
+        let was_recovering = self.is_recovering(address);
         let mut has_started_afresh = false;
         match signal.phase {
-            Some(Phase::RecoveryBegins) if was_recovering => {}
-            Some(Phase::RecoveryBegins) => {
-                let planned = node.policy_of(address).and_then(|named| named.policy.timeouts.recovery_seconds);
-                let seconds = planned.or(signal.flags.recovery_seconds);
-                let limit = seconds.map_or(RECOVERY_LIMIT, |seconds| Duration::from_secs(seconds.into()));
-                monitor.recovering_until = Some(clock + limit);
-                monitor.overruns_at_recovery = Some(self.listener.overruns());
-                node.devices.begin_recovery(address, &signal.text, limit);
-            }
-            Some(Phase::RecoveryEnds) => monitor.recovering_until = None,
-            Some(Phase::DriverStarting) => monitor.starts_broken = true,
+            Some(Phase::RecoveryBegins) => self.begin_recovery(node, address, signal),
+            Some(Phase::RecoveryEnds) => self.end_recovery(node, address),
+            Some(Phase::DriverStarting) => self.monitor(address).starts_broken = true,
             Some(Phase::DriverStarted) => {
-                monitor.recovering_until = None;
-                has_started_afresh = !std::mem::take(&mut monitor.starts_broken);
+                self.end_recovery(node, address);
+                has_started_afresh = !std::mem::take(&mut self.monitor(address).starts_broken);
             }
             None => {}
         }
         if signal.flags.is_engine_reset && !self.is_catching_up {
-            self.health.card(address).engine_resets.add(1, clock);
-        }
-        if monitor.recovering_until.is_none() {
-            node.devices.end_recovery(address);
+            self.health.card(address).engine_resets.add(1, node.clock());
         }
         if signal.fault.is_some() {
             node.devices.clear_recheck(address);
@@ -233,7 +228,29 @@ impl FaultDetector {
         } else if has_started_afresh {
             node.devices.request_recheck(address);
         }
-        has_started_afresh || was_recovering != monitor.recovering_until.is_some()
+        has_started_afresh || was_recovering != self.is_recovering(address)
+    }
+
+    /// Starts the time that a recovery may take, unless one is under way.
+    fn begin_recovery(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal) {
+        if self.is_recovering(address) {
+            return;
+        }
+        let planned = node.policy_of(address).and_then(|named| named.policy.timeouts.recovery_seconds);
+        let seconds = planned.or(signal.flags.recovery_seconds);
+        let limit = seconds.map_or(RECOVERY_LIMIT, |seconds| Duration::from_secs(seconds.into()));
+        let overruns = self.listener.overruns();
+        let monitor = self.monitor(address);
+        monitor.recovering_until = Some(node.clock() + limit);
+        monitor.overruns_at_recovery = Some(overruns);
+        node.devices.begin_recovery(address, &signal.text, limit);
+    }
+
+    pub(super) fn end_recovery(&mut self, node: &mut NodeState, address: PciAddress) {
+        if let Some(monitor) = self.monitors.get_mut(&address) {
+            monitor.recovering_until = None;
+        }
+        node.devices.end_recovery(address);
     }
 
     /// Handles a recovery that has run out of time. A driver always says how its recovery has ended, so silence is a
@@ -243,7 +260,9 @@ impl FaultDetector {
         let overruns = self.monitor(address).overruns_at_recovery.take();
         let may_have_missed =
             overruns.as_ref().is_some_and(|at_start| at_start.is_err() || *at_start != self.listener.overruns());
-        if may_have_missed || node.events.has_fault(address) || node.is_taken_down(address) {
+        // A card under repair has its fault on record already, but the repair must not take it to be cured.
+        let is_known = node.events.has_fault(address) && !node.is_taken_down(address);
+        if may_have_missed || is_known {
             return;
         }
         let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));

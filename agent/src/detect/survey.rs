@@ -117,17 +117,19 @@ impl FaultDetector {
     ) {
         let has_succeeded = result == AttemptResult::Succeeded;
         for &address in &record.scope.affected {
-            node.devices.end_recovery(address);
             self.forget_findings(address);
             if let Some(monitor) = self.monitors.get_mut(&address) {
                 monitor.fault = None;
-                monitor.recovering_until = None;
                 monitor.is_suspect = !has_succeeded;
                 monitor.recent.clear();
             }
         }
         self.survey(node, now);
         if let Some(card) = record.address() {
+            // A peer's recovery goes on being timed: it has no event to stand for it if it never ends.
+            if !has_succeeded {
+                self.end_recovery(node, card);
+            }
             node.devices.set_dismissed(card, None);
             if record.rebooted {
                 node.devices.request_recheck(card);
