@@ -77,7 +77,7 @@ impl Engine {
             returns: Returns::default(),
             kinds: Kinds::load(&state),
             order_results: OrderResults::load(&state),
-            file: StateFile::new(journal, state.cursor),
+            file: StateFile::new(journal, &state),
             metrics: inputs.metrics,
             boot_id: boot.id,
             next_housekeeping: Duration::ZERO,

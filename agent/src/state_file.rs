@@ -31,13 +31,19 @@ pub struct StateFile {
     pub journal: Journal<State>,
     /// The last kernel log record that the saved state accounts for.
     cursor: Option<u64>,
-    /// Whether the earlier copy, too, shows that the running repair has passed its point of no return.
-    is_commit_in_both_copies: bool,
+    /// Whether a repair is past its point of no return, if both copies are known to agree on that.
+    is_committed_in_both_copies: Option<bool>,
+}
+
+fn is_committed(state: &State) -> bool {
+    state.repair.as_ref().is_some_and(|record| record.progress.committed)
 }
 
 impl StateFile {
-    pub fn new(journal: Journal<State>, cursor: Option<u64>) -> Self {
-        Self { journal, cursor, is_commit_in_both_copies: false }
+    /// `state` is what was read from `journal`.
+    pub fn new(journal: Journal<State>, state: &State) -> Self {
+        let is_committed_in_both_copies = if is_committed(state) { None } else { Some(false) };
+        Self { journal, cursor: state.cursor, is_committed_in_both_copies }
     }
 
     /// Makes the next save write this cursor, even if nothing else has changed.
@@ -53,17 +59,20 @@ impl StateFile {
             self.cursor = cursor;
             state.cursor = cursor;
         }
-        let is_saved = self.journal.save(&state);
-        // If the last save is damaged the save before it is used, so both must say what the repair has to put back.
-        let is_committed = state.repair.as_ref().is_some_and(|record| record.progress.committed);
-        if is_saved && is_committed && !self.is_commit_in_both_copies {
-            self.is_commit_in_both_copies = self.journal.save_again(&state);
-            return self.is_commit_in_both_copies;
+        if !self.journal.save(&state) {
+            return false;
         }
-        if !is_committed {
-            self.is_commit_in_both_copies = false;
+        // If the last save is damaged the save before it is used. So both must say what a repair has to put back, and
+        // both must say that it has ended, or it would be taken up again on a node that is back in use.
+        let committed = Some(is_committed(&state));
+        if self.is_committed_in_both_copies != committed {
+            self.is_committed_in_both_copies = None;
+            if !self.journal.save_again(&state) {
+                return false;
+            }
+            self.is_committed_in_both_copies = committed;
         }
-        is_saved
+        true
     }
 
     /// Why the last save failed, if it did.
