@@ -67,6 +67,10 @@ pub fn lost_state(earlier: &NodeStatus, current: &NodeStatus) -> Option<String> 
 pub fn urgent_part(status: &NodeStatus) -> NodeStatus {
     let mut status = NodeStatus { summary: None, findings: Vec::new(), unwatched: Vec::new(), ..status.clone() };
     status.conditions.retain(|condition| condition.r#type != RECONCILED);
+    for condition in &mut status.conditions {
+        // Each of the gate's writes is a new generation, and an answer to each would get in the way of its next.
+        condition.observed_generation = None;
+    }
     for event in status.events.iter_mut().filter(|event| event.state.is_open()) {
         if event.state_reason != StateReason::Overdue {
             event.state = EventState::Unknown;
