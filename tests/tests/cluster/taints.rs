@@ -53,4 +53,8 @@ fn a_dead_cards_vfs_are_tainted_and_its_node_stays_open_only_if_the_rules_are_kn
     // The agent cannot name the VFs of a card that has left the PCI tree.
     cluster.inject("node1", card, "vanished");
     cluster.await_taint("node1");
+
+    cluster.kill("node1");
+    cluster.run("kubectl delete node node1");
+    cluster.await_absence("kubectl get devicetaintrules -o name", "defib-");
 }

@@ -53,7 +53,7 @@ pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon
         if wanted.devices.is_empty() && old.device_taints.is_empty() { None } else { rules::kind(context).await? };
     let mut rules = Vec::new();
     if kind.is_some() && !wanted.devices.is_empty() {
-        rules = rules::needed(&context.client, &node.name_any(), &wanted.devices).await?;
+        rules = rules::needed(&context.client, node, &wanted.devices).await?;
     }
     // A rule stays while its device is wanted, though a driver may stop publishing a device that has failed.
     let mut device_taints = if kind.is_some() { old.device_taints.clone() } else { Default::default() };

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use defib_common::{PciAddress, cluster};
+use k8s_openapi::api::core::v1::Node;
 use kube::{
-    Api, Client,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams},
 };
 use serde_json::json;
@@ -38,13 +39,16 @@ pub async fn kind(context: &Context) -> kube::Result<Option<ApiResource>> {
     Ok(known.as_ref().and_then(|(_, kind)| kind.clone()))
 }
 
-/// A rule for each of the node's published devices that is one of `addresses`.
+/// A rule for each of the node's published devices that is one of `addresses`. The Node owns the rules: the record of
+/// them goes with it, and a rule that stayed would taint the devices of the next machine of that name.
 pub async fn needed(
     client: &Client,
-    node: &str,
+    owner: &Node,
     addresses: &BTreeSet<PciAddress>,
 ) -> kube::Result<Vec<(DynamicObject, PciAddress)>> {
-    let devices = published_devices(client, node).await?.into_iter().filter(|(_, address)| addresses.contains(address));
+    let node = owner.name_any();
+    let devices =
+        published_devices(client, &node).await?.into_iter().filter(|(_, address)| addresses.contains(address));
     let rule = |((driver, pool, device), address)| {
         let name = defib_common::text::fingerprint(&format!("{node}/{driver}/{pool}/{device}"), 10);
         // NoExecute would delete pods with no regard for their disruption budgets.
@@ -55,6 +59,7 @@ pub async fn needed(
         let mut rule = DynamicObject { types: None, metadata: Default::default(), data: json!({ "spec": spec }) };
         rule.metadata.name = Some(format!("defib-{name}"));
         rule.metadata.labels = Some([("app.kubernetes.io/managed-by".into(), "defib".into())].into());
+        rule.metadata.owner_references = owner.owner_ref(&()).map(|reference| vec![reference]);
         (rule, address)
     };
     Ok(devices.map(rule).collect())
