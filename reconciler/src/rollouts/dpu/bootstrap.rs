@@ -1,6 +1,6 @@
 //! The bootstrap tokens with which one node's cards join a DPUCluster.
 //!
-//! A token lasts two hours. It is prolonged while its node is being worked on, and deleted when the node's turn ends.
+//! A token lasts two hours. It is prolonged while its node is being worked on, and deleted when that work has ended.
 
 use std::time::Duration;
 

@@ -159,8 +159,15 @@ impl SetPass<'_> {
         {
             status.rollout.message = problem;
         }
+        // A node may have claimed its grant just as its turn was taken away, and be writing the token to a card.
+        let may_be_installing = |node: &String| {
+            let member = self.members.iter().find(|member| member.name == *node);
+            member
+                .and_then(|member| event_of(member.status, &id))
+                .is_some_and(|event| event.state != EventState::Failed)
+        };
         let (kept, ended): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            joins.into_iter().partition(|(node, _)| status.rollout.turns.contains_key(node));
+            joins.into_iter().partition(|(node, _)| status.rollout.turns.contains_key(node) || may_be_installing(node));
         if let Ok(link) = &link {
             for node in ended.keys() {
                 if Tokens::of(link, &id, node).revoke().await.is_err() {
