@@ -2,6 +2,8 @@ PREFIX ?= /usr/local
 UNIT_DIR ?= /etc/systemd/system
 FIRST ?= 0
 SCHEDULES ?= 1000000
+FUZZ_SECONDS ?= 300
+RELEASED ?= ec37ed1
 ARCH ?= $(shell uname -m)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
@@ -23,7 +25,7 @@ NEEDS_TEST_TOOLS := bf_cfg:: clocks:: drain3:: opencl:: packed_logs:: through_a_
 # The cluster's namespaces need root. Nothing else is run with it.
 AS_ROOT := --config 'target."cfg(unix)".runner = "$(CURDIR)/scripts/as-root.sh"'
 
-.PHONY: demo check test simulate bench lint advisories lint-rust manifests build install package test-package plugin clean build-tools test-tools
+.PHONY: demo check test simulate fuzz test-upgrade bench lint advisories lint-rust manifests build install package test-package plugin clean build-tools test-tools
 # cargo has its own lock, and apt has too.
 .NOTPARALLEL:
 
@@ -33,7 +35,7 @@ demo: build-tools
 
 # Needs no root, QEMU or Kubernetes.
 check: lint-rust
-	cargo test $(CHECKED) --lib --bin defib --test simulated -- $(NEEDS_TEST_TOOLS:%=--skip %)
+	cargo test $(CHECKED) --lib --test simulated -- $(NEEDS_TEST_TOOLS:%=--skip %)
 
 test: lint
 	tests/vm/prepare.sh $(TARGET)/vm
@@ -41,18 +43,29 @@ test: lint
 ifndef DEFIB_SHARED
 	@echo "skipped: the checks against kernel lines and vendors' manifests from the field; DEFIB_SHARED does not name their folder"
 endif
-	cargo test $(CHECKED) --lib --bin defib --test simulated --test sources --test redfish --test guest \
+	cargo test $(CHECKED) --lib --test simulated --test sources --test redfish --test guest \
 		--test installs --test simulation -- --test-threads 3 $(if $(DEFIB_SHARED),--include-ignored)
 	cargo test $(CHECKED) --test cluster $(AS_ROOT) -- --test-threads 4 $(if $(DEFIB_SHARED),--include-ignored)
 	cargo test $(CHECKED) --test node $(AS_ROOT)
 
 simulate: build-tools
-	cargo build $(CHECKED) --bin defib-simulation
-	$(TARGET)/checked/defib-simulation $(FIRST) $(SCHEDULES)
+	cargo build --locked --profile simulation -p defib-simulation
+	$(TARGET)/simulation/defib-simulation $(FIRST) $(SCHEDULES)
+
+fuzz: build-tools
+	@scripts/system-packages.sh g++
+	tests/fuzz/run.sh $(TARGET) $(FUZZ_SECONDS) $(PARSERS)
+
+# It builds the last release too, which `make test` has no time for.
+test-upgrade: test-tools
+	tests/vm/prepare.sh $(TARGET)/vm
+	tests/upgrade/build-release.sh $(RELEASED) $(TARGET)/upgrade
+	cargo build $(CHECKED)
+	cargo test $(CHECKED) --test upgrade $(AS_ROOT)
 
 bench: test-tools
 	tests/vm/prepare.sh $(TARGET)/vm
-	cargo build --locked --release --workspace --exclude defib-simulation --bins
+	cargo build --locked --release --workspace --exclude defib-simulation --exclude defib-fuzz --bins
 	scripts/as-root.sh $(TARGET)/release/bench $(TARGET)/bench.json $(PARTS)
 
 lint: lint-rust test-tools

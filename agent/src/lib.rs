@@ -30,6 +30,7 @@ pub mod load_test;
 pub mod local_test;
 mod node_state;
 mod orders;
+pub mod parsers;
 mod pci;
 mod preflight;
 mod process;

@@ -1,34 +1,3 @@
-//! The `defib` command. `arguments` says what can be asked, `commands` does it, and `view` lays out the answer.
-#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::wildcard_imports)]
-
-/// Like `println!`, but a closed pipe is an error to return and no reason to panic.
-macro_rules! say {
-    ($($argument:tt)*) => {{
-        use std::io::Write;
-        writeln!(std::io::stdout(), $($argument)*).map_err($crate::failure::Failure::Output)
-    }};
-}
-
-mod archive;
-mod arguments;
-mod client;
-mod commands;
-mod convert;
-mod device_name;
-mod diagnosis;
-mod failure;
-mod history;
-mod log;
-mod site;
-mod view;
-
-use std::process::ExitCode;
-
-use clap::Parser;
-
-fn main() -> ExitCode {
-    match commands::run(arguments::Arguments::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => failure.report(),
-    }
+fn main() -> std::process::ExitCode {
+    defib::main()
 }

@@ -13,7 +13,12 @@ use crate::{
     access, node,
     node::budget,
     rollouts::RolloutOptions,
-    runtime::{context::Context, election::Election, queue::Key, watches},
+    runtime::{
+        context::{Connect, Context},
+        election::Election,
+        queue::Key,
+        watches,
+    },
     status::{self, coverage, old_requests},
     webhook::WebhookOptions,
 };
@@ -90,9 +95,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 /// election only saves work, and the simulation runs two reconcilers at once.
 pub fn run_unelected(
     client: kube::Client,
+    connect: Connect,
     options: Options,
 ) -> (Arc<dyn Observable>, impl Future<Output = anyhow::Result<()>>) {
-    let context = Arc::new(Context::new(client, options, "unelected".into()));
+    let mut context = Context::new(client, options, "unelected".into());
+    context.connect = connect;
+    let context = Arc::new(context);
     let metrics = context.clone();
     let work = async move {
         let _watches = watches::start(&context, &[]).await;

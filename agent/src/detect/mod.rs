@@ -18,7 +18,7 @@ pub(crate) mod sources;
 mod survey;
 mod taints;
 mod test_results;
-mod uevent;
+pub(crate) mod uevent;
 mod unknown_messages;
 
 pub use defib_signatures::{

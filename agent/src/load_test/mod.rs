@@ -8,7 +8,7 @@ pub mod opencl;
 pub mod own;
 mod release;
 mod slowness;
-mod suites;
+pub(crate) mod suites;
 mod supervisor;
 mod workloads;
 

@@ -73,7 +73,13 @@ impl Simulator {
         Self::from_machine(platform.build(), None)
     }
 
+    /// A host of the platform with only two GPUs.
+    pub fn small(platform: Platform) -> Self {
+        Self::from_machine(platform.build_small(), None)
+    }
+
     /// An Intel host with only these of its eight cards, counted from 0.
+    #[cfg(test)]
     pub fn with_cards(cards: &[u8]) -> Self {
         Self::from_machine(layout::with_cards(cards.iter().copied()), None)
     }

@@ -25,14 +25,10 @@ pub enum Platform {
 
 impl Platform {
     pub(super) fn build(self) -> Machine {
-        let with_parts = |mut machine: Machine| {
-            machine.parts.are_visible = true;
-            machine
-        };
         match self {
             Self::Intel => with_parts(eight_gpus()),
-            Self::Nvidia => with_parts(hgx()),
-            Self::Amd => with_parts(instinct()),
+            Self::Nvidia => with_parts(hgx(8)),
+            Self::Amd => with_parts(instinct(8)),
             Self::Bluefield => {
                 let mut machine = with_cards(0..2);
                 for bus in [0x40, 0x50] {
@@ -42,6 +38,21 @@ impl Platform {
             }
         }
     }
+
+    /// The platform with two of its GPUs, which costs a quarter as much to simulate.
+    pub(super) fn build_small(self) -> Machine {
+        match self {
+            Self::Intel => with_cards([0, 7].into_iter()),
+            Self::Nvidia => hgx(2),
+            Self::Amd => instinct(2),
+            Self::Bluefield => self.build(),
+        }
+    }
+}
+
+fn with_parts(mut machine: Machine) -> Machine {
+    machine.parts.are_visible = true;
+    machine
 }
 
 impl Machine {
@@ -91,14 +102,16 @@ impl Machine {
 
 /// Each GPU shares a PEX890xx switch with a network card and a disk, and no GPU's slot can cut power. The NVSwitches
 /// share a switch of their own.
-fn hgx() -> Machine {
+fn hgx(gpus: usize) -> Machine {
     const PEX: (u16, u16) = (0x1000, 0xc030);
     const SWITCHTEC: (u16, u16) = (0x11f8, 0x4128);
 
     let mut machine = Machine::server(Platform::Nvidia);
     machine.tools.has_nvidia_smi = true;
     // Minors do not follow addresses on a real board either.
-    for (bus, drm_minor) in [0x18, 0x2a, 0x3a, 0x5d, 0x9a, 0xab, 0xba, 0xdb].into_iter().zip([2, 3, 0, 1, 6, 7, 4, 5]) {
+    for (bus, drm_minor) in
+        [0x18, 0x2a, 0x3a, 0x5d, 0x9a, 0xab, 0xba, 0xdb].into_iter().zip([2, 3, 0, 1, 6, 7, 4, 5]).take(gpus)
+    {
         let switch = machine.plug_switch(bus - 2, PEX);
         let gpu = Function { drm_minor, ..function(None, (0x10de, 0x2330), 0x03_02_00, nvidia::DRIVER) };
         let port = machine.plug_below(switch, bus, PEX, gpu);
@@ -107,7 +120,7 @@ fn hgx() -> Machine {
         machine.plug_below(switch, bus + 2, PEX, function(None, (0x1344, 0x51c3), 0x01_08_02, "nvme"));
     }
     let switch = machine.plug_switch(0x03, SWITCHTEC);
-    for (bus, drm_minor) in (0x05..=0x08).zip(0..) {
+    for (bus, drm_minor) in (0x05..=0x08).zip(0..).take(gpus / 2) {
         let nvswitch = Function { drm_minor, ..function(None, (0x10de, 0x22a3), 0x06_80_00, nvidia::SWITCH_DRIVER) };
         machine.plug_below(switch, bus, SWITCHTEC, nvswitch);
     }
@@ -117,9 +130,9 @@ fn hgx() -> Machine {
 }
 
 /// Each card has a switch of its own, whose inner link is x16 whatever the slot gives.
-fn instinct() -> Machine {
+fn instinct(gpus: usize) -> Machine {
     let mut machine = Machine::server(Platform::Amd);
-    for (bus, drm_minor) in [0x05, 0x26, 0x46, 0x65, 0x85, 0xa6, 0xc6, 0xe5].into_iter().zip(0..) {
+    for (bus, drm_minor) in [0x05, 0x26, 0x46, 0x65, 0x85, 0xa6, 0xc6, 0xe5].into_iter().zip(0..).take(gpus) {
         let hive = Some(0x4d1_0000 + u64::from(drm_minor / 4));
         let gpu = Function {
             drm_minor,

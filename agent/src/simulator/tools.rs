@@ -24,6 +24,9 @@ pub struct Tools {
     pub has_suites: bool,
     pub opencl: super::load::OpenCl,
     pub quirk: Option<Quirk>,
+    /// What every program prints, in place of its own answer. The fuzzer sets it.
+    #[serde(skip)]
+    pub forced_output: Option<String>,
     /// The next job keeps running until `finish_job` is called.
     pub hangs: bool,
     pub job: Option<StartedJob>,
@@ -42,6 +45,7 @@ impl Default for Tools {
             has_suites: true,
             opencl: Default::default(),
             quirk: None,
+            forced_output: None,
             hangs: false,
             job: None,
             reboots_asked: 0,
@@ -114,6 +118,9 @@ impl Machine {
 
     pub fn run(&mut self, program: &str, arguments: &[&str]) -> io::Result<Exit> {
         self.check_tool(program)?;
+        if let Some(output) = &self.tools.forced_output {
+            return Ok(Exit::new(Some(0), output.as_bytes()));
+        }
         let (code, output) = match (program, arguments) {
             ("systemctl", [verb, "--", unit]) => return Ok(self.systemctl(verb, unit)),
             ("systemctl", ["reboot"]) => {

@@ -76,7 +76,7 @@ pub fn read_messages(
 }
 
 /// Runs three stages, each on its own thread: splitting lines, finding the messages in them, and `on_message`.
-fn read(
+pub fn read(
     input: impl Read,
     warnings: &mut Vec<String>,
     mut on_line: impl FnMut(u64, &str) + Send,

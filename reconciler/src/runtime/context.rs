@@ -50,8 +50,12 @@ use crate::{
 /// A draining node is looked at every second, so a longer gap between two passes is an outage.
 const LONGEST_GAP: Duration = Duration::from_secs(20);
 
+/// Makes the client for another cluster than the reconciler's own.
+pub type Connect = Box<dyn Fn(kube::Config) -> kube::Result<Client> + Send + Sync>;
+
 pub struct Context {
     pub client: Client,
+    pub connect: Connect,
     pub options: Options,
     /// This reconciler's name in the leader election and in Kubernetes Events.
     pub identity: String,
@@ -120,6 +124,7 @@ impl Context {
     pub fn new(client: Client, options: Options, identity: String) -> Self {
         Self {
             client,
+            connect: Box::new(defib_common::cluster::client),
             rollouts: Rollouts::new(&options.rollouts),
             options,
             identity,

@@ -25,6 +25,8 @@ pub fn node(node: &mut Node) {
             || other_controllers::reads_annotation(key)
             || rollouts::reads_annotation(key)
     });
+    // An emptied map would keep its memory.
+    node.metadata.annotations.take_if(|annotations| annotations.is_empty());
     let capacity = node.status.as_mut().and_then(|status| status.capacity.take()).unwrap_or_default();
     let gpus = capacity.into_iter().find(|(resource, amount)| coverage::is_gpu(resource) && amount.0 != "0");
     let mut conditions = node.status.take().and_then(|status| status.conditions).unwrap_or_default();
@@ -53,10 +55,14 @@ pub fn recovery(recovery: &mut NodeRecovery) {
     status.detectors = Default::default();
     status.unknown_messages = Default::default();
     status.conditions = Default::default();
+    status.unwatched = Default::default();
     for device in &mut status.devices {
         device.model = Default::default();
         device.serial = Default::default();
         device.driver = Default::default();
+        device.driver_version = Default::default();
+        device.uuid = Default::default();
+        device.board_serial = Default::default();
         device.device_nodes = Default::default();
         device.slot = Default::default();
         device.link = Default::default();

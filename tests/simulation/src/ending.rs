@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use defib_agent::simulator::Machine;
 use defib_common::resources::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    CARDS, Fleet,
+    Fleet, dra,
     fleet::Host,
     rules::{is_fenced, is_handed_over, items, text},
     world::State,
@@ -20,18 +20,19 @@ const LIMIT: Duration = Duration::from_secs(900);
 /// Waits until all is as it should be, and nothing is being written.
 pub async fn settle(fleet: &Fleet) {
     let (world, began) = (&fleet.world, fleet.world.elapsed());
+    let mut problem = "the API server is still being written to".to_owned();
     loop {
         let version = world.state().store.version;
         tokio::time::sleep(LOOK).await;
         let mut state = world.state();
-        let is_quiet = state.store.version == version;
-        let verdict = if is_quiet { judge(&state) } else { Err("the API server is still being written to".into()) };
-        match verdict {
-            Ok(()) => return,
-            Err(what) if world.elapsed() > began + limit(&state) => {
-                return world.violate(&mut state, format!("at the end, {what}"));
+        if state.store.version == version {
+            match judge(&state) {
+                Ok(()) => return,
+                Err(what) => problem = what,
             }
-            Err(_) => {}
+        }
+        if world.elapsed() > began + limit(&state) + world.time_repeated() {
+            return world.violate(&mut state, format!("at the end, {problem}"));
         }
     }
 }
@@ -83,6 +84,7 @@ fn judge_node(state: &State, name: &str) -> Result<(), String> {
             | EscalationNeedsApproval
             | Refused
             | JournalDamaged => true,
+            _ if event.state == EventState::AwaitingPart => true,
             reason => event.state == EventState::Failed && reason != Overdue && event.attempt_to_retry().is_none(),
         };
         if !is_a_persons || event.state_message.is_empty() {
@@ -91,11 +93,30 @@ fn judge_node(state: &State, name: &str) -> Result<(), String> {
     }
     let host = &state.hosts[name];
     host.simulator.inspect(|machine| judge_hardware(machine, &status, host))?;
-    judge_marks(&state.store.get("nodes", name).unwrap().value, &status)
+    judge_history(state, name, &status)?;
+    judge_marks(state, name, &status)
+}
+
+/// Each event that succeeded has one record, unless etcd was rolled back since.
+fn judge_history(state: &State, name: &str, status: &NodeStatus) -> Result<(), String> {
+    let histories = state.store.list("devicehistories");
+    for event in status.events.iter().filter(|event| event.state == EventState::Succeeded) {
+        let records = histories.iter().flat_map(|history| items(&history.value["spec"]["nodes"][name]));
+        let count =
+            records.filter(|record| record["id"] == event.id.as_str() && record["outcome"] == "succeeded").count();
+        if count > 1 || (count == 0 && state.store.floor == 0) {
+            return Err(format!("{} succeeded, and has {count} such records in the history", event.id));
+        }
+    }
+    Ok(())
 }
 
 fn judge_hardware(machine: &Machine, status: &NodeStatus, host: &Host) -> Result<(), String> {
     let Host { has_failed_a_write, was_damaged, ref dismissed, .. } = *host;
+    if host.has_lost_repair {
+        // Nobody knows what to put back. `rules` has checked that the loss was reported.
+        return Ok(());
+    }
     if machine.slots.iter().any(|slot| !slot.enabled) && !has_failed_a_write {
         return Err("a slot is off".into());
     }
@@ -108,12 +129,14 @@ fn judge_hardware(machine: &Machine, status: &NodeStatus, host: &Host) -> Result
     {
         return Err("a DIMM has failed, and has no event".into());
     }
-    for card in CARDS {
+    for &card in &host.cards {
         let function = &machine.functions[&card];
         let has_event =
             status.open_events().any(|event| event.part.is_none() && event.device.is_none_or(|own| own == card));
         let is_known = has_event || dismissed.contains(&card);
-        if (function.fault.is_some() || function.driver.is_none() || function.slow_faults.is_hot) && !is_known {
+        let is_unwatched = status.unwatched.iter().any(|unwatched| unwatched.source == "nvidia-smi");
+        let is_hot = function.slow_faults.is_hot && !is_unwatched;
+        if (function.fault.is_some() || function.driver.is_none() || is_hot) && !is_known {
             return Err(format!("{card} does not work, and has no event"));
         }
         if function.listed
@@ -129,9 +152,12 @@ fn judge_hardware(machine: &Machine, status: &NodeStatus, host: &Host) -> Result
     Ok(())
 }
 
-fn judge_marks(node: &Value, status: &NodeStatus) -> Result<(), String> {
+fn judge_marks(state: &State, name: &str, status: &NodeStatus) -> Result<(), String> {
+    let node = &state.store.get("nodes", name).unwrap().value;
     let (metadata, spec) = (&node["metadata"], &node["spec"]);
-    let is_due = status.open_events().any(|event| event.reason.is_fault() || event.unproven);
+    let due: Vec<_> = status.open_events().filter(|event| event.reason.is_fault() || event.unproven).collect();
+    let is_due = !due.is_empty();
+    let is_card_closed = |event: &&RecoveryEvent| event.device.is_some_and(|card| dra::is_closed(state, name, card));
     let is_theirs = metadata["annotations"]["cordoned"] == "yes";
     let taints: Vec<_> = items(&spec["taints"]).map(|taint| &taint["key"]).collect();
     if is_theirs != (spec["unschedulable"] == true)
@@ -141,8 +167,10 @@ fn judge_marks(node: &Value, status: &NodeStatus) -> Result<(), String> {
         Err(format!("someone else's marks were changed: {node}"))
     } else if is_handed_over(node) {
         Err("it still asks for its replacement".into())
-    } else if is_due && !is_fenced(node) {
+    } else if !is_fenced(node) && !due.iter().all(is_card_closed) {
         Err("a faulty node is not fenced".into())
+    } else if !is_due && !dra::tainted_cards(state, name).is_empty() {
+        Err("a DeviceTaintRule was left behind".into())
     } else if !is_due
         && (taints.len() > 1
             || metadata["labels"].as_object().unwrap().len() > 2

@@ -10,7 +10,7 @@ use clap::Parser;
 use defib_agent::{
     daemon::{InProcessAgent, Injected},
     detect::Signatures,
-    simulator::{Injection, Simulator},
+    simulator::{Injection, Platform, Simulator},
 };
 use defib_common::{
     PciAddress,
@@ -23,10 +23,11 @@ use tokio::{task::AbortHandle, time::sleep};
 use crate::{
     api,
     process::Process,
-    world::{World, some_time},
+    rules,
+    world::{CLOCK_STEP_DELAY, World, some_time},
 };
 
-/// The first has VFs. The second shares its slot with a disk.
+/// The GPUs of a small Intel host. The first has VFs. The second shares its slot with a disk.
 pub const CARDS: [PciAddress; 2] = [PciAddress::new(0, 3, 0, 0), PciAddress::new(0, 0x21, 0, 0)];
 pub(crate) const FIRMWARE: &str = "BMG__21.1182\n";
 static SIGNATURES: LazyLock<Arc<Signatures>> = LazyLock::new(|| Signatures::built_in().unwrap().into());
@@ -43,10 +44,6 @@ fn parse<T: clap::Args>(flags: &[&str]) -> T {
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
-pub(crate) fn small_host() -> Simulator {
-    Simulator::with_cards(&[0, 7])
-}
-
 pub(crate) fn node(name: &str, zone: &str) -> Value {
     json!({
         "metadata": { "name": name, "labels": { "monitor": "on", ZONE: zone } },
@@ -60,13 +57,14 @@ type Stop = Box<dyn Fn() + Send>;
 
 pub(crate) struct Host {
     pub simulator: Simulator,
+    pub cards: Vec<PciAddress>,
     /// Its agent is not started again.
     pub is_gone: bool,
     pub agent: Option<(Arc<Process>, Stop)>,
     /// The most that its agent stays down for.
     pub downtime: Duration,
-    /// Seconds that its clock is ahead.
-    pub skew: i64,
+    /// Seconds that its clock is ahead, and how long it takes to follow a step of the API server's.
+    pub clock_error: (i64, Duration),
     /// Its agent dies at the next write but so many halves: just before it, then just after.
     pub fuse: Option<u32>,
     pub is_disk_full: bool,
@@ -74,11 +72,15 @@ pub(crate) struct Host {
     pub failure_odds: u32,
     pub has_failed_a_write: bool,
     pub injected_at: BTreeMap<PciAddress, Duration>,
+    /// Since when each card has computed wrongly.
+    pub wrong_since: BTreeMap<PciAddress, Duration>,
     pub last_checkpoint: Duration,
     /// The cards that may be broken with no event: a person said so, or every record of them is gone.
     pub dismissed: Vec<PciAddress>,
     pub has_dismissed_part: bool,
     pub has_lost_state: bool,
+    /// Its state folder was lost during a repair, so what that repair took down stays down.
+    pub has_lost_repair: bool,
     pub has_had_bad_driver: bool,
     /// One card's fault may rightly show on its peers.
     pub has_had_fault_of_all_cards: bool,
@@ -96,7 +98,7 @@ pub struct Fleet {
 impl Fleet {
     /// Each host has the two `CARDS`.
     pub fn start(world: &Arc<World>, size: usize, budget: usize, plan: Value) -> Self {
-        Self::of_hosts(world, (0..size).map(|_| small_host()).collect(), budget, plan)
+        Self::of_hosts(world, (0..size).map(|_| Simulator::small(Platform::Intel)).collect(), budget, plan)
     }
 
     /// The nodes are in zones `0` and `1` by turns.
@@ -110,21 +112,29 @@ impl Fleet {
         fleet.apply("GPURecoveryPlan", "plan", plan);
         fleet.lead("leader0");
         for (index, (name, simulator)) in fleet.nodes.iter().zip(simulators).enumerate() {
+            let cards = simulator.inspect(|machine| {
+                let gpus =
+                    machine.functions.iter().filter(|(_, found)| found.class >> 16 == 3 && found.physical.is_none());
+                gpus.map(|(address, _)| *address).collect()
+            });
             let host = Host {
                 simulator,
+                cards,
                 is_gone: false,
                 agent: None,
                 downtime: Duration::from_secs(1),
-                skew: fastrand::i64(-20..20),
+                clock_error: (fastrand::i64(-20..20), CLOCK_STEP_DELAY + some_time(Duration::from_secs(120))),
                 fuse: None,
                 is_disk_full: false,
                 failure_odds: 0,
                 has_failed_a_write: false,
                 injected_at: BTreeMap::new(),
+                wrong_since: BTreeMap::new(),
                 last_checkpoint: Duration::ZERO,
                 dismissed: Vec::new(),
                 has_dismissed_part: false,
                 has_lost_state: false,
+                has_lost_repair: false,
                 has_had_bad_driver: false,
                 has_had_fault_of_all_cards: false,
                 was_damaged: false,
@@ -143,11 +153,17 @@ impl Fleet {
         drop(self.world.state().store.create(&self.world, &format!("{}s", kind.to_lowercase()), object));
     }
 
+    pub fn edit(&self, plural: &str, name: &str, change: impl FnOnce(&mut Value)) {
+        self.world.state().store.edit(&self.world, plural, name, change);
+    }
+
     /// Starts a reconciler, in place of any other of its name.
     pub(crate) fn lead(&mut self, name: &str) {
         let (client, options) =
             (api::client(&self.world, name), parse(&["--max-unavailable", &self.budget.to_string()]));
-        let (metrics, work) = defib_reconciler::run_unelected(client, options);
+        let (world, caller) = (self.world.clone(), name.to_owned());
+        let connect = Box::new(move |_| Ok(api::dpu_cluster_client(&world, &caller)));
+        let (metrics, work) = defib_reconciler::run_unelected(client, connect, options);
         let task = tokio::task::spawn_local(work);
         self.depose(name);
         self.leaders.insert(name.into(), (task.abort_handle(), metrics));
@@ -160,7 +176,9 @@ impl Fleet {
     }
 
     pub(crate) fn depose(&mut self, name: &str) {
-        self.leaders.remove(name).into_iter().for_each(|(task, _)| task.abort());
+        if let Some((task, _)) = self.leaders.remove(name) {
+            task.abort();
+        }
     }
 
     /// What Prometheus would scrape from the first reconciler.
@@ -204,6 +222,22 @@ impl Fleet {
         std::fs::File::options().write(true).open(journal).unwrap().set_len(fastrand::u64(..500)).unwrap();
     }
 
+    /// Kills the node's agent, and deletes its state folder.
+    pub fn lose_state(&self, node: &str) {
+        self.kill(node);
+        let was_repairing = rules::last_state(&self.world, node)["repair"].is_object();
+        std::fs::remove_dir_all(self.world.path(node)).ok();
+        self.world.state().record.lose_journal(node);
+        self.with_host(node, |host| {
+            host.has_lost_state = true;
+            host.has_lost_repair |= was_repairing;
+        });
+    }
+
+    pub fn cards(&self, node: &str) -> Vec<PciAddress> {
+        self.world.state().hosts[node].cards.clone()
+    }
+
     pub fn simulator(&self, node: &str) -> Simulator {
         self.world.state().hosts[node].simulator.clone()
     }
@@ -212,11 +246,22 @@ impl Fleet {
         self.simulator(node).inject(card, injection).unwrap();
         self.with_host(node, |host| {
             use Injection::*;
-            if !matches!(injection, Held | Released | Hang | Forged | DimmFails | DiskWorn | HostMended) {
+            let is_fault_of_card = !matches!(
+                injection,
+                Held | Released | Hang | Forged | DimmFails | DiskWorn | PortDown | PortFlaps | FanSlow | HostMended
+            );
+            if is_fault_of_card {
                 host.injected_at.insert(card, self.world.elapsed());
             }
-            host.has_had_fault_of_all_cards |=
-                matches!(injection, XidFallenOff | SmiHangs | AmdgpuResetFails | RasError);
+            match injection {
+                WrongAnswers => _ = host.wrong_since.entry(card).or_insert(self.world.elapsed()),
+                SlowUnderLoad | HangsUnderLoad | FaultsUnderLoad | Swapped => _ = host.wrong_since.remove(&card),
+                _ => {}
+            }
+            host.has_had_fault_of_all_cards |= matches!(
+                injection,
+                XidFallenOff | SmiHangs | AmdgpuResetFails | AmdgpuResetHangs | RasError | FabricLinkDown
+            );
             host.agent.iter().for_each(|(process, _)| process.bell.notify_waiters());
         });
     }

@@ -5,6 +5,8 @@
 
 mod api;
 mod chaos;
+mod dpu_cluster;
+mod dra;
 mod ending;
 mod fleet;
 mod neighbours;
@@ -60,7 +62,7 @@ pub fn play(settings: Settings, script: impl AsyncFnOnce(&Arc<World>)) -> Outcom
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let world = tokio::task::LocalSet::new().block_on(&runtime, async {
         let world = World::new(settings);
-        world.lend_clock(0);
+        world.lend_clock(0, world::CLOCK_STEP_DELAY);
         tokio::select! {
             biased;
             () = world.violated() => {}
@@ -85,7 +87,11 @@ pub fn run_many(settings: Settings, count: u64, take: impl FnMut(Outcome) -> boo
         // A schedule's threads take turns, and waking one on another core costs far more than the turn.
         let mut only = CpuSet::new();
         only.set(core).and_then(|()| sched_setaffinity(own, &only)).unwrap();
-        while let Some(index) = Some(next.fetch_add(1, Ordering::SeqCst)).filter(|&index| index < count) {
+        loop {
+            let index = next.fetch_add(1, Ordering::SeqCst);
+            if index >= count {
+                return;
+            }
             let outcome = run(Settings { seed: settings.seed + index, ..settings });
             if !take.lock().unwrap()(outcome) {
                 next.store(count, Ordering::SeqCst);

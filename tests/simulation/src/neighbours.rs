@@ -2,14 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use defib_agent::simulator::Simulator;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{
     Fleet,
-    fleet::{ZONE, node, small_host},
+    fleet::{ZONE, node},
     rules::{is_fenced, is_handed_over, text},
-    world::{World, some_time},
+    world::{State, World, some_time},
 };
 
 /// What takes the place of a machine that was handed over.
@@ -49,8 +50,7 @@ impl Fleet {
     pub fn unregister_node(&self, name: &str) {
         let state = &mut *self.world.state();
         state.record.forget(name);
-        state.store.delete(&self.world, "nodes", name, true);
-        state.store.delete(&self.world, "noderecoveries", name, false);
+        delete_with_dependents(&self.world, state, name);
     }
 
     /// From now on, a node that has asked for its replacement for up to `delay` is replaced.
@@ -61,14 +61,24 @@ impl Fleet {
     }
 }
 
-/// Does the garbage collector's part too.
+/// Deletes the Node, and does the garbage collector's part.
+fn delete_with_dependents(world: &World, state: &mut State, name: &str) {
+    state.store.delete(world, "nodes", name, true);
+    state.store.delete(world, "noderecoveries", name, false);
+    for rule in state.store.list("devicetaintrules") {
+        let metadata = &rule.value["metadata"];
+        if metadata["ownerReferences"][0]["name"] == name {
+            state.store.delete(world, "devicetaintrules", &text(&metadata["name"]), true);
+        }
+    }
+}
+
 fn remove_machine(world: &World, name: &str) {
     let state = &mut *world.state();
     world.tell(state, &format!("the machine of {name} goes"), String::new);
     state.hosts[name].agent.iter().for_each(|(process, _)| process.kill());
     state.record.forget(name);
-    state.store.delete(world, "nodes", name, true);
-    state.store.delete(world, "noderecoveries", name, false);
+    delete_with_dependents(world, state, name);
     for pod in state.store.list("pods").iter().filter(|pod| pod.value["spec"]["nodeName"] == name) {
         state.store.delete(world, "pods", &text(&pod.value["metadata"]["name"]), true);
     }
@@ -92,8 +102,10 @@ async fn replace_when_asked(world: Arc<World>, name: String, delay: Duration, su
         match successor {
             Successor::Elsewhere => return host.is_gone = true,
             Successor::SameName => {
-                let are_parts_visible = host.simulator.inspect(|machine| machine.parts.are_visible);
-                host.simulator = small_host();
+                let (platform, are_parts_visible) =
+                    host.simulator.inspect(|machine| (machine.platform, machine.parts.are_visible));
+                host.simulator = Simulator::small(platform);
+                host.wrong_since.clear();
                 host.simulator.change(|machine| {
                     machine.parts.are_visible = are_parts_visible;
                     machine.boot();

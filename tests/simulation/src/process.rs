@@ -100,7 +100,9 @@ impl Process {
                     Pause::Sleep(time) => tokio::time::sleep(time).await,
                     Pause::Listen { limit, .. } => drop(tokio::time::timeout(limit, process.bell.notified()).await),
                 }
-                baton.0.iter().for_each(|(turn, _)| turn.send(()).unwrap());
+                if let Some((turn, _)) = &baton.0 {
+                    turn.send(()).unwrap();
+                }
             }
             process.bell.notify_waiters();
         });
@@ -112,7 +114,8 @@ impl Strand {
         let Process { world, node, runtime, .. } = &*self.process;
         let _clock = runtime.enter();
         fastrand::seed(seed);
-        world.lend_clock(world.state().hosts[node].skew);
+        let (skew, lag) = world.state().hosts[node].clock_error;
+        world.lend_clock(skew, lag);
         threads::install(self.clone());
         if catch_unwind(AssertUnwindSafe(work)).is_err_and(|panic| !panic.is::<Killed>()) {
             world.violate(&mut world.state(), format!("the agent of {node} panicked"));

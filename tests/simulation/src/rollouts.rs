@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     CARDS, Fleet,
-    world::{World, some_time},
+    world::{World, pick, some_time},
 };
 
 /// A fetch holds the one thread that runs, so it takes no simulated time.
@@ -35,11 +35,15 @@ impl Fleet {
     pub fn order_dpus(&self, flavor: &str) {
         self.apply("BFB", "bfb", json!({ "url": dpus::bundle_url(&BUNDLES) }));
         self.apply("DPUFlavor", flavor, json!({ "bfcfgParameters": [format!("NAME={flavor}")] }));
-        let template = json!({ "bfb": { "name": "bfb" }, "dpuFlavor": flavor, "cluster": { "join": false } });
-        let spec =
-            json!({ "strategy": { "rollingUpdate": { "maxUnavailable": 4 } }, "dpuTemplate": { "spec": template } });
+        let cluster = json!({ "join": !self.object("dpuclusters", "dpus").is_null() });
+        let template =
+            json!({ "bfb": { "name": "bfb" }, "dpuFlavor": flavor, "cluster": cluster, "timeoutSeconds": 120 });
+        let spec = json!({
+            "strategy": { "rollingUpdate": { "maxUnavailable": 4 } }, "dpuTemplate": { "spec": template },
+            "updateMethod": pick(&["direct", "direct", "canary"]), "soakSeconds": 5,
+        });
         self.apply("DPUSet", "set", spec.clone());
-        self.world.state().store.edit(&self.world, "dpusets", "set", |set| set["spec"] = spec);
+        self.edit("dpusets", "set", |set| set["spec"] = spec);
     }
 
     /// Gives each node a pod of the DaemonSet `driver`, and another whenever that has gone.
@@ -71,6 +75,7 @@ impl Fleet {
         let spec = json!({
             "daemonSet": { "namespace": "default", "name": "driver" }, "modules": [{ "name": "xe" }], "autoUpgrade": true,
             "maxParallelUpgrades": 2, "maxUnavailable": "100%", "timeoutSeconds": 30,
+            "updateMethod": pick(&["direct", "direct", "canary"]), "soakSeconds": 5,
             "drain": { "force": true, "timeoutSeconds": 20 },
         });
         self.apply("DriverUpgrade", "upgrade", spec);

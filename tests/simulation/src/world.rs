@@ -19,6 +19,8 @@ use crate::{
 };
 
 const DAWN: Timestamp = Timestamp::constant(1_900_000_000, 0);
+/// How long a program takes at least to believe a step of the API server's clock.
+pub(crate) const CLOCK_STEP_DELAY: Duration = Duration::from_secs(60);
 
 /// Takes away something that safety rests on, to show that the checks can fail.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -40,10 +42,14 @@ pub struct World {
     pub settings: Settings,
     pub(crate) written: Notify,
     started: Instant,
+    clock_steps: Arc<Mutex<Vec<ClockStep>>>,
     broken: Notify,
     folder: tempfile::TempDir,
     state: Mutex<State>,
 }
+
+/// A jump of the API server's clock, and when it came.
+type ClockStep = (SignedDuration, Duration);
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -52,6 +58,8 @@ pub(crate) struct State {
     /// By the name of the program that suffers it.
     pub weather: BTreeMap<String, Weather>,
     pub record: Record,
+    /// The version in which DeviceTaintRules are served. Without one, the cluster has no DRA.
+    pub taint_rule_version: Option<&'static str>,
     pub tally: BTreeMap<String, u64>,
     violation: Option<String>,
     fingerprint: DefaultHasher,
@@ -67,8 +75,8 @@ impl World {
     pub(crate) fn new(settings: Settings) -> Arc<Self> {
         // Journals are synced, which takes no time in memory.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        let (written, broken, state) = Default::default();
-        Arc::new(Self { settings, written, started: Instant::now(), broken, folder, state })
+        let (written, clock_steps, broken, state) = Default::default();
+        Arc::new(Self { settings, written, started: Instant::now(), clock_steps, broken, folder, state })
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -83,14 +91,25 @@ impl World {
         self.started.elapsed()
     }
 
+    /// By the API server's clock.
     pub(crate) fn now(&self) -> Timestamp {
-        DAWN + self.elapsed()
+        time_of_day(self.elapsed(), &self.clock_steps, Duration::ZERO)
     }
 
-    /// To the calling thread, so many seconds fast.
-    pub(crate) fn lend_clock(&self, skew: i64) {
-        let (started, dawn) = (self.started, DAWN + SignedDuration::from_secs(skew));
-        defib_common::clock::replace(move || dawn + started.elapsed());
+    /// Gives the calling thread a clock that is so many seconds fast, and follows the API server's steps after `lag`.
+    pub(crate) fn lend_clock(&self, skew: i64, lag: Duration) {
+        let (started, steps, skew) = (self.started, self.clock_steps.clone(), SignedDuration::from_secs(skew));
+        defib_common::clock::replace(move || time_of_day(started.elapsed(), &steps, lag) + skew);
+    }
+
+    pub fn step_clock(&self, step: SignedDuration) {
+        self.clock_steps.lock().unwrap().push((step, self.elapsed()));
+    }
+
+    /// The sum of the clock's steps back, by which any deadline may have been put off.
+    pub(crate) fn time_repeated(&self) -> Duration {
+        let steps = self.clock_steps.lock().unwrap();
+        steps.iter().filter(|(step, _)| step.is_negative()).map(|(step, _)| step.unsigned_abs()).sum()
     }
 
     /// `detail` is made only if it is to be shown.
@@ -117,6 +136,11 @@ impl World {
     }
 }
 
+fn time_of_day(elapsed: Duration, steps: &Mutex<Vec<ClockStep>>, lag: Duration) -> Timestamp {
+    let steps = steps.lock().unwrap();
+    steps.iter().filter(|(_, time)| *time + lag <= elapsed).fold(DAWN + elapsed, |now, (step, _)| now + *step)
+}
+
 /// Up to `most`, and as likely to be within any one power of ten as within another.
 pub(crate) fn some_time(most: Duration) -> Duration {
     let powers = (most.as_millis().max(1) as u64).ilog2() + 1;
@@ -125,4 +149,8 @@ pub(crate) fn some_time(most: Duration) -> Duration {
 
 pub(crate) fn one_in(odds: u32) -> bool {
     odds > 0 && fastrand::u32(..odds) == 0
+}
+
+pub(crate) fn pick<T: Clone>(choices: &[T]) -> T {
+    choices[fastrand::usize(..choices.len())].clone()
 }

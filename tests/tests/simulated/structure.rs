@@ -7,7 +7,7 @@ use defib_tests::project;
 /// From the top down. A module may import those of its own layer and of the layers below.
 const LAYERS: &[&[&str]] = &[
     &["arguments", "daemon", "simulator"],
-    &["engine", "local_test", "scan"],
+    &["engine", "local_test", "parsers", "scan"],
     &["link", "orders", "returns", "state_file", "telemetry"],
     &["work"],
     &["attempt"],

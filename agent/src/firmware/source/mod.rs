@@ -7,7 +7,7 @@ mod cache;
 mod download;
 mod exchange;
 mod hash;
-mod image;
+pub(crate) mod image;
 mod job;
 mod limits;
 mod partial;

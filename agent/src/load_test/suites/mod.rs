@@ -1,9 +1,9 @@
 //! Runs the suite of a card's vendor, and reads each of its results. No suite's exit code tells a faulty card from a
 //! faulty set-up, or a pass from a run that skipped everything.
 
-pub(super) mod dcgm;
-pub(super) mod rvs;
-pub(super) mod xpu_smi;
+pub(crate) mod dcgm;
+pub(crate) mod rvs;
+pub(crate) mod xpu_smi;
 
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub(super) const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 /// The most output that is read. What follows it is left out.
 const MAX_OUTPUT: usize = 8 << 20;
 
-pub(super) trait Suite {
+pub(crate) trait Suite {
     fn program(&self) -> &'static str;
     /// The arguments that test this card and no other, at a level from 1 to 3.
     fn arguments(&self, host: &dyn Host, card: PciAddress, level: u8) -> Result<Vec<String>, String>;
@@ -30,7 +30,7 @@ pub(super) trait Suite {
 
 /// A suite's results, as the names of its tests.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Results {
+pub(crate) struct Results {
     pub passed: Vec<String>,
     /// The failures that are the card's, with their messages.
     pub failed: Vec<String>,

@@ -140,7 +140,7 @@ impl Link {
             _ => return Err("has no certificate-authority-data, which a card needs to trust it"),
         };
         let server = format!("{host}:{}", config.cluster_url.port_u16().unwrap_or(443));
-        let client = cluster::client(config).map_err(|_| "has credentials that cannot be used")?;
+        let client = (context.connect)(config).map_err(|_| "has credentials that cannot be used")?;
         let nodes = Arc::new(Cache::trimmed(trim_node));
         let context = context.clone();
         let cache = nodes.clone();

@@ -5,5 +5,5 @@ mod wire;
 
 pub(crate) use self::{
     store::{Object, Store},
-    wire::{Weather, client},
+    wire::{Weather, client, dpu_cluster_client},
 };

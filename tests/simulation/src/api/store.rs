@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 
-use crate::world::World;
+use crate::{dpu_cluster, rules::items, world::World};
 
 pub struct Object {
     pub value: Value,
@@ -41,6 +41,13 @@ impl Store {
 
     pub fn list(&self, kind: &str) -> Vec<Arc<Object>> {
         self.objects.iter().filter(|((own, _), _)| own == kind).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// The decisions in every version of the node's `NodeRecovery` so far.
+    pub fn past_decisions(&self, node: &str) -> impl Iterator<Item = &Value> {
+        let recoveries = self.history.iter().filter(|change| change.kind == "noderecoveries");
+        let own = recoveries.map(|change| &change.object.value).filter(move |value| value["metadata"]["name"] == node);
+        own.flat_map(|value| items(&value["spec"]["decisions"]))
     }
 
     pub fn create(&mut self, world: &World, kind: &str, mut value: Value) -> Answer {
@@ -87,7 +94,10 @@ impl Store {
     }
 
     /// As etcd's manual has a snapshot restored: the revision is bumped, and marked as compacted.
-    pub fn roll_back(&mut self, world: &World, objects: Objects) {
+    pub fn roll_back(&mut self, world: &World, mut objects: Objects) {
+        // The DPU cluster has an etcd of its own.
+        objects.retain(|(kind, _), _| !kind.starts_with(dpu_cluster::PREFIX));
+        objects.extend(self.objects.extract_if(.., |(kind, _), _| kind.starts_with(dpu_cluster::PREFIX)));
         self.version += 1;
         (self.objects, self.floor) = (objects, self.version);
         world.written.notify_waiters();

@@ -14,12 +14,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Object;
 use crate::{
-    Sabotage, rules,
+    Sabotage, dpu_cluster, dra, rules,
     world::{State, World, one_in, some_time},
 };
 
 /// As the client's own limit on a read.
 const SILENCE_LIMIT: Duration = Duration::from_secs(123);
+const SUCCESS: &str = r#"{"kind": "Status", "status": "Success"}"#;
 
 #[derive(Clone, Copy, Default)]
 pub struct Weather {
@@ -48,12 +49,21 @@ struct Call {
 }
 
 pub fn client(world: &Arc<World>, caller: &str) -> kube::Client {
+    connect(world, caller, "")
+}
+
+pub fn dpu_cluster_client(world: &Arc<World>, caller: &str) -> kube::Client {
+    connect(world, caller, dpu_cluster::PREFIX)
+}
+
+/// The store keeps the cluster's kinds under `prefix`.
+fn connect(world: &Arc<World>, caller: &str, prefix: &'static str) -> kube::Client {
     let (world, caller) = (world.clone(), caller.to_owned());
     let serve = move |request: Request<kube::client::Body>| {
         let (world, caller) = (world.clone(), caller.clone());
         async move {
             let (head, body) = request.into_parts();
-            let call = Call::new(caller, &head, &body.collect_bytes().await.unwrap());
+            let call = Call::new(caller, prefix, &head, &body.collect_bytes().await.unwrap());
             // A request that has been sent arrives, whatever becomes of its sender.
             tokio::spawn(carry(world, call)).await.unwrap()
         }
@@ -97,18 +107,18 @@ fn refusal(code: u16) -> Value {
 }
 
 impl Call {
-    fn new(caller: String, head: &Parts, body: &[u8]) -> Self {
+    fn new(caller: String, prefix: &str, head: &Parts, body: &[u8]) -> Self {
         let segments: Vec<_> = head.uri.path().split('/').skip(1).collect();
         let path = match &segments[..] {
             ["api", _, path @ ..] | ["apis", _, _, path @ ..] => path,
             _ => &[],
         };
         let path = if let ["namespaces", _, path @ ..] = path { path } else { path };
-        let [kind, name, part] = [0, 1, 2].map(|index| path.get(index).copied().unwrap_or_default().into());
+        let [kind, name, part] = [0, 1, 2].map(|index| path.get(index).copied().unwrap_or_default().to_owned());
         Self {
             caller,
             method: head.method.to_string(),
-            kind,
+            kind: format!("{prefix}{kind}"),
             name,
             part,
             query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
@@ -129,8 +139,14 @@ impl Call {
     fn serve(&self, world: &World, state: &mut State) -> Result<String, u16> {
         let Self { caller, method, kind, name, part, .. } = self;
         match (method.as_str(), kind.as_str()) {
-            (_, "") => return Ok(r#"{"groups": []}"#.into()),
-            (_, "resourceslices") => return Err(404),
+            (_, "") => return Ok(dra::discovery(state).to_string()),
+            (_, "resourceslices") if state.taint_rule_version.is_none() => return Err(404),
+            ("DELETE", _) if name.is_empty() => {
+                for object in state.store.list(kind).iter().filter(|object| self.selects(object)) {
+                    state.store.delete(world, kind, &rules::text(&object.value["metadata"]["name"]), true);
+                }
+                return Ok(SUCCESS.into());
+            }
             (_, "events") => return Ok(self.body.to_string()),
             ("GET", _) if name.is_empty() => {
                 let objects = state.store.list(kind);
@@ -146,7 +162,8 @@ impl Call {
         let (old, version) = (state.store.get(kind, name), state.store.version);
         let new = match method.as_str() {
             "POST" if part == "eviction" => return self.evict(world, state, &*old?),
-            "DELETE" if kind == "dpus" || kind == "noderecoveries" => {
+            "DELETE" if ["dpus", "noderecoveries", "devicetaintrules"].contains(&kind.as_str()) => {
+                world.tell(state, &format!("{caller} deletes {kind} {name}"), String::new);
                 state.store.delete(world, kind, name, false);
                 return Ok(old?.text.clone());
             }
@@ -160,7 +177,9 @@ impl Call {
         };
         let new = new.inspect_err(|_| state.count("writes refused as stale"))?;
         if state.store.version != version {
-            let step = format!("{caller} writes {kind} {} {part}", new.value["metadata"]["name"]);
+            // A token's name comes from the system's random numbers, which no seed replays.
+            let name = if kind == dpu_cluster::SECRETS { &Value::Null } else { &new.value["metadata"]["name"] };
+            let step = format!("{caller} writes {kind} {name} {part}");
             world.tell(state, &step, || rules::describe(kind, &new.value));
             state.count("API writes");
             rules::judge_api_write(world, state, caller, kind, old.ok().as_ref().map(|old| &old.value), &new.value);
@@ -206,15 +225,16 @@ impl Call {
             return Err(429);
         }
         if self.body["deleteOptions"]["dryRun"].is_array() {
-            return Ok(r#"{"kind": "Status", "status": "Success"}"#.into());
+            return Ok(SUCCESS.into());
         }
         if metadata["labels"]["job"] == "yes" {
             rules::before_job_is_evicted(world, state, &rules::text(&pod.value["spec"]["nodeName"]));
         }
+        dra::before_eviction(world, state, &pod.value);
         world.tell(state, &format!("{} evicts {}", self.caller, self.name), String::new);
         state.count("evictions");
         state.store.delete(world, "pods", &self.name, true);
-        Ok(r#"{"kind": "Status", "status": "Success"}"#.into())
+        Ok(SUCCESS.into())
     }
 }
 

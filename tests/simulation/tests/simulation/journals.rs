@@ -82,3 +82,18 @@ fn a_reboot_that_failed_and_stopped_its_update_can_be_approved_again() {
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_repair_that_has_ended_is_not_taken_up_again_when_the_last_save_is_lost() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = begin_power_cycle(world).await;
+        while fleet.events(NODE)[0].state != EventState::Succeeded {
+            assert!(world.elapsed() < Duration::from_secs(600), "the repair did not succeed");
+            sleep(Duration::from_millis(1)).await;
+        }
+        fleet.lose_last_save(NODE);
+        settle(&fleet).await;
+        assert_eq!(fleet.events(NODE)[0].state, EventState::Succeeded);
+    });
+    assert_eq!(outcome.violation, None);
+}

@@ -2,5 +2,7 @@ mod crashes;
 mod journals;
 mod night;
 mod outages;
+mod peers;
+mod rollouts;
 mod schedules;
 mod unattended;

@@ -31,6 +31,7 @@ fn every_safety_rule_holds_and_every_event_ends_or_names_its_wait_in_thousands_o
     let others = failures
         .into_iter()
         .chain(["writes for a finding", "nodes handed over", "nodes replaced", "jobs evicted"])
+        .chain(["devices tainted", "jobs with a claim evicted", "DPUs joined", "repairs whose state folder was lost"])
         .map(String::from);
     for what in kinds.map(|kind| format!("attempts by {kind}")).into_iter().chain(others) {
         assert!(totals.get(&what) >= Some(&20), "the schedules are too tame: {what}: {totals:#?}");

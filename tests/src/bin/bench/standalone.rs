@@ -1,6 +1,6 @@
-//! What a repair costs a standalone agent once its audit trail is full.
+//! The agent's size, and what a repair costs a standalone agent once its audit trail is full.
 
-use defib_tests::{Machine, Rehearsal};
+use defib_tests::{Machine, Rehearsal, binaries};
 
 use crate::{
     cluster::cpu_seconds,
@@ -23,12 +23,16 @@ pub fn measure() -> Vec<Row> {
     repair(20);
     let baseline = repair(REPAIRS);
     repair(PAST_APPROVALS);
-    vec![Row {
-        name: format!("standalone agent's CPU for one repair, {PAST_APPROVALS} past approvals"),
-        unit: "ms",
-        figure: repair(REPAIRS),
-        baseline_name: "with about 40",
-        baseline,
-        target: Target::Times(2.0),
-    }]
+    let size = binaries().join("defib-agent").metadata().unwrap().len() as f64 / f64::from(1 << 20);
+    vec![
+        Row::at_most("defib-agent on disk", size, "MiB", 14.0),
+        Row {
+            name: format!("standalone agent's CPU for one repair, {PAST_APPROVALS} past approvals"),
+            unit: "ms",
+            figure: repair(REPAIRS),
+            baseline_name: "with about 40",
+            baseline,
+            target: Target::Times(2.0),
+        },
+    ]
 }

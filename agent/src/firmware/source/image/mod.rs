@@ -5,7 +5,7 @@ mod credentials;
 mod layers;
 mod manifest;
 mod overlay;
-mod reference;
+pub(crate) mod reference;
 mod registry;
 
 use defib_common::resources::ContainerSource;

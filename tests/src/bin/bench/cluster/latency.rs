@@ -69,9 +69,9 @@ pub async fn measure(fleet: &mut Fleet<'_>, count: usize) -> Vec<Row> {
         target: Target::Times(times),
     };
     vec![
-        row("kernel record to event in the API, p50", median(seen.clone()), 1.5),
-        row("kernel record to event in the API, p99", percentile(seen, 99), 5.0),
-        row("kernel record to DeviceFault and quarantine, p50", median(fenced), 5.0),
+        row("kernel record to event in the API, p50", median(seen.clone()), 1.3),
+        row("kernel record to event in the API, p99", percentile(seen, 99), 3.0),
+        row("kernel record to DeviceFault and quarantine, p50", median(fenced), 3.0),
         row("last pod gone to first hardware write, p50", median(resets), 10.0),
     ]
 }

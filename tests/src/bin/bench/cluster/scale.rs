@@ -56,7 +56,7 @@ pub async fn measure(fleet: &mut Fleet<'_>, size: usize) -> Vec<Row> {
             baseline: bare_writes(fleet, active..2 * active, all.writes).await,
             target: Target::Times(2.0),
         },
-        Row::at_most("API writes a repair", all.writes as f64 / active as f64, "writes", 25.0),
+        Row::at_most("API writes a repair", all.writes as f64 / active as f64, "writes", 14.0),
         Row::at_most("reconciler's memory at its highest", peak, "MiB", 150.0),
         Row {
             name: format!("reconciler's CPU for one repair, {size} nodes"),
@@ -94,7 +94,7 @@ async fn rest(fleet: &Fleet<'_>, size: usize) -> Vec<Row> {
             &format!("reconciler at rest, {size} nodes: resident"),
             memory(cluster, RECONCILER, "VmRSS"),
             "MiB",
-            150.0,
+            75.0,
         ),
         Row::at_most("reconciler at rest: API writes but its lease's", writes(RECONCILER), "writes", 0.0),
     ]

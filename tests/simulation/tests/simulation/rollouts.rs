@@ -1,0 +1,58 @@
+//! Rollouts that meet other trouble at the worst moment.
+
+use std::time::Duration;
+
+use defib_agent::simulator::Injection;
+use defib_common::resources::EventState;
+use defib_simulation::{CARDS, Fleet, Settings, play, settle};
+use serde_json::json;
+use tokio::time::sleep;
+
+const NODE: &str = "node0";
+
+#[test]
+fn an_update_fails_a_node_whose_cards_cannot_be_read_after_their_flash() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        let files = json!([{ "type": "GFX", "filename": "gfx.bin" }]);
+        let content = json!({ "source": { "volumeSource": { "name": "new" } }, "files": files });
+        fleet.apply("GPUFirmwareUpdate", "update", json!({ "pciDeviceID": "0xe20b", "content": content }));
+        let status = || fleet.object("gpufirmwareupdates", "update")["status"].take();
+        while status()["soakStartedAt"].is_null() {
+            assert!(world.elapsed() < Duration::from_secs(600), "no soak began: {}", status());
+            sleep(Duration::from_secs(1)).await;
+        }
+        fleet.inject(NODE, CARDS[0], Injection::DriverBroken);
+        fleet.cut_power(NODE);
+        fleet.simulator(NODE).change(|machine| machine.tools.xpu_smi = None);
+        sleep(Duration::from_mins(32)).await;
+        assert_eq!(status()["state"], "error", "{}", status());
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_set_that_stops_just_as_a_node_begins_leaves_that_nodes_cards_their_token() {
+    let mut installs = 0;
+    for seed in 0..5 {
+        let outcome = play(Settings { seed, ..Settings::default() }, async |world| {
+            let fleet = Fleet::start(world, 1, 1, json!({}));
+            fleet.plug_dpus();
+            fleet.run_dpu_cluster();
+            fleet.order_dpus("first");
+            while fleet.object("noderecoveries", NODE)["spec"]["decisions"][0]["verdict"] != "grant" {
+                assert!(world.elapsed() < Duration::from_secs(600), "nothing was granted");
+                sleep(Duration::from_millis(1)).await;
+            }
+            fleet.edit("dpusets", "set", |set| set["spec"]["suspend"] = true.into());
+            sleep(Duration::from_secs(30)).await;
+            installs += fleet.count_of("attempts by dpu-install");
+            fleet.edit("dpusets", "set", |set| set["spec"]["suspend"] = false.into());
+            settle(&fleet).await;
+            let event = fleet.events(NODE).pop().unwrap();
+            assert_eq!(event.state, EventState::Succeeded, "seed {seed}: {}", event.state_message);
+        });
+        assert_eq!(outcome.violation, None);
+    }
+    assert!(installs > 0, "no claim came before the withdrawal");
+}
