@@ -204,19 +204,32 @@ impl NodeContext {
         spec
     }
 
+    /// Whether the Node has taken the place and the name of the one that the `NodeRecovery` shows as being replaced.
+    pub fn is_node_the_replacement(&self) -> bool {
+        let mut attempts = self.status.open_events().filter_map(RecoveryEvent::running_attempt);
+        let uid = self.node.as_ref().and_then(|node| node.metadata.uid.as_ref());
+        attempts.any(|attempt| attempt.r#type == RecoveryType::ReplaceNode)
+            && self.recovery.owner_references().iter().any(|owner| owner.kind == "Node" && Some(&owner.uid) != uid)
+    }
+
     /// The condition that must ask for the node's replacement under these decisions, if one must.
     pub fn handover(&self, decisions: &[Decision]) -> Option<ReplaceCondition> {
         let event = self.status.open_events().find(|event| event.handover().is_some())?;
         let is_granted =
             decisions.iter().any(|decision| decision.event_id == event.id && decision.verdict == Verdict::Grant);
-        // The agent's word is not enough. Nor is a grant from before this Node, which is the replacement itself.
+        // The agent's word is not enough. Nor is a grant from before this Node, which is the replacement itself. The
+        // owner shows that whatever the clocks say, and the times show it for an object restored without its owner.
         let registered_at = self.node.as_ref()?.creation_timestamp()?.0;
         let was_allowed = self.recovery.spec.allowed_attempts.iter().any(|allowed| {
             (&allowed.event_id, allowed.attempt, allowed.r#type)
                 == (&event.id, event.attempt_number(), RecoveryType::ReplaceNode)
                 && allowed.time >= registered_at
         });
-        if is_granted && was_allowed { self.gate().plan_of(event)?.policy.replace_condition.clone() } else { None }
+        if is_granted && was_allowed && !self.is_node_the_replacement() {
+            self.gate().plan_of(event)?.policy.replace_condition.clone()
+        } else {
+            None
+        }
     }
 
     /// What must be on the Node under these decisions.

@@ -244,6 +244,9 @@ async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube
 /// The owner references that the `NodeRecovery` should have, if it lacks them. With them, it is deleted when its Node
 /// is.
 fn missing_owners(node_context: &NodeContext) -> Option<serde_json::Value> {
+    if node_context.is_node_the_replacement() {
+        return None;
+    }
     let owner = node_context.node.as_ref()?.owner_ref(&())?;
     (!node_context.recovery.owner_references().contains(&owner)).then(|| json!([owner]))
 }

@@ -195,6 +195,11 @@ impl Fleet {
         self.world.now()
     }
 
+    /// Makes the API server's clock jump. Each program follows a minute or more later.
+    pub fn step_clock(&self, seconds: i64) {
+        self.world.step_clock(jiff::SignedDuration::from_secs(seconds));
+    }
+
     /// How often something has happened so far.
     pub fn count_of(&self, what: &str) -> u64 {
         self.world.state().tally.get(what).copied().unwrap_or(0)

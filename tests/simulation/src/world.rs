@@ -102,7 +102,7 @@ impl World {
         defib_common::clock::replace(move || time_of_day(started.elapsed(), &steps, lag) + skew);
     }
 
-    pub fn step_clock(&self, step: SignedDuration) {
+    pub(crate) fn step_clock(&self, step: SignedDuration) {
         self.clock_steps.lock().unwrap().push((step, self.elapsed()));
     }
 

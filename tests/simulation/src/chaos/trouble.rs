@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use defib_agent::simulator::{Injection, Platform};
-use jiff::SignedDuration;
+
 use serde_json::{Value, json};
 
 use super::{Chaos, Step};
@@ -106,7 +106,7 @@ impl Chaos {
                     process.bell.notify_waiters();
                 });
             }),
-            Step::ClockJumps => world.step_clock(SignedDuration::from_secs(pick(&[-300, -30, 30, 600, 86_400]))),
+            Step::ClockJumps => fleet.step_clock(pick(&[-300, -30, 30, 600, 86_400])),
             Step::SecondLeader => fleet.lead("leader1"),
             Step::LeaderCrash if one_in(3) => fleet.depose("leader0"),
             Step::LeaderCrash => fleet.lead("leader0"),

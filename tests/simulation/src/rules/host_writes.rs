@@ -130,7 +130,8 @@ fn judge_findings(state: &mut State, tracked: &Value, attempt: &Attempt) -> Resu
     if tracked["event"]["part"].is_string() {
         return Err("it is for a part of the host, which is never reset".into());
     }
-    if attempt.approval_id == "always" && !tracked["hearsay"].is_null() {
+    let is_from_taint = tracked["event"]["evidence"][0]["source"] == "taint";
+    if attempt.approval_id == "always" && is_from_taint && !tracked["hearsay"].is_null() {
         return Err("a selector covered a fault that nothing has confirmed".into());
     }
     if tracked["onlyFindings"] != true {

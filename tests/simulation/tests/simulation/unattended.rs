@@ -164,6 +164,28 @@ fn a_new_machine_of_the_same_name_is_not_handed_over_in_its_turn() {
 }
 
 #[test]
+fn nor_is_it_handed_over_when_a_step_of_the_clock_makes_it_look_older_than_the_grant() {
+    scene(1, 1, replacing(), async |fleet| {
+        fleet.replace_nodes(seconds(1), Successor::SameName);
+        fleet.step_clock(-300);
+        fleet.inject("node0", CARDS[0], Injection::Dead);
+        for _ in 0..500 {
+            if handed_over(fleet) > 0 {
+                break;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        assert_eq!(handed_over(fleet), 1);
+        // The new machine's agent is slow to report.
+        fleet.cut_off(&["node0"]);
+        sleep(seconds(30)).await;
+        fleet.cut_off(&[]);
+        sleep(seconds(60)).await;
+        assert_eq!((handed_over(fleet), fleet.count_of("nodes replaced")), (0, 1));
+    });
+}
+
+#[test]
 fn an_agent_that_outlives_its_replaced_node_leaves_no_object_and_no_slot() {
     scene(1, 1, replacing(), async |fleet| {
         fleet.inject("node0", CARDS[0], Injection::Dead);
