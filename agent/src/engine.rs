@@ -115,8 +115,7 @@ impl Engine {
         true
     }
 
-    /// Applies a reload of the config folder. A tool, a secret or a source may have been fixed too, so what has failed
-    /// is tried again.
+    /// Applies a reload of the config folder. A tool, secret or source may be fixed too, so failures are tried again.
     pub fn reconfigure(&mut self, hooks: Hooks, signatures: Option<Arc<Signatures>>) {
         self.node.setup.hooks = hooks;
         if let Some(signatures) = signatures {
@@ -176,6 +175,7 @@ impl Engine {
         self.detector.probe_due(&mut self.node, now);
         self.attempts.notice_overdue(&mut self.node, now);
         if let Some(outcome) = self.attempts.take_held_outcome() {
+            self.detector.probe_repaired_card(&self.node);
             self.conclude_once_saved(outcome, now);
         }
         self.order_results.add(self.checks.tick(&mut self.node, &mut self.detector, now));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use defib_common::{PciAddress, resources::EventReason};
 use jiff::Timestamp;
 
-use super::{Depth, Fault, FaultDetector, faults::Source, probe};
+use super::{Depth, Fault, FaultDetector, SeenFault, faults::Source, probe};
 use crate::{node_state::NodeState, pci::Function};
 
 /// How soon a device that read all ones is read again. A function reads all ones for a moment during a reset that
@@ -54,6 +54,17 @@ impl FaultDetector {
         let answers =
             self.monitors.get(&address).is_some_and(|monitor| monitor.fault.is_none() && monitor.unreadable.is_none());
         is_unidentified && answers && Function::is_awake(&*node.setup.host, address)
+    }
+
+    /// Probes the card of a repair that has ended and is not yet concluded. A fault counts as a relapse.
+    pub fn probe_repaired_card(&mut self, node: &NodeState) {
+        let Some(work) = node.repair.as_ref().and_then(|record| record.card()) else { return };
+        let text = match probe(&*node.setup.host, &work.device.function, Depth::Thorough) {
+            Ok(None) => return,
+            Ok(Some(fault)) => fault.text,
+            Err(error) => format!("{} cannot be read: {error}", work.device.address()),
+        };
+        self.note_relapse(node, work.device.address(), SeenFault { text, is_own: true });
     }
 
     /// Probes the device as if it never had been, so that a fault that is known already counts as new.

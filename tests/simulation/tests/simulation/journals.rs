@@ -97,3 +97,20 @@ fn a_repair_that_has_ended_is_not_taken_up_again_when_the_last_save_is_lost() {
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_card_that_dies_in_silence_while_its_result_waits_for_a_full_disk_has_not_succeeded() {
+    for fault in [Injection::AllOnes, Injection::Vanished] {
+        let outcome = play(Settings::default(), async |world| {
+            let fleet = begin_power_cycle(world).await;
+            fleet.fill_disk(NODE, true);
+            sleep(Duration::from_secs(60)).await;
+            fleet.inject(NODE, CARDS[0], fault);
+            sleep(Duration::from_secs(10)).await;
+            fleet.fill_disk(NODE, false);
+            settle(&fleet).await;
+            assert_ne!(fleet.events(NODE)[0].state, EventState::Succeeded);
+        });
+        assert_eq!(outcome.violation, None);
+    }
+}
