@@ -194,6 +194,10 @@ impl Cluster {
     }
 
     pub fn start_agent_with(&self, node: &str, flags: &str) {
+        self.start_agent_program("defib-agent", node, flags);
+    }
+
+    pub fn start_agent_program(&self, program: &str, node: &str, flags: &str) {
         self.credentials(node, "defib-agent", &format!("--bound-object-kind Node --bound-object-name {node}"));
         self.run(&format!("sed -i s/10.96.0.1/10.96.0.2/ {node}.kubeconfig"));
         if self.try_run("test -x config/hooks/validate").code != 0 {
@@ -203,7 +207,7 @@ impl Cluster {
         self.start(
             node,
             &crate::with_flags(&format!(
-                "defib-agent run --simulate --node-name {node} --config-dir config --state-dir {node}.state --firmware-root firmware"
+                "{program} run --simulate --node-name {node} --config-dir config --state-dir {node}.state --firmware-root firmware"
             ), flags),
         );
     }
