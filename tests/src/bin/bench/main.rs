@@ -13,7 +13,7 @@ use table::Row;
 
 type Part = (&'static str, fn() -> Vec<Row>);
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     ("sources", sources::measure),
     ("explain", explain::measure),
     ("standalone", standalone::measure),
@@ -21,6 +21,7 @@ const PARTS: [Part; 8] = [
     ("health", cluster::health::measure),
     ("history", cluster::history::measure),
     ("commands", cluster::commands::measure),
+    ("latency", cluster::measure_latency),
     ("cluster", cluster::measure),
 ];
 

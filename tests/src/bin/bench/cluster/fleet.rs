@@ -150,6 +150,12 @@ impl<'a> Fleet<'a> {
             let name = name(number);
             fleet.api().create(&PostParams::default(), &node(&name, false)).await.unwrap();
             let (runtime, simulator) = (tokio::runtime::Handle::current(), Simulator::default());
+            // Cards with the same serial number would share one DeviceHistory.
+            simulator.change(|machine| {
+                for serial in machine.functions.values_mut().filter_map(|function| function.serial.as_mut()) {
+                    *serial += (number as u64) << 32;
+                }
+            });
             let (client, signatures) = (fleet.client_of(&name).await, fleet.signatures.clone());
             let injected = Injected {
                 client,
