@@ -175,7 +175,7 @@ impl Engine {
         self.detector.probe_due(&mut self.node, now);
         self.attempts.notice_overdue(&mut self.node, now);
         if let Some(outcome) = self.attempts.take_held_outcome() {
-            self.detector.probe_repaired_card(&self.node);
+            self.detector.probe_repaired_card(&self.node, outcome.result);
             self.conclude_once_saved(outcome, now);
         }
         self.order_results.add(self.checks.tick(&mut self.node, &mut self.detector, now));
@@ -311,8 +311,7 @@ impl Engine {
         self.attempts.acknowledge(&self.node, &self.detector, self.file.error(), self.kinds.join_token(&self.node));
     }
 
-    /// Concludes an attempt that touched hardware only once the journal is saved. If the node were released with an
-    /// earlier step on disk, a restarted agent would reset a card that is back in use.
+    /// Waits for the journal: with an earlier step on disk, a restarted agent would reset a card that is back in use.
     fn conclude_once_saved(&mut self, outcome: Outcome, now: Timestamp) {
         if !outcome.touched_hardware || self.save() {
             self.conclude(outcome, now);
@@ -323,7 +322,8 @@ impl Engine {
 
     /// Ends the running attempt, and records its outcome on its event.
     fn conclude(&mut self, outcome: Outcome, now: Timestamp) {
-        let ended = self.attempts.end(&mut self.node, outcome, self.detector.take_relapse());
+        let objection = self.detector.take_objection(&self.node);
+        let ended = self.attempts.end(&mut self.node, outcome, objection);
         let Some(EndedAttempt { record, outcome, dismissal }) = ended else { return };
         self.detector.record_tests(&mut self.node, &record.progress.tests, &[], now);
         if outcome.touched_hardware {

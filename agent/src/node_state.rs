@@ -128,6 +128,13 @@ impl NodeState {
         self.taken_down().contains(&address)
     }
 
+    /// Whether the running attempt is watching the device, so that a fault of it fails the attempt.
+    pub fn is_being_proven(&self, address: PciAddress) -> bool {
+        self.repair.as_ref().is_some_and(|record| {
+            record.progress.listening && (record.address() == Some(address) || record.progress.peers.contains(&address))
+        })
+    }
+
     /// Whether the running attempt is between unbinding a card and binding it again.
     pub fn is_card_down(&self) -> bool {
         let is_down = |record: &Record| {

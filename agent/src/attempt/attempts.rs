@@ -273,7 +273,7 @@ impl Attempts {
             overruns: Some(detector.listener().overruns()),
             relapse: detector.relapse().cloned(),
             relapsed_card: detector.relapsed_card(),
-            is_recovering: node.taken_down().iter().any(|&address| detector.is_recovering(address)),
+            recovering: detector.recovering_under_proof(node),
             event: tracked.map(|tracked| tracked.event.clone()),
             assignment: node.spec.are_rollouts_known.then(|| assignment.cloned()),
             token: token.cloned(),

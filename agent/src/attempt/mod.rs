@@ -87,8 +87,8 @@ pub struct Acknowledgement {
     pub relapse: Option<String>,
     /// The card that has had a fault of its own, where `relapse` may be the host's or a peer's.
     pub relapsed_card: Option<PciAddress>,
-    /// The driver or the kernel is recovering one of the devices that the attempt has taken down.
-    pub is_recovering: bool,
+    /// The card or a peer, if the driver or the kernel is recovering it.
+    pub recovering: Option<PciAddress>,
     /// The attempt's event, which the hooks are given.
     pub event: Option<RecoveryEvent>,
     /// The gate's latest assignment, for work on the whole node. The outer value is absent until the gate has been
@@ -205,6 +205,7 @@ impl<T: Task> Repair<'_, T> {
         let services = self.start_services(|_| true);
         let result = result.and_then(|evidence| self.test_under_load(evidence));
         let result = result.and_then(|evidence| self.validate().map(|()| evidence));
+        let result = result.and_then(|evidence| self.await_recoveries().map(|()| evidence));
         let resumed = services.and(self.run_resume_hook());
         let is_futile = matches!(result, Err(Halt::Futile(_)));
         let (result, cause) = match (result, resumed) {

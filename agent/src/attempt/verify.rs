@@ -186,14 +186,32 @@ impl<T: Task> Repair<'_, T> {
                 }
             }
             let left = settled_at.saturating_sub(self.host.elapsed());
-            // A recovery that outlasts the period either ends, or runs out of time and counts as a relapse.
-            if left.is_zero() && !self.acknowledgement.is_recovering {
+            if left.is_zero() {
                 break;
             }
-            self.host.sleep(if left.is_zero() { SETTLE_POLL } else { left.min(SETTLE_POLL) });
+            self.host.sleep(left.min(SETTLE_POLL));
         }
+        self.await_recoveries()?;
         let evidence = T::inspect(self)?;
         Ok(format!("{evidence}, no fault for {settle_seconds} s"))
+    }
+
+    /// Waits while the latest acknowledgement shows a recovery by the driver or the kernel. A recovery either ends, or
+    /// runs out of time and counts as a relapse.
+    pub(super) fn await_recoveries(&mut self) -> Result<(), Halt> {
+        if self.acknowledgement.recovering.is_none() {
+            return Ok(());
+        }
+        while let (Some(address), None) = (self.acknowledgement.recovering, &self.acknowledgement.relapse) {
+            self.host.sleep(SETTLE_POLL);
+            self.report_wait(
+                Step::Verify,
+                &format!("waiting for the driver's recovery of {address}"),
+                self.step_limit(),
+            );
+        }
+        self.record.progress.can_be_left = false;
+        self.check_for_relapse("the driver's recovery is over")
     }
 
     /// Repeats `check` until it passes, or until its error has lasted longer than `Patience` allows for that kind of

@@ -133,6 +133,11 @@ impl FaultDetector {
         self.monitors.get(&address).is_some_and(|monitor| monitor.recovering_until.is_some())
     }
 
+    /// A device that the running attempt is to prove, and that the driver or the kernel is recovering.
+    pub fn recovering_under_proof(&self, node: &NodeState) -> Option<PciAddress> {
+        self.monitors.keys().copied().find(|&address| self.is_recovering(address) && node.is_being_proven(address))
+    }
+
     /// When the device left the PCI tree, on the host's steady clock.
     pub fn absent_since(&self, address: PciAddress) -> Option<Duration> {
         self.monitors.get(&address)?.absent_since
@@ -150,9 +155,7 @@ impl FaultDetector {
         if first_fault.as_ref().is_none_or(|first| fault.is_own && !first.is_own) {
             *first_fault = Some(fault.clone());
         }
-        let is_listening = node.repair.as_ref().is_some_and(|record| {
-            record.progress.listening && (record.address() == Some(address) || record.progress.peers.contains(&address))
-        });
+        let is_listening = node.is_being_proven(address);
         if is_listening && fault.is_own {
             self.relapsed_card.get_or_insert(address);
         }
@@ -176,6 +179,12 @@ impl FaultDetector {
     pub fn take_relapse(&mut self) -> Option<String> {
         self.relapsed_card = None;
         self.relapse.take()
+    }
+
+    /// Why the attempt that has just ended must not count as a success: a relapse, or a recovery that has not ended.
+    pub fn take_objection(&mut self, node: &NodeState) -> Option<String> {
+        let recovery = self.recovering_under_proof(node).map(|address| format!("a recovery of {address} has begun"));
+        self.take_relapse().or(recovery)
     }
 
     /// The device's first fault since the last call.

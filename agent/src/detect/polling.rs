@@ -3,11 +3,14 @@
 
 use std::time::Duration;
 
-use defib_common::{PciAddress, resources::EventReason};
+use defib_common::{
+    PciAddress,
+    resources::{AttemptResult, EventReason},
+};
 use jiff::Timestamp;
 
 use super::{Depth, Fault, FaultDetector, SeenFault, faults::Source, probe};
-use crate::{node_state::NodeState, pci::Function};
+use crate::{node_state::NodeState, pci::Function, state::Record};
 
 /// How soon a device that read all ones is read again. A function reads all ones for a moment during a reset that
 /// someone else makes, and PCIe gives it 100 ms to answer.
@@ -56,15 +59,20 @@ impl FaultDetector {
         is_unidentified && answers && Function::is_awake(&*node.setup.host, address)
     }
 
-    /// Probes the card of a repair that has ended and is not yet concluded. A fault counts as a relapse.
-    pub fn probe_repaired_card(&mut self, node: &NodeState) {
-        let Some(work) = node.repair.as_ref().and_then(|record| record.card()) else { return };
-        let text = match probe(&*node.setup.host, &work.device.function, Depth::Thorough) {
-            Ok(None) => return,
-            Ok(Some(fault)) => fault.text,
-            Err(error) => format!("{} cannot be read: {error}", work.device.address()),
+    /// Probes the card of a repair whose success has had to wait for the journal. A fault counts as a relapse.
+    pub fn probe_repaired_card(&mut self, node: &NodeState, result: AttemptResult) {
+        let Some(address) = node.repair.as_ref().and_then(Record::address) else { return };
+        if result != AttemptResult::Succeeded || self.is_recovering(address) {
+            return;
+        }
+        let host = &*node.setup.host;
+        let found = match Function::at(host, address) {
+            Some(function) => probe(host, &function, Depth::Thorough),
+            None => Ok(Some(Fault::lost(format!("{address} has left the PCI tree")))),
         };
-        self.note_relapse(node, work.device.address(), SeenFault { text, is_own: true });
+        if let Ok(Some(fault)) = found {
+            self.note_relapse(node, address, SeenFault { text: fault.text, is_own: true });
+        }
     }
 
     /// Probes the device as if it never had been, so that a fault that is known already counts as new.

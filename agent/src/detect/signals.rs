@@ -176,14 +176,14 @@ impl FaultDetector {
             let (is_listening, is_repaired_card) = (record.progress.listening, record.address() == Some(address));
             // Messages caused by a repair belong to it, until the card is on its way back. A recovery that began before
             // the repair, or after the card's return, must still be seen to end.
-            let was_recovering = self.is_recovering(address);
+            let ends_own_recovery = self.is_recovering(address) && signal.phase == Some(Phase::RecoveryEnds);
             match signal.phase {
                 Some(Phase::RecoveryBegins) if is_listening => self.begin_recovery(node, address, signal),
                 Some(Phase::RecoveryEnds | Phase::DriverStarted) => self.end_recovery(node, address),
                 _ => {}
             }
             if let Some(fault) = signal.as_fault()
-                && (is_listening || was_recovering)
+                && (is_listening || ends_own_recovery)
             {
                 return self.record_fault(node, address, source, &fault, now);
             }
@@ -260,9 +260,14 @@ impl FaultDetector {
         let overruns = self.monitor(address).overruns_at_recovery.take();
         let may_have_missed =
             overruns.as_ref().is_some_and(|at_start| at_start.is_err() || *at_start != self.listener.overruns());
+        if may_have_missed {
+            let text =
+                format!("messages were dropped, so the end of a recovery is not known; it began with: {beginning}");
+            self.note_relapse(node, address, SeenFault { text, is_own: false });
+            return;
+        }
         // A card under repair has its fault on record already, but the repair must not take it to be cured.
-        let is_known = node.events.has_fault(address) && !node.is_taken_down(address);
-        if may_have_missed || is_known {
+        if node.events.has_fault(address) && !node.is_being_proven(address) {
             return;
         }
         let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));

@@ -34,8 +34,10 @@ fn assert_printable(text: &str) {
 /// Records of `/dev/kmsg`, with a zero byte between them.
 fn kernel_records(input: &[u8]) -> bool {
     let (mut correlator, mut found) = (Correlator::default(), Vec::new());
-    for record in input.split(|&byte| byte == 0).filter_map(Record::parse) {
-        let (is_from_kernel, count) = (record.from_kernel, found.len());
+    for raw in input.split(|&byte| byte == 0) {
+        let Some(record) = Record::parse(raw) else { continue };
+        let priority = String::from_utf8_lossy(raw).split(',').next().unwrap().parse::<u32>().unwrap();
+        let (is_from_kernel, count) = (priority < 8, found.len());
         SIGNATURES.observe(record, &mut correlator, &mut found);
         assert!(is_from_kernel || found.len() == count, "a program's message was believed");
     }
@@ -89,14 +91,21 @@ fn saved_log(input: &[u8]) -> bool {
 
 /// What a vendor's tool has printed.
 fn tool_output(input: &[u8]) -> bool {
-    static HOST: LazyLock<Simulator> = LazyLock::new(|| Simulator::new(Platform::Intel));
+    !programs_understood_in(input).is_empty()
+}
+
+fn programs_understood_in(input: &[u8]) -> Vec<&'static str> {
+    thread_local! {
+    static HOST: Simulator = Simulator::new(Platform::Intel);
+    }
 
     let output = String::from_utf8_lossy(input);
-    HOST.change(|machine| {
+    let host = HOST.with(Simulator::clone);
+    host.change(|machine| {
         machine.tools.has_nvidia_smi = true;
         machine.tools.forced_output = Some(output.to_string());
     });
-    let programs = parsers::ask_every_tool(&*HOST, PciAddress::new(0, 3, 0, 0), &output);
+    let mut programs = parsers::ask_every_tool(&host, PciAddress::new(0, 3, 0, 0), &output);
     let mut reader = nvidia_smi::ReportReader::default();
     for (number, line) in (1..).zip(output.lines()) {
         reader.push(number, line);
@@ -106,7 +115,10 @@ fn tool_output(input: &[u8]) -> bool {
         drop((gpu.verdicts(), gpu.reading(), gpu.return_criteria()));
     }
     drop((nvidia_smi::links_up(&output), nvidia_smi::link_errors(&output)));
-    !programs.is_empty() || !report.gpus.is_empty()
+    if !report.gpus.is_empty() {
+        programs.push("nvidia-smi");
+    }
+    programs
 }
 
 /// A BlueField's installer.
@@ -152,6 +164,16 @@ mod tests {
             }
         };
         input.splice(start..end, piece);
+    }
+
+    #[test]
+    fn each_seed_of_a_tool_reaches_the_parser_of_the_program_that_it_is_named_for() {
+        for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds/tool-output")).unwrap() {
+            let path = entry.unwrap().path();
+            let (name, programs) =
+                (path.file_name().unwrap().to_str().unwrap(), programs_understood_in(&fs::read(&path).unwrap()));
+            assert!(programs.iter().any(|program| name.starts_with(program)), "{name}: {programs:?}");
+        }
     }
 
     #[test]

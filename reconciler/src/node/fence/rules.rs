@@ -68,10 +68,15 @@ pub async fn needed(
 pub async fn create(client: &Client, kind: &ApiResource, rule: &DynamicObject) -> kube::Result<()> {
     let rule = DynamicObject { types: DynamicObject::new("", kind).types, ..rule.clone() };
     let api = Api::<DynamicObject>::all_with(client.clone(), kind);
-    if api.get_opt(rule.metadata.name.as_deref().unwrap_or_default()).await?.is_none() {
-        api.create(&PostParams::default(), &rule).await?;
+    let name = rule.name_any();
+    if let Some(existing) = api.get_opt(&name).await? {
+        if existing.owner_references().iter().all(|owner| rule.owner_references().contains(owner)) {
+            return Ok(());
+        }
+        // An earlier Node of the same name owns it, so the garbage collector is about to take it.
+        delete(client, kind, &name).await?;
     }
-    Ok(())
+    api.create(&PostParams::default(), &rule).await.map(drop)
 }
 
 pub async fn delete(client: &Client, kind: &ApiResource, name: &str) -> kube::Result<()> {
