@@ -18,6 +18,6 @@ for parser; do
     echo "$parser"
     # An input that takes 10 s counts as a failure.
     DEFIB_PARSER=$parser "$work/$(rustc --print host-tuple)/debug/fuzz" -max_total_time="$seconds" -timeout=10 \
-        -verbosity=0 -print_final_stats=1 -artifact_prefix="$work/$parser-" \
+        -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix="$work/$parser-" \
         "$work/corpus/$parser" "$here/seeds/$parser"
 done
