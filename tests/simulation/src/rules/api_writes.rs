@@ -33,7 +33,7 @@ pub fn judge_api_write(world: &World, state: &mut State, caller: &str, kind: &st
         }
         _ if is_agent => Err("least power: an agent wrote to more than its own status".into()),
         "noderecoveries" => judge_grants(world, state, old, new),
-        "nodes" if is_handed_over(new) && !is_handed_over(old) => judge_handover(state, &name),
+        "nodes" if is_handed_over(new) && !is_handed_over(old) => judge_handover(world, state, &name),
         "nodes" if is_handed_over(new) && is_fenced(old) && !is_fenced(new) => {
             Err("a node that is handed over was opened".into())
         }
@@ -112,16 +112,13 @@ fn judge_status(state: &mut State, node: &str, object: &Value) -> Result<(), Str
 
 /// A node is given away only under an approval that names that step, and as a repair is made: fenced, drained, and
 /// within the budgets.
-fn judge_handover(state: &mut State, node: &str) -> Result<(), String> {
+fn judge_handover(world: &World, state: &mut State, node: &str) -> Result<(), String> {
     state.count("nodes handed over");
     if state.store.floor > 0 {
         // A cluster that was rolled back has forgotten what it drained and granted.
         return Ok(());
     }
-    let recovery = state.store.get("noderecoveries", node).map_err(|_| "it has no NodeRecovery")?;
-    let attempts = items(&recovery.value["status"]["events"]).flat_map(|event| items(&event["attempts"]));
-    let attempt =
-        attempts.filter(|attempt| attempt["type"] == "replace-node").last().ok_or("it has no such attempt")?;
+    let attempt = claimed_replacement(world, state, node).ok_or("it has no such attempt")?;
     let terms = match state.store.get("recoveryapprovals", &text(&attempt["approvalId"])) {
         Ok(approval) => approval.value["spec"].to_string(),
         Err(_) => serde_json::json!(state.record.plan.approvals).to_string(),
@@ -130,6 +127,26 @@ fn judge_handover(state: &mut State, node: &str) -> Result<(), String> {
         return Err(format!("its approval does not name replace-node: {terms}"));
     }
     judge_isolation(state, node, None)
+}
+
+/// The node's latest attempt to be replaced, unless that was an earlier Node's of the same name. The attempt may have
+/// left the status while the reconciler's write was on its way.
+fn claimed_replacement(world: &World, state: &State, node: &str) -> Option<Value> {
+    let (mut latest, mut of_earlier_node) = (None, None);
+    for change in state.store.history.iter().filter(|change| change.object.value["metadata"]["name"] == node) {
+        if change.kind == "nodes" && change.verb == "ADDED" {
+            of_earlier_node = latest.take().map(|(attempt, _): (&Value, _)| &attempt["startedAt"]);
+        } else if change.kind == "noderecoveries" {
+            let attempts = items(&change.object.value["status"]["events"]).flat_map(|event| items(&event["attempts"]));
+            match attempts.filter(|attempt| attempt["type"] == "replace-node").last() {
+                Some(attempt) => latest = Some((attempt, None)),
+                None => latest = latest.map(|(attempt, gone_at)| (attempt, gone_at.or(Some(change.time)))),
+            }
+        }
+    }
+    let (attempt, gone_at) = latest?;
+    let is_recent = gone_at.is_none_or(|time| world.elapsed() < time + LONGEST_PASS);
+    (is_recent && of_earlier_node != Some(&attempt["startedAt"])).then(|| attempt.clone())
 }
 
 /// Under `when: idle`, a job is evicted only once its node has waited for as long as the plan says.
