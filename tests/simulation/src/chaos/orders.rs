@@ -19,7 +19,10 @@ impl Chaos {
         let request = |spec| fleet.apply("RecoveryRequest", &format!("request{serial}"), spec);
         match step {
             Step::Approve => {
-                for event in fleet.nodes.iter().flat_map(|node| open(node)).filter(|_| !one_in(4)) {
+                for event in fleet.nodes.iter().flat_map(|node| open(node)) {
+                    if one_in(4) {
+                        continue;
+                    }
                     let kinds = ["rebind", "flr", "slot", "amc", "reflash", "reboot", "replace-node"];
                     let kind = one_in(3).then(|| json!({ "recoveryType": pick(&kinds) }));
                     fleet.apply(

@@ -208,7 +208,8 @@ impl Chaos {
             Step::RollBack => {
                 store.roll_back(world, pick(&self.backups));
                 state.record.claims.values_mut().for_each(|was_rolled_back| *was_rolled_back = true);
-                (state.record.revoked, state.record.held_since) = Default::default();
+                state.record.revoked.clear();
+                state.record.held_since = None;
             }
             _ => {}
         }
