@@ -8939,7 +8939,7 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, create, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, list, create, delete]}
   # To see whether Kernel Module Management would unload a GPU's driver from a fenced node.
   - {apiGroups: [kmm.sigs.x-k8s.io], resources: [modules], verbs: [list]}
   # To see whether cluster-autoscaler runs, which must not copy defib's taint.

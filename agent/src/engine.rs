@@ -322,12 +322,12 @@ impl Engine {
 
     /// Ends the running attempt, and records its outcome on its event.
     fn conclude(&mut self, outcome: Outcome, now: Timestamp) {
-        let objection = self.detector.take_objection(&self.node);
-        let ended = self.attempts.end(&mut self.node, outcome, objection);
+        let relapse = self.detector.take_relapse_or_recovery(&self.node);
+        let ended = self.attempts.end(&mut self.node, outcome, relapse.clone());
         let Some(EndedAttempt { record, outcome, dismissal }) = ended else { return };
         self.detector.record_tests(&mut self.node, &record.progress.tests, &[], now);
         if outcome.touched_hardware {
-            self.detector.survey_after_repair(&mut self.node, &record, outcome.result, now);
+            self.detector.survey_after_repair(&mut self.node, &record, outcome.result, relapse.as_deref(), now);
             if let Some(card) = record.address() {
                 self.reviewer(now).refresh_card_options(card);
             }

@@ -31,19 +31,32 @@ pub struct StateFile {
     pub journal: Journal<State>,
     /// The last kernel log record that the saved state accounts for.
     cursor: Option<u64>,
-    /// Whether a repair is past its point of no return, if both copies are known to agree on that.
-    is_committed_in_both_copies: Option<bool>,
+    /// What both copies of the journal say. `None` while they may differ.
+    in_both_copies: Option<Commitment>,
 }
 
-fn is_committed(state: &State) -> bool {
-    state.repair.as_ref().is_some_and(|record| record.progress.committed)
+/// Whether a repair is past its point of no return.
+#[derive(Clone, Copy, PartialEq)]
+enum Commitment {
+    Committed,
+    NotCommitted,
+}
+
+fn commitment(state: &State) -> Commitment {
+    match &state.repair {
+        Some(record) if record.progress.committed => Commitment::Committed,
+        _ => Commitment::NotCommitted,
+    }
 }
 
 impl StateFile {
     /// `state` is what was read from `journal`.
     pub fn new(journal: Journal<State>, state: &State) -> Self {
-        let is_committed_in_both_copies = if is_committed(state) { None } else { Some(false) };
-        Self { journal, cursor: state.cursor, is_committed_in_both_copies }
+        let in_both_copies = match commitment(state) {
+            Commitment::Committed => None,
+            Commitment::NotCommitted => Some(Commitment::NotCommitted),
+        };
+        Self { journal, cursor: state.cursor, in_both_copies }
     }
 
     /// Makes the next save write this cursor, even if nothing else has changed.
@@ -64,13 +77,13 @@ impl StateFile {
         }
         // If the last save is damaged the save before it is used. So both must say what a repair has to put back, and
         // both must say that it has ended, or it would be taken up again on a node that is back in use.
-        let committed = Some(is_committed(&state));
-        if self.is_committed_in_both_copies != committed {
-            self.is_committed_in_both_copies = None;
+        let saved = Some(commitment(&state));
+        if self.in_both_copies != saved {
+            self.in_both_copies = None;
             if !self.journal.save_again(&state) {
                 return false;
             }
-            self.is_committed_in_both_copies = committed;
+            self.in_both_copies = saved;
         }
         true
     }

@@ -23,7 +23,7 @@ pub async fn check(context: &Context) -> anyhow::Result<Vec<&'static str>> {
         ("create", "pods/eviction", None),
         ("get list", "resourceclaims.resource.k8s.io", None),
         ("list watch", "resourceslices.resource.k8s.io", None),
-        ("get create delete", "devicetaintrules.resource.k8s.io", None),
+        ("get list create delete", "devicetaintrules.resource.k8s.io", None),
         ("get list watch update", "configmaps defib-ledger", namespace),
         ("get update", "configmaps defib-coverage", namespace),
         ("get patch", "leases.coordination.k8s.io defib-reconciler", namespace),

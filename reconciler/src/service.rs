@@ -144,6 +144,7 @@ async fn pass(context: &Arc<Context>, key: Key) {
             },
             Key::Plans => status::plans(context).await,
             Key::OldRequests => old_requests::tidy(context).await,
+            Key::StrayTaintRules => node::fence::delete_stray_taint_rules(context).await,
             Key::Coverage => coverage::write(context).await,
         }
     };

@@ -273,7 +273,7 @@ impl Attempts {
             overruns: Some(detector.listener().overruns()),
             relapse: detector.relapse().cloned(),
             relapsed_card: detector.relapsed_card(),
-            recovering: detector.recovering_under_proof(node),
+            recovering: detector.repaired_device_in_recovery(node),
             event: tracked.map(|tracked| tracked.event.clone()),
             assignment: node.spec.are_rollouts_known.then(|| assignment.cloned()),
             token: token.cloned(),

@@ -134,7 +134,7 @@ impl FaultDetector {
     }
 
     /// A device that the running attempt is to prove, and that the driver or the kernel is recovering.
-    pub fn recovering_under_proof(&self, node: &NodeState) -> Option<PciAddress> {
+    pub fn repaired_device_in_recovery(&self, node: &NodeState) -> Option<PciAddress> {
         self.monitors.keys().copied().find(|&address| self.is_recovering(address) && node.is_being_proven(address))
     }
 
@@ -182,8 +182,9 @@ impl FaultDetector {
     }
 
     /// Why the attempt that has just ended must not count as a success: a relapse, or a recovery that has not ended.
-    pub fn take_objection(&mut self, node: &NodeState) -> Option<String> {
-        let recovery = self.recovering_under_proof(node).map(|address| format!("a recovery of {address} has begun"));
+    pub fn take_relapse_or_recovery(&mut self, node: &NodeState) -> Option<String> {
+        let recovery =
+            self.repaired_device_in_recovery(node).map(|address| format!("a recovery of {address} has begun"));
         self.take_relapse().or(recovery)
     }
 

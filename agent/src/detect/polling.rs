@@ -68,7 +68,7 @@ impl FaultDetector {
         let host = &*node.setup.host;
         let found = match Function::at(host, address) {
             Some(function) => probe(host, &function, Depth::Thorough),
-            None => Ok(Some(Fault::lost(format!("{address} has left the PCI tree")))),
+            None => Ok(Some(left_the_tree(address))),
         };
         if let Ok(Some(fault)) = found {
             self.note_relapse(node, address, SeenFault { text: fault.text, is_own: true });
@@ -98,7 +98,7 @@ impl FaultDetector {
             let depth = if dismissed.is_some() { Depth::Thorough } else { depth };
             probe(&*node.setup.host, &device.info.function, depth)
         } else {
-            Ok(Some(Fault::lost(format!("{address} has left the PCI tree"))))
+            Ok(Some(left_the_tree(address)))
         };
         monitor.unreadable = found.as_ref().err().map(ToString::to_string);
         let Ok(fault) = found else { return };
@@ -122,4 +122,8 @@ impl FaultDetector {
             self.record_fault(node, address, Source::PROBE, &fault, now);
         }
     }
+}
+
+fn left_the_tree(address: PciAddress) -> Fault {
+    Fault::lost(format!("{address} has left the PCI tree"))
 }

@@ -113,6 +113,7 @@ impl FaultDetector {
         node: &mut NodeState,
         record: &Record,
         result: AttemptResult,
+        relapse: Option<&str>,
         now: Timestamp,
     ) {
         let has_succeeded = result == AttemptResult::Succeeded;
@@ -131,7 +132,8 @@ impl FaultDetector {
                 self.end_recovery(node, card);
             }
             node.devices.set_dismissed(card, None);
-            if record.rebooted {
+            // A reboot may have cured the card, unless it has had a fault since. A check would miss one that only the log shows.
+            if record.rebooted && relapse.is_none() {
                 node.devices.request_recheck(card);
             } else {
                 node.devices.clear_recheck(card);

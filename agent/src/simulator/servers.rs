@@ -39,7 +39,7 @@ impl Platform {
         }
     }
 
-    /// The platform with two of its GPUs, which costs a quarter as much to simulate.
+    /// The platform with two of its GPUs, which is cheaper to simulate.
     pub(super) fn build_small(self) -> Machine {
         match self {
             Self::Intel => with_cards([0, 7].into_iter()),

@@ -90,10 +90,15 @@ impl Assignments {
         let is_due = || kinds.iter().any(|kind| kind.is_due(node, assignment));
         let Some(tracked) = node.events.open_under(assignment) else { return is_due() };
         // A changed assignment gets an event with a new id, so that no approval of other content carries over.
-        let has_changed =
-            tracked.node_work.as_ref().is_some_and(|old| old.run != assignment.run || old.retry != assignment.retry);
-        tracked.is_idle() && has_changed && (is_due() || kinds.iter().any(|kind| kind.takes_over(assignment)))
+        tracked.is_idle()
+            && is_of_earlier_run(tracked, assignment)
+            && (is_due() || kinds.iter().any(|kind| kind.takes_over(assignment)))
     }
+}
+
+/// Whether the rollout has changed, or has been retried, since the event was raised.
+fn is_of_earlier_run(tracked: &TrackedEvent, assignment: &Assignment) -> bool {
+    tracked.node_work.as_ref().is_some_and(|old| old.run != assignment.run || old.retry != assignment.retry)
 }
 
 /// Whether the assignment's rollout wants the node to ask for approval, or to act.
@@ -117,6 +122,14 @@ fn reason_to_end(
         Some(assignment) if !kinds.iter().any(|kind| kind.is_due(node, assignment)) => "nothing is left to do",
         Some(assignment) if !is_active(assignment) && tracked.event.final_failure().is_none() => {
             "its rollout is paused, or has stopped"
+        }
+        // The gate would count the old failure against the new run, in which the node has had no turn yet.
+        Some(assignment)
+            if !is_active(assignment)
+                && is_of_earlier_run(tracked, assignment)
+                && !assignment.has_missing_reference() =>
+        {
+            "its rollout has changed, or tries again"
         }
         Some(_) => return None,
     };

@@ -38,8 +38,8 @@ fn can_fold(earlier: &HistoryRecord, later: &HistoryRecord) -> bool {
 /// Adds a record, unless the list has it already. A month of a card's routine tests makes one record.
 pub fn add(records: &mut Vec<HistoryRecord>, new: HistoryRecord) {
     if let Some(known) = records.iter_mut().rev().take(REPEAT_DISTANCE).find(|known| known.id == new.id) {
-        // An event is recorded when its node is handed over, and may go on to another end if the node stays.
-        if known.outcome == HistoryRecord::HANDED_OVER {
+        // An event may come to another end: after a hand-over if the node stays, or after its journal lost the first.
+        if known.outcome == HistoryRecord::HANDED_OVER || known.outcome != new.outcome {
             *known = new;
         }
         return;

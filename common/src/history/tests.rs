@@ -69,6 +69,15 @@ fn a_superseded_event_is_no_second_fault_and_a_new_card_starts_clean() {
 }
 
 #[test]
+fn an_event_that_its_journal_brought_back_is_recorded_with_its_second_end() {
+    let repaired = fault("a", Some("S1"), 1);
+    let mut records = vec![HistoryRecord { outcome: "recovered".into(), ..repaired.clone() }];
+    add(&mut records, repaired.clone());
+    add(&mut records, HistoryRecord { finished_at: day(2), ..repaired.clone() });
+    assert_eq!(records, [repaired]);
+}
+
+#[test]
 fn four_hundred_days_of_daily_tests_and_faults_are_all_accounted_for() {
     let mut history = DeviceHistory::new("card-s1", HistorySpec::default());
     for number in 0..400 {

@@ -21,6 +21,8 @@ pub enum Key {
     /// All plans at once, since each plan's status is a sum over the same nodes.
     Plans,
     OldRequests,
+    /// The DeviceTaintRules that no Node has a record of.
+    StrayTaintRules,
     /// The list of the GPU nodes that have no agent.
     Coverage,
 }

@@ -98,7 +98,8 @@ pub fn enqueue_everything(context: &Context) {
     let nodes = context.recoveries.names().into_iter().chain(marked).chain(ledger.slots.keys().cloned()).map(Key::Node);
     let approvals = context.approvals.names().into_iter().map(Key::Approval);
     let requests = context.requests.names().into_iter().map(Key::Request);
-    for key in nodes.chain(approvals).chain(requests).chain([Key::Plans, Key::OldRequests, Key::Coverage]) {
+    let others = [Key::Plans, Key::OldRequests, Key::StrayTaintRules, Key::Coverage];
+    for key in nodes.chain(approvals).chain(requests).chain(others) {
         context.queue.push(key);
     }
     context.rollouts.enqueue_all(&context.queue);

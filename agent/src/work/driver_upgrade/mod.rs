@@ -163,10 +163,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::events::Outcome;
     use crate::{
         simulator::{Injection, Platform},
         test_node::{TestNode, grant_for},
     };
+    use defib_common::resources::AttemptResult;
 
     fn upgrade(run: &str) -> serde_json::Value {
         json!({ "assignments": [{
@@ -187,6 +189,26 @@ mod tests {
         let second = &test.only_open_event().event.id;
         assert_ne!(*second, first.id);
         assert!(test.kinds.record_for(&test.node, second, &grant_for(&first, RecoveryType::DriverUpgrade)).is_none());
+    }
+
+    #[test]
+    fn a_failure_that_changed_nothing_is_not_counted_against_the_next_run() {
+        let mut test = TestNode::new(Platform::Intel);
+        test.set_rollouts(upgrade("1"));
+        let event = test.only_open_event().event.clone();
+        let failure = Outcome::untouched(AttemptResult::Failed, StateReason::DrainFailed.because("a job holds a card"));
+        let work = grant_for(&event, RecoveryType::DriverUpgrade);
+        test.node.events.apply(&event.id, EventChange::BeginAttempt(&work), clock::now());
+        test.node.events.apply(&event.id, EventChange::EndAttempt(&failure, &Default::default()), clock::now());
+        let without_turn = |run| {
+            let mut spec = upgrade(run);
+            spec["assignments"][0]["stage"] = "report".into();
+            spec
+        };
+        test.set_rollouts(without_turn("1"));
+        assert!(test.only_open_event().event.final_failure().is_some());
+        test.set_rollouts(without_turn("2"));
+        assert_eq!(test.node.events.open().count(), 0);
     }
 
     #[test]

@@ -22,7 +22,7 @@ use serde_json::json;
 pub use self::{
     barrier::{Barrier, needs_cordon},
     marks::{MARKS, Marks, TAINT, Wanted},
-    rules::discover as discover_taint_rules,
+    rules::{delete_strays as delete_stray_taint_rules, discover as discover_taint_rules},
 };
 use crate::{
     node::{

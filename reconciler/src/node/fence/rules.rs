@@ -6,18 +6,23 @@ use defib_common::{PciAddress, cluster};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PostParams},
 };
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::TAINT;
-use crate::{node::drain::published_devices, runtime::context::Context};
+use super::{Marks, TAINT};
+use crate::{
+    node::drain::published_devices,
+    runtime::{context::Context, queue::Key},
+};
 
 const GROUP: &str = "resource.k8s.io";
 const KIND: &str = "DeviceTaintRule";
 /// A cluster may be upgraded under a running reconciler.
 const REDISCOVERY: Duration = Duration::from_secs(600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 pub async fn discover(client: &Client) -> kube::Result<Option<ApiResource>> {
     let groups = client.list_api_groups().await?.groups;
@@ -58,7 +63,7 @@ pub async fn needed(
         });
         let mut rule = DynamicObject { types: None, metadata: Default::default(), data: json!({ "spec": spec }) };
         rule.metadata.name = Some(format!("defib-{name}"));
-        rule.metadata.labels = Some([("app.kubernetes.io/managed-by".into(), "defib".into())].into());
+        rule.metadata.labels = Some([(MANAGED_BY.into(), "defib".into())].into());
         rule.metadata.owner_references = owner.owner_ref(&()).map(|reference| vec![reference]);
         (rule, address)
     };
@@ -84,4 +89,30 @@ pub async fn delete(client: &Client, kind: &ApiResource, name: &str) -> kube::Re
         Err(error) if cluster::code(&error) != Some(404) => Err(error),
         _ => Ok(()),
     }
+}
+
+/// Deletes defib's rules that their Node has no record of. A request to create a rule can land after the record has
+/// gone, when it has timed out or comes from a former leader, and the rule would then keep a healthy device closed.
+pub async fn delete_strays(context: &Context) -> kube::Result<Option<Duration>> {
+    let Some(kind) = kind(context).await? else { return Ok(Some(SWEEP_INTERVAL)) };
+    let ours = ListParams::default().labels(&format!("{MANAGED_BY}=defib"));
+    let rules = match Api::<DynamicObject>::all_with(context.client.clone(), &kind).list(&ours).await {
+        // Where rules are refused, the nodes are fenced in their place.
+        Err(error) if matches!(cluster::code(&error), Some(403 | 404)) => return Ok(Some(SWEEP_INTERVAL)),
+        rules => rules?,
+    };
+    for rule in rules {
+        let name = rule.name_any();
+        let Some(owner) = rule.owner_references().first() else { continue };
+        let is_on_record = |node: &Node| Marks::of(node).device_taints.contains_key(&name);
+        if context.nodes.get(&owner.name).is_none_or(|node| is_on_record(&node)) {
+            continue;
+        }
+        if context.api::<Node>().get_opt(&owner.name).await?.is_some_and(|node| !is_on_record(&node)) {
+            delete(&context.client, &kind, &name).await?;
+            // The node may have come to need the rule since it was read.
+            context.queue.push(Key::Node(owner.name.clone()));
+        }
+    }
+    Ok(Some(SWEEP_INTERVAL))
 }

@@ -11,6 +11,7 @@ use defib_common::{
     },
     resources::{
         AssignmentReport, DPUCluster, DpuPhase, DpuReport, DpuSetStatus, EventState, Join, NodeRecovery, RolloutKind,
+        Step,
     },
 };
 use kube::ResourceExt;
@@ -126,6 +127,7 @@ impl SetPass<'_> {
             let mut join =
                 earlier.rollout.turns.contains_key(&member.name).then(|| joins.entry(member.name.clone()).or_default());
             if let (Ok(link), Some(join)) = (&link, &mut join) {
+                note_former_boots(link, member, report, join);
                 problem = problem.or(self.reconcile_tokens(link, member, report, join).await.err());
                 join.joined.clear();
             }
@@ -200,10 +202,17 @@ impl SetPass<'_> {
             join.gate_key.clear();
         }
         let Some(key) = report.join_key.as_ref().filter(|key| **key != join.agent_key) else { return Ok(()) };
-        if event_of(member.status, &report.id).is_none_or(|event| event.running_attempt().is_none()) {
-            join.former_boots =
-                report.dpus.iter().filter_map(|card| Some((card.name.clone(), link.boot_of(&card.name)?))).collect();
-        }
         tokens.issue(key, join).await
+    }
+}
+
+/// Notes the boot ID of each card's Node. A card's old system can join or reboot until the moment that it is erased, so
+/// the IDs are followed until the host restarts, which gives every card a new one.
+fn note_former_boots(link: &Link, member: &Member<'_>, report: &AssignmentReport, join: &mut Join) {
+    let is_before_restart = event_of(member.status, &report.id)
+        .is_some_and(|event| event.running_attempt().is_none() || event.step == Some(Step::Flash));
+    if is_before_restart {
+        join.former_boots =
+            report.dpus.iter().filter_map(|card| Some((card.name.clone(), link.boot_of(&card.name)?))).collect();
     }
 }

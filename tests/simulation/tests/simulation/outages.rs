@@ -37,3 +37,24 @@ fn an_outage_in_the_middle_of_a_drain_costs_no_approval_however_long_it_is() {
         }
     }
 }
+
+#[test]
+fn a_device_taint_rule_whose_creation_lands_after_the_repair_is_deleted() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.run_dra_driver("v1");
+        sleep(Duration::from_secs(1)).await;
+        let node = fleet.object("nodes", "node0");
+        let owner = json!({ "apiVersion": "v1", "kind": "Node", "name": "node0", "uid": node["metadata"]["uid"] });
+        let selector = json!({ "pool": "node0", "device": CARDS[0] });
+        fleet.apply("DeviceTaintRule", "defib-late", json!({ "deviceSelector": selector }));
+        fleet.edit("devicetaintrules", "defib-late", |rule| {
+            rule["metadata"]["labels"] = json!({ "app.kubernetes.io/managed-by": "defib" });
+            rule["metadata"]["ownerReferences"] = json!([owner]);
+        });
+        assert!(!fleet.object("devicetaintrules", "defib-late").is_null());
+        settle(&fleet).await;
+        assert!(fleet.object("devicetaintrules", "defib-late").is_null());
+    });
+    assert_eq!(outcome.violation, None);
+}

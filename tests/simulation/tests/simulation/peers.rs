@@ -1,9 +1,9 @@
-//! A driver's own recovery that never ends, on a GPU that another's repair takes down with it.
+//! A driver's own recovery that fails or never ends, on a GPU that a repair has taken down.
 
 use std::{sync::Arc, time::Duration};
 
 use defib_agent::simulator::{Injection, Platform, Simulator};
-use defib_common::resources::{AttemptResult, Step};
+use defib_common::resources::{AttemptResult, StateReason, Step};
 use defib_simulation::{Fleet, Settings, World, play, settle};
 use serde_json::json;
 use tokio::time::sleep;
@@ -58,6 +58,25 @@ fn a_peers_recovery_that_hangs_gets_its_event_though_a_repair_has_failed_meanwhi
         fleet.inject(NODE, cards[0], Injection::AmdgpuResetFails);
         settle(&fleet).await;
         assert!(fleet.events(NODE).iter().any(|event| event.device == Some(cards[1])));
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_card_that_fails_again_after_its_reboot_is_not_taken_to_have_recovered() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = start(world, "reboot").await;
+        let card = fleet.cards(NODE)[0];
+        fleet.inject(NODE, card, Injection::AmdgpuResetFails);
+        while !fleet.events(NODE).iter().any(|event| event.step == Some(Step::Verify)) {
+            assert!(world.elapsed() < Duration::from_secs(60), "the card was never verified");
+            sleep(Duration::from_millis(100)).await;
+        }
+        fleet.edit("gpurecoveryplans", "plan", |plan| plan["spec"]["tests"] = json!({}));
+        sleep(Duration::from_secs(2)).await;
+        fleet.inject(NODE, card, Injection::AmdgpuResetFails);
+        settle(&fleet).await;
+        assert_ne!(fleet.events(NODE)[0].state_reason, StateReason::Recovered);
     });
     assert_eq!(outcome.violation, None);
 }

@@ -56,3 +56,25 @@ fn a_set_that_stops_just_as_a_node_begins_leaves_that_nodes_cards_their_token() 
     }
     assert!(installs > 0, "no claim came before the withdrawal");
 }
+
+#[test]
+fn a_system_that_joins_just_before_it_is_erased_does_not_stand_for_the_next_one() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.plug_dpus();
+        fleet.run_dpu_cluster();
+        fleet.order_dpus("first");
+        settle(&fleet).await;
+        fleet.protect_pod(NODE, true);
+        fleet.order_dpus("second");
+        sleep(Duration::from_secs(3)).await;
+        assert_eq!(fleet.events(NODE).pop().unwrap().state, EventState::Draining);
+        for card in ["node0-0000-40-00", "node0-0000-50-00"] {
+            fleet.edit("dpu-cluster/nodes", card, |node| node["status"]["nodeInfo"]["bootID"] = "rebooted".into());
+        }
+        fleet.protect_pod(NODE, false);
+        settle(&fleet).await;
+        assert_eq!(fleet.events(NODE).pop().unwrap().state, EventState::Succeeded);
+    });
+    assert_eq!(outcome.violation, None);
+}

@@ -34,7 +34,9 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         [report, ref chosen @ ..] if !report.starts_with('-') && chosen.iter().all(is_part) => {
-            let parts = PARTS.iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(name));
+            // The part `cluster` includes the latencies.
+            let is_chosen = |name: &&str| if chosen.is_empty() { *name != "latency" } else { chosen.contains(name) };
+            let parts = PARTS.iter().filter(|(name, _)| is_chosen(name));
             let rows: Vec<_> = parts.flat_map(|(_, measure)| measure()).collect();
             print!("{}", table::text(&rows));
             std::fs::write(report, format!("{:#}\n", table::json(&rows))).unwrap();
