@@ -118,7 +118,9 @@ impl Machine {
         let Some(address) = self.bound_to(DRIVER).into_iter().find(|&gpu| self.recovery_file(gpu) == path) else {
             return Ok((1, format!("cat: {path}: No such file or directory")));
         };
-        let hive = self.hive_members(address);
+        let mut hive = self.hive_members(address);
+        // amdgpu takes a GPU that has left the PCI tree off its hive's list.
+        hive.retain(|gpu| self.functions[gpu].listed);
         if hive.iter().any(|gpu| self.functions[gpu].has_symptom(Symptom::Stuck)) {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "was still running at its deadline"));
         }

@@ -74,7 +74,9 @@ pub fn before_eviction(world: &World, state: &mut State, pod: &Value) {
     };
     // The eviction may have been on its way while the decision was replaced.
     let had_cause = state.store.past_decisions(&node).filter_map(|decision| decision.get("work")).any(is_concerned);
-    if !had_cause && !state.record.has_lost_plan {
+    // A restored backup can bring back a pod whose claim has gone, and then nobody can tell which card the pod has.
+    let has_claim = state.store.get("resourceclaims", &text(&pod["metadata"]["name"])).is_ok();
+    if has_claim && !had_cause && !state.record.has_lost_plan {
         world.violate(state, format!("a job on {card} of {node} was evicted for another card's repair"));
     }
     state.count("jobs with a claim evicted");

@@ -21,6 +21,7 @@ const LIMIT: Duration = Duration::from_secs(900);
 pub async fn settle(fleet: &Fleet) {
     let (world, began) = (&fleet.world, fleet.world.elapsed());
     let mut problem = "the API server is still being written to".to_owned();
+    let mut longest = LIMIT;
     loop {
         let version = world.state().store.version;
         tokio::time::sleep(LOOK).await;
@@ -31,19 +32,25 @@ pub async fn settle(fleet: &Fleet) {
                 Err(what) => problem = what,
             }
         }
-        if world.elapsed() > began + limit(&state) + world.time_repeated() {
+        longest = longest.max(limit(&state));
+        if world.elapsed() > began + longest + world.time_repeated() {
             return world.violate(&mut state, format!("at the end, {problem}"));
         }
     }
 }
 
-/// An update gives a node that it has flashed half an hour to read its cards again, and only then fails it.
 fn limit(state: &State) -> Duration {
+    let mut limit = LIMIT;
     let updates = state.store.list("gpufirmwareupdates");
-    let awaits_reading = updates
-        .iter()
-        .any(|update| update.value["status"]["silentSince"].as_object().is_some_and(|nodes| !nodes.is_empty()));
-    if awaits_reading { LIMIT + Duration::from_secs(1800) } else { LIMIT }
+    // An update gives a node that it has flashed half an hour to read its cards again, and only then fails it.
+    if updates.iter().any(|update| update.value["status"]["silentSince"].as_object().is_some_and(|nodes| !nodes.is_empty())) {
+        limit += Duration::from_secs(1800);
+    }
+    // An agent that has yet to die may do so just as amdgpu's time for a recovery is up, which starts that time again.
+    if state.hosts.values().any(|host| host.fuse.is_some()) {
+        limit += Duration::from_secs(600);
+    }
+    limit
 }
 
 fn judge(state: &State) -> Result<(), String> {
