@@ -98,11 +98,14 @@ pub enum Command {
         #[arg(long = "signatures", value_name = "FILE")]
         rules: Option<PathBuf>,
     },
-    /// Make a baseline of the messages that healthy hosts' devices log; needs no agent
+    /// Make a baseline of the messages that healthy hosts' devices log, from their logs or from the agents
     Learn {
-        /// Kernel logs of healthy hosts, in any form that `defib explain` reads; - is standard input
-        #[arg(required = true, value_name = "LOG")]
+        /// Kernel logs of healthy hosts, in any form that `defib explain` reads; - is standard input. With --fleet, the output of `defib status -o json` on standalone hosts
+        #[arg(required_unless_present = "fleet", value_name = "LOG")]
         logs: Vec<PathBuf>,
+        /// Merge the agents' templates in place of logs, and rank them
+        #[arg(long, conflicts_with = "rules")]
+        fleet: bool,
         /// Where to put the baseline [default: standard output]
         #[arg(long, value_name = "FILE")]
         write: Option<PathBuf>,

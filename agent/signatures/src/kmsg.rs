@@ -11,6 +11,8 @@ pub struct Record {
     pub time: Option<Duration>,
     /// Whether the kernel wrote the record. User space can write to the log too, but never as facility 0.
     pub from_kernel: bool,
+    /// From 0 for an emergency to 7 for debugging.
+    pub severity: u8,
     /// The whole message. A message of several lines is one record.
     pub text: Vec<u8>,
     /// The PCI function that the kernel logged the message for.
@@ -29,7 +31,8 @@ impl Record {
         let time = fields.next().and_then(|micros| micros.parse().ok()).map(Duration::from_micros);
         let device = lines.find_map(|line| str::from_utf8(line.strip_prefix(b" DEVICE=+pci:")?).ok()?.parse().ok());
         let facility = priority >> 3;
-        Some(Self { sequence, time, from_kernel: facility == 0, text: unescape(&text[1..]), device })
+        let severity = (priority & 7) as u8;
+        Some(Self { sequence, time, from_kernel: facility == 0, severity, text: unescape(&text[1..]), device })
     }
 }
 
@@ -64,7 +67,14 @@ mod tests {
         let (time, device) = (Some(Duration::from_micros(99)), "03:00.0".parse().ok());
         assert_eq!(
             record,
-            Some(Record { sequence: 812, time, from_kernel: true, text: b"one\ntwo; three".into(), device })
+            Some(Record {
+                sequence: 812,
+                time,
+                from_kernel: true,
+                severity: 3,
+                text: b"one\ntwo; three".into(),
+                device
+            })
         );
         assert!(!Record::parse(b"11,813,99,-;from user space\n").unwrap().from_kernel);
     }
@@ -79,7 +89,7 @@ mod tests {
                 _ => format!("\\x{byte:02x}"),
             };
             let raw = format!("{priority},{sequence},1,-;{}\n", text.iter().map(escape).collect::<String>());
-            let expected = Record { sequence, time: Some(Duration::from_micros(1)), from_kernel: priority < 8, text, device: None };
+            let expected = Record { sequence, time: Some(Duration::from_micros(1)), from_kernel: priority < 8, severity: (priority % 8) as u8, text, device: None };
             prop_assert_eq!(Record::parse(raw.as_bytes()), Some(expected));
         }
 

@@ -47,6 +47,8 @@ pub enum Observation {
         /// Absent for a message of NVIDIA's driver that names no GPU.
         address: Option<PciAddress>,
         message: String,
+        /// From 0 for an emergency to 7 for debugging.
+        severity: u8,
     },
     /// Messages were lost, so every device needs a fresh look.
     Gap,
@@ -92,6 +94,7 @@ impl Signatures {
             return;
         }
         let address = named_address.or(record.device);
+        let severity = record.severity;
         match line {
             Line::Known(meaning) => {
                 let position = Position { line: record.sequence, time: record.time };
@@ -99,10 +102,10 @@ impl Signatures {
                 correlator.push(Meaning { address, ..meaning }, position, record, emit);
             }
             Line::Unknown { message, .. } => {
-                found.push(Observation::Unknown { address, message: printable(&message, EVIDENCE_LENGTH) });
+                found.push(Observation::Unknown { address, message: printable(&message, EVIDENCE_LENGTH), severity });
             }
             Line::Foreign if address.is_some() => {
-                found.push(Observation::Unknown { address, message: evidence(&record) });
+                found.push(Observation::Unknown { address, message: evidence(&record), severity });
             }
             Line::Foreign => {}
         }

@@ -200,7 +200,7 @@ impl FaultDetector {
         status.devices = node.devices.iter().map(|device| self.describe_device(node, device)).collect();
         status.findings = self.health.list_findings(|key| action_for(node, key));
         status.unwatched = self.health.list_unwatched();
-        status.unknown_messages = self.unknown_messages();
+        self.unknown_messages.report(status);
     }
 
     fn describe_device(&self, node: &NodeState, device: &DeviceRecord) -> Device {

@@ -162,6 +162,7 @@ impl FaultDetector {
             }
             node.events.add(tracked);
             node.devices.clear_recheck(address);
+            self.unknown_messages.note_fault(node, address, now);
         }
         let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own });
         let has_worsened = node.events.apply(address, EventChange::Worsen(fault), now);

@@ -4,9 +4,9 @@ use std::{sync::atomic::AtomicBool, time::Duration};
 
 use defib_common::{
     PciAddress, clock,
-    resources::{BaselineSource, StateReason, UnknownMessage},
+    resources::{BaselineSource, MessageTemplate, NodeStatus, StateReason},
 };
-use defib_signatures::unknown::{Baseline, Table};
+use defib_signatures::unknown::{Baseline, Context, Message, Table};
 use jiff::Timestamp;
 
 use super::{FaultDetector, Observation, Signal};
@@ -21,6 +21,8 @@ use crate::{
 
 /// How long a change to the table may wait to be saved, so that a chatty driver does not cost a write for each line.
 const SAVE_PAUSE: Duration = Duration::from_secs(60);
+/// How long the status may list old templates when no notice calls for a write to the API server anyway.
+const LIST_PAUSE: Duration = Duration::from_secs(600);
 
 /// What to do about an unknown message that is new or frequent.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,12 +39,41 @@ pub struct UnknownMessages {
     journal: Journal<Table>,
     /// When the table is next saved, on the host's steady clock. Absent while the file is up to date.
     save_at: Option<Duration>,
+    /// The templates as the status lists them.
+    listed: Vec<MessageTemplate>,
+    /// When `listed` is next brought up to date, on the host's steady clock. Absent while it is.
+    list_at: Option<Duration>,
 }
 
 impl UnknownMessages {
     /// The table can be learnt again, so a damaged one is begun afresh without a warning.
     pub fn new(opened: Opened<Table>) -> Self {
-        Self { table: opened.state, journal: opened.journal, save_at: None }
+        let listed = opened.state.templates();
+        Self { table: opened.state, journal: opened.journal, save_at: None, listed, list_at: None }
+    }
+
+    /// Has the table saved and listed in a while.
+    fn note_change(&mut self, clock: Duration) {
+        self.save_at.get_or_insert(clock + SAVE_PAUSE);
+        self.list_at.get_or_insert(clock + LIST_PAUSE);
+    }
+
+    /// Has the table saved and listed at once.
+    fn note_urgent_change(&mut self, clock: Duration) {
+        self.save_at = Some(clock);
+        self.list_at = Some(clock);
+    }
+
+    /// Notes which templates have led up to a device's new fault.
+    pub(super) fn note_fault(&mut self, node: &NodeState, device: PciAddress, now: Timestamp) {
+        if self.table.note_fault(device, now) {
+            self.note_urgent_change(node.clock());
+        }
+    }
+
+    pub(super) fn report(&self, status: &mut NodeStatus) {
+        status.unknown_messages = self.table.notices(clock::now());
+        status.message_templates = self.listed.clone();
     }
 }
 
@@ -94,10 +125,6 @@ impl FaultDetector {
         Some(format!("a plan's health.baseline is not in use: {}", failure.message))
     }
 
-    pub fn unknown_messages(&self) -> Vec<UnknownMessage> {
-        self.unknown_messages.table.notices(clock::now())
-    }
-
     /// Adds the unknown messages among `observations` to the table. Returns whether there is anything to publish.
     pub(super) fn note_unknown_messages(
         &mut self,
@@ -108,8 +135,8 @@ impl FaultDetector {
     ) -> bool {
         let mut should_publish = false;
         for observation in observations {
-            if let Observation::Unknown { address, message } = observation {
-                should_publish |= self.note_unknown_message(node, *address, message, mode, now);
+            if let Observation::Unknown { address, message, severity } = observation {
+                should_publish |= self.note_unknown_message(node, *address, message, *severity, mode, now);
             }
         }
         should_publish
@@ -119,7 +146,8 @@ impl FaultDetector {
         &mut self,
         node: &mut NodeState,
         named_address: Option<PciAddress>,
-        message: &str,
+        text: &str,
+        severity: u8,
         mode: Mode,
         now: Timestamp,
     ) -> bool {
@@ -129,11 +157,21 @@ impl FaultDetector {
         let baseline = fetch.and_then(|fetch| node.preflights.output(&fetch).ok()).unwrap_or(&no_baseline);
         // What a driver says because of a reset is not worth reporting.
         let is_by_repair = if named_address.is_some() { node.is_taken_down(address) } else { node.repair.is_some() };
-        let is_learning = mode == Mode::Learn || is_by_repair;
+        let context = if mode == Mode::Learn || is_by_repair {
+            Context::Learning
+        } else if node.events.has_fault(address) {
+            Context::Faulty
+        } else {
+            Context::Healthy
+        };
         let messages = &mut self.unknown_messages;
-        let notice = messages.table.observe(address, message, now, baseline, is_learning);
-        let save_at = node.clock() + if notice.is_some() { Duration::ZERO } else { SAVE_PAUSE };
-        messages.save_at = Some(messages.save_at.map_or(save_at, |earlier| earlier.min(save_at)));
+        let notice = messages.table.observe(&Message { device: address, text, severity, context }, now, baseline);
+        // The first start learns a whole log, and the status has yet to be written.
+        if notice.is_some() || mode == Mode::Learn {
+            messages.note_urgent_change(node.clock());
+        } else {
+            messages.note_change(node.clock());
+        }
         let Some(notice) = notice else { return false };
         tracing::warn!(device = %address, "a kernel message is unknown and {}: {}", notice.reason, notice.example);
         // A message that names no device may be about any GPU, so it is no evidence against this one.
@@ -152,9 +190,12 @@ impl FaultDetector {
         true
     }
 
-    /// Saves the table if that is due, and returns whether it was.
+    /// Lists and saves the table if that is due. Returns whether it was saved.
     pub fn save_unknown_messages(&mut self, node: &NodeState) -> bool {
         let messages = &mut self.unknown_messages;
+        if messages.list_at.take_if(|due| node.clock() >= *due).is_some() {
+            messages.listed = messages.table.templates();
+        }
         let is_due = messages.save_at.take_if(|due| node.clock() >= *due || node.is_stopping).is_some();
         if is_due {
             messages.journal.save(&messages.table);

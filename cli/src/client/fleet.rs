@@ -1,5 +1,7 @@
 //! Sums up a cluster's nodes in the shape of a standalone agent's snapshot.
 
+use std::collections::HashMap;
+
 use defib_common::{
     attention::{self, NodeAttention},
     clock,
@@ -11,9 +13,16 @@ use kube::ResourceExt;
 
 pub fn merge(recoveries: Vec<NodeRecovery>) -> Snapshot {
     let mut snapshot = Snapshot { version: env!("CARGO_PKG_VERSION").into(), ..Snapshot::default() };
+    let mut nodes_by_template = HashMap::<_, u32>::new();
+    for listed in recoveries.iter().flat_map(|recovery| &recovery.status).flat_map(|status| &status.message_templates) {
+        *nodes_by_template.entry(listed.template.clone()).or_default() += 1;
+    }
     for recovery in recoveries {
         add_problems(&mut snapshot, &recovery);
         add_status(&mut snapshot, recovery);
+    }
+    for message in &mut snapshot.status.unknown_messages {
+        message.nodes = nodes_by_template.get(&message.template).copied();
     }
     snapshot.status.events.sort_by_key(|event| event.detected_at);
     snapshot
@@ -43,7 +52,7 @@ fn add_problems(snapshot: &mut Snapshot, recovery: &NodeRecovery) {
     if let Some(cause) = node.stuck_slot()
         && has_finalizer(recovery)
     {
-        add(Area::Cluster, &format!("its slot of the budget is stuck, since {}", cause.message));
+        add(Area::Cluster, &format!("its place in the budget is stuck, since {}", cause.message));
     }
     let pages = node.events_for_a_person().filter(|(event, _)| is_decided(event));
     snapshot.needs_person.extend(pages.map(|(event, cause)| (event.id.clone(), cause.reason)));

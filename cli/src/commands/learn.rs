@@ -45,13 +45,7 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>, sig
     if context.format.is_structured() {
         return Err(Failure::BadInput("a baseline has a format of its own, and no JSON".into()));
     }
-    // Overwrite nothing but a baseline, so that a slip such as `--write *.log` cannot destroy a log.
-    if let Some(path) = destination
-        && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
-        && read_baseline(path).is_err()
-    {
-        return Err(Failure::BadInput(format!("{} exists and is not a baseline; name another file", log::name(path))));
-    }
+    check_destination(destination)?;
 
     let mut miner = Miner::<Peak>::default();
     let mut current = CurrentLog::default();
@@ -82,7 +76,23 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>, sig
     if miner.groups().len() == Baseline::MOST_TEMPLATES {
         warn(&format!("warning: only the {} templates that were seen last are kept", Baseline::MOST_TEMPLATES));
     }
-    let text = Baseline::new(miner.groups().iter().map(|group| (group.template.clone(), group.notes.most))).to_string();
+    write(&Baseline::new(miner.groups().iter().map(|group| (group.template.clone(), group.notes.most))), destination)
+}
+
+/// Overwrites nothing but a baseline, so that a slip such as `--write *.log` cannot destroy a log.
+pub fn check_destination(destination: Option<&Path>) -> Result {
+    if let Some(path) = destination
+        && fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0)
+        && read_baseline(path).is_err()
+    {
+        return Err(Failure::BadInput(format!("{} exists and is not a baseline; name another file", log::name(path))));
+    }
+    Ok(())
+}
+
+/// Writes the baseline to `destination` or standard output, and its checksum to standard error.
+pub fn write(baseline: &Baseline, destination: Option<&Path>) -> Result {
+    let text = baseline.to_string();
     match destination {
         Some(path) => fs::write(path, &text)
             .map_err(|error| Failure::Failed(format!("cannot write {}: {error}", log::name(path))))?,

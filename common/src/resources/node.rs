@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Assignment, AssignmentReport, Cause, Condition, Device, EventBrief, EventId, HealthFinding, Order, OrderResult,
-    Policy, RecoveryEvent, RecoveryType, StateReason, Unwatched, UpdateOrder, UpdateReport, Verdict,
+    Assignment, AssignmentReport, Cause, Condition, Device, EventBrief, EventId, HealthFinding, MessageTemplate, Order,
+    OrderResult, Policy, RecoveryEvent, RecoveryType, StateReason, UnknownMessage, Unwatched, UpdateOrder,
+    UpdateReport, Verdict,
 };
 use crate::{PciAddress, Sha256Digest};
 
@@ -214,6 +215,9 @@ pub struct NodeStatus {
     /// Kernel messages that no signature knows, and that are new or suddenly frequent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unknown_messages: Vec<UnknownMessage>,
+    /// Up to 50 templates of the kernel messages that no signature knows, for `defib learn --fleet`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub message_templates: Vec<MessageTemplate>,
     /// How the agent shows that it is alive. Absent if it is of a release that does not.
     pub heartbeat: Option<Heartbeat>,
     /// The values for the columns of `kubectl get`.
@@ -306,19 +310,4 @@ impl Detector {
     pub fn error(&self) -> Option<String> {
         Some(format!("the {} detector is not working: {}", self.name, self.error.as_ref()?))
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct UnknownMessage {
-    /// The kernel message, with placeholders for the parts that vary.
-    pub template: String,
-    /// One real message that fits the template.
-    pub example: String,
-    /// The PCI address of the device that the message is listed under.
-    pub device: PciAddress,
-    /// Why the message is reported: it is `new`, or suddenly `frequent`.
-    pub reason: String,
-    /// When the agent found the message to be new or frequent.
-    pub noticed_at: Timestamp,
 }

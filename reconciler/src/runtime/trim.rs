@@ -54,6 +54,7 @@ pub fn recovery(recovery: &mut NodeRecovery) {
     let Some(status) = &mut recovery.status else { return };
     status.detectors = Default::default();
     status.unknown_messages = Default::default();
+    status.message_templates = Default::default();
     status.conditions = Default::default();
     status.unwatched = Default::default();
     for device in &mut status.devices {

@@ -65,7 +65,7 @@ fn an_uncorrected_ras_error_degrades_an_instinct_whose_idle_link_does_not() {
 fn an_unknown_message_is_reported_once_even_across_a_restart_and_becomes_evidence_but_no_event() {
     let host = Rehearsal::with(ALWAYS, &[]);
     host.run(&format!("defib inject {GPU} puzzling"));
-    host.refuses("defib status", 0, &format!("new on {GPU}: xe: mailbox"));
+    host.refuses("defib status", 0, &format!("new on {GPU} (err): xe: mailbox"));
     assert_eq!(host.events(), []);
     assert!(host.inject(GPU, "dead").evidence[0].message.starts_with("unknown and new: xe: mailbox"));
 
@@ -99,4 +99,32 @@ fn a_baseline_that_was_learnt_from_a_log_silences_its_messages_and_a_wrong_check
     host.run(&format!("defib inject {GPU} puzzling"));
     let snapshot = host.snapshot();
     assert_eq!((snapshot.status.unknown_messages, snapshot.problems), (vec![], vec![]));
+}
+
+#[test]
+fn a_message_that_came_before_faults_on_several_hosts_gets_a_rule_and_stays_out_of_the_baseline() {
+    let hosts = [Rehearsal::default(), Rehearsal::default()];
+    for host in &hosts {
+        host.start("");
+        host.run(&format!("defib inject {GPU} puzzling"));
+    }
+    let [first, second] = &hosts;
+    first.refuses("defib learn --fleet", 0, "xe: mailbox <N> is out of step with its doorbell");
+    // A message counts only if it is a second older than the fault.
+    let noticed = second.snapshot().status.unknown_messages[0].noticed_at;
+    defib_tests::eventually(|| {
+        (defib_common::clock::now().duration_since(noticed).as_secs() >= 2).then_some(()).ok_or(String::new())
+    });
+    for host in &hosts {
+        host.inject(GPU, "wedged");
+        host.await_success("defib status -o json >status.json; grep '\"faults\": 1' status.json");
+    }
+    let files = format!("status.json {}", second.path("status.json").display());
+    let report = first.run(&format!("defib learn --fleet --write baseline.txt {files}"));
+    assert!(report.contains("These came before faults on several nodes"), "{report}");
+    assert_eq!(first.run("cat baseline.txt"), "defib-baseline 1");
+    first.write("rules.yaml", &report[report.find("apiVersion:").unwrap()..]);
+    first.write("kern.log", "[ 1.5] xe 0000:4d:00.0: mailbox 7 is out of step with its doorbell\n");
+    first.refuses("defib explain --signatures rules.yaml kern.log", 0, "watch: 0000:4d:00.0");
+    first.refuses("defib learn --fleet kern.log", 2, "kern.log");
 }

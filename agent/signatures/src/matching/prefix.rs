@@ -47,6 +47,23 @@ impl<'a> Parts<'a> {
         parts
     }
 
+    /// Splits the message of a `Line::Unknown`, whose address has been taken out.
+    pub fn of_unknown(text: &'a [u8]) -> Self {
+        let (driver, rest) = split_while(text, is_word);
+        // A network interface may follow the driver's name.
+        let rest = split_while(rest, |byte| byte != b':').1.strip_prefix(b": ");
+        let (driver, message) = match (driver, rest) {
+            (b"NVRM", Some(rest)) => (&b"nvidia"[..], rest.strip_prefix(b"GPU: ").unwrap_or(rest)),
+            ([_, ..], Some(rest)) => (driver, rest),
+            _ => (&b"kernel"[..], text),
+        };
+        let mut parts = Self { text, driver, address: None, address_span: 0..0, message };
+        while let Some(rest) = parts.after_tag() {
+            parts.message = rest;
+        }
+        parts
+    }
+
     pub fn is_from_nvidia(&self) -> bool {
         self.driver == b"nvidia"
     }

@@ -44,7 +44,14 @@ fn known(signatures: &Signatures, text: &str) -> Meaning {
 }
 
 fn observe(text: &str, from_kernel: bool, device: &str) -> Option<Observation> {
-    observe_alone(Record { sequence: 0, time: None, from_kernel, text: text.into(), device: device.parse().ok() })
+    observe_alone(Record {
+        sequence: 0,
+        time: None,
+        from_kernel,
+        severity: 3,
+        text: text.into(),
+        device: device.parse().ok(),
+    })
 }
 
 fn observe_alone(record: Record) -> Option<Observation> {
@@ -127,7 +134,9 @@ fn a_fault_counts_only_from_the_kernel_at_the_start_of_its_own_drivers_line() {
 
 #[test]
 fn an_unknown_message_loses_its_address_or_takes_the_records() {
-    let unknown = |message: &str| Some(Observation::Unknown { address: DEVICE.parse().ok(), message: message.into() });
+    let unknown = |message: &str| {
+        Some(Observation::Unknown { address: DEVICE.parse().ok(), message: message.into(), severity: 3 })
+    };
     assert_eq!(observe("xe 0000:03:00.0: [drm] news", true, ""), unknown("xe: [drm] news"));
     assert_eq!(observe("NVRM: GPU 0000:03:00.0: news", true, ""), unknown("NVRM: GPU: news"));
     assert_eq!(observe("mlx5_core 0000:03:00.0 eth2: Link up", true, ""), unknown("mlx5_core eth2: Link up"));
@@ -137,7 +146,7 @@ fn an_unknown_message_loses_its_address_or_takes_the_records() {
 
 #[test]
 fn a_message_of_nvidias_driver_that_names_no_gpu_is_passed_on() {
-    let news = Observation::Unknown { address: None, message: "NVRM: kbusFoo_GH100: news".into() };
+    let news = Observation::Unknown { address: None, message: "NVRM: kbusFoo_GH100: news".into(), severity: 3 };
     assert_eq!(observe("NVRM: kbusFoo_GH100: news", true, ""), Some(news));
     for (text, remedy, is_secondary) in [
         ("NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!", Remedy::Reboot, true),

@@ -54,6 +54,10 @@ impl<Notes: Default> Miner<Notes> {
     pub fn groups(&self) -> &[Group<Notes>] {
         &self.groups
     }
+
+    pub fn notes_mut(&mut self) -> impl Iterator<Item = &mut Notes> {
+        self.groups.iter_mut().map(|group| &mut group.notes)
+    }
 }
 
 /// The index of the template that `message` belongs to. Of equally similar templates, the first wins.

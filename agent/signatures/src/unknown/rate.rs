@@ -46,6 +46,11 @@ impl Rate {
         begins
     }
 
+    /// The messages in the busiest window so far.
+    pub fn busiest(&self) -> u32 {
+        self.count.max(self.peak)
+    }
+
     fn decayed_peak(&self) -> u32 {
         self.peak >> (self.window.abs_diff(self.peak_window) / WINDOWS_A_DAY).min(31)
     }

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 const NUMBER: &str = "<N>";
 const ANY_WORD: &str = "<*>";
-const MOST_WORDS: usize = 24;
-const MOST_BYTES: usize = 160;
+
 /// Masking looks no further, so that a long line costs no more than a short one.
 const MOST_MESSAGE_BYTES: usize = 1024;
 
@@ -20,6 +19,8 @@ impl Template {
     /// The share of words that a message must have in common with a template. Drain's usual 40% would merge most of a
     /// driver's short messages.
     pub const SIMILARITY_PERCENT: usize = 70;
+    pub(super) const MOST_WORDS: usize = 24;
+    pub(super) const MOST_BYTES: usize = 160;
 
     /// Masks the numbers and addresses in a message, and drops its tags.
     pub fn of(message: &str) -> Self {
@@ -32,10 +33,10 @@ impl Template {
         let mut bytes = driver.len();
         let fits = |word: &String| {
             bytes += word.len() + 1;
-            bytes <= MOST_BYTES
+            bytes <= Self::MOST_BYTES
         };
         let rest = words.map(masked).filter(|word| !is_tag(word)).take_while(fits);
-        Self([driver.clone()].into_iter().chain(rest).take(MOST_WORDS).collect())
+        Self([driver.clone()].into_iter().chain(rest).take(Self::MOST_WORDS).collect())
     }
 
     /// How many words are equal and how many of this template's are wildcards, if `message` is similar enough to belong
@@ -57,6 +58,11 @@ impl Template {
             }
         }
         Some((length - unequal, wildcards))
+    }
+
+    /// Whether a message's word is one of the template's, with nothing masked in it.
+    pub(super) fn has_word(&self, word: &str) -> bool {
+        self.0.iter().any(|own| own == word)
     }
 
     /// Replaces each word that differs from the message's with a wildcard.
@@ -135,7 +141,7 @@ impl From<String> for Template {
     fn from(text: String) -> Self {
         Self(
             text.split_ascii_whitespace()
-                .take(MOST_WORDS)
+                .take(Self::MOST_WORDS)
                 .map(|word| word.bytes().map(printable_char).collect())
                 .collect(),
         )
