@@ -18,6 +18,7 @@ mod commands;
 mod convert;
 mod device_name;
 mod diagnosis;
+mod drift;
 mod failure;
 mod history;
 mod log;

@@ -1,4 +1,4 @@
-//! Which events need a person now, and which slots of the budget are stuck. The alerts, the webhook and the `defib`
+//! Which events need a person now, and which places in the budget are stuck. The alerts, the webhook and the `defib`
 //! command all go by these rules. What defib will deal with by itself needs nobody.
 
 use jiff::{SignedDuration, Timestamp};
@@ -71,7 +71,7 @@ impl<'a> NodeAttention<'a> {
         is_for_a_person(event).then(|| event.state_reason.because(&event.state_message))
     }
 
-    /// Why the node's running repair cannot end, and so keeps its slot of the budget.
+    /// Why the node's running repair cannot end, and so keeps its place in the budget.
     pub fn stuck_slot(&self) -> Option<Cause> {
         let event = self.status.open_events().find(|event| event.running_attempt().is_some())?;
         let cause = match &self.silence {

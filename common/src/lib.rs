@@ -26,6 +26,7 @@ pub mod hooks;
 pub mod http;
 pub mod https;
 mod pci;
+pub mod quantity;
 pub mod resources;
 pub mod socket;
 pub mod text;

@@ -58,7 +58,7 @@ fn register_attention(context: &Context, registry: &mut Registry) {
     let without_agent = context.fleet_index().without_agent.iter().cloned().map(of_node).collect();
     register("agent_missing", "1 for each GPU node that has no agent", without_agent);
     let stuck = budget::stuck_slots(context).iter().map(|recovery| of_node(recovery.name_any())).collect();
-    register("slot_stuck", "1 for each node that holds a slot of the budget for a repair that cannot end", stuck);
+    register("slot_stuck", "1 for each node that holds a place in the budget for a repair that cannot end", stuck);
     registry.register(
         "webhook_notifications",
         "Notifications for the webhook, by result",
@@ -120,7 +120,7 @@ impl Observable for Context {
         for (name, help, count) in [
             ("reconciler_stopped", "1 while `defib uninstall` has stopped all work", self.ledger().stopped.into()),
             ("fleet_nodes", "Nodes that have an agent", self.recoveries.count()),
-            ("fleet_nodes_under_repair", "Nodes that hold a slot of the budget", self.ledger().slots.len()),
+            ("fleet_nodes_under_repair", "Nodes that hold a place in the budget", self.ledger().slots.len()),
             (
                 "fleet_nodes_fenced",
                 "Nodes with a mark of defib's",

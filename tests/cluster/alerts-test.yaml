@@ -62,7 +62,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, node: f}
-            exp_annotations: {summary: "A repair on f cannot end, and keeps its slot of the budget"}
+            exp_annotations: {summary: "A repair on f cannot end, and keeps its place in the budget"}
       - alertname: DefibLongDrain
         eval_time: 25h
         exp_alerts:

@@ -172,6 +172,17 @@ impl Guest {
         Self::launch_systemd(&NVIDIA_DEVICES)
     }
 
+    /// A guest with systemd, in which `pci::SRIOV` is a BlueField with rshim and its tools.
+    pub fn with_bluefield() -> Self {
+        let guest = Self::launch_systemd_with("defib.bluefield", &[]);
+        guest.run(
+            "cd /usr/local/share/defib/bluefield; cp rshim.service /etc/systemd/system/
+             for tool in mstflint mstfwreset; do cp $tool.sh /usr/local/bin/$tool; done; systemctl enable --now rshim",
+        );
+        guest.await_success("test -c /dev/rshim0/misc -a -c /dev/rshim0/boot");
+        guest
+    }
+
     /// A guest with systemd, the NVIDIA GPU and this BMC. Its processor is Intel's, since on QEMU's default one the
     /// kernel survives no uncorrected machine check.
     pub fn with_bmc(bmc: &crate::IpmiBmc) -> Self {
@@ -252,9 +263,16 @@ impl Guest {
     }
 
     pub(crate) fn launch_systemd(extra: &[&str]) -> Self {
+        Self::launch_systemd_with("", extra)
+    }
+
+    fn launch_systemd_with(kernel_flags: &str, extra: &[&str]) -> Self {
         let disk = format!("if=none,id=root,format=raw,snapshot=on,file={}", images().join("base/root.ext4").display());
         let root = ["-drive", &disk, "-device", "virtio-blk-pci,drive=root,addr=9.0"];
-        let guest = Self::launch("defib.systemd rw systemd.show_status=no net.ifnames=0", &[&root, extra].concat());
+        let guest = Self::launch(
+            &format!("defib.systemd rw systemd.show_status=no net.ifnames=0 {kernel_flags}"),
+            &[&root, extra].concat(),
+        );
         guest.try_run("systemctl is-system-running --wait");
         guest
     }

@@ -6,6 +6,7 @@
 pub mod bmc;
 mod cluster;
 pub mod contract;
+mod cuse;
 pub mod dpus;
 mod guest;
 mod ipmi;
@@ -13,8 +14,10 @@ mod machine;
 mod node;
 mod opencl;
 mod qmp;
+pub mod reference;
 pub mod registry;
 mod rehearsal;
+pub mod rshim;
 
 use std::{
     path::PathBuf,

@@ -4,6 +4,7 @@
 #   vmlinuz, modules/, busybox  for the initramfs
 #   bridge-modules/             for a guest that runs pods
 #   parts-modules/              for a guest with a Soft-RoCE port and a BMC
+#   dpu-modules/                for a guest with a BlueField
 #   slim.tar                    the bare system, which stands in for the image debian:trixie-slim
 #   nvidia-smi                  NVIDIA's own program, from Debian's non-free part
 #   builder/                    the system with the kernel's headers and compiler, to build the test modules in
@@ -64,6 +65,7 @@ unpack_modules() {
 }
 unpack_modules modules drm virtio_blk crc32c_generic ext4 nvme vfio_pci virtio_net aer_inject
 unpack_modules bridge-modules overlay bridge veth
+unpack_modules dpu-modules cuse bridge
 unpack_modules parts-modules crc32_generic dummy rdma_rxe ipmi_devintf ipmi_si
 chmod -R a+rX "$out"/*modules "$out/vmlinuz" "$out/root.ext4"
 echo "$version" >"$out/version"

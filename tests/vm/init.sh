@@ -13,8 +13,15 @@ for module in /modules/*.ko; do
 done
 
 gpu=e20b/030000
+# The one device that has VFs is an NVMe controller, or plays a BlueField.
+bluefield=
+if grep -qw defib.bluefield /proc/cmdline; then
+    bluefield=,0b:00.0=a2dc/020000/15b3
+    rmmod nvme
+    echo 1 >/sys/bus/pci/devices/0000:0b:00.0/remove
+fi
 insmod /testbed.ko "roles=01:00.0=$gpu,02:00.0=e2ff/060400,03:01.0=e2f0/060400,03:02.0=e2f1/060400,04:00.0=$gpu,\
-05:00.0=e2f7/040300,08:00.0=$gpu,0a:00.0=$gpu,00:08.0=$gpu,0c:00.0=2330/030200/10de"
+05:00.0=e2f7/040300,08:00.0=$gpu,0a:00.0=$gpu,00:08.0=$gpu,0c:00.0=2330/030200/10de$bluefield"
 # The kernel keeps the ids that it read first.
 for address in 01:00.0 02:00.0 08:00.0 0a:00.0 00:08.0; do
     echo 1 >"/sys/bus/pci/devices/0000:$address/remove"
@@ -23,6 +30,7 @@ if [ -e /sys/bus/pci/devices/0000:0c:00.0 ]; then
     echo 1 >/sys/bus/pci/devices/0000:0c:00.0/remove
     insmod /nvidia.ko
 fi
+[ -z "$bluefield" ] || insmod /bluefield.ko
 echo 1 >/sys/bus/pci/rescan
 
 if grep -qw defib.systemd /proc/cmdline; then

@@ -8,7 +8,7 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 chmod 755 "$stage"
 
-cp -r "$images/base/modules" "$images/base/busybox" "$images/testbed.ko" "$images/nvidia.ko" "$stage/"
+cp -r "$images/base/modules" "$images/base/busybox" "$images/testbed.ko" "$images/nvidia.ko" "$images/bluefield.ko" "$stage/"
 install "$here/init.sh" "$stage/init"
 install -D "$here/serve-commands.sh" "$stage/usr/local/bin/serve-commands"
 for program in defib defib-agent guest-tool; do
@@ -24,7 +24,7 @@ install -D -m 644 -t "$units" "$project/systemd/defib-agent.service" "$here/serv
 mkdir -p "$units/multi-user.target.wants" "$stage/usr/local/share/defib"
 ln -s ../serve-commands.service "$units/multi-user.target.wants/"
 cp -r "$images"/edu-*.ko "$here/xpu-smi.sh" "$project/systemd/plan.yaml" "$project/systemd/hooks" "$images/nvidia-driver" \
-    "$images/base/parts-modules" "$stage/usr/local/share/defib/"
+    "$images/base/parts-modules" "$images/base/dpu-modules" "$here/bluefield" "$stage/usr/local/share/defib/"
 
 (cd "$stage" && find . | cpio --quiet -o -H newc -R 0:0) >"$output.$$"
 # A rename, since the last one may be root's, or in use.

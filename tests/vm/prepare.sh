@@ -31,7 +31,7 @@ if ! is_current module "$here"/module/*; then
             EDU_RELEASE=$release -C "/usr/src/linux-headers-$(cat "$out/base/version")" modules
         cp "$builder/module/edu.ko" "$out/edu-$release.ko"
     done
-    cp "$builder/module/testbed.ko" "$builder/module/nvidia.ko" "$out/"
+    cp "$builder/module/testbed.ko" "$builder/module/nvidia.ko" "$builder/module/bluefield.ko" "$out/"
     echo "$digest" >"$stamp"
 fi
 

@@ -8,6 +8,10 @@ use super::{
     tools::{Quirk, ToolOutput, flag_value},
 };
 
+/// What `query full` says of a BlueField-3.
+const DESCRIPTION: &str = "NVIDIA BlueField-3 B3220 P-Series FHHL DPU; 200GbE (default mode) / NDR200 IB; Dual-port \
+                           QSFP112; 16 Arm cores; 32GB on-board DDR; integrated BMC; Crypto Enabled";
+
 /// A line of the output of `query`.
 fn line(key: &str, text: &str) -> String {
     format!("{:<23}{text}\n", format!("{key}:"))
@@ -45,6 +49,7 @@ impl Machine {
                 }
                 (0, output)
             }
+            (Some("full"), Some(_), None) => (0, line("Description", DESCRIPTION)),
             (Some("burn"), Some(_), Some(_)) if !arguments.contains(&"-y") || self.has_quirk(Quirk::IgnoresYes) => {
                 (7, "-E- Aborted by user".into())
             }

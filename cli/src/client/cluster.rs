@@ -11,8 +11,8 @@ use defib_common::{
     cluster::{self, INSTALL_HINT},
     gate::{Approval, ApprovalState, rollout::summary::Rollout},
     resources::{
-        GPURecoveryPlan, HistoryRecord, NodeRecovery, RecoveryApproval, RecoveryEvent, RecoveryRequest, RequestAction,
-        RequestSpec,
+        GPURecoveryPlan, HistoryRecord, MessageTemplate, NodeRecovery, RecoveryApproval, RecoveryEvent,
+        RecoveryRequest, RequestAction, RequestSpec,
     },
     socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
 };
@@ -203,6 +203,15 @@ impl Client for Cluster {
 
     fn components(&self) -> Result<Vec<Component>> {
         super::components::list(self)
+    }
+
+    fn stack_drift(&self, snapshot: &Snapshot) -> Result<Vec<String>> {
+        super::stack_drift::find(self, snapshot)
+    }
+
+    fn message_templates(&self) -> Result<Vec<Vec<MessageTemplate>>> {
+        let statuses = self.recoveries()?.into_iter().filter_map(|recovery| recovery.status);
+        Ok(statuses.map(|status| status.message_templates).collect())
     }
 
     fn history(&self, scope: HistoryScope) -> Result<Vec<HistoryRecord>> {

@@ -27,23 +27,26 @@ const KINDS: [(&str, &str, &str, Count); 3] = [
 ];
 
 pub fn list(cluster: &Cluster) -> Result<Vec<Component>> {
-    let stack_selector = ListParams::default().labels("app.kubernetes.io/part-of=defib-stack");
     let mut components = Vec::new();
     for (group, version, kind, count) in KINDS {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let api = Api::<DynamicObject>::all_with(cluster.client.clone(), &resource);
-        let objects = match cluster.wait(api.list(&stack_selector)) {
-            Err(error) if cluster::code(&error) == Some(404) => continue,
-            Err(error) if cluster::code(&error) == Some(403) => {
-                warn(&format!("components are left out: {}", cluster::explain(&error)));
-                continue;
-            }
-            objects => objects?,
-        };
-        components.extend(objects.iter().map(|object| {
+        let objects = stack_objects(cluster, &ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)))?;
+        components.extend(objects.iter().flatten().map(|object| {
             let [ready, desired] = count(&object.data["status"]).map(Option::unwrap_or_default);
             Component { kind: kind.into(), name: object.name_any(), ready, desired }
         }));
     }
     Ok(components)
+}
+
+/// The chart's objects of one kind. Absent, with a warning, if the user may not list them.
+pub fn stack_objects(cluster: &Cluster, kind: &ApiResource) -> Result<Option<Vec<DynamicObject>>> {
+    let api = Api::<DynamicObject>::all_with(cluster.client.clone(), kind);
+    match cluster.wait(api.list(&ListParams::default().labels("app.kubernetes.io/part-of=defib-stack"))) {
+        Err(error) if cluster::code(&error) == Some(404) => Ok(Some(Vec::new())),
+        Err(error) if cluster::code(&error) == Some(403) => {
+            warn(&format!("part of the stack is left out: {}", cluster::explain(&error)));
+            Ok(None)
+        }
+        objects => Ok(Some(objects?.items)),
+    }
 }

@@ -13,7 +13,12 @@ pub fn notes(cluster: &Cluster, recovery: &NodeRecovery, covered: &Coverage) -> 
     let event = recovery.status.as_ref().and_then(|status| status.event(&covered.event_id));
     let (Some(event), Some(option)) = (event, covered.options.first()) else { return Ok(Vec::new()) };
     if let Some(rollout) = event.ordered_by() {
-        return Ok(vec![format!("rollout {rollout} says which pods are evicted")]);
+        let assignment = recovery.spec.assignments.iter().find(|work| Some(&work.id) == event.rollout_id().as_ref());
+        return Ok(vec![if assignment.is_some_and(|work| !work.drain.enable) {
+            "evicts no pod".into()
+        } else {
+            format!("rollout {rollout} says which pods are evicted")
+        }]);
     }
     let plan = recovery.spec.policies.iter().find(|named| Some(&named.plan) == event.plan.as_ref());
     let settings = plan.map(|named| named.policy.drain.clone()).unwrap_or_default();

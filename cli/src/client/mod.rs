@@ -9,12 +9,13 @@ mod history;
 mod orders;
 mod rollouts;
 mod socket;
+mod stack_drift;
 
 use std::path::Path;
 
 use defib_common::{
     gate::rollout::summary::Rollout,
-    resources::{HistoryRecord, RecoveryEvent},
+    resources::{HistoryRecord, MessageTemplate, RecoveryEvent},
     socket::{Command, Component, DEFAULT_PATH, Receipt, Snapshot},
 };
 use jiff::Timestamp;
@@ -47,6 +48,16 @@ pub trait Client {
     /// for many times a second.
     fn components(&self) -> Result<Vec<Component>> {
         Ok(Vec::new())
+    }
+
+    /// Where the cluster has moved on from what the chart defib-stack was told.
+    fn stack_drift(&self, _: &Snapshot) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// The templates of each node's unknown kernel messages.
+    fn message_templates(&self) -> Result<Vec<Vec<MessageTemplate>>> {
+        Ok(vec![self.snapshot()?.status.message_templates])
     }
 
     /// At least the records that `scope` names, in no particular order.

@@ -9,7 +9,7 @@ use defib_common::{
     text::{listed, printable},
 };
 use defib_signatures::Signatures;
-use kube::ResourceExt;
+use kube::{Resource, ResourceExt};
 
 use super::Context;
 use crate::failure::{Failure, Result, warn};
@@ -43,7 +43,7 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
         if documents.problems.is_empty() && !context.format.is_structured() {
             say!("{}: valid: {}", printable(&path.to_string_lossy(), 4096), contents(&documents, &hooks))?;
         }
-        for warning in &documents.warnings {
+        for warning in documents.warnings.iter().chain(&spec_warnings(&documents)) {
             warn(&format!("warning: {warning}"));
         }
         problems.extend(documents.problems);
@@ -57,6 +57,24 @@ pub fn run(context: &Context, paths: &[PathBuf]) -> Result {
         1 => Err(Failure::BadInput(format!("found a problem:{lines}"))),
         count => Err(Failure::BadInput(format!("found {count} problems:{lines}"))),
     }
+}
+
+/// What each resource asks for that defib does not do, or that a person might not expect.
+fn spec_warnings(documents: &Documents) -> Vec<Problem> {
+    fn of<K: Resource<DynamicType = ()>>(
+        documents: &Documents,
+        resource: &K,
+        warning: Option<String>,
+    ) -> Option<Problem> {
+        let (kind, name) = (K::kind(&()), resource.name_any());
+        Some(Problem::with_file(Path::new(documents.origin(&kind, &name)), format!("{kind} {name}: {}", warning?)))
+    }
+    let plans =
+        documents.plans.iter().map(|plan| of(documents, plan, plan.spec.note_on_job_fields().map(String::from)));
+    let updates = documents.updates.iter().map(|update| of(documents, update, update.spec.warning()));
+    let sets = documents.dpu_sets.iter().map(|set| of(documents, set, set.spec.warning()));
+    let clusters = documents.dpu_clusters.iter().map(|cluster| of(documents, cluster, cluster.spec.warning()));
+    plans.chain(updates).chain(sets).chain(clusters).flatten().collect()
 }
 
 /// Names the resources, site rules and hooks that were found.

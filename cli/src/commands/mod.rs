@@ -10,6 +10,7 @@ mod explain;
 mod follow;
 mod history;
 mod learn;
+mod learn_fleet;
 mod lists;
 #[cfg(feature = "host")]
 mod manuals;
@@ -72,6 +73,10 @@ impl Context {
         let client = self.client()?;
         let mut snapshot = client.snapshot()?;
         snapshot.components = client.components()?;
+        let drift = client.stack_drift(&snapshot)?;
+        snapshot
+            .problems
+            .extend(drift.into_iter().map(|message| socket::Problem { area: socket::Area::Cluster, message }));
         snapshot.repeat_offenders = history::repeat_offenders(self, &snapshot);
         Ok(snapshot)
     }
@@ -150,7 +155,8 @@ pub fn run(arguments: Arguments) -> Result {
         Command::Explain { logs, baseline, rules } => {
             explain::run(&context, &logs, baseline.as_deref(), &site::signatures(rules.as_deref())?)
         }
-        Command::Learn { logs, write, rules } => {
+        Command::Learn { logs, fleet: true, write, .. } => learn_fleet::run(&context, &logs, write.as_deref()),
+        Command::Learn { logs, fleet: false, write, rules } => {
             learn::run(&context, &logs, write.as_deref(), &site::signatures(rules.as_deref())?)
         }
         Command::Check { paths } => check::run(&context, &paths),

@@ -49,15 +49,25 @@ pub fn convert_set(draft: &mut Draft) {
         draft.put("nodeSelector", selector);
     }
     let dpu_selector = draft.take("dpuSelector").and_then(|selector| selector.as_object().cloned()).unwrap_or_default();
+    let mut labels = serde_json::Map::new();
     for (key, value) in dpu_selector {
         let normalised_key = key.to_lowercase().replace('-', "");
         let fields = [("pciaddress", "pciAddress"), ("deviceid", "deviceId")];
         match fields.into_iter().find(|(ending, _)| normalised_key.ends_with(ending)) {
             Some((_, field)) => draft.put(&format!("dpuSelector.{field}"), value),
-            None => {
-                draft.reject(&format!("dpuSelector[{key}]"), "has no counterpart; select by pciAddress or deviceId")
-            }
+            None if key.starts_with("feature.node.kubernetes.io/dpu-") => _ = labels.insert(key, value),
+            None => draft.reject(
+                &format!("dpuSelector[{key}]"),
+                "has no counterpart; select by pciAddress, deviceId or matchLabels",
+            ),
         }
+    }
+    if !labels.is_empty() {
+        draft.put("dpuSelector.matchLabels", labels);
+        draft.note(
+            "dpuSelector",
+            "needs the Node labels of NVIDIA's detector, and now selects a card only if it has them all",
+        );
     }
     if draft.get("strategy.type") != "RollingUpdate" {
         draft.put("strategy", json!({ "type": "RollingUpdate" }));
@@ -98,18 +108,29 @@ pub fn convert_set(draft: &mut Draft) {
 }
 
 pub fn convert_cluster(draft: &mut Draft) {
-    for field in ["version", "clusterEndpoint"] {
-        draft.drop_field(field, "defib creates no control plane");
+    // NVIDIA's operator writes an empty name where it means none.
+    if draft.get("kubeconfig") == "" {
+        draft.take("kubeconfig");
     }
-    if draft.get("type") == "kamaji" {
-        draft.put("type", "static");
+    let is_kamaji = draft.get("type") == "kamaji";
+    if is_kamaji && draft.get("kubeconfig").is_null() {
+        let note = format!(
+            "has defib create a new control plane, once {0} is in the chart's reconciler.kamajiClusters. To keep one that \
+             runs already, set kubeconfig: {0}-admin-kubeconfig",
+            draft.name
+        );
+        draft.note("type", &note);
+        if !draft.get("clusterEndpoint.keepalived").is_null() {
+            draft.note("clusterEndpoint.keepalived", "only gives the control plane its vip: run keepalived yourself");
+        }
+        return;
+    }
+    draft.drop_field("clusterEndpoint", "defib creates no control plane for this cluster");
+    if is_kamaji {
         draft.note(
             "type",
-            "is now static: keep the TenantControlPlane, which removing NVIDIA's DPUCluster would delete",
+            "keeps its TenantControlPlane and keepalived, which removing NVIDIA's DPUCluster would delete",
         );
-        if draft.get("kubeconfig").is_null() {
-            draft.put("kubeconfig", format!("{}-admin-kubeconfig", draft.name));
-        }
     }
     draft.note("kubeconfig", "must now be a Secret in defib's namespace, listed in the chart's reconciler.secrets");
 }

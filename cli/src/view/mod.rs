@@ -11,6 +11,7 @@ mod rollout;
 mod status;
 #[cfg(feature = "host")]
 mod tree;
+mod unknown;
 
 use comfy_table::{ContentArrangement, Table, presets::NOTHING};
 use defib_common::{
@@ -32,6 +33,7 @@ pub use self::{
     lists::{approvals, devices, ended_holds, event_changes, events, is_recent, is_within, test_results},
     rollout::{rollout, state_line},
     status::{describe_node, status},
+    unknown::fleet_templates,
 };
 
 /// Whether a table shows which node each row is about.

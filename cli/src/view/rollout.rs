@@ -17,8 +17,11 @@ pub fn state_line(status: &UpdateStatus) -> String {
     }
 }
 
-pub fn rollout(Rollout { kind, name, status, dpus, .. }: &Rollout, node_column: NodeColumn) -> String {
+pub fn rollout(Rollout { kind, name, status, dpus, warning, .. }: &Rollout, node_column: NodeColumn) -> String {
     let mut rows = vec![("Rollout:", format!("{kind} {name}")), ("State:", state_line(status))];
+    if let Some(warning) = warning {
+        rows.push(("Warning:", warning.clone()));
+    }
     if let Some(resolved) = &status.resolved {
         if let Some(image) = &resolved.image {
             rows.push(("Image:", image.clone()));

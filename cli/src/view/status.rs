@@ -9,11 +9,9 @@ use defib_common::{
     text::{abridged, listed},
 };
 
-use super::{NodeColumn, Width, devices, events, health, state_line, table};
+use super::{NodeColumn, Width, devices, events, health, state_line, table, unknown};
 use crate::history::offender_name;
 
-/// The most unknown kernel messages in the table. `-o json` has them all.
-const MAX_UNKNOWN_SHOWN: usize = 10;
 const MAX_FINDINGS_SHOWN: usize = 50;
 const MAX_OFFENDERS_SHOWN: usize = 5;
 const MAX_NODES_SHOWN: usize = 20;
@@ -96,6 +94,7 @@ pub fn status(snapshot: &Snapshot, width: Width) -> String {
     }
     for rollout in &snapshot.rollouts {
         rows.push(("Rollout:", format!("{} {} is {}", rollout.kind, rollout.name, state_line(&rollout.status))));
+        rows.extend(rollout.warning.iter().map(|warning| ("", format!("note: {warning}"))));
     }
     for component in &snapshot.components {
         let readiness = match component.desired {
@@ -127,10 +126,7 @@ pub fn status(snapshot: &Snapshot, width: Width) -> String {
     push_some(&mut rows, "Problem:", snapshot.problems.iter().map(|problem| problem.message.clone()));
     rows.extend(health::unwatched(&status.unwatched).into_iter().map(|line| ("Not watched:", line)));
 
-    let latest = status.unknown_messages.iter().rev().take(MAX_UNKNOWN_SHOWN);
-    rows.extend(
-        latest.map(|message| ("Unknown:", format!("{} on {}: {}", message.reason, message.device, message.example))),
-    );
+    rows.extend(unknown::notices(&status.unknown_messages).into_iter().map(|line| ("Unknown:", line)));
     rows.extend(snapshot.notes.iter().map(|note| ("Note:", note.clone())));
 
     let open: Vec<_> = status.open_events().cloned().collect();

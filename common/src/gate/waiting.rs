@@ -1,4 +1,4 @@
-//! The waits that come before a drain, and take no slot of the budget: for the jobs under `drain.when: idle`, and for
+//! The waits that come before a drain, and take no place in the budget: for the jobs under `drain.when: idle`, and for
 //! the blockers of a drain that has timed out.
 
 use std::{collections::BTreeMap, time::Duration};

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    AssignmentStage, Cause, DpuHost, DpuPhase, DpuSelector, Drain, DrainScope, DriverPodState, FlavorSpec, Installed,
-    KernelModule, NodeEffect, PodDeletion, RecoveryEvent, Versions,
+    AssignmentStage, Cause, DeviceIds, DpuHost, DpuPhase, DpuSelector, Drain, DrainScope, DriverPodState, FlavorSpec,
+    Installed, KernelModule, NodeEffect, PodDeletion, RecoveryEvent, Versions,
 };
 use crate::{PciAddress, Sha256Digest};
 
@@ -163,6 +163,9 @@ impl DriverTask {
 pub struct DpuTask {
     /// Which of the node's BlueField cards the DPUSet selects.
     pub selector: DpuSelector,
+    /// The cards that have the labels of the DPUSet's selector. Empty if it has no labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labelled: Vec<PciAddress>,
     /// The DPUSet's settings for the host: its restart, its network and the timeout.
     pub host: DpuHost,
     /// What is done to the node before the install. Unset, the node is drained.
@@ -179,6 +182,16 @@ pub struct DpuTask {
     /// What the cluster has on record for the cards that the agent has no record of.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub records: Vec<DpuRecord>,
+}
+
+impl DpuTask {
+    pub fn selects(&self, address: PciAddress, ids: &DeviceIds) -> bool {
+        if self.labelled.is_empty() {
+            self.selector.matches(address, ids)
+        } else {
+            self.labelled.contains(&address) && self.selector.device_id.is_none_or(|id| id == ids.device_id)
+        }
+    }
 }
 
 /// What is installed on one BlueField card.
@@ -261,4 +274,7 @@ pub struct DpuReport {
     /// The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
     #[serde(default)]
     pub firmware: Versions,
+    /// Whether the card has a new system or new firmware that only a restart of its host will start.
+    #[serde(default, skip_serializing_if = "super::is_false")]
+    pub required_reset: bool,
 }

@@ -29,7 +29,7 @@ pub fn all() -> Vec<Value> {
         flavor_crd(),
         json!(DPUSet::crd()),
         with_immutable_fields(DPU::crd(), &["nodeName", "pciAddress", "bfb", "dpuFlavor"]),
-        with_immutable_fields(DPUCluster::crd(), &["kubeconfig"]),
+        dpu_cluster_crd(),
         json!(DeviceHistory::crd()),
         json!(NodeRecovery::crd()),
     ];
@@ -92,6 +92,14 @@ fn firmware_update_crd() -> Value {
     // These rules are on the whole object, since a rule on the spec could not see the status.
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["x-kubernetes-validations"] =
         FROZEN_FIELDS.iter().map(freeze).collect();
+    crd
+}
+
+/// A vendor's controller sets `kubeconfig` once it has created the cluster.
+fn dpu_cluster_crd() -> Value {
+    let mut crd = json!(DPUCluster::crd());
+    let expression = format!("(!has(oldSelf.kubeconfig) && oldSelf.type != 'kamaji') || ({})", unchanged("kubeconfig"));
+    add_rule(&mut crd, "", rule(&expression, &format!("kubeconfig {CANNOT_CHANGE} DPUCluster")));
     crd
 }
 

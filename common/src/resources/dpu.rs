@@ -58,6 +58,12 @@ pub struct DpuStatus {
     pub installed: Option<Installed>,
     /// The card's firmware versions as last read, by part, such as `GFX` or `NIC`.
     pub firmware: Versions,
+    /// The file name of the installed BFB, without `.bfb`. Absent until an install has been proven.
+    pub bfb_version: Option<String>,
+    /// The card's PCI address and ids, as `0000:03:00.0 [15b3:a2dc]`.
+    pub pci_device: Option<String>,
+    /// Whether the card has a new system or new firmware that only a restart of its host will start.
+    pub required_reset: bool,
     /// `Ready` is true in the phase `Ready`, and `UpToDate` is true while the card needs no install.
     pub conditions: Vec<Condition>,
 }
@@ -78,6 +84,11 @@ pub struct Installed {
 }
 
 impl Installed {
+    /// The BFB's file name without its ending, which is where NVIDIA puts its version.
+    pub fn bfb_version(&self) -> String {
+        self.url.rsplit('/').next().unwrap_or_default().trim_end_matches(".bfb").into()
+    }
+
     /// Whether a card that has this needs no install to have `wanted`. The same bytes from another URL are no reason
     /// to install again.
     pub fn serves(&self, wanted: &Self) -> bool {

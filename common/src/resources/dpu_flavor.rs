@@ -55,8 +55,8 @@ pub struct FlavorSpec {
     /// Settings for containerd on the card.
     #[serde(default)]
     pub containerd_config: ContainerdConfig,
-    /// The card's resources, as quantities by name, for tools that place services on it. defib validates them and never
-    /// sends them to the card.
+    /// The least that a card must have, as quantities by name. A card with less `cpu` or `memory` is refused. Other
+    /// names are only validated.
     #[serde(default)]
     #[schemars(schema_with = "quantities")]
     pub dpu_resources: Option<BTreeMap<String, IntOrString>>,
@@ -156,6 +156,14 @@ pub struct FlavorStatus {
 }
 
 impl FlavorSpec {
+    /// The quantity of a resource in `dpuResources`.
+    pub fn needed(&self, resource: &str) -> Option<String> {
+        match self.dpu_resources.as_ref()?.get(resource)? {
+            IntOrString::Int(number) => Some(number.to_string()),
+            IntOrString::String(text) => Some(text.clone()),
+        }
+    }
+
     /// A fingerprint of the settings that reach the card. It is stored, so it leaves out defaults: a field that a
     /// later release adds must not change it.
     pub fn fingerprint(&self) -> String {

@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    DeviceIds, DpuStrategyType, Join, KEY_PATTERN, Labels, NAME_PATTERN, RolloutStatus, Safeguards, VALUE_PATTERN,
+    DpuSelector, DpuStrategyType, Join, KEY_PATTERN, Labels, NAME_PATTERN, RolloutStatus, Safeguards, VALUE_PATTERN,
     plan::node_count, rollout::HOLD_NEEDS_CANARY, yes,
 };
-use crate::{PciAddress, PciId};
 
 /// Installs a BFB and a flavor on the BlueField cards that it selects. A card that has both is left alone.
 #[skip_serializing_none]
@@ -48,6 +47,20 @@ pub struct DpuSetSpec {
     #[serde(default)]
     #[schemars(range(max = 1_000_000))]
     pub retry: u32,
+}
+
+impl DpuSetSpec {
+    pub fn drains(&self) -> bool {
+        self.dpu_template.spec.node_effect.as_ref().is_none_or(|effect| effect.drain == Some(true))
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        if self.drains() {
+            None
+        } else {
+            Some("nodeEffect is not drain, so defib evicts no pod, and each host restarts with its pods on it".into())
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,24 +99,6 @@ impl LabelSelector {
         };
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(holds)
-    }
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct DpuSelector {
-    /// The card's PCI address, with dashes and without the function.
-    #[schemars(pattern("^([0-9a-fA-F]{4,8}-)?[0-9a-fA-F]{2}-[0-9a-fA-F]{2}$"), extend("example" = "0000-03-00"))]
-    pub pci_address: Option<String>,
-    /// The card's PCI device id, such as 0xa2dc.
-    pub device_id: Option<PciId>,
-}
-
-impl DpuSelector {
-    pub fn matches(&self, address: PciAddress, ids: &DeviceIds) -> bool {
-        let is_it = |wanted: &String| format!("{}.0", wanted.replace('-', ":")).parse().ok() == Some(address);
-        self.pci_address.as_ref().is_none_or(is_it) && self.device_id.is_none_or(|id| id == ids.device_id)
     }
 }
 
@@ -226,11 +221,14 @@ pub struct ClusterChoice {
     /// Labels for each card's Node in that cluster.
     #[schemars(extend("maxProperties" = 64))]
     pub node_labels: Labels,
+    /// When true, a card's Node is deleted from that cluster once no set selects the card. Defaults to false.
+    #[serde(skip_serializing_if = "super::is_false")]
+    pub delete_node: bool,
 }
 
 impl Default for ClusterChoice {
     fn default() -> Self {
-        Self { join: true, name: None, node_labels: Labels::new() }
+        Self { join: true, name: None, node_labels: Labels::new(), delete_node: false }
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Drain {
     /// A `reboot`, `powercycle` or `replace-node` drains the whole node whatever this says.
     pub enable: bool,
     /// `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
-    /// waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+    /// waits for the pods in `scope` to end, with no place in the budget and nothing paused.
     #[schemars(extend("enum" = DrainWhen::KNOWN))]
     pub when: DrainWhen,
     /// Seconds after which `when: idle` stops waiting, and evicts. Unset, it waits for as long as the pods run.

@@ -163,6 +163,21 @@ pub struct UpdateFile {
 }
 
 impl UpdateSpec {
+    /// What the spec asks for that defib does not do.
+    pub fn warning(&self) -> Option<String> {
+        let fields = [
+            ("updaterImage", self.updater_image.is_some()),
+            ("updateTaint", self.update_taint.as_ref().is_some_and(|key| key != "defib.dev/recovery")),
+            ("tolerations", self.tolerations.as_ref().is_some_and(|tolerations| !tolerations.is_empty())),
+        ];
+        let ignored = crate::text::listed(fields.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name));
+        if ignored.is_empty() {
+            None
+        } else {
+            Some(format!("no effect: {ignored}; defib runs no Job pods, and its taint is always defib.dev/recovery"))
+        }
+    }
+
     /// A fingerprint of the `FROZEN_FIELDS`. It is stored, so it must stay the same from release to release.
     pub fn revision(&self) -> String {
         let spec = serde_json::json!(self);

@@ -28,6 +28,8 @@ dra:
   logLevel: 2
   podHealthCheck: true
   manageBinding: false
+  # With `health`, a GPU is tainted for warnings too, such as heat, and not only for critical faults.
+  deviceTaints: false
 xpu:
   image: ghcr.io/intel/xpumanager/xpumd:v2.0.0
   logLevel: 2

@@ -68,6 +68,8 @@ reconciler:
   dpuSets: true
   # Secrets in defib's namespace that a DPUCluster may name as its kubeconfig.
   secrets: []
+  # DPUClusters of the type kamaji, by name. The reconciler may create a control plane for each, and read its kubeconfig.
+  kamajiClusters: []
   webhook:
     # A Secret in defib's namespace with the key url, and ca.crt for a private CA. Each change of an event is posted there.
     secret: ""

@@ -131,7 +131,7 @@ fn watched(context: &Context, plan: &GPURecoveryPlan, conditions: &Conditions<'_
 fn slots_moving(context: &Context, plan: &str, conditions: &Conditions<'_>) -> Condition {
     let recoveries = budget::stuck_slots(context).into_iter().filter(|recovery| is_selected_by(recovery, plan));
     match abridged(recoveries.map(|recovery| recovery.name_any()), MAX_NODES_NAMED).as_str() {
-        "" => conditions.of("SlotsMoving", true, "SlotsMoving", "no slot of the budget is stuck"),
+        "" => conditions.of("SlotsMoving", true, "SlotsMoving", "no place in the budget is stuck"),
         nodes => conditions.of(
             "SlotsMoving",
             false,

@@ -76,6 +76,7 @@ fn main() {
             (error[0], error[1], error[2], error[8]) = (number(5..7), number(8..10), number(11..12), 0x40);
             fs::write("/dev/aer_inject", error).unwrap();
         }
+        [verb] if verb == "rshim" => defib_tests::rshim::serve(),
         [verb] if verb == "contract" => {
             let layout = Layout {
                 gpu: at(pci::SWITCHED),
@@ -88,6 +89,6 @@ fn main() {
             };
             contract::check(&Linux::new(Vec::new()), &Kernel, &layout);
         }
-        _ => panic!("usage: guest-tool contract | map NODE | cut-power PORT | report-errors ADDRESS"),
+        _ => panic!("usage: guest-tool contract | rshim | map NODE | cut-power PORT | report-errors ADDRESS"),
     }
 }

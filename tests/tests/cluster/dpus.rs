@@ -40,11 +40,7 @@ fn cards_join_a_real_cluster_by_a_token_that_is_in_no_status_or_log_and_ends_wit
     cluster.apply(&resource("DPUCluster", "type: static, kubeconfig: dpus"));
     cluster.apply(&documents(&server, "", "cluster: {nodeLabels: {role: dpu}}"));
     cluster.await_rollout(|status| status.message.contains("reconciler.secrets"));
-    let chart = project().join("manifests/charts/defib");
-    cluster.run(&format!(
-        "helm template defib {} -n defib-system --set 'reconciler.secrets={{dpus}}' -s templates/reconciler.yaml | kubectl apply -f -",
-        chart.display()
-    ));
+    grant(&cluster, "reconciler.secrets={dpus}");
 
     cluster.await_on("node1", "", |event| event.step == Some(Step::Join));
     await_phases(&cluster, json!({ "DPU Cluster Config": 2 }));
@@ -129,4 +125,106 @@ fn a_set_rolls_node_by_node_stops_at_a_failure_and_guards_what_it_uses() {
     cluster.run("kubectl delete bfb test --wait=false; kubectl wait bfb/test --for jsonpath={.status.phase}=Deleting --timeout 4m");
     cluster.run("kubectl delete dpuset test; kubectl wait bfb/test --for delete --timeout 4m");
     cluster.await_success("[ -z \"$(kubectl get dpus -o name)\" ]");
+}
+
+/// Gives the reconciler the rights that these values of the chart call for.
+fn grant(cluster: &Cluster, values: &str) {
+    let chart = project().join("manifests/charts/defib");
+    cluster.run(&format!(
+        "helm template defib {} -n defib-system --set '{values}' -s templates/reconciler.yaml | kubectl apply -f -",
+        chart.display()
+    ));
+}
+
+fn await_cluster(cluster: &Cluster, name: &str, words: &str) {
+    let status = format!("kubectl get dpucluster {name} -o jsonpath='{{.status.phase}}: {{.status.message}}'");
+    cluster.await_success(&format!("{status} | grep '{words}'"));
+}
+
+/// Kamaji's own CRD is not in this repository, so it is used only if `DEFIB_KAMAJI_CRD` names a copy.
+fn define_control_planes(cluster: &Cluster) {
+    if let Ok(file) = std::env::var("DEFIB_KAMAJI_CRD") {
+        cluster.run(&format!("kubectl create -f {file}; kubectl wait crd --all --for condition=Established"));
+    } else {
+        println!("DEFIB_KAMAJI_CRD is not set, so TenantControlPlanes are not checked against Kamaji's schema");
+        let kind = ("kamaji.clastix.io", "v1alpha1", "TenantControlPlane", "tenantcontrolplanes", "Namespaced");
+        crate::stack::define(cluster, &[kind]);
+        let subresource = json!([{ "op": "add", "path": "/spec/versions/0/subresources", "value": { "status": {} } }]);
+        cluster.run(&format!("kubectl patch crd tenantcontrolplanes.kamaji.clastix.io --type json -p '{subresource}'"));
+    }
+}
+
+#[test]
+fn kamaji_is_asked_for_a_control_plane_that_a_labelled_card_joins_and_that_goes_only_when_told_to() {
+    let (cluster, server) = (with_cards(&["node1"]), bundle_server());
+    let kamaji = "type: kamaji, version: v1.33.0, clusterEndpoint: {keepalived: {vip: 10.96.0.1, interface: eth0}}";
+    cluster.apply(&resource("DPUCluster", kamaji));
+    await_cluster(&cluster, "test", "Failed: .*reconciler.kamajiClusters");
+    grant(&cluster, "reconciler.kamajiClusters={test},reconciler.secrets={test-admin-kubeconfig}");
+    await_cluster(&cluster, "test", "Failed: .*install Kamaji");
+    define_control_planes(&cluster);
+    await_cluster(&cluster, "test", "Creating: .*defib runs no keepalived");
+    let control_plane = "-n defib-system tenantcontrolplane test";
+    let spec = cluster.get(control_plane)["spec"].take();
+    let node_port = cluster.get("-n defib-system service test")["spec"]["ports"][0]["nodePort"].take();
+    assert_eq!(
+        (&spec["networkProfile"]["address"], &spec["networkProfile"]["port"]),
+        (&json!("10.96.0.1"), &node_port)
+    );
+    assert_eq!(spec["kubernetes"]["version"], "v1.33.0");
+
+    // What Kamaji's controller would do.
+    cluster.start("dpu-cluster", &project().join("tests/cluster/dpu-cluster.sh").display().to_string());
+    cluster.run("kubectl config view --flatten | sed s/10.96.0.1/10.96.0.1:6443/ >admin.conf");
+    let theirs = "kubectl --kubeconfig admin.conf";
+    cluster.await_success(&format!("{theirs} get --raw /readyz"));
+    cluster.run("kubectl -n defib-system create secret generic test-admin-kubeconfig --from-file admin.conf");
+    let status = json!({ "status": {
+        "kubeconfig": { "admin": { "secretName": "test-admin-kubeconfig" } },
+        "kubernetesResources": { "version": { "status": "Ready" } },
+    } });
+    cluster.run(&format!("kubectl patch {control_plane} --subresource status --type merge -p '{status}'"));
+    await_cluster(&cluster, "test", "Ready: .*though spec.version is v1.33.0");
+    cluster.apply(&resource("DPUCluster", &kamaji.replace("1.33", "1.34")));
+
+    cluster.run("kubectl label node node1 example.com/dpu-0000-50-00-pool=a");
+    let selector = "dpuSelector: {matchLabels: {example.com/pool: a}}, dpuTemplate:";
+    cluster.apply(&documents(&server, "", "cluster: {deleteNode: true}").replace("dpuTemplate:", selector));
+    cluster.await_on("node1", "", |event| event.step == Some(Step::Join));
+    let card = "node1-0000-50-00";
+    let status = json!({ "conditions": [{ "type": "Ready", "status": "True" }], "nodeInfo": { "bootID": "new" } });
+    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": card }, "status": status });
+    cluster.run(&format!("echo '{node}' | {theirs} create -f -"));
+    let fields = "{..phase} {..bfbVersion} {..pciDevice} {..requiredReset}";
+    let is_reported =
+        format!("kubectl get dpus -o jsonpath='{fields}' | grep -Fx 'Ready os {} [15b3:a2dc] false'", DPUS[1]);
+    cluster.await_success(&is_reported);
+    assert_eq!(installs(&cluster, "node1"), [0, 1]);
+
+    // A card that its set still selects gets a new DPU, and keeps its Node.
+    cluster.run(&format!("kubectl delete dpu {card} --timeout 4m"));
+    cluster.await_success(&is_reported);
+    cluster.run(&format!("{theirs} get node {card}; kubectl delete dpuset test"));
+    cluster.await_success(&format!("{theirs} get node {card} 2>&1 | grep NotFound"));
+    cluster
+        .await_success(&format!("kubectl get {control_plane} -o jsonpath={{.spec.kubernetes.version}} | grep v1.34.0"));
+
+    cluster.run("kubectl delete dpucluster test --timeout 4m");
+    cluster.apply(&resource("DPUCluster", "type: example.com/hosted").replace("name: test", "name: vendor"));
+    await_cluster(&cluster, "vendor", "Pending: waiting for example.com/hosted");
+    cluster
+        .run(r#"kubectl patch dpucluster vendor --type merge -p '{"spec": {"kubeconfig": "test-admin-kubeconfig"}}'"#);
+    await_cluster(&cluster, "vendor", "Ready: ");
+    cluster.refuses(
+        r#"kubectl patch dpucluster vendor --type merge -p '{"spec": {"kubeconfig": "other"}}'"#,
+        1,
+        "cannot",
+    );
+
+    let uid = cluster.get(control_plane)["metadata"]["uid"].take();
+    cluster.apply(&resource("DPUCluster", "type: kamaji, version: v1.34.0, deleteControlPlane: true"));
+    await_cluster(&cluster, "test", "Ready: ");
+    assert_eq!(cluster.get(control_plane)["metadata"]["uid"], uid);
+    cluster.run("kubectl delete dpucluster test --timeout 4m");
+    cluster.refuses(&format!("kubectl get {control_plane}"), 1, "NotFound");
 }

@@ -47,7 +47,7 @@ fn silent_agents_missing_agents_stuck_slots_and_a_missing_leader_all_show() {
     await_condition(&cluster, "gpurecoveryplan/test", "Watched=False");
     cluster.await_success("defib status | grep 'No agent: *bare'");
     cluster.run("defib status | grep 'Silent: *systemd: its agent has sent no heartbeat'");
-    cluster.run(&format!("defib status | grep 'systemd: its slot of the budget is stuck, since {stuck}'"));
+    cluster.run(&format!("defib status | grep 'systemd: its place in the budget is stuck, since {stuck}'"));
     for series in [
         "agent_silent{node=\"systemd\"}",
         "agent_missing{node=\"bare\"}",

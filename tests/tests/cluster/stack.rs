@@ -86,7 +86,8 @@ fn the_stack_installs_shows_in_status_and_its_monitor_leaves_a_node_for_a_repair
     define(&cluster, &FOREIGN);
     let master = r#"a", "type": "other"#;
     cluster.write("more.json", &json!({ "macvlanNetworks": { "shared": { "master": master } }, "plan": { "timeouts": { "settleSeconds": 0 } } }).to_string());
-    accepts(&cluster, "EXAMPLE --set resourceRegistration=dra,dra.manageBinding=true");
+    accepts(&cluster, "EXAMPLE --set resourceRegistration=dra,dra.manageBinding=true,dra.deviceTaints=true");
+    cluster.run("grep -e --ignore-health-warning=false rendered.yaml");
     cluster.run(&helm("install", "EXAMPLE -f more.json"));
     let config = cluster.get("network-attachment-definitions shared")["spec"]["config"].as_str().unwrap().to_owned();
     let plugin = serde_json::from_str::<Value>(&config).unwrap()["plugins"][0].take();
@@ -106,6 +107,21 @@ fn the_stack_installs_shows_in_status_and_its_monitor_leaves_a_node_for_a_repair
     ));
     cluster.await_success("defib status | grep 'DaemonSet intel-xpumanager: 0 of 1 ready'");
     cluster.refuses("defib status", 0, "ClusterQueue research: 0 of 1 ready");
+    cluster.run("kubectl label node node1 feature.node.kubernetes.io/pci-15b3.present=true");
+    cluster.run("kubectl label node node1 feature.node.kubernetes.io/system-os_release.ID=rocky");
+    cluster.run("kubectl label node node1 feature.node.kubernetes.io/system-os_release.VERSION_ID=9.4");
+    let drift = cluster.run("defib status");
+    for words in [
+        "node1: intel-gpu-plugin has no ready pod",
+        "node1: sriov-device-plugin has no ready pod",
+        r#"add {id: rocky, version: "9.4", arch: amd64} to ofedDriver.systems"#,
+        "share 65 of gpu.intel.com/xe, and the GPU nodes have 8",
+    ] {
+        assert!(drift.contains(words), "{drift}");
+    }
+    cluster.run("kubectl label node node1 feature.node.kubernetes.io/pci-15b3.present-");
+    let volumes = "kubectl -n defib-system get daemonset sriov-device-plugin -o jsonpath={..volumes[0].hostPath}";
+    assert_eq!(cluster.run(volumes), r#"{"path":"/run/mellanox/drivers/.driver-ready","type":"File"}"#);
 
     cluster.run("kubectl delete gpurecoveryplan test; touch linger");
     cluster.await_success("defib devices | grep ' defib-stack '");

@@ -1,6 +1,7 @@
 //! The real agent on a real kernel. What happened to the hardware is judged from outside the guest.
 
 mod detection;
+mod dpus;
 mod firmware;
 mod health;
 mod nvidia;

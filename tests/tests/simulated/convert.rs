@@ -22,7 +22,7 @@ fn a_conversion_passes_the_check_suspends_rollouts_and_names_all_that_it_drops()
         foreign("intel.com/v1alpha1", "GPUFirmwareUpdate", &format!("pciDeviceID: '0xe20b', content: {content}")),
         foreign(DPF, "DPUSet", "dpuTemplate: {spec: {bfb: {name: a}, dpuFlavor: b}}"),
         foreign(DPF, "DPUFlavor", r#"bfcfgParameters: ['A="b c"', 'D=$HOME']"#),
-        foreign(DPF, "DPUCluster", "type: kamaji"),
+        foreign(DPF, "DPUCluster", "type: kamaji, version: v1.30.2"),
         foreign("v1", "ConfigMap", ""),
     ];
     shell.write("theirs.yaml", &sources.concat());
@@ -31,13 +31,13 @@ fn a_conversion_passes_the_check_suspends_rollouts_and_names_all_that_it_drops()
         "spec.novel is dropped",
         "approvals[0] is left out: it is spent",
         "bfcfgParameters[1] is no longer read by a shell",
-        "spec.type is now static",
+        "spec.type has defib create a new control plane",
         "ConfigMap theirs is left out",
         "metadata.namespace is dropped",
     ] {
         assert!(notes.contains(words), "{words}: {notes}");
     }
-    shell.run("defib check ours.yaml; [ $(grep -c 'suspend: true' ours.yaml) = 2 ]; grep standing ours.yaml; grep 'A=b c' ours.yaml; ! grep spent ours.yaml");
+    shell.run("defib check ours.yaml; [ $(grep -c 'suspend: true' ours.yaml) = 2 ]; grep standing ours.yaml; grep 'type: kamaji' ours.yaml; grep 'A=b c' ours.yaml; ! grep spent ours.yaml");
 
     shell.write(
         "wider.yaml",
@@ -45,6 +45,10 @@ fn a_conversion_passes_the_check_suspends_rollouts_and_names_all_that_it_drops()
     );
     shell.refuses("defib convert wider.yaml >none.yaml", 2, "dpuSelector[psid] has no counterpart");
     assert_eq!(shell.run("cat none.yaml"), "");
+
+    let by_label = "dpuSelector: {feature.node.kubernetes.io/dpu-0-ps-id: MT_1}, dpuTemplate: {spec: {bfb: {name: a}, dpuFlavor: b}}";
+    shell.write("labelled.yaml", &foreign(DPF, "DPUSet", by_label));
+    shell.run("defib convert labelled.yaml | grep -A 1 matchLabels | grep 'dpu-0-ps-id: MT_1'");
 
     let network = foreign("mellanox.com/v1alpha1", "MacvlanNetwork", "master: eth0");
     shell.write("nameless.yaml", &network.replace("name: theirs", "labels: {}"));

@@ -246,3 +246,23 @@ fn another_attempt_leaves_out_neither_a_swapped_card_nor_an_erased_one() {
     host.reload();
     await_install(&host, |event| event.state_message.contains("0000:40:00.0 was erased"));
 }
+
+#[test]
+fn a_card_that_is_too_small_for_its_flavor_is_refused_before_the_drain() {
+    let (host, server) = (host(), bundle_server());
+    host.hook("drain", "");
+    order(&host, &server, "dpuResources: {cpu: 16, memory: 48Gi}", "");
+    let event = await_install(&host, |event| event.state_reason == StateReason::Refused);
+    assert!(event.state_message.contains("has 32 GiB of memory, and the flavor's dpuResources.memory is 48Gi"));
+    assert_eq!((cards(&host, "installs"), host.hooks_run().as_str()), (vec![json!(0); 2], ""));
+}
+
+#[test]
+fn a_set_that_does_not_drain_says_so_before_it_is_applied_and_while_it_is_suspended() {
+    let (host, server) = (host(), bundle_server());
+    let text = documents(&server, "", "nodeEffect: {noEffect: true}");
+    host.write("config/dpus.yaml", &text.replace("dpuTemplate:", "suspend: true, dpuTemplate:"));
+    host.refuses("defib check config", 0, "each host restarts with its pods on it");
+    host.reload();
+    host.refuses("defib rollout status test", 0, "each host restarts with its pods on it");
+}

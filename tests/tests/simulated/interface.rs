@@ -70,6 +70,10 @@ fn add_schema(root: &Value, schema: &Value, path: &str, offered: &mut BTreeSet<S
     let types = list("type").chain([&schema["type"]]).filter_map(Value::as_str);
     offered.extend(types.map(|kind| format!("{path}: {kind}")));
     offered.extend(list("enum").map(|word| format!("{path} = {word}")));
+    // A list of words may have been widened into a pattern such as `^(a|b|.+/.+)$`.
+    let alternatives = schema["pattern"].as_str().and_then(|pattern| pattern.strip_prefix("^(")?.strip_suffix(")$"));
+    offered
+        .extend(alternatives.into_iter().flat_map(|words| words.split('|')).map(|word| format!("{path} = {word:?}")));
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         add_schema(root, field, &format!("{path}.{name}"), offered);
     }

@@ -2,6 +2,7 @@
 
 pub mod bfb;
 mod bluefield;
+mod capacity;
 mod handshake;
 mod network;
 mod plan;
@@ -21,7 +22,7 @@ use jiff::Timestamp;
 
 use self::{
     handshake::Handshake,
-    preflights::{FetchBfb, FindRshims, RestoreHostNetwork},
+    preflights::{CheckCapacity, FetchBfb, FindRshims, RestoreHostNetwork},
     records::{Records, cards_in, set_of},
 };
 use super::{
@@ -129,7 +130,11 @@ impl WorkKind for DpuInstalls {
                 wanted.add(BmcLogin(secret.clone()));
             }
             if node.repair.is_none() {
-                wanted.add(FindRshims(self.due_addresses(node, assignment)));
+                let due = self.due_addresses(node, assignment);
+                if let Some(check) = CheckCapacity::of(task, &due) {
+                    wanted.add(check);
+                }
+                wanted.add(FindRshims(due));
             }
         }
     }

@@ -9,7 +9,7 @@ use defib_common::{
 
 use super::{
     DpuInstalls, bluefield, network,
-    preflights::{FetchBfb, FindRshims},
+    preflights::{CheckCapacity, FetchBfb, FindRshims},
 };
 use crate::{
     hooks::Hook,
@@ -61,6 +61,9 @@ impl DpuInstalls {
         }
         let token = self.join_token(assignment);
         check_host(node, &work, task.join.as_ref().zip(token)).map_err(refused)?;
+        if let Some(check) = CheckCapacity::of(task, &due) {
+            node.preflights.output(&check)?;
+        }
         work.image = node.preflights.output(&fetch)?.files.first().map(|file| file.path.clone()).unwrap_or_default();
         if let Some(secret) = &task.host.bmc_credentials_secret {
             node.preflights.output(&BmcLogin(secret.clone()))?;
@@ -76,7 +79,9 @@ impl DpuInstalls {
         let affected = work.cards.iter().flat_map(|card| node.devices.tree().functions_of(&card.device.card)).collect();
         let last_step =
             if work.host.automatic_node_reboot { "restart the host" } else { "wait for the host to be power-cycled" };
-        let description = format!("erase the cards' systems, install {}, then {last_step}", work.file_name);
+        let workloads =
+            if assignment.drain.enable { "" } else { ", with its workloads on it: nodeEffect is not drain" };
+        let description = format!("erase the cards' systems, install {}, then {last_step}{workloads}", work.file_name);
         Ok(AttemptPlan::for_node(assignment, affected, Target::Dpus(work.into()), description))
     }
 }

@@ -7,7 +7,7 @@ use defib_common::{
     resources::{DpuTask, FirmwareSource, HostNetwork, Installed, StateReason, UrlSource},
 };
 
-use super::{bfb, bluefield, network};
+use super::{bfb, bluefield, capacity, network};
 use crate::{
     firmware::source::{FetchRequest, Fetched},
     grant::Grant,
@@ -58,6 +58,30 @@ impl Preflight for FindRshims {
 
     fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<(), String> {
         self.0.iter().try_for_each(|&card| bluefield::find_rshim(&*setup.host, card).map(drop))
+    }
+}
+
+/// Checks that each of these cards is large enough for the flavor.
+#[derive(PartialEq)]
+pub struct CheckCapacity {
+    cards: Vec<PciAddress>,
+    needs: capacity::Needs,
+}
+
+impl CheckCapacity {
+    /// Absent if the flavor asks for nothing.
+    pub fn of(task: &DpuTask, cards: &[PciAddress]) -> Option<Self> {
+        let needs = capacity::needs_of(task.flavor.as_ref()?);
+        if needs.is_empty() { None } else { Some(Self { cards: cards.into(), needs }) }
+    }
+}
+
+impl Preflight for CheckCapacity {
+    type Output = ();
+    const WAITING_MESSAGE: &str = "looking at the cards";
+
+    fn run(&self, setup: &Setup, _: &dyn Fn(String), _: &AtomicBool) -> Result<(), String> {
+        self.cards.iter().try_for_each(|&card| capacity::check(&*setup.host, card, &self.needs))
     }
 }
 

@@ -18,7 +18,7 @@ pub fn set_of<'a>(node: &'a NodeState, function: &Function) -> Option<&'a Assign
     if !bluefield::is_card(function.address, &function.ids) {
         return None;
     }
-    let selects = |task: &DpuTask| task.selector.matches(function.address, &function.ids);
+    let selects = |task: &DpuTask| task.selects(function.address, &function.ids);
     node.spec.assignments.iter().find(|assignment| assignment.dpus.as_ref().is_some_and(selects))
 }
 

@@ -39,6 +39,11 @@ impl DpuInstalls {
                 _ if is_due => DpuPhase::Pending,
                 _ => DpuPhase::Initializing,
             };
+            let readout = &card.firmware.reading.readout;
+            let awaits_restart = node
+                .repair
+                .as_ref()
+                .is_some_and(|record| record.progress.installed.contains_key(&address) && !record.rebooted);
             report.dpus.push(DpuReport {
                 name: dpu_name(&node.setup.node_name, address),
                 record: DpuRecord { address, serial: card.info.serial.clone(), installed },
@@ -46,7 +51,8 @@ impl DpuInstalls {
                 is_due,
                 phase,
                 message,
-                firmware: card.firmware.reading.readout.running.clone(),
+                firmware: readout.running.clone(),
+                required_reset: awaits_restart || !readout.staged.is_empty(),
             });
         }
         if event.is_some()

@@ -11,8 +11,8 @@ use super::{
 use crate::{
     gate::Node,
     resources::{
-        Assignment, AssignmentStage, BFB, DPUFlavor, DPUSet, DpuPhase, DpuRecord, DpuReport, DpuSetStatus,
-        DpuStrategyType, DpuTask, DpuTemplateSpec, Drain, Installed, Labels, RolloutKind,
+        Assignment, AssignmentStage, BFB, DPUFlavor, DPUSet, DpuPhase, DpuRecord, DpuReport, DpuSelector, DpuSetStatus,
+        DpuStrategyType, DpuTask, DpuTemplateSpec, Drain, Installed, Labels, RolloutKind, dashed_address,
     },
     text::fingerprint,
 };
@@ -59,7 +59,10 @@ impl Set<'_> {
 
     /// Whether the set applies to a node with these labels. A set that is being deleted applies to none.
     pub fn selects(&self, labels: &Labels) -> bool {
-        self.resource.spec.node_selector.matches(labels) && self.resource.metadata.deletion_timestamp.is_none()
+        let spec = &self.resource.spec;
+        spec.node_selector.matches(labels)
+            && spec.dpu_selector.labelled_cards(labels).is_none_or(|cards| !cards.is_empty())
+            && self.resource.metadata.deletion_timestamp.is_none()
     }
 
     /// What the set's cards should have installed, or which of the resources that it names is missing.
@@ -106,11 +109,15 @@ impl Set<'_> {
         let effect = template.node_effect.as_ref();
         let file_name = self.bfb.and_then(|bfb| bfb.spec.file_name.clone());
         let stage = if has_turn { AssignmentStage::Act } else { AssignmentStage::Report };
+        let labelled = spec.dpu_selector.labelled_cards(&node.labels).unwrap_or_default();
+        // An agent of version 0.1 knows no labels, and would otherwise erase every card of its node.
+        let pci_address = labelled.first().map(|&card| dashed_address(card)).or(spec.dpu_selector.pci_address.clone());
         Some(Assignment {
             needs_approval: effect.is_some_and(|effect| effect.hold == Some(true)),
-            drain: Drain { enable: effect.is_none_or(|effect| effect.drain == Some(true)), ..Drain::default() },
+            drain: Drain { enable: spec.drains(), ..Drain::default() },
             dpus: Some(DpuTask {
-                selector: spec.dpu_selector.clone(),
+                selector: DpuSelector { pci_address, ..spec.dpu_selector.clone() },
+                labelled,
                 host: template.host.clone(),
                 node_effect: effect.cloned(),
                 wanted,

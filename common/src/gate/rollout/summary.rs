@@ -15,6 +15,9 @@ pub struct Rollout {
     /// A `DPUSet`'s cards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dpus: Vec<DpuSummary>,
+    /// What a person might not expect of the spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     /// Whether the status is for the spec as it is now.
     #[serde(skip, default = "current_by_default")]
     pub is_current: bool,
@@ -37,7 +40,14 @@ impl Rollout {
         let status: UpdateStatus = status.map(Into::into).unwrap_or_default();
         let is_current = status.conditions.iter().any(|condition| condition.observed_generation == metadata.generation)
             && Overrides::of(metadata).are_observed_in(&status.conditions);
-        Self { kind, name: metadata.name.clone().unwrap_or_default(), status, dpus: Vec::new(), is_current }
+        Self {
+            kind,
+            name: metadata.name.clone().unwrap_or_default(),
+            status,
+            dpus: Vec::new(),
+            warning: None,
+            is_current,
+        }
     }
 
     /// Reads an object as the API server has it.
@@ -65,7 +75,10 @@ impl Rollout {
     }
 
     pub fn of_update(update: &GPUFirmwareUpdate) -> Self {
-        Self::new(RolloutKind::GPUFirmwareUpdate, &update.metadata, update.status.clone())
+        Self {
+            warning: update.spec.warning(),
+            ..Self::new(RolloutKind::GPUFirmwareUpdate, &update.metadata, update.status.clone())
+        }
     }
 
     pub fn of_set(set: &DPUSet, dpus: Vec<DpuSummary>) -> Self {
@@ -74,6 +87,6 @@ impl Rollout {
             retry: set.spec.retry,
             ..status.rollout.into()
         });
-        Self { dpus, ..Self::new(RolloutKind::DPUSet, &set.metadata, status) }
+        Self { dpus, warning: set.spec.warning(), ..Self::new(RolloutKind::DPUSet, &set.metadata, status) }
     }
 }

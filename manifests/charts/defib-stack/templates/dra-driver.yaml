@@ -20,6 +20,9 @@
             - --manage-binding={{ $dra.manageBinding }}
             {{- if hasKey .Values "health" }}
             - --health-monitoring=true
+            {{- if $dra.deviceTaints }}
+            - --ignore-health-warning=false
+            {{- end }}
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

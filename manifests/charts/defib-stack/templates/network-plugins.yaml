@@ -1,6 +1,7 @@
 {{- $plugins := list
   (dict "value" "rdmaSharedDevicePlugin" "name" "rdma-shared-device-plugin" "configFolder" "/k8s-rdma-shared-dev-plugin" "folder" "/dev")
   (dict "value" "sriovDevicePlugin" "name" "sriov-device-plugin" "configFolder" "/etc/pcidp" "folder" "/var/run/k8s.cni.cncf.io/devinfo/dp") }}
+{{- $waits := and .Values.ofedDriver (dig "pluginsWait" true (.Values.ofedDriver | default dict)) }}
 {{- range $it := $plugins }}
 {{- with get $.Values $it.value }}
 {{- $config := include "stack.json" (list (print $it.value ".config") .config) }}
@@ -20,7 +21,14 @@
             - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
             - {name: devices, mountPath: {{ $it.folder }}}
             - {name: config, mountPath: {{ $it.configFolder }}, readOnly: true}
+            {{- if $waits }}
+            - {name: driver-ready, mountPath: /run/driver-ready, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $waits }}
+        # The kubelet starts no container until the driver's pod has made this file.
+        - {name: driver-ready, hostPath: {path: /run/mellanox/drivers/.driver-ready, type: File}}
+        {{- end }}
         - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins}}
         - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry}}
         - {name: devices, hostPath: {path: {{ $it.folder }}, type: DirectoryOrCreate}}

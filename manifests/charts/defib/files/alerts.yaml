@@ -25,7 +25,7 @@ groups:
         expr: max by (node) (defib_slot_stuck) > 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "A repair on {{ $labels.node }} cannot end, and keeps its slot of the budget"}
+        annotations: {summary: "A repair on {{ $labels.node }} cannot end, and keeps its place in the budget"}
       - alert: DefibLongDrain
         expr: sum without (state) (defib_open_events{state=~"waiting-approval|draining|failed"}) > 0 unless on (node) defib_event_needs_person
         for: 1d

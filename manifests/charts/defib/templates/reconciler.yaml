@@ -58,6 +58,15 @@ rules:
   {{- with and $dpuSets .Values.reconciler.secrets }}
   - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
   {{- end }}
+  {{- with and $dpuSets .Values.reconciler.kamajiClusters }}
+  {{- $secrets := list }}
+  {{- range . }}
+  {{- $secrets = append $secrets (print . "-admin-kubeconfig") }}
+  {{- end }}
+  - {apiGroups: [kamaji.clastix.io], resources: [tenantcontrolplanes], resourceNames: {{ toJson . }}, verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], resourceNames: {{ toJson . }}, verbs: [get, create, patch]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson $secrets }}, verbs: [get]}
+  {{- end }}
   # In case someone deletes one. A right to create cannot be limited by name.
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -8,7 +8,7 @@ metadata:
 rules:
   - {apiGroups: [defib.dev], resources: [gpurecoveryplans, recoveryapprovals, recoveryrequests, gpufirmwareupdates, noderecoveries], verbs: [get, list, watch]}
   - {apiGroups: [defib.dev], resources: [driverupgrades, bfbs, dpuflavors, dpusets, dpus, dpuclusters, devicehistories], verbs: [get, list, watch]}
-  # For the components of defib-stack.
+  # For the components of defib-stack. To see which of their pods are ready takes a right to list pods.
   - {apiGroups: [apps, kmm.sigs.x-k8s.io, kueue.x-k8s.io], resources: [daemonsets, modules, clusterqueues], verbs: [list]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [defib-ledger, defib-coverage], verbs: [get]}

@@ -1,16 +1,17 @@
 //! Keeps one DPU object for each card that a set has selected.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use defib_common::{
-    clock, cluster,
+    PciAddress, clock, cluster,
     gate::rollout::{
         Member,
         dpu::{Membership, Set},
         event_of, report_of,
     },
     resources::{
-        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Labels, UpdateState, dashed_address,
+        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Installed, Labels, UpdateState,
+        dashed_address,
     },
     text::printable,
 };
@@ -20,6 +21,10 @@ use kube::{
 };
 use serde_json::json;
 
+use super::{
+    cluster::Connection,
+    finalizers::{self, NODE},
+};
 use crate::runtime::{cache::Cache, context::Context};
 
 /// Writes are limited so that a new fleet's objects do not keep the sets' turns waiting.
@@ -44,6 +49,11 @@ pub struct Cards {
 
 fn owner(dpu: &DPU) -> Option<&String> {
     dpu.owner_references().first().map(|owner| &owner.uid)
+}
+
+fn pci_device(member: &Member<'_>, address: PciAddress) -> Option<String> {
+    let ids = member.status?.devices.iter().find(|device| device.address == address)?.ids;
+    Some(format!("{address} [{:04x}:{:04x}]", ids.vendor_id.0, ids.device_id.0))
 }
 
 impl Cards {
@@ -87,6 +97,9 @@ impl Cards {
                     serial: card.record.serial.clone(),
                     installed: card.record.installed.clone(),
                     firmware: card.firmware.clone(),
+                    bfb_version: card.record.installed.as_ref().map(Installed::bfb_version),
+                    pci_device: pci_device(member, card.record.address),
+                    required_reset: card.required_reset,
                     conditions: Vec::new(),
                 });
                 let may_replace = status.rollout.turns.contains_key(&member.name)
@@ -102,8 +115,18 @@ impl Cards {
         }
     }
 
+    /// Keeps the DPUs of a node that the set selects and that has lost its NodeRecovery.
+    pub fn add_unreported(&mut self, set: &Set<'_>, node: &str) {
+        self.unreported.insert((set.resource.uid().unwrap_or_default(), node.into()));
+    }
+
     /// Deletes, creates and updates DPU objects. Returns false if `WRITES_PER_PASS` may have left some to do.
-    pub async fn write(self, dpus: &Cache<DPU>, context: &Context) -> kube::Result<bool> {
+    pub async fn write(
+        self,
+        dpus: &Cache<DPU>,
+        links: &HashMap<String, Connection>,
+        context: &Context,
+    ) -> kube::Result<bool> {
         let api = context.api::<DPU>();
         let mut writes = 0;
         let is_unreported = |dpu: &DPU| {
@@ -131,6 +154,15 @@ impl Cards {
             }
             writes += 1;
         }
+        let held =
+            cached.iter().filter(|dpu| dpu.metadata.deletion_timestamp.is_some() && finalizers::has(&***dpu, NODE));
+        for dpu in held.filter(|dpu| !is_unreported(dpu)).take(WRITES_PER_PASS) {
+            // A card that is still selected only gets a new DPU, and its kubelet would not register again.
+            let is_selected = self.cards.contains_key(&dpu.name_any());
+            if is_selected || delete_node(dpu, links).await {
+                writes += usize::from(finalizers::set(&context.client, &**dpu, &[]).await?);
+            }
+        }
         for (name, card) in &self.cards {
             if writes >= WRITES_PER_PASS {
                 return Ok(false);
@@ -150,6 +182,17 @@ impl Cards {
     }
 }
 
+/// Deletes the card's Node from its cluster. Returns whether nothing is left to do.
+async fn delete_node(dpu: &DPU, links: &HashMap<String, Connection>) -> bool {
+    let name = dpu.name_any();
+    let deleted = match dpu.spec.cluster.name.as_ref().and_then(|cluster| links.get(cluster)) {
+        Some(Ok(link)) => link.delete_node(&name).await.map_err(|error| cluster::explain(&error)),
+        Some(Err((_, why))) => Err(why.clone()),
+        None => Ok(()),
+    };
+    deleted.inspect_err(|why| tracing::warn!("DPU {name} stays until its Node can be deleted: {why}")).is_ok()
+}
+
 impl Card {
     /// Returns the number of writes.
     async fn update(&self, dpus: &Cache<DPU>, context: &Context, mut found: DPU) -> kube::Result<usize> {
@@ -165,10 +208,16 @@ impl Card {
             let parts = [("/spec", json!(spec)), ("/metadata/annotations", json!(annotations))];
             found = cluster::replace_parts(&context.api(), &found, &parts).await?;
         }
+        let wanted = if spec.cluster.delete_node { &[NODE][..] } else { &[] };
+        // A write of the finalizer triggers another pass, which writes the status.
+        if finalizers::set(&context.client, &found, wanted).await? {
+            return Ok(1 + usize::from(is_edited));
+        }
         let earlier = found.status.clone().unwrap_or_default();
         let mut status = self.wanted.status.clone().unwrap_or_default();
         if !self.is_known && earlier.serial == status.serial {
             status.installed = earlier.installed.clone();
+            status.bfb_version = earlier.bfb_version.clone();
         }
         let is_deleted = found.metadata.deletion_timestamp.is_some();
         let phase = if is_deleted { DpuPhase::Deleting } else { status.phase.unwrap_or(DpuPhase::Unknown) };

@@ -1,22 +1,26 @@
 //! The connection to a DPUCluster, and what it shows of the cards' Nodes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, PoisonError},
+    time::Duration,
+};
 
 use defib_common::{
     Sha256Digest, cluster,
-    resources::{DPUCluster, Labels},
+    resources::{DPUCluster, DpuClusterSpec, Labels},
 };
 use k8s_openapi::api::core::v1::{Node, NodeSystemInfo, Secret};
 use kube::{
     Api, Client, Config, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    rollouts::fleet::is_ready,
+    rollouts::{dpu::kamaji, fleet::is_ready},
     runtime::{
         cache::{Cache, Change},
         context::Context,
@@ -38,6 +42,8 @@ pub struct Link {
     pub prolonged: Mutex<HashMap<String, Instant>>,
     nodes: Arc<Cache<Node>>,
     kubeconfig: Vec<u8>,
+    /// What the API server last said its version is.
+    version: std::sync::Mutex<String>,
     _watch: OwnedTask,
 }
 
@@ -67,7 +73,11 @@ impl Links {
 }
 
 async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<Arc<Link>>) -> Connection {
-    let name = resource.spec.kubeconfig.as_deref().unwrap_or_default();
+    let name = &match &resource.spec.kubeconfig {
+        Some(name) => name.clone(),
+        None if resource.spec.uses_kamaji() => kamaji::kubeconfig_secret(context, resource).await?,
+        None => return Err(("Pending", format!("waiting for {} to set spec.kubeconfig", resource.spec.r#type))),
+    };
     let namespace = &context.options.namespace;
     let failed = |why: &str| ("Failed", format!("Secret {namespace}/{name} {why}"));
     let secret = Api::<Secret>::namespaced(context.client.clone(), namespace).get(name).await.map_err(|error| {
@@ -86,6 +96,10 @@ async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<
     let reach = async {
         Api::<Node>::all(link.client.clone()).list_metadata(&kube::api::ListParams::default().limit(1)).await?;
         link.nodes.filled().await;
+        if resource.spec.version.is_some() {
+            let version = link.client.apiserver_version().await?.git_version;
+            *link.version.lock().unwrap_or_else(PoisonError::into_inner) = version;
+        }
         Ok(())
     };
     cluster::with_timeout(reach).await.map_err(|error| ("NotReady", cluster::explain(&error)))?;
@@ -159,8 +173,29 @@ impl Link {
             prolonged: Mutex::default(),
             nodes,
             kubeconfig,
+            version: Default::default(),
             _watch: OwnedTask(watch),
         })
+    }
+
+    /// Says so if the cluster does not run the version that `spec` states.
+    pub fn version_warning(&self, spec: &DpuClusterSpec) -> Option<String> {
+        let stated = spec.version.as_ref()?;
+        let found = self.version.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let number = |version: &str| version.trim_start_matches('v').split(['-', '+']).next().map(String::from);
+        if found.is_empty() || number(&found) == number(stated) {
+            None
+        } else {
+            Some(format!("it runs {found}, though spec.version is {stated}"))
+        }
+    }
+
+    pub async fn delete_node(&self, card: &str) -> kube::Result<()> {
+        let api = Api::<Node>::all(self.client.clone());
+        match cluster::with_timeout(api.delete(card, &DeleteParams::default())).await {
+            Err(error) if cluster::code(&error) != Some(404) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn boot_of(&self, card: &str) -> Option<String> {

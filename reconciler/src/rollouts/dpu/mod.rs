@@ -3,6 +3,8 @@
 mod bootstrap;
 mod cards;
 mod cluster;
+mod finalizers;
+mod kamaji;
 mod refs;
 mod sets;
 mod watches;
@@ -16,7 +18,7 @@ use defib_common::{
 };
 use futures::future::{BoxFuture, FutureExt};
 
-pub use self::refs::release_finalizers;
+pub use self::finalizers::release_finalizers;
 use self::{cluster::Links, refs::DpuSetRefs};
 use super::{
     controller::{Assignee, NodeOrders, Pending, RolloutController},

@@ -1,6 +1,6 @@
 //! The status of each BFB, flavor and DPUCluster, and the finalizer that keeps one for as long as it is in use.
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use defib_common::{
     clock, cluster,
@@ -11,12 +11,16 @@ use defib_common::{
     },
     text::printable,
 };
-use kube::{Api, Client, Resource, ResourceExt, api::ListParams, core::DeserializeGuard};
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::json;
+use kube::ResourceExt;
+use serde::Serialize;
 
 use crate::{
-    rollouts::dpu::{DpuSets, cluster::Connection},
+    rollouts::dpu::{
+        DpuSets,
+        cluster::Connection,
+        finalizers::{self, CONTROL_PLANE, IN_USE, Object},
+        kamaji,
+    },
     runtime::context::Context,
 };
 
@@ -52,58 +56,25 @@ impl DpuSetRefs {
     }
 }
 
-const IN_USE: &str = "defib.dev/in-use";
-
-/// A BFB, a flavor or a DPUCluster.
-trait Referenced: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Referenced for K {}
-
-/// Takes defib's finalizer off every BFB, flavor and DPUCluster, for an uninstall. Returns whether any had it.
-pub async fn release_finalizers(client: &Client) -> kube::Result<bool> {
-    Ok(release::<BFB>(client).await? | release::<DPUFlavor>(client).await? | release::<DPUCluster>(client).await?)
-}
-
-async fn release<K: Referenced>(client: &Client) -> kube::Result<bool> {
-    let mut wrote = false;
-    let objects = match Api::<DeserializeGuard<K>>::all(client.clone()).list(&ListParams::default()).await {
-        // The CRD is not installed, or this is the reconciler's account and the controller is switched off.
-        Err(error) if matches!(cluster::code(&error), Some(403 | 404)) => return Ok(false),
-        objects => objects?,
-    };
-    for object in objects {
-        wrote |= set_finalizer(client, &object, false).await?;
-    }
-    Ok(wrote)
-}
-
-/// Puts the finalizer on or takes it off. Returns whether that took a write.
-async fn set_finalizer(client: &Client, object: &impl Referenced, is_in_use: bool) -> kube::Result<bool> {
-    async fn write<K: Referenced>(client: &Client, object: &K, finalizers: Vec<&str>) -> kube::Result<K> {
-        cluster::replace_parts(&Api::all(client.clone()), object, &[("/metadata/finalizers", json!(finalizers))]).await
-    }
-    let has_finalizer = object.finalizers().iter().any(|finalizer| finalizer == IN_USE);
-    if has_finalizer == is_in_use || (is_in_use && object.meta().deletion_timestamp.is_some()) {
-        return Ok(false);
-    }
-    let others = object.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != IN_USE);
-    write(client, object, others.chain(is_in_use.then_some(IN_USE)).collect()).await.map(|_| true)
-}
-
-/// A write of the finalizer triggers another pass, which writes the status.
-async fn write_finalizer_or_status<K: Referenced, S: Serialize + PartialEq>(
+/// A write of the finalizers triggers another pass, which writes the status.
+async fn write_finalizers_or_status<K: Object, S: Serialize + PartialEq>(
     context: &Context,
     object: &K,
-    user: Option<&String>,
+    wanted: &[&str],
     earlier: Option<&S>,
     status: S,
 ) -> kube::Result<()> {
-    if !set_finalizer(&context.client, object, user.is_some()).await? && earlier != Some(&status) {
+    if !finalizers::set(&context.client, object, wanted).await? && earlier != Some(&status) {
         cluster::replace_status(&context.api(), object, &status).await?;
     }
     Ok(())
 }
 
-fn in_use_conditions(object: &impl Referenced, earlier: &[Condition], user: Option<&String>) -> Vec<Condition> {
+fn finalizers_for(user: Option<&String>) -> Vec<&'static str> {
+    if user.is_some() { vec![IN_USE] } else { Vec::new() }
+}
+
+fn in_use_conditions(object: &impl Object, earlier: &[Condition], user: Option<&String>) -> Vec<Condition> {
     let conditions = Conditions { earlier, generation: object.meta().generation, now: clock::now() };
     let message = user.map_or(String::new(), |user| format!("{user} uses it, so it outlasts its deletion"));
     vec![conditions.of("InUse", user.is_some(), if user.is_some() { "InUse" } else { "Unused" }, message)]
@@ -134,28 +105,49 @@ pub async fn report(controller: &DpuSets, context: &Context, links: &HashMap<Str
         let user = users.get(&("BFB", bfb.name_any()));
         let mut status = bfb_status(controller, context, &bfb);
         status.conditions = in_use_conditions(&*bfb, &status.conditions, user);
-        write_finalizer_or_status(context, &*bfb, user, bfb.status.as_ref(), status).await?;
+        write_finalizers_or_status(context, &*bfb, &finalizers_for(user), bfb.status.as_ref(), status).await?;
     }
     for flavor in controller.flavors.all() {
         let user = users.get(&("DPUFlavor", flavor.name_any()));
         let earlier = flavor.status.clone().unwrap_or_default();
         let status = FlavorStatus { conditions: in_use_conditions(&*flavor, &earlier.conditions, user) };
-        write_finalizer_or_status(context, &*flavor, user, flavor.status.as_ref(), status).await?;
+        write_finalizers_or_status(context, &*flavor, &finalizers_for(user), flavor.status.as_ref(), status).await?;
     }
     for cluster in controller.clusters.all() {
         let Some(connection) = links.get(&cluster.name_any()) else { continue };
-        let user = users.get(&("DPUCluster", cluster.name_any()));
-        let earlier = cluster.status.clone().unwrap_or_default();
-        let (phase, message) =
-            connection.as_ref().map_or_else(Clone::clone, |link| ("Ready", format!("cards join at {}", link.server)));
-        let status = DpuClusterStatus {
-            phase: phase.into(),
-            message: printable(&message, 400),
-            conditions: in_use_conditions(&*cluster, &earlier.conditions, user),
-        };
-        write_finalizer_or_status(context, &*cluster, user, cluster.status.as_ref(), status).await?;
+        report_cluster(context, &cluster, connection, users.get(&("DPUCluster", cluster.name_any()))).await?;
     }
     Ok(())
+}
+
+async fn report_cluster(
+    context: &Context,
+    cluster: &DPUCluster,
+    connection: &Connection,
+    user: Option<&String>,
+) -> kube::Result<()> {
+    let (phase, message) =
+        connection.as_ref().map_or_else(Clone::clone, |link| ("Ready", format!("cards join at {}", link.server)));
+    let mut messages = vec![message];
+    let mut wanted = finalizers_for(user);
+    if cluster.spec.uses_kamaji() && cluster.spec.delete_control_plane {
+        let is_due = cluster.metadata.deletion_timestamp.is_some() && user.is_none();
+        if !is_due {
+            wanted.push(CONTROL_PLANE);
+        } else if let Err(error) = kamaji::delete(context, cluster).await {
+            wanted.push(CONTROL_PLANE);
+            messages.insert(0, format!("its control plane cannot be deleted: {}", cluster::explain(&error)));
+        }
+    }
+    messages.extend(connection.as_ref().ok().and_then(|link| link.version_warning(&cluster.spec)));
+    messages.extend(cluster.spec.warning());
+    let earlier = cluster.status.clone().unwrap_or_default();
+    let status = DpuClusterStatus {
+        phase: phase.into(),
+        message: printable(&messages.join("; "), 600),
+        conditions: in_use_conditions(cluster, &earlier.conditions, user),
+    };
+    write_finalizers_or_status(context, cluster, &wanted, cluster.status.as_ref(), status).await
 }
 
 /// The reconciler fetches no BFB, so the status comes from the nodes' reports. The first checksum that is reported

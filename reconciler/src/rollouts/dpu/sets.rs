@@ -75,8 +75,16 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         }
         needs_polling |= status.rollout.is_under_way() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
+        for dpu in controller.dpus.all() {
+            let host = &dpu.spec.node_name;
+            if !context.recoveries.exists(host)
+                && context.nodes.get(host).is_some_and(|node| set.selects(node.labels()))
+            {
+                cards.add_unreported(&set, host);
+            }
+        }
     }
-    let is_all_written = cards.write(&controller.dpus, context).await?;
+    let is_all_written = cards.write(&controller.dpus, &links, context).await?;
     if !is_all_written {
         Ok(Some(Duration::ZERO))
     } else if needs_polling {

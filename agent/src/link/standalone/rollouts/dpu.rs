@@ -137,8 +137,9 @@ impl LocalGate {
     /// Says which of the config folder's DPU sets do not select this host.
     pub(super) fn notes_on_sets(&self) -> impl Iterator<Item = String> {
         let documents = &self.config.documents;
-        let for_other_nodes =
-            documents.dpu_sets.iter().filter(|set| !set.spec.node_selector.matches(&self.node.labels));
+        let for_other_nodes = documents.dpu_sets.iter().filter(|set| {
+            !set.spec.node_selector.matches(&self.node.labels) || !set.spec.dpu_selector.match_labels.is_empty()
+        });
         for_other_nodes.map(|set| {
             format!(
                 "DPUSet {} does not select this host, which has only the labels kubernetes.io/hostname, os and arch",
