@@ -1,6 +1,7 @@
 use std::io::{Read, Write};
 
-use defib_tests::{Machine, Rehearsal, project};
+use defib_tests::reference::{listed_metrics, served_metrics};
+use defib_tests::{Machine, Rehearsal};
 
 use crate::*;
 
@@ -109,10 +110,8 @@ fn metrics_and_health_are_served() {
     ] {
         assert!(metrics.lines().any(|found| found == line), "no {line} in:\n{metrics}");
     }
-    let reference = std::fs::read_to_string(project().join("docs/reference.md")).unwrap();
-    for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(reference.contains(&format!("`{name}")), "{name} is not in the reference");
-    }
+
+    assert_eq!(served_metrics(&metrics), listed_metrics("The agent's metrics"));
     assert!(get(&host, "/healthz").starts_with("HTTP/1.0 200"));
 }
 
@@ -123,53 +122,4 @@ fn completions_load_in_bash() {
         0,
         "_defib",
     );
-}
-
-#[test]
-fn the_example_files_and_the_yaml_in_the_docs_are_valid() {
-    let host = Rehearsal::default();
-    let root = project().display().to_string();
-    host.run(&format!("cp {root}/systemd/plan.yaml config/; cp {root}/systemd/hooks/slurm/* config/hooks/"));
-    host.refuses(
-        "defib check config",
-        0,
-        "GPURecoveryPlan gpus, hook quarantine, hook drain, hook reboot, hook release",
-    );
-    host.run(r"sed -i -E 's/^  # ( *(deviceId|approvals|- id|selector|persistent|window):)/  \1/' config/plan.yaml; defib check config");
-
-    let docs = host.run(&format!("cat {root}/README.md {root}/docs/*.md"));
-    let blocks: Vec<_> = docs.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        host.write("block.yaml", block);
-        let helm =
-            format!("PATH={} HOME=$PWD KUBECONFIG=none helm template --kube-version 1.34.0", defib_tests::tools_path());
-        match block.starts_with("# values.yaml") {
-            true => host.run(&format!("{helm} {root}/manifests/charts/defib-stack -f block.yaml")),
-            false => host.run("defib check - <block.yaml"),
-        };
-    }
-}
-
-#[test]
-fn every_link_in_the_docs_leads_to_a_file_and_a_heading() {
-    let pages = std::fs::read_dir(project().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let anchor = |heading: &str| {
-        heading.to_lowercase().replace(' ', "-").replace(|own: char| !own.is_alphanumeric() && own != '-', "")
-    };
-    for page in pages.chain([project().join("README.md")]) {
-        let text = std::fs::read_to_string(&page).unwrap();
-        let prose = text.split('`').step_by(2).collect::<String>();
-        for link in
-            prose.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()).filter(|link| !link.contains("://"))
-        {
-            let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
-            let target =
-                if file.is_empty() { Ok(text.clone()) } else { std::fs::read_to_string(page.with_file_name(file)) };
-            let has_heading = |text: String| {
-                text.lines().filter_map(|line| line.split_once("# ")).any(|(_, heading)| anchor(heading) == wanted)
-            };
-            assert!(target.is_ok_and(|text| wanted.is_empty() || has_heading(text)), "{}: {link}", page.display());
-        }
-    }
 }

@@ -7,6 +7,7 @@ mod commands;
 mod config_folder;
 mod context;
 mod convert;
+mod docs;
 mod dpus;
 mod drain3;
 mod explain;
