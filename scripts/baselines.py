@@ -86,6 +86,9 @@ def linux_patterns(root: Path, globs: list[str]) -> Iterator[str]:
         for macro, prefix in MACROS.items():
             for found in formats(text, macro):
                 yield from patterns(prefix, found)
+        # xe joins this format from two, and leaves out a build number of 0.
+        if "#define print_uc_fw_version" in text:
+            yield "Using * firmware from * version *.*.*"
 
 
 def nvidia_patterns(root: Path) -> Iterator[str]:

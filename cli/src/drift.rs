@@ -9,7 +9,7 @@ use defib_common::{
 };
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
-    core::v1::{Node, Pod, PodSpec},
+    core::v1::{Node, Pod, PodSpec, Taint},
 };
 use kube::ResourceExt;
 use serde_json::Value;
@@ -18,6 +18,7 @@ const MAX_NODES_NAMED: usize = 10;
 const GPU_PLUGINS: [&str; 2] = ["intel-gpu-plugin", "intel-gpu-dra"];
 const NETWORK_PLUGINS: [&str; 2] = ["rdma-shared-device-plugin", "sriov-device-plugin"];
 const DRIVER_PREFIX: &str = "ofed-";
+const HAS_INTEL_GPU: &str = "intel.feature.node.kubernetes.io/gpu";
 const HAS_NIC: &str = "feature.node.kubernetes.io/pci-15b3.present";
 const SYSTEM_LABELS: [&str; 3] = [
     "feature.node.kubernetes.io/system-os_release.ID",
@@ -77,8 +78,25 @@ fn unmatched_labels<'a>(spec: &'a PodSpec, node: &Node) -> Vec<&'a str> {
     selector.filter(|(key, value)| node.labels().get(*key) != Some(value)).map(|(key, _)| key.as_str()).collect()
 }
 
-/// Whether the site's own node affinity keeps the DaemonSet off the node.
+fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
+    let is_unset_or =
+        |field: &Option<String>, value: &str| field.as_deref().is_none_or(|own| own.is_empty() || own == value);
+    // Kubernetes gives every DaemonSet's pods tolerations for its own taints.
+    taint.effect == "PreferNoSchedule"
+        || taint.key.starts_with("node.kubernetes.io/")
+        || spec.tolerations.iter().flatten().any(|toleration| {
+            is_unset_or(&toleration.key, &taint.key)
+                && is_unset_or(&toleration.effect, &taint.effect)
+                && (toleration.operator.as_deref() == Some("Exists") || toleration.value == taint.value)
+        })
+}
+
+/// Whether a taint, or the site's own node affinity, keeps the DaemonSet off the node.
 fn is_left_out(spec: &PodSpec, node: &Node) -> bool {
+    let mut taints = node.spec.iter().flat_map(|own| own.taints.iter().flatten());
+    if !taints.all(|taint| tolerates(spec, taint)) {
+        return true;
+    }
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
     let Some(required) = affinity.and_then(|own| own.required_during_scheduling_ignored_during_execution.as_ref())
     else {
@@ -102,7 +120,9 @@ fn plugin_problem(
 ) -> Option<String> {
     let name = set.name_any();
     let spec = pod_spec(set)?;
-    let needs_plugin = (GPU_PLUGINS.contains(&&*name) && intel_gpus.contains_key(&node.name_any()))
+    // The agents see no card until a plan selects it.
+    let has_gpu = intel_gpus.contains_key(&node.name_any()) || node.labels().contains_key(HAS_INTEL_GPU);
+    let needs_plugin = (GPU_PLUGINS.contains(&&*name) && has_gpu)
         || (NETWORK_PLUGINS.contains(&&*name) && node.labels().contains_key(HAS_NIC));
     // Another controller sets these labels once it has done its part. Any other label is the site's own choice.
     let is_awaited = |key: &&str| key.starts_with("intel.feature.node.") || key.starts_with("kmm.node.");
@@ -156,7 +176,11 @@ fn quota_problems(queues: &[Value], nodes: &[Node], intel_gpus: &GpuCounts) -> V
     }
     let mut problems = Vec::new();
     for (name, total) in totals {
+        // Under DRA only the agents count GPUs, and they see none until a plan selects them.
         let found = cluster_total(name, nodes, intel_gpus);
+        if intel_gpus.is_empty() && found == 0.0 && !name.starts_with("gpu.intel.com/") {
+            continue;
+        }
         let tolerance = if name == "cpu" || name == "memory" { TOLERANCE } else { 0.0 };
         if (total - found).abs() > found * tolerance {
             let [total, found] = [total, found]
@@ -207,12 +231,14 @@ mod tests {
 
     #[test]
     fn a_gpu_node_needs_a_ready_plugin_unless_the_site_has_left_it_out() {
-        const NFD: &str = "intel.feature.node.kubernetes.io/gpu";
-        let wanted = json!({ NFD: "true", "pool": "a" });
+        let wanted = json!({ HAS_INTEL_GPU: "true", "pool": "a" });
+        let taints = json!({ "taints": [{ "key": "reserved", "effect": "NoSchedule" }] });
         let nodes = [
             node("ready", wanted.clone()),
             node("crashing", wanted.clone()),
-            node("no-gpu", wanted.clone()),
+            node("no-plan", wanted.clone()),
+            Node { spec: from_value(taints).unwrap(), ..node("tainted", wanted.clone()) },
+            node("no-gpu", json!({ "pool": "a" })),
             node("unlabelled", json!({ "pool": "a" })),
             node("other-pool", json!({ "pool": "b" })),
         ];
@@ -230,7 +256,7 @@ mod tests {
         let problems = find(&stack, &nodes, &gpus);
         assert_eq!(problems.len(), 2, "{problems:?}");
         assert!(problems[0].starts_with("unlabelled: intel-gpu-plugin does not run, since Node Feature Discovery"));
-        assert!(problems[1].starts_with("crashing: intel-gpu-plugin has no ready pod"));
+        assert!(problems[1].starts_with("crashing, no-plan: intel-gpu-plugin has no ready pod"));
     }
 
     #[test]

@@ -16,7 +16,7 @@ use nix::errno::Errno;
 use crate::cuse::{self, Device};
 
 /// The card's log, the firmware on its flash, and what was last pushed to it. The stand-ins for its tools share them.
-const LOG: &str = "/var/lib/bluefield/log";
+const LOG: &str = "/dev/shm/bluefield.log";
 const FLASH: &str = "/var/lib/bluefield/flash";
 pub const PUSHED: &str = "/var/lib/bluefield/pushed";
 pub const NEW_FIRMWARE: &str = "32.43.1014";

@@ -322,7 +322,7 @@ impl Attempts {
         // The journal still has an earlier step, from which a restarted agent would reset a card that is back in use.
         if self.unsaved_outcome.is_some() && !is_forced {
             return Dismissal::Refused(format!(
-                "the result of {id} cannot be saved; mend the state folder's disk first"
+                "the result of {id} cannot be saved; fix the state folder's disk first"
             ));
         }
         let Some(worker) = &mut self.worker else { return Dismissal::Now };

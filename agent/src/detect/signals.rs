@@ -9,7 +9,7 @@ use super::{
     Depth, Fault, FaultDetector, Observation, Phase, Relevance, Role, SeenFault, Signal, faults::Source,
     signals_since_driver_start, unknown_messages::Mode,
 };
-use crate::{events::EventChange, node_state::NodeState};
+use crate::{events::EventChange, node_state::NodeState, pci::Method};
 
 /// How long a recovery may take, unless the plan or the signature says otherwise. The kernel waits 60 s for a device
 /// after a reset of its own, and a driver's recovery takes less.
@@ -170,9 +170,15 @@ impl FaultDetector {
 
     fn apply_signal(&mut self, node: &mut NodeState, address: PciAddress, signal: &Signal, now: Timestamp) -> bool {
         let source = Source::first_hand(signal.source);
-        if let Some(record) = &node.repair
-            && node.is_taken_down(address)
+        if node.is_taken_down(address)
+            && let Some(record) = &mut node.repair
         {
+            // A reset by the driver is over when the driver says so. Its next lines may be read before the attempt's next
+            // checkpoint, and amdgpu has no probe that would find their fault later.
+            let is_reset_by_driver = matches!(record.scope.method, Method::Driver { .. });
+            if is_reset_by_driver && signal.phase == Some(Phase::RecoveryEnds) && signal.fault.is_none() {
+                record.progress.listening = true;
+            }
             let (is_listening, is_repaired_card) = (record.progress.listening, record.address() == Some(address));
             // Messages caused by a repair belong to it, until the card is on its way back. A recovery that began before
             // the repair, or after the card's return, must still be seen to end.

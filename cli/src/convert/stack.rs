@@ -95,7 +95,10 @@ fn convert_nvidia_policy(draft: &mut Draft) {
         draft.drop_field(field, "the chart installs no CNI; use those projects' own manifests");
     }
     if !draft.get("ofedDriver").is_null() {
-        draft.note("ofedDriver", "needs ofedDriver.systems added, with the nodes' operating systems");
+        draft.note(
+            "ofedDriver",
+            "needs ofedDriver.systems added, with the nodes' operating systems, and pluginsWait: true",
+        );
         if draft.get("ofedDriver.upgradePolicy.safeLoad") == true {
             draft.note("ofedDriver.upgradePolicy.safeLoad", "needs ofedDriver.initContainerImage added");
         }

@@ -85,7 +85,7 @@ pub fn describe(event: &RecoveryEvent, snapshot: &Snapshot, offenders: &[RepeatO
 fn next_step(event: &RecoveryEvent) -> Option<String> {
     if event.part.is_some() && event.state.is_open() {
         return Some(format!(
-            "mend the part, and the event closes by itself; or accept it with `defib dismiss {}`",
+            "fix the part, and the event closes by itself; or accept it with `defib dismiss {}`",
             event.id
         ));
     }

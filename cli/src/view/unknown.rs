@@ -73,9 +73,12 @@ fn site_rules(templates: &[&FleetTemplate]) -> String {
     let mut text =
         format!("apiVersion: {API_VERSION}\nkind: FaultSignatures\nmetadata:\n  name: learnt\nspec:\n  rules:\n");
     for found in templates {
-        let Some(rule) = suggest_rule(&found.template, &found.example) else { continue };
-        let [driver, pattern] = [rule.driver, rule.pattern].map(|field| printable_json(&json!(field).to_string()));
         text += &format!("    # {}\n", printable(&found.example, 200));
+        let Some(rule) = suggest_rule(&found.template, &found.example) else {
+            text += "    # No rule is suggested for that message, since one could hide a known fault.\n";
+            continue;
+        };
+        let [driver, pattern] = [rule.driver, rule.pattern].map(|field| printable_json(&json!(field).to_string()));
         text +=
             &format!("    - {{name: {}, action: {}, driver: {driver}, pattern: {pattern}}}\n", rule.name, rule.action);
     }

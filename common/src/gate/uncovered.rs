@@ -1,10 +1,10 @@
-//! Explains why a standing approval has not started a repair, and why a faulty node is still open to work.
+//! Explains why a persistent approval has not started a repair, and why a faulty node is still open to work.
 
 use super::{Approval, Gate};
 use crate::resources::{Cause, RecoveryEvent, RecoveryType, StateReason};
 
 impl Gate<'_> {
-    /// Why the standing approval that comes nearest to `event` does not cover it. Absent if there is none, or if
+    /// Why the persistent approval that comes nearest to `event` does not cover it. Absent if there is none, or if
     /// `cause` says so already.
     pub(super) fn why_uncovered(&self, event: &RecoveryEvent, cause: &Cause) -> Option<String> {
         let is_unexplained = matches!(cause.reason, StateReason::NeedsApproval | StateReason::EscalationNeedsApproval);
@@ -18,7 +18,7 @@ impl Gate<'_> {
         let nearest = self.approvals.iter().filter(is_standing).max_by_key(|approval| {
             (approval.selects(self.node), approval.lapse(self.now).is_none(), approval.status.first_seen_at)
         })?;
-        Some(format!("standing approval {} {}", nearest.id, self.objection_of(nearest, wanted)))
+        Some(format!("persistent approval {} {}", nearest.id, self.objection_of(nearest, wanted)))
     }
 
     fn objection_of(&self, approval: &Approval, wanted: RecoveryType) -> String {

@@ -40,7 +40,7 @@ pub struct DpuSetSpec {
     pub dpu_template: DpuTemplate,
     #[serde(flatten)]
     pub safeguards: Safeguards,
-    /// When true, no new work starts. `defib rollout pause` and `resume` set it.
+    /// When true, no new work starts. `defib rollout pause` has the same effect, and leaves this field as it is.
     #[serde(default)]
     pub suspend: bool,
     /// Raise this number to install the failed and the skipped nodes' cards afresh.
@@ -237,7 +237,7 @@ impl Default for ClusterChoice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DpuHost {
-    /// When false, the install waits for a person to restart the host.
+    /// When false, the install waits for a person to restart the host. Defaults to true.
     #[serde(default = "yes")]
     pub automatic_node_reboot: bool,
     /// For a power cycle: a secret with the `address`, `username` and `password` of the host's BMC.

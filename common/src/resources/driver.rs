@@ -68,7 +68,7 @@ pub struct DriverUpgradeSpec {
     pub timeout_seconds: u32,
     #[serde(flatten)]
     pub safeguards: Safeguards,
-    /// When true, no new work starts. `defib rollout pause` and `resume` set it.
+    /// When true, no new work starts. `defib rollout pause` has the same effect, and leaves this field as it is.
     #[serde(default)]
     pub suspend: bool,
     /// Raise this number to try the failed and the skipped nodes again.

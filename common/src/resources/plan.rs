@@ -29,7 +29,7 @@ pub struct PlanSpec {
     pub policy: Policy,
     /// Labels that a node must have for the plan to apply to it. Unset, the plan applies to every node.
     pub node_selector: Labels,
-    /// Approvals that cover this plan's devices only. RecoveryApproval objects apply as well.
+    /// Up to 64 approvals that cover this plan's devices only. RecoveryApproval objects apply as well.
     #[schemars(length(max = 64))]
     pub approvals: Vec<PlanApproval>,
     /// Whether to keep new work off a faulty device until it is repaired or dismissed. Defaults to true.
@@ -39,10 +39,12 @@ pub struct PlanSpec {
     #[schemars(schema_with = "node_count")]
     pub max_unavailable: IntOrString,
     /// Limits on the nodes under repair at once in each rack, zone or other group of nodes that a label names.
+    /// There may be 16.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub topology_budgets: Vec<TopologyBudget>,
     /// Annotations that a node has for as long as it is fenced under this plan, such as another controller's opt-out.
+    /// There may be 16.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schemars(schema_with = "annotations")]
     pub node_annotations: Labels,
@@ -155,7 +157,7 @@ pub struct Policy {
     #[schemars(schema_with = "reset_type")]
     pub default_reset_type: Option<RecoveryType>,
     /// The types of repair to try, in order, when the first reset is refused or an attempt does not cure the card.
-    /// Each needs an approval that covers it; unset, nothing further is tried.
+    /// Each needs an approval that covers it, and one that is refused is skipped. Unset, nothing further is tried.
     #[schemars(schema_with = "type_list")]
     pub escalation: Vec<RecoveryType>,
     /// How workloads are moved off the node before a repair.
@@ -248,6 +250,7 @@ pub struct Pause {
     /// A DRA driver's label is set last, and all are restored after the repair.
     pub node_labels: Labels,
     /// The systemd units to stop for the repair. Those that were running are started again afterwards.
+    /// A host without systemd ignores this field.
     #[schemars(schema_with = "unit_list")]
     pub services: Vec<String>,
     /// The node's pods to restart after the repair, such as a device plugin.

@@ -69,6 +69,7 @@ pub struct UpdateSpec {
     #[schemars(range(max = 1_000_000))]
     pub max_failures: u32,
     /// Seconds that a node's turn may last before the node has failed. Unset, it is the drain's timeout plus two hours.
+    /// The time starts again after a pause, a hold or a wait for the budget.
     #[schemars(range(min = 1, max = 31_622_400))]
     pub node_timeout_seconds: Option<u32>,
     /// How workloads are moved off each node before its cards are flashed.
@@ -135,7 +136,7 @@ pub struct UpdateContent {
     pub container_image: Option<String>,
     /// The registry, folder or URL that has the firmware files. Set exactly one of `containerImage` and `source`.
     pub source: Option<FirmwareSource>,
-    /// The firmware files, in the order in which they are flashed.
+    /// Up to 16 firmware files, in the order in which they are flashed.
     #[schemars(length(max = 16))]
     pub files: Vec<UpdateFile>,
 }

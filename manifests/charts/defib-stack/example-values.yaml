@@ -26,6 +26,7 @@ ofedDriver:
   image: doca-driver
   version: 24.10-0.7.0.0-0
   systems: [{id: ubuntu, version: "24.04"}]
+  pluginsWait: true
   upgradePolicy: {autoUpgrade: true, drain: {deleteEmptyDir: true}}
 rdmaSharedDevicePlugin:
   repository: ghcr.io/mellanox

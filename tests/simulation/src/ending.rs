@@ -43,7 +43,10 @@ fn limit(state: &State) -> Duration {
     let mut limit = LIMIT;
     let updates = state.store.list("gpufirmwareupdates");
     // An update gives a node that it has flashed half an hour to read its cards again, and only then fails it.
-    if updates.iter().any(|update| update.value["status"]["silentSince"].as_object().is_some_and(|nodes| !nodes.is_empty())) {
+    if updates
+        .iter()
+        .any(|update| update.value["status"]["silentSince"].as_object().is_some_and(|nodes| !nodes.is_empty()))
+    {
         limit += Duration::from_secs(1800);
     }
     // An agent that has yet to die may do so just as amdgpu's time for a recovery is up, which starts that time again.

@@ -106,6 +106,7 @@ async fn replace_when_asked(world: Arc<World>, name: String, delay: Duration, su
                     host.simulator.inspect(|machine| (machine.platform, machine.parts.are_visible));
                 host.simulator = Simulator::small(platform);
                 host.wrong_since.clear();
+                host.has_lost_state = true;
                 host.simulator.change(|machine| {
                     machine.parts.are_visible = are_parts_visible;
                     machine.boot();

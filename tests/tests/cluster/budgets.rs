@@ -1,5 +1,5 @@
 use defib_common::resources::{EventState::*, *};
-use defib_tests::reference::{listed_metrics, served_metrics};
+use defib_tests::reference::assert_metrics_are_listed;
 use defib_tests::{Cluster, Machine, plan};
 
 use crate::*;
@@ -37,7 +37,7 @@ fn the_budget_holds_across_a_change_of_leader() {
     let address = cluster.run("grep -o 'http://.*' standby.own.log");
     let fetch = format!("{}/../vm/base/busybox wget -qO- {address}/metrics", defib_tests::binaries().display());
     cluster.refuses(&fetch, 0, "defib_fleet_nodes 4");
-    assert_eq!(served_metrics(&cluster.run(&fetch)), listed_metrics("The reconciler's metrics"));
+    assert_metrics_are_listed(&cluster.run(&fetch), "The reconciler's metrics");
 }
 
 #[test]

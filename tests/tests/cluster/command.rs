@@ -17,7 +17,7 @@ fn the_command_narrows_follows_and_explains_a_fleet() {
     cluster.await_success("grep 'No events' watched");
     let open = cluster.inject("node1", GPU, "wedged");
     assert!(
-        open.state_message.ends_with("standing approval test/rack-b does not select this node"),
+        open.state_message.ends_with("persistent approval test/rack-b does not select this node"),
         "{}",
         open.state_message
     );

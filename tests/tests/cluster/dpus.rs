@@ -162,7 +162,10 @@ fn kamaji_is_asked_for_a_control_plane_that_a_labelled_card_joins_and_that_goes_
     await_cluster(&cluster, "test", "Failed: .*reconciler.kamajiClusters");
     grant(&cluster, "reconciler.kamajiClusters={test},reconciler.secrets={test-admin-kubeconfig}");
     await_cluster(&cluster, "test", "Failed: .*install Kamaji");
+    cluster.run("kubectl -n defib-system create service clusterip test --tcp 80");
     define_control_planes(&cluster);
+    await_cluster(&cluster, "test", "Failed: Kamaji would take over the Service");
+    cluster.run("kubectl -n defib-system delete service test");
     await_cluster(&cluster, "test", "Creating: .*defib runs no keepalived");
     let control_plane = "-n defib-system tenantcontrolplane test";
     let spec = cluster.get(control_plane)["spec"].take();
@@ -179,11 +182,11 @@ fn kamaji_is_asked_for_a_control_plane_that_a_labelled_card_joins_and_that_goes_
     let theirs = "kubectl --kubeconfig admin.conf";
     cluster.await_success(&format!("{theirs} get --raw /readyz"));
     cluster.run("kubectl -n defib-system create secret generic test-admin-kubeconfig --from-file admin.conf");
-    let status = json!({ "status": {
+    let ready = json!({ "status": {
         "kubeconfig": { "admin": { "secretName": "test-admin-kubeconfig" } },
         "kubernetesResources": { "version": { "status": "Ready" } },
     } });
-    cluster.run(&format!("kubectl patch {control_plane} --subresource status --type merge -p '{status}'"));
+    cluster.run(&format!("kubectl patch {control_plane} --subresource status --type merge -p '{ready}'"));
     await_cluster(&cluster, "test", "Ready: .*though spec.version is v1.33.0");
     cluster.apply(&resource("DPUCluster", &kamaji.replace("1.33", "1.34")));
 
@@ -204,7 +207,16 @@ fn kamaji_is_asked_for_a_control_plane_that_a_labelled_card_joins_and_that_goes_
     // A card that its set still selects gets a new DPU, and keeps its Node.
     cluster.run(&format!("kubectl delete dpu {card} --timeout 4m"));
     cluster.await_success(&is_reported);
-    cluster.run(&format!("{theirs} get node {card}; kubectl delete dpuset test"));
+    cluster.run(&format!("{theirs} get node {card}"));
+
+    // A control plane that has gone is not made again for cards that trust its CA.
+    cluster.run(&format!("kubectl get {control_plane} -o json >backup.json; kubectl delete {control_plane}"));
+    await_cluster(&cluster, "test", "Failed: .*has gone, and cards are installed");
+    cluster.run("kubectl create -f backup.json");
+    cluster.run(&format!("kubectl patch {control_plane} --subresource status --type merge -p '{ready}'"));
+    await_cluster(&cluster, "test", "Ready: ");
+
+    cluster.run("kubectl delete dpuset test");
     cluster.await_success(&format!("{theirs} get node {card} 2>&1 | grep NotFound"));
     cluster
         .await_success(&format!("kubectl get {control_plane} -o jsonpath={{.spec.kubernetes.version}} | grep v1.34.0"));

@@ -1,6 +1,6 @@
 use std::io::{Read, Write};
 
-use defib_tests::reference::{listed_metrics, served_metrics};
+use defib_tests::reference::assert_metrics_are_listed;
 use defib_tests::{Machine, Rehearsal};
 
 use crate::*;
@@ -111,7 +111,7 @@ fn metrics_and_health_are_served() {
         assert!(metrics.lines().any(|found| found == line), "no {line} in:\n{metrics}");
     }
 
-    assert_eq!(served_metrics(&metrics), listed_metrics("The agent's metrics"));
+    assert_metrics_are_listed(&metrics, "The agent's metrics");
     assert!(get(&host, "/healthz").starts_with("HTTP/1.0 200"));
 }
 

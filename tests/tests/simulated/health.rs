@@ -44,7 +44,7 @@ fn a_flapping_port_fences_the_host_across_a_restart_and_nothing_resets_it() {
 
     host.crash();
     host.start("--simulate=nvidia");
-    host.refuses(&format!("defib describe {}", event.id), 0, "mend the part");
+    host.refuses(&format!("defib describe {}", event.id), 0, "fix the part");
     assert_eq!(host.hooks_run(), "quarantine");
     host.run(&format!("defib dismiss {}", event.id));
     host.await_success("grep release hooks.log");

@@ -142,7 +142,9 @@ fn a_host_is_handed_over_once_after_its_drain_and_only_under_an_approval_that_na
     let host = with_hook(&format!("escalation: [replace-node], {ALWAYS}"), "replace-node", "");
     host.run(&format!("defib inject {GPU} dead"));
     let event = host.await_reason(GPU, StateReason::EscalationNeedsApproval);
-    assert!(event.state_message.ends_with("standing approval test/always covers resets, and this needs replace-node"));
+    assert!(
+        event.state_message.ends_with("persistent approval test/always covers resets, and this needs replace-node")
+    );
     let page = format!(r#"defib_event_needs_person{{event="{}",node="node1",device="{GPU}""#, event.id);
     assert!(crate::commands::get(&host, "/metrics").contains(&page));
     host.refuses(&format!("defib approve {}", event.id), 1, "--as replace-node");

@@ -38,6 +38,8 @@ fn add_usage(shell: &Rehearsal, command: &str, offered: &mut BTreeSet<String>) {
         let values = description.split_once("[possible values: ").map(|(_, rest)| rest.split(']').next().unwrap());
         for word in words {
             offered.insert(format!("{command} {word}"));
+            // An argument that has become optional can still be given.
+            offered.insert(format!("{command} {}", word.replace('[', "<").replace(']', ">")));
             // An argument such as `<EVENT|NODE>` offers each of its forms.
             if word.contains('|') {
                 offered.extend(word.trim_matches(['<', '>']).split('|').map(|form| format!("{command} <{form}>")));

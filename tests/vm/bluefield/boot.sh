@@ -10,4 +10,4 @@ mkdir -p /var/lib/bluefield
 cd /var/lib/bluefield
 [ -e flash ] || echo 32.41.1000 >flash
 cp flash running
-echo ' INFO[MISC]: DPU is ready' >log
+echo ' INFO[MISC]: DPU is ready' >/dev/shm/bluefield.log

@@ -1,9 +1,9 @@
 //! Matches kernel messages against the files of `tables/`, and against a site's own rules.
 
-mod pattern;
+pub(crate) mod pattern;
 pub mod prefix;
 mod site;
-mod table;
+pub(crate) mod table;
 mod xid;
 
 use std::collections::BTreeMap;

@@ -65,7 +65,6 @@ pub struct Row {
     pub source: Option<String>,
     /// Lines that the signature must match. The device in them is `0000:03:00.0`, and the workload is `python3`.
     #[serde(default)]
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests run them"))]
     pub examples: Vec<String>,
 }
 

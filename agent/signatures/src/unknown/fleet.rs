@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use defib_common::{resources::MessageTemplate, text::printable};
 use serde::Serialize;
 
-use super::{Baseline, Miner, Template, WARNING};
+use super::{Baseline, Miner, Template, WARNING, table::MOST_LISTED};
 
 /// One node's faults could be chance.
 const FEWEST_NODES_WITH_FAULTS: usize = 2;
@@ -23,7 +23,7 @@ pub struct Fleet {
 struct Notes {
     severity: Option<u8>,
     example: String,
-    count: u32,
+    counts: Vec<u32>,
     /// The nodes, by the order in which they were added.
     nodes: BTreeSet<usize>,
     nodes_with_faults: BTreeSet<usize>,
@@ -36,7 +36,7 @@ pub struct FleetTemplate {
     pub template: Template,
     pub example: String,
     pub severity: Option<u8>,
-    /// The most messages that one node logged in ten minutes.
+    /// The messages in a node's busiest ten minutes. It is the nodes' median, so that one node's flood does not count.
     pub count: u32,
     pub nodes: usize,
     /// On how many of those nodes a fault has followed it.
@@ -48,14 +48,18 @@ pub struct FleetTemplate {
 impl Fleet {
     /// An agent's text is bounded here again, since a status can be forged.
     pub fn add_node(&mut self, templates: &[MessageTemplate]) {
-        for reported in templates {
-            let template = Template::from(reported.template.chars().take(Template::MOST_BYTES).collect::<String>());
+        for reported in templates.iter().take(MOST_LISTED) {
+            let text = &reported.template[..reported.template.floor_char_boundary(Template::MOST_BYTES)];
+            if text.trim_ascii().is_empty() {
+                continue;
+            }
+            let template = Template::from(text.to_owned());
             let notes = &mut self.miner.add(&template, Baseline::MOST_TEMPLATES).0.notes;
             if notes.nodes.is_empty() || rank_of(reported.severity) < rank_of(notes.severity) {
                 notes.severity = reported.severity;
                 notes.example = printable(&reported.example, 200);
             }
-            notes.count = notes.count.max(reported.count);
+            notes.counts.push(reported.count);
             notes.nodes.insert(self.nodes);
             if reported.faults > 0 {
                 notes.nodes_with_faults.insert(self.nodes);
@@ -78,11 +82,13 @@ impl Fleet {
             let precedes_faults =
                 nodes_with_faults >= FEWEST_NODES_WITH_FAULTS && nodes_with_faults * LEAST_SHARE_WITH_FAULTS >= nodes;
             let is_rare_warning = rank_of(notes.severity) <= WARNING && nodes * 2 <= self.nodes;
+            let mut counts = notes.counts.clone();
+            counts.sort_unstable();
             ranked.push(FleetTemplate {
                 template: group.template.clone(),
                 example: notes.example.clone(),
                 severity: notes.severity,
-                count: notes.count,
+                count: counts.get(counts.len() / 2).copied().unwrap_or_default(),
                 nodes,
                 nodes_with_faults,
                 precedes_faults,
@@ -106,6 +112,23 @@ mod tests {
     fn listed(text: &str, severity: u8, faults: u32) -> MessageTemplate {
         let template = Template::of(text).to_string();
         MessageTemplate { template, example: text.into(), severity: Some(severity), count: 2, faults }
+    }
+
+    #[test]
+    fn one_node_cannot_spoil_the_baseline() {
+        let usual = listed("xe: hello", 6, 0);
+        let forged = |template: String| MessageTemplate { template, ..usual.clone() };
+        let mut fleet = Fleet::default();
+        fleet.add_node(&[
+            MessageTemplate { count: u32::MAX, ..usual.clone() },
+            forged(" ".into()),
+            forged("é".repeat(160)),
+        ]);
+        fleet.add_node(std::slice::from_ref(&usual));
+        fleet.add_node(&[usual]);
+        let baseline = Baseline::new(fleet.ranked().into_iter().map(|found| (found.template, found.count)));
+        let parsed = Baseline::parse(baseline.to_string().as_bytes()).unwrap();
+        assert_eq!(parsed.count_of(&Template::of("xe: hello")), Some(2));
     }
 
     #[test]

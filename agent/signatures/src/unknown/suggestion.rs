@@ -6,28 +6,34 @@ use defib_common::{
 };
 
 use super::Template;
-use crate::matching::prefix::Parts;
+use crate::matching::{pattern::Pattern, prefix::Parts, table};
 
 /// A site rule's pattern may have 512 bytes.
 const LONGEST_PATTERN: usize = 500;
 
-/// A rule that watches the template's messages, of which `example` is one. Returns `None` if the example has no words.
+/// A rule with fewer fixed letters would match messages that have nothing to do with its template.
+const FEWEST_LETTERS: usize = 8;
+
+/// A rule that watches the template's messages, of which `example` is one.
+///
+/// A site's rule comes before the built-in signatures, so one that matched a fault's message would hide the fault. There
+/// is therefore no rule for a message with too few fixed words, or for one that begins as a known message does.
 pub fn suggest_rule(template: &Template, example: &str) -> Option<SignatureRule> {
     let parts = Parts::of_unknown(example.as_bytes());
     let message = String::from_utf8_lossy(parts.message);
-    let mut pattern = String::new();
+    let mut expressions = Vec::new();
+    let mut letters = 0;
     // The last word of a long example may have been cut short.
     for word in message.split_ascii_whitespace().take(Template::MOST_WORDS / 2) {
-        let expression = expression_for(word, template);
-        if pattern.len() + expression.len() > LONGEST_PATTERN {
-            break;
-        }
-        if !pattern.is_empty() {
-            pattern.push_str(" +");
-        }
-        pattern.push_str(&expression);
+        let fixed = fixed_start(word, template);
+        let rest = if fixed.len() < word.len() { r"\S+" } else { "" };
+        letters += fixed.bytes().filter(u8::is_ascii_alphabetic).count();
+        expressions.push(regex_syntax::escape(fixed) + rest);
     }
-    if pattern.is_empty() {
+    let pattern = expressions.join(" +");
+    let compiled = Pattern::new(&pattern).ok()?;
+    let is_specific = letters >= FEWEST_LETTERS && compiled.begins_with_fixed_text();
+    if pattern.len() > LONGEST_PATTERN || !is_specific || matches_a_known_message(&compiled) {
         return None;
     }
     Some(SignatureRule {
@@ -42,10 +48,21 @@ pub fn suggest_rule(template: &Template, example: &str) -> Option<SignatureRule>
     })
 }
 
-/// A word stands for itself unless it varies between the template's messages or has a number in it.
-fn expression_for(word: &str, template: &Template) -> String {
-    let is_plain = word.bytes().all(|byte| byte.is_ascii_graphic() && !byte.is_ascii_digit() && byte != b'\\');
-    if is_plain && template.has_word(word) { regex_syntax::escape(word) } else { r"\S+".into() }
+/// The part of a word that is the same in all of the template's messages: all before its first number.
+fn fixed_start<'a>(word: &'a str, template: &Template) -> &'a str {
+    let is_plain = |c: char| c.is_ascii_graphic() && !c.is_ascii_digit() && c != '\\';
+    let start = word.split(|c| !is_plain(c)).next().unwrap_or_default();
+    let is_fixed = if start == word { template.has_word(word) } else { template.has_number_after(start) };
+    if is_fixed { start } else { "" }
+}
+
+/// Whether the pattern matches an example of any built-in signature.
+fn matches_a_known_message(pattern: &Pattern) -> bool {
+    let rows = table::TABLES.iter().filter_map(|(_, table)| table::rows(table).ok()).flatten();
+    rows.flat_map(|row| row.examples).any(|example| {
+        // An Xid's example stands for each of its row's codes.
+        pattern.matches(Parts::of(example.replace("{}", "79").as_bytes()).message)
+    })
 }
 
 #[cfg(test)]
@@ -55,6 +72,13 @@ mod tests {
 
     use super::*;
     use crate::{Line, Signatures, unknown::Miner};
+
+    #[test]
+    fn no_rule_is_suggested_that_would_hide_a_fault() {
+        for example in ["NVRM: foo_GH100: 0x1", "NVRM: 0x1 is a late doorbell", "amdgpu: GPU reset begin!"] {
+            assert_eq!(suggest_rule(&Template::of(example), example), None, "{example}");
+        }
+    }
 
     #[test]
     fn a_suggested_rule_is_valid_and_matches_the_templates_messages() {

@@ -12,7 +12,7 @@ use super::{Baseline, Miner, Template, WARNING, informational::is_informational,
 
 const MOST_TEMPLATES: usize = 500;
 /// How many templates the status lists.
-const MOST_LISTED: usize = 50;
+pub(super) const MOST_LISTED: usize = 50;
 const MOST_NOTICES: usize = 20;
 /// This limit leaves room for the first lines of one incident. Each notice is a write to the API server.
 const MOST_NOTICES_AN_HOUR: usize = 8;
@@ -75,8 +75,11 @@ impl Table {
         let (group, is_first) = self.miner.add(&masked, MOST_TEMPLATES);
         let notes = &mut group.notes;
         let is_graver = notes.severity.is_some_and(|gravest| severity < gravest);
-        if notes.severity.is_none() || is_graver {
-            notes.severity = Some(severity);
+        // `Link down` joins the template of `Link up`, and must not be hidden with it.
+        let differs_from_baseline =
+            notes.is_informational && group.template != masked && !is_informational(text, severity);
+        if notes.severity.is_none() || is_graver || differs_from_baseline {
+            notes.severity = Some(severity.min(notes.severity.unwrap_or(severity)));
             notes.example = example();
             notes.is_informational = is_informational(text, severity);
         }
@@ -86,7 +89,7 @@ impl Table {
         let shipped_count = if notes.is_informational { Some(INFORMATIONAL_COUNT) } else { None };
         let usual_count = || baseline.count_of(&masked).max(shipped_count);
         let begins_burst = notes.rate.count(now, usual_count);
-        let is_new = is_first || (is_graver && severity <= WARNING);
+        let is_new = is_first || differs_from_baseline || (is_graver && severity <= WARNING);
         if context == Context::Learning || !(is_new || begins_burst) || (is_new && usual_count().is_some()) {
             return None;
         }
@@ -233,6 +236,15 @@ mod tests {
         let notice = table.observe(&error("amdgpu: ring sdma0 lost VM inv eng 12 on hub 0"), minute(0), &none).unwrap();
         assert_eq!((notice.reason.as_str(), notice.severity), ("new", Some(3)));
         assert_eq!(table.templates()[0].example, notice.example);
+    }
+
+    #[test]
+    fn an_informational_message_does_not_hide_one_that_joins_its_template() {
+        let (mut table, none) = (Table::default(), Baseline::default());
+        let mut observe = |text| table.observe(&Message { severity: 6, ..error(text) }, minute(0), &none);
+        assert_eq!(observe("mlx5_core ens1f0: Link up"), None);
+        assert_eq!(observe("mlx5_core ens1f0: Link down").unwrap().reason, "new");
+        assert_eq!(table.templates()[0].example, "mlx5_core ens1f0: Link down");
     }
 
     #[test]

@@ -65,6 +65,11 @@ impl Template {
         self.0.iter().any(|own| own == word)
     }
 
+    /// Whether one of the template's words begins with `start` and a number.
+    pub(super) fn has_number_after(&self, start: &str) -> bool {
+        self.0.iter().any(|own| own.strip_prefix(start).is_some_and(|rest| rest.starts_with(NUMBER)))
+    }
+
     /// Replaces each word that differs from the message's with a wildcard.
     pub(super) fn widen_to(&mut self, message: &Self) {
         for (ours, theirs) in self.0.iter_mut().zip(&message.0) {

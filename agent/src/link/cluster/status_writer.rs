@@ -108,6 +108,7 @@ impl StatusWriter {
         let this_node_only = cluster::watch_config().fields(&format!("metadata.name={}", self.name));
         let mut changes = watcher(api.clone(), this_node_only).default_backoff().boxed();
         let mut flushes = Vec::new();
+        let mut is_listed = false;
         loop {
             let mut request = None;
             let wake_at = if self.error.is_some() { Some(Instant::now() + RETRY_DELAY) } else { self.due };
@@ -118,10 +119,19 @@ impl StatusWriter {
                     None => return,
                 },
                 Some(change) = changes.next() => match change {
-                    Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => self.adopt(object),
-                    // `Init` begins a fresh list. If the object is gone the list is empty, and no `Delete` follows.
-                    Ok(watcher::Event::Delete(_) | watcher::Event::Init) => self.object = None,
-                    Ok(watcher::Event::InitDone) => {}
+                    Ok(watcher::Event::Apply(object)) => self.adopt(object),
+                    Ok(watcher::Event::Delete(_)) => self.object = None,
+                    Ok(watcher::Event::Init) => {
+                        self.object = None;
+                        is_listed = false;
+                    }
+                    Ok(watcher::Event::InitApply(object)) => {
+                        self.adopt(object);
+                        is_listed = true;
+                    }
+                    Ok(watcher::Event::InitDone) if is_listed => {}
+                    // The object may have gone since this task last read it, and no `Delete` follows an empty list.
+                    Ok(watcher::Event::InitDone) => self.object = None,
                     // The read that follows finds out what is wrong, or fills the gap.
                     Err(error) if self.error.is_none() => {
                         let why = format!("the watch is broken, and will be tried again: {}", cluster::explain_watch(&error));

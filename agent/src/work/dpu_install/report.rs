@@ -19,7 +19,8 @@ impl DpuInstalls {
         task: &DpuTask,
         report: &mut AssignmentReport,
     ) {
-        let event = node.events.open_under(assignment).map(|tracked| &tracked.event);
+        let tracked = node.events.open_under(assignment);
+        let event = tracked.map(|tracked| &tracked.event);
         let due = self.due_addresses(node, assignment);
         for card in cards_in(node, assignment) {
             let address = card.info.address();
@@ -44,6 +45,10 @@ impl DpuInstalls {
                 .repair
                 .as_ref()
                 .is_some_and(|record| record.progress.installed.contains_key(&address) && !record.rebooted);
+            let restart_has_failed = tracked.is_some_and(|tracked| {
+                tracked.event.state_reason == StateReason::RebootFailed
+                    && self.already_installed(node, tracked).contains_key(&address)
+            });
             report.dpus.push(DpuReport {
                 name: dpu_name(&node.setup.node_name, address),
                 record: DpuRecord { address, serial: card.info.serial.clone(), installed },
@@ -52,7 +57,7 @@ impl DpuInstalls {
                 phase,
                 message,
                 firmware: readout.running.clone(),
-                required_reset: awaits_restart || !readout.staged.is_empty(),
+                required_reset: awaits_restart || restart_has_failed || !readout.staged.is_empty(),
             });
         }
         if event.is_some()

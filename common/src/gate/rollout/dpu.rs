@@ -48,6 +48,15 @@ impl Membership {
     }
 }
 
+impl DPUSet {
+    /// Whether the set applies to a node with these labels. A set that is being deleted applies to none.
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.spec.node_selector.matches(labels)
+            && self.spec.dpu_selector.labelled_cards(labels).is_none_or(|cards| !cards.is_empty())
+            && self.metadata.deletion_timestamp.is_none()
+    }
+}
+
 impl Set<'_> {
     pub fn id(&self) -> String {
         RolloutKind::DPUSet.id(&self.resource.name_any())
@@ -55,14 +64,6 @@ impl Set<'_> {
 
     pub fn template(&self) -> &DpuTemplateSpec {
         &self.resource.spec.dpu_template.spec
-    }
-
-    /// Whether the set applies to a node with these labels. A set that is being deleted applies to none.
-    pub fn selects(&self, labels: &Labels) -> bool {
-        let spec = &self.resource.spec;
-        spec.node_selector.matches(labels)
-            && spec.dpu_selector.labelled_cards(labels).is_none_or(|cards| !cards.is_empty())
-            && self.resource.metadata.deletion_timestamp.is_none()
     }
 
     /// What the set's cards should have installed, or which of the resources that it names is missing.
@@ -93,7 +94,7 @@ impl Set<'_> {
 
     /// The node's assignment, if the set selects it. `records` are what the cluster knows of the node's cards.
     pub fn assignment(&self, node: &Node, records: Vec<DpuRecord>) -> Option<Assignment> {
-        if !self.selects(&node.labels) {
+        if !self.resource.selects(&node.labels) {
             return None;
         }
         let spec = &self.resource.spec;

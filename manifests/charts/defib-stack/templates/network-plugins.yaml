@@ -1,7 +1,7 @@
 {{- $plugins := list
   (dict "value" "rdmaSharedDevicePlugin" "name" "rdma-shared-device-plugin" "configFolder" "/k8s-rdma-shared-dev-plugin" "folder" "/dev")
   (dict "value" "sriovDevicePlugin" "name" "sriov-device-plugin" "configFolder" "/etc/pcidp" "folder" "/var/run/k8s.cni.cncf.io/devinfo/dp") }}
-{{- $waits := and .Values.ofedDriver (dig "pluginsWait" true (.Values.ofedDriver | default dict)) }}
+{{- $waits := dig "pluginsWait" false (.Values.ofedDriver | default dict) }}
 {{- range $it := $plugins }}
 {{- with get $.Values $it.value }}
 {{- $config := include "stack.json" (list (print $it.value ".config") .config) }}

@@ -55,8 +55,8 @@ data:
           env: {{ $ofed.env | default list | toJson }}
           securityContext: {privileged: true, seLinuxOptions: {level: s0}}
           {{- $loaded := dict "exec" (dict "command" (list "grep" "-q" "^mlx5_core " "/proc/modules")) "periodSeconds" 30 }}
-          {{- /* Older images keep the file in their own root. */}}
-          {{- $built := dict "exec" (dict "command" (list "sh" "-c" "test -e /run/mellanox/drivers/.driver-ready || test -e /.driver-ready")) "failureThreshold" 120 }}
+          {{- /* Older images keep the file in their own root, where the network plugins cannot see it. */}}
+          {{- $built := dict "exec" (dict "command" (list "sh" "-c" "test -e /run/mellanox/drivers/.driver-ready || cp /.driver-ready /run/mellanox/drivers/")) "failureThreshold" 120 }}
           {{- range $probe, $own := dict "startupProbe" $built "livenessProbe" $loaded "readinessProbe" $loaded }}
           {{ $probe }}: {{ merge (deepCopy (get $ofed $probe | default dict)) $own | toJson }}
           {{- end }}

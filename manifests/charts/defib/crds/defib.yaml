@@ -45,8 +45,8 @@ spec:
               approvals:
                 default: []
                 description: >-
-                  Approvals that cover this plan's devices only. RecoveryApproval objects apply
-                  as well.
+                  Up to 64 approvals that cover this plan's devices only. RecoveryApproval
+                  objects apply as well.
                 items:
                   description: An approval written in a plan. It covers that plan's devices only.
                   properties:
@@ -341,7 +341,7 @@ spec:
                     default: now
                     description: |-
                       `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
-                      waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                      waits for the pods in `scope` to end, with no place in the budget and nothing paused.
                     enum:
                     - now
                     - idle
@@ -354,7 +354,7 @@ spec:
                 default: []
                 description: |-
                   The types of repair to try, in order, when the first reset is refused or an attempt does not cure the card.
-                  Each needs an approval that covers it; unset, nothing further is tried.
+                  Each needs an approval that covers it, and one that is refused is skipped. Unset, nothing further is tried.
                 items:
                   enum:
                   - rebind
@@ -1028,9 +1028,9 @@ spec:
                 additionalProperties:
                   maxLength: 1024
                   type: string
-                description: >-
-                  Annotations that a node has for as long as it is fenced under this plan, such
-                  as another controller's opt-out.
+                description: |-
+                  Annotations that a node has for as long as it is fenced under this plan, such as another controller's opt-out.
+                  There may be 16.
                 maxProperties: 16
                 type: object
                 x-kubernetes-validations:
@@ -1089,9 +1089,9 @@ spec:
                     type: array
                   services:
                     default: []
-                    description: >-
-                      The systemd units to stop for the repair. Those that were running are started
-                      again afterwards.
+                    description: |-
+                      The systemd units to stop for the repair. Those that were running are started again afterwards.
+                      A host without systemd ignores this field.
                     items:
                       example: xpum.service
                       maxLength: 255
@@ -1362,9 +1362,9 @@ spec:
                 nullable: true
                 type: array
               topologyBudgets:
-                description: >-
-                  Limits on the nodes under repair at once in each rack, zone or other group of
-                  nodes that a label names.
+                description: |-
+                  Limits on the nodes under repair at once in each rack, zone or other group of nodes that a label names.
+                  There may be 16.
                 items:
                   properties:
                     label:
@@ -2451,7 +2451,7 @@ spec:
                     nullable: true
                     type: string
                   files:
-                    description: The firmware files, in the order in which they are flashed.
+                    description: Up to 16 firmware files, in the order in which they are flashed.
                     items:
                       properties:
                         allowDowngrade:
@@ -2669,7 +2669,7 @@ spec:
                     default: now
                     description: |-
                       `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
-                      waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                      waits for the pods in `scope` to end, with no place in the budget and nothing paused.
                     enum:
                     - now
                     - idle
@@ -2726,9 +2726,9 @@ spec:
                 maxProperties: 64
                 type: object
               nodeTimeoutSeconds:
-                description: >-
-                  Seconds that a node's turn may last before the node has failed. Unset, it is
-                  the drain's timeout plus two hours.
+                description: |-
+                  Seconds that a node's turn may last before the node has failed. Unset, it is the drain's timeout plus two hours.
+                  The time starts again after a pause, a hold or a wait for the budget.
                 format: uint32
                 maximum: 31622400.0
                 minimum: 1.0
@@ -3374,7 +3374,9 @@ spec:
                 type: integer
               suspend:
                 default: false
-                description: When true, no new work starts. `defib rollout pause` and `resume` set it.
+                description: >-
+                  When true, no new work starts. `defib rollout pause` has the same effect, and
+                  leaves this field as it is.
                 type: boolean
               timeoutSeconds:
                 default: 1200
@@ -3809,8 +3811,8 @@ spec:
                   pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                   x-kubernetes-int-or-string: true
                 description: |-
-                  The card's resources, as quantities by name, for tools that place services on it. defib validates them and never
-                  sends them to the card.
+                  The least that a card must have, as quantities by name. A card with less `cpu` or `memory` is refused. Other
+                  names are only validated.
                 maxProperties: 8
                 type: object
               grub:
@@ -4013,6 +4015,14 @@ spec:
                     nullable: true
                     pattern: ^0x[0-9a-fA-F]{4}$
                     type: string
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      Labels that the card must all have. A Node's label `PREFIX/dpu-0000-03-00-NAME` gives the card at that address
+                      the label `PREFIX/NAME`. So does `PREFIX/dpu-0-NAME`, for the card that NVIDIA's detector numbers 0.
+                    maxProperties: 64
+                    type: object
                   pciAddress:
                     description: The card's PCI address, with dashes and without the function.
                     example: "0000-03-00"
@@ -4035,7 +4045,9 @@ spec:
                     properties:
                       automaticNodeReboot:
                         default: true
-                        description: When false, the install waits for a person to restart the host.
+                        description: >-
+                          When false, the install waits for a person to restart the host. Defaults to
+                          true.
                         type: boolean
                       bfb:
                         description: The BFB to install.
@@ -4060,6 +4072,11 @@ spec:
                           nodeLabels: {}
                         description: Which cluster the cards join.
                         properties:
+                          deleteNode:
+                            description: >-
+                              When true, a card's Node is deleted from that cluster once no set selects the
+                              card. Defaults to false.
+                            type: boolean
                           join:
                             default: true
                             description: When false, the cards join no cluster. Defaults to true.
@@ -4297,7 +4314,9 @@ spec:
                 type: object
               suspend:
                 default: false
-                description: When true, no new work starts. `defib rollout pause` and `resume` set it.
+                description: >-
+                  When true, no new work starts. `defib rollout pause` has the same effect, and
+                  leaves this field as it is.
                 type: boolean
               updateMethod:
                 default: direct
@@ -4571,6 +4590,11 @@ spec:
               cluster:
                 description: The DPUCluster that the card joins, copied from the DPUSet.
                 properties:
+                  deleteNode:
+                    description: >-
+                      When true, a card's Node is deleted from that cluster once no set selects the
+                      card. Defaults to false.
+                    type: boolean
                   join:
                     default: true
                     description: When false, the cards join no cluster. Defaults to true.
@@ -4682,6 +4706,12 @@ spec:
           status:
             nullable: true
             properties:
+              bfbVersion:
+                description: >-
+                  The file name of the installed BFB, without `.bfb`. Absent until an install has
+                  been proven.
+                nullable: true
+                type: string
               conditions:
                 default: []
                 description: "`Ready` is true in the phase `Ready`, and `UpToDate` is true while the card needs no install."
@@ -4756,12 +4786,22 @@ spec:
                   What is being done to the card, or what is wrong with it. Empty if there is
                   nothing to say.
                 type: string
+              pciDevice:
+                description: The card's PCI address and ids, as `0000:03:00.0 [15b3:a2dc]`.
+                nullable: true
+                type: string
               phase:
                 description: |-
                   How far the install has come: `Initializing`, `Pending`, `Node Effect`, `OS Installing`, `Rebooting`,
                   `Host Network Configuration`, `DPU Cluster Config` or `Ready`; or else `Error` or `Deleting`.
                 nullable: true
                 type: string
+              requiredReset:
+                default: false
+                description: >-
+                  Whether the card has a new system or new firmware that only a restart of its
+                  host will start.
+                type: boolean
               serial:
                 description: The card's serial number, if known.
                 nullable: true
@@ -4811,20 +4851,23 @@ spec:
         description: Auto-generated derived type for DpuClusterSpec via `CustomResource`
         properties:
           spec:
-            description: >-
-              An existing Kubernetes cluster that BlueField cards join once they are
-              installed.
+            description: A Kubernetes cluster that BlueField cards join once they are installed.
             properties:
               clusterEndpoint:
-                description: >-
-                  Has no effect. It is accepted so that manifests for NVIDIA's DOCA Platform
-                  Framework apply.
+                description: |-
+                  `keepalived.vip` is the address of a control plane that defib creates; without it, the control plane gets a
+                  LoadBalancer. defib runs no keepalived, so the other fields have no effect.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              deleteControlPlane:
+                description: >-
+                  When true, deleting this object deletes the control plane that defib has
+                  created for it. Defaults to false.
+                type: boolean
               kubeconfig:
                 description: |-
                   The name of a Secret in defib's namespace that holds the cluster's kubeconfig under the key `admin.conf`.
-                  Required; list the Secret in the chart's `reconciler.secrets` too.
+                  List the Secret in the chart's `reconciler.secrets` too. Once this is set, defib creates no control plane.
                 maxLength: 253
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -4837,18 +4880,17 @@ spec:
                 minimum: 1.0
                 type: integer
               type:
-                description: >-
-                  Must be `static`, for a cluster that already exists. `kamaji` is refused, since
-                  defib creates no control plane.
-                enum:
-                - static
-                - kamaji
-                maxLength: 16
+                description: |-
+                  `static` for a cluster that exists, `kamaji` for one that defib has Kamaji create, or `VENDOR/NAME` for one that
+                  another controller creates and then names in `kubeconfig`.
+                example: static
+                maxLength: 253
+                pattern: ^(static|kamaji|[^/]+/.+)$
                 type: string
               version:
                 description: >-
-                  Has no effect. It is accepted so that manifests for NVIDIA's DOCA Platform
-                  Framework apply.
+                  The Kubernetes version of a control plane that defib creates, such as
+                  `v1.32.4`. A change upgrades it.
                 maxLength: 64
                 nullable: true
                 type: string
@@ -4856,12 +4898,12 @@ spec:
             - type
             type: object
             x-kubernetes-validations:
-            - message: "defib creates no control plane. Create the TenantControlPlane with Kamaji, copy its Secret NAME-admin-kubeconfig to defib's namespace, and set type: static and kubeconfig: NAME-admin-kubeconfig"
-              rule: self.type != 'kamaji'
             - message: set kubeconfig to the name of a Secret with the key admin.conf
-              rule: self.type == 'kamaji' || has(self.kubeconfig)
+              rule: self.type != 'static' || has(self.kubeconfig)
+            - message: set version to the control plane's Kubernetes version, such as v1.32.4
+              rule: self.type != 'kamaji' || has(self.kubeconfig) || has(self.version)
             - message: kubeconfig cannot be changed; create another DPUCluster
-              rule: "has(self.kubeconfig) ? has(oldSelf.kubeconfig) && self.kubeconfig == oldSelf.kubeconfig : !has(oldSelf.kubeconfig)"
+              rule: "(!has(oldSelf.kubeconfig) && oldSelf.type != 'kamaji') || (has(self.kubeconfig) ? has(oldSelf.kubeconfig) && self.kubeconfig == oldSelf.kubeconfig : !has(oldSelf.kubeconfig))"
           status:
             nullable: true
             properties:
@@ -4907,7 +4949,9 @@ spec:
                 type: string
               phase:
                 default: ""
-                description: "`Ready`, `NotReady` while the cluster cannot be reached, or `Failed` while its kubeconfig cannot be used."
+                description: |-
+                  `Pending` until another controller sets `kubeconfig`, `Creating` until Kamaji's control plane is ready, `Ready`,
+                  `NotReady` while the cluster cannot be reached, or `Failed` while a person must act.
                 type: string
             type: object
         required:
@@ -5368,8 +5412,8 @@ spec:
                                 pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$
                                 x-kubernetes-int-or-string: true
                               description: |-
-                                The card's resources, as quantities by name, for tools that place services on it. defib validates them and never
-                                sends them to the card.
+                                The least that a card must have, as quantities by name. A card with less `cpu` or `memory` is refused. Other
+                                names are only validated.
                               maxProperties: 8
                               type: object
                             grub:
@@ -5466,7 +5510,9 @@ spec:
                           properties:
                             automaticNodeReboot:
                               default: true
-                              description: When false, the install waits for a person to restart the host.
+                              description: >-
+                                When false, the install waits for a person to restart the host. Defaults to
+                                true.
                               type: boolean
                             bmcCredentialsSecret:
                               description: "For a power cycle: a secret with the `address`, `username` and `password` of the host's BMC."
@@ -5547,6 +5593,15 @@ spec:
                               description: The API server that the cards join, as `HOST:PORT`.
                               type: string
                           type: object
+                        labelled:
+                          description: >-
+                            The cards that have the labels of the DPUSet's selector. Empty if it has no
+                            labels.
+                          items:
+                            example: "0000:03:00.0"
+                            pattern: ^([0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$
+                            type: string
+                          type: array
                         nodeEffect:
                           description: What is done to the node before the install. Unset, the node is drained.
                           nullable: true
@@ -5662,6 +5717,14 @@ spec:
                               nullable: true
                               pattern: ^0x[0-9a-fA-F]{4}$
                               type: string
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: |-
+                                Labels that the card must all have. A Node's label `PREFIX/dpu-0000-03-00-NAME` gives the card at that address
+                                the label `PREFIX/NAME`. So does `PREFIX/dpu-0-NAME`, for the card that NVIDIA's detector numbers 0.
+                              maxProperties: 64
+                              type: object
                             pciAddress:
                               description: The card's PCI address, with dashes and without the function.
                               example: "0000-03-00"
@@ -5775,7 +5838,7 @@ spec:
                           default: now
                           description: |-
                             `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
-                            waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                            waits for the pods in `scope` to end, with no place in the budget and nothing paused.
                           enum:
                           - now
                           - idle
@@ -6381,7 +6444,7 @@ spec:
                               default: now
                               description: |-
                                 `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
-                                waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                                waits for the pods in `scope` to end, with no place in the budget and nothing paused.
                               enum:
                               - now
                               - idle
@@ -6394,7 +6457,7 @@ spec:
                           default: []
                           description: |-
                             The types of repair to try, in order, when the first reset is refused or an attempt does not cure the card.
-                            Each needs an approval that covers it; unset, nothing further is tried.
+                            Each needs an approval that covers it, and one that is refused is skipped. Unset, nothing further is tried.
                           items:
                             enum:
                             - rebind
@@ -7082,9 +7145,9 @@ spec:
                               type: array
                             services:
                               default: []
-                              description: >-
-                                The systemd units to stop for the repair. Those that were running are started
-                                again afterwards.
+                              description: |-
+                                The systemd units to stop for the repair. Those that were running are started again afterwards.
+                                A host without systemd ignores this field.
                               items:
                                 example: xpum.service
                                 maxLength: 255
@@ -7427,7 +7490,7 @@ spec:
                           default: now
                           description: |-
                             `now`, the default, evicts as soon as the budget has room. `idle` first closes the node or card to new work, and
-                            waits for the pods in `scope` to end, with no slot of the budget and nothing paused.
+                            waits for the pods in `scope` to end, with no place in the budget and nothing paused.
                           enum:
                           - now
                           - idle
@@ -7687,6 +7750,11 @@ spec:
                           phase:
                             description: How far the card's install has come, as in the DPU object's `status.phase`.
                             type: string
+                          requiredReset:
+                            description: >-
+                              Whether the card has a new system or new firmware that only a restart of its
+                              host will start.
+                            type: boolean
                           serial:
                             description: The card's serial number, if known.
                             nullable: true
@@ -8502,6 +8570,46 @@ spec:
                 required:
                 - periodSeconds
                 type: object
+              messageTemplates:
+                description: >-
+                  Up to 50 templates of the kernel messages that no signature knows, for `defib
+                  learn --fleet`.
+                items:
+                  properties:
+                    count:
+                      description: The most messages in ten minutes, rounded up to a power of two.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    example:
+                      description: The gravest message that fits the template.
+                      type: string
+                    faults:
+                      description: How many times a device had a fault within ten minutes of logging the message.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      type: integer
+                    severity:
+                      description: >-
+                        That message's severity, from 0 for an emergency to 7 for debugging. Absent if
+                        it is not known.
+                      format: uint8
+                      maximum: 255.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    template:
+                      description: The kernel message, with placeholders for the parts that vary.
+                      type: string
+                  required:
+                  - count
+                  - example
+                  - faults
+                  - template
+                  type: object
+                type: array
               orderResults:
                 default: []
                 description: The result of each order in `spec.orders` that the agent has dealt with.
@@ -8659,6 +8767,15 @@ spec:
                     example:
                       description: One real message that fits the template.
                       type: string
+                    nodes:
+                      description: >-
+                        How many of a cluster's nodes have logged the template. Only the `defib`
+                        command fills this in.
+                      format: uint32
+                      maximum: 4294967295
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     noticedAt:
                       description: When the agent found the message to be new or frequent.
                       format: date-time
@@ -8666,6 +8783,15 @@ spec:
                     reason:
                       description: "Why the message is reported: it is `new`, or suddenly `frequent`."
                       type: string
+                    severity:
+                      description: >-
+                        The kernel's severity, from 0 for an emergency to 7 for debugging. Absent from
+                        an agent of version 0.1.
+                      format: uint8
+                      maximum: 255.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     template:
                       description: The kernel message, with placeholders for the parts that vary.
                       type: string

@@ -1,6 +1,9 @@
 //! Keeps one DPU object for each card that a set has selected.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use defib_common::{
     PciAddress, clock, cluster,
@@ -10,8 +13,8 @@ use defib_common::{
         event_of, report_of,
     },
     resources::{
-        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Installed, Labels, UpdateState,
-        dashed_address,
+        ClusterChoice, Conditions, DPU, DPUSet, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Installed, Labels,
+        UpdateState, dashed_address,
     },
     text::printable,
 };
@@ -22,6 +25,7 @@ use kube::{
 use serde_json::json;
 
 use super::{
+    DpuSets,
     cluster::Connection,
     finalizers::{self, NODE},
 };
@@ -43,8 +47,8 @@ struct Card {
 #[derive(Default)]
 pub struct Cards {
     cards: BTreeMap<String, Card>,
-    /// The set's UID and the node's name, for each node whose agent has not said which cards it has.
-    unreported: BTreeSet<(String, String)>,
+    /// The nodes that a set selects, and whose agent has not said which of that set's cards it has.
+    unreported: BTreeSet<String>,
 }
 
 fn owner(dpu: &DPU) -> Option<&String> {
@@ -70,7 +74,7 @@ impl Cards {
         let template = set.template();
         for member in members {
             let Some(report) = report_of(member.status, &id).filter(|report| report.run == run) else {
-                self.unreported.insert((set.resource.uid().unwrap_or_default(), member.name.clone()));
+                self.unreported.insert(member.name.clone());
                 continue;
             };
             let event = event_of(member.status, &id);
@@ -115,30 +119,36 @@ impl Cards {
         }
     }
 
-    /// Keeps the DPUs of a node that the set selects and that has lost its NodeRecovery.
-    pub fn add_unreported(&mut self, set: &Set<'_>, node: &str) {
-        self.unreported.insert((set.resource.uid().unwrap_or_default(), node.into()));
+    /// Whether it cannot be told yet if a set selects the DPU's card. Such a DPU and its Node are left as they are.
+    fn is_undecided(&self, dpu: &DPU, sets: &[Arc<DPUSet>], unreadable_sets: &[String], context: &Context) -> bool {
+        let host = &dpu.spec.node_name;
+        let Some(node) = context.nodes.get(host) else { return context.nodes.exists(host) };
+        let is_selected = || sets.iter().any(|set| set.selects(node.labels()));
+        self.unreported.contains(host)
+            || dpu.owner_references().iter().any(|owner| unreadable_sets.contains(&owner.name))
+            || (context.recoveries.get(host).is_none() && is_selected())
     }
 
     /// Deletes, creates and updates DPU objects. Returns false if `WRITES_PER_PASS` may have left some to do.
     pub async fn write(
         self,
-        dpus: &Cache<DPU>,
+        controller: &DpuSets,
         links: &HashMap<String, Connection>,
         context: &Context,
     ) -> kube::Result<bool> {
+        let dpus = &controller.dpus;
+        let sets = controller.sets.all();
+        let unreadable_sets = controller.sets.unreadable();
         let api = context.api::<DPU>();
         let mut writes = 0;
-        let is_unreported = |dpu: &DPU| {
-            self.unreported.contains(&(owner(dpu).cloned().unwrap_or_default(), dpu.spec.node_name.clone()))
-        };
+        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, &sets, &unreadable_sets, context);
         let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
             Some(Card { wanted, may_replace, .. }) => {
                 owner(wanted) != owner(dpu)
                     || (*may_replace
                         && (&wanted.spec.bfb, &wanted.spec.dpu_flavor) != (&dpu.spec.bfb, &dpu.spec.dpu_flavor))
             }
-            None => !is_unreported(dpu),
+            None => !is_undecided(dpu),
         };
         let cached = dpus.all();
         let obsolete = cached.iter().filter(|dpu| is_obsolete(dpu) && dpu.metadata.deletion_timestamp.is_none());
@@ -156,10 +166,10 @@ impl Cards {
         }
         let held =
             cached.iter().filter(|dpu| dpu.metadata.deletion_timestamp.is_some() && finalizers::has(&***dpu, NODE));
-        for dpu in held.filter(|dpu| !is_unreported(dpu)).take(WRITES_PER_PASS) {
+        for dpu in held.filter(|dpu| !is_undecided(dpu)).take(WRITES_PER_PASS) {
             // A card that is still selected only gets a new DPU, and its kubelet would not register again.
             let is_selected = self.cards.contains_key(&dpu.name_any());
-            if is_selected || delete_node(dpu, links).await {
+            if is_selected || (!is_still_reported(dpu, context) && delete_node(dpu, links).await) {
                 writes += usize::from(finalizers::set(&context.client, &**dpu, &[]).await?);
             }
         }
@@ -180,6 +190,14 @@ impl Cards {
         }
         Ok(writes < WRITES_PER_PASS)
     }
+}
+
+/// Whether the host's agent lists the card under any set. A card that moves to another set stays under its old one until
+/// the agent has seen the change.
+fn is_still_reported(dpu: &DPU, context: &Context) -> bool {
+    let Some(recovery) = context.recoveries.get(&dpu.spec.node_name) else { return false };
+    let reports = recovery.status.iter().flat_map(|status| &status.assignments);
+    reports.flat_map(|report| &report.dpus).any(|card| card.name == dpu.name_any())
 }
 
 /// Deletes the card's Node from its cluster. Returns whether nothing is left to do.

@@ -8,7 +8,7 @@ use std::{
 
 use defib_common::{
     Sha256Digest, cluster,
-    resources::{DPUCluster, DpuClusterSpec, Labels},
+    resources::{DPU, DPUCluster, DpuClusterSpec, Labels},
 };
 use k8s_openapi::api::core::v1::{Node, NodeSystemInfo, Secret};
 use kube::{
@@ -56,14 +56,19 @@ pub type Connection = Result<Arc<Link>, NotConnected>;
 pub struct Links(Mutex<HashMap<String, (Instant, Connection)>>);
 
 impl Links {
-    pub async fn refresh(&self, clusters: &Cache<DPUCluster>, context: &Arc<Context>) -> HashMap<String, Connection> {
+    pub async fn refresh(
+        &self,
+        clusters: &Cache<DPUCluster>,
+        dpus: &Cache<DPU>,
+        context: &Arc<Context>,
+    ) -> HashMap<String, Connection> {
         let mut links = self.0.lock().await;
         links.retain(|name, _| clusters.exists(name));
         for resource in clusters.all() {
             let earlier = links.get(&resource.name_any());
             if earlier.is_none_or(|(due, _)| Instant::now() >= *due) {
                 let earlier_link = earlier.and_then(|(_, earlier)| earlier.clone().ok());
-                let connection = connect(context, &resource, earlier_link).await;
+                let connection = connect(context, &resource, dpus, earlier_link).await;
                 let delay = if connection.is_ok() { RECHECK } else { RETRY };
                 links.insert(resource.name_any(), (Instant::now() + delay, connection));
             }
@@ -72,10 +77,15 @@ impl Links {
     }
 }
 
-async fn connect(context: &Arc<Context>, resource: &DPUCluster, earlier: Option<Arc<Link>>) -> Connection {
+async fn connect(
+    context: &Arc<Context>,
+    resource: &DPUCluster,
+    dpus: &Cache<DPU>,
+    earlier: Option<Arc<Link>>,
+) -> Connection {
     let name = &match &resource.spec.kubeconfig {
         Some(name) => name.clone(),
-        None if resource.spec.uses_kamaji() => kamaji::kubeconfig_secret(context, resource).await?,
+        None if resource.spec.uses_kamaji() => kamaji::kubeconfig_secret(context, resource, dpus).await?,
         None => return Err(("Pending", format!("waiting for {} to set spec.kubeconfig", resource.spec.r#type))),
     };
     let namespace = &context.options.namespace;

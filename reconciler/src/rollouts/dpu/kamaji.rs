@@ -2,7 +2,12 @@
 //!
 //! Objects are created by server-side apply, since only then can a right to create be limited by name.
 
-use defib_common::{cluster, resources::DPUCluster};
+use std::sync::Arc;
+
+use defib_common::{
+    cluster,
+    resources::{DPU, DPUCluster},
+};
 use k8s_openapi::api::core::v1::Service;
 use kube::{
     Api, ResourceExt,
@@ -11,7 +16,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::cluster::NotConnected;
-use crate::runtime::context::Context;
+use crate::runtime::{cache::Cache, context::Context};
 
 const GROUP: &str = "kamaji.clastix.io";
 const VERSION: &str = "v1alpha1";
@@ -25,21 +30,24 @@ fn api(context: &Context) -> Api<DynamicObject> {
     Api::namespaced_with(context.client.clone(), &context.options.namespace, &resource)
 }
 
-fn is_ours(control_plane: &DynamicObject) -> bool {
-    control_plane.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
+fn is_ours(object: &impl ResourceExt) -> bool {
+    object.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
 }
 
 /// Creates or upgrades the control plane. Returns the name of the Secret with its kubeconfig, once it is ready.
-pub async fn kubeconfig_secret(context: &Context, resource: &DPUCluster) -> Result<String, NotConnected> {
+pub async fn kubeconfig_secret(
+    context: &Context,
+    resource: &DPUCluster,
+    dpus: &Cache<DPU>,
+) -> Result<String, NotConnected> {
     let name = resource.name_any();
-    let control_plane = reconcile(context, resource).await.map_err(|error| match cluster::code(&error) {
-        Some(403) if !cluster::explain(&error).contains("webhook") => {
-            ("Failed", format!("{KIND} {name} may not be created; list it in the chart's reconciler.kamajiClusters"))
-        }
-        Some(404) => ("Failed", format!("this cluster has no {KIND}; install Kamaji, or use type: static")),
-        Some(400..500) => ("Failed", format!("{KIND} {name} is refused: {}", cluster::explain(&error))),
-        _ => ("NotReady", cluster::explain(&error)),
-    })?;
+    // A missing CRD also answers 404, which the request to create then reports.
+    let control_plane = match api(context).get(&name).await {
+        Ok(found) => Some(upgrade(context, resource, found).await),
+        Err(error) if cluster::code(&error) != Some(404) => return Err(explain(&name, &error)),
+        Err(_) if resource.metadata.deletion_timestamp.is_some() => None,
+        Err(_) => Some(create(context, resource, dpus).await?),
+    };
     let status = control_plane.as_ref().map_or(&Value::Null, |control_plane| &control_plane.data["status"]);
     let state = status["kubernetesResources"]["version"]["status"].as_str();
     // During an upgrade or a rotation the control plane goes on serving, and a request shows whether it does.
@@ -49,48 +57,69 @@ pub async fn kubeconfig_secret(context: &Context, resource: &DPUCluster) -> Resu
     }
 }
 
-/// Returns the control plane. There is none if the DPUCluster is being deleted and its control plane has gone.
-async fn reconcile(context: &Context, resource: &DPUCluster) -> kube::Result<Option<DynamicObject>> {
-    let api = api(context);
-    let name = resource.name_any();
-    // A missing CRD also answers 404, which the request to create then reports.
-    let existing = match api.get(&name).await {
-        Err(error) if cluster::code(&error) == Some(404) => None,
-        existing => Some(existing?),
-    };
-    let version = json!(resource.spec.version);
-    match existing {
-        Some(found) if is_ours(&found) && found.data["spec"]["kubernetes"]["version"] != version => {
-            let patch = json!({ "metadata": { "uid": found.uid() }, "spec": { "kubernetes": { "version": version } } });
-            api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.map(Some)
+fn explain(name: &str, error: &kube::Error) -> NotConnected {
+    let why = cluster::explain(error);
+    match cluster::code(error) {
+        // Kamaji's webhook refuses with 403 too, and only the text tells it from the authorizer.
+        Some(403) if !why.contains("admission webhook") => {
+            ("Failed", format!("{KIND} {name} may not be created; list it in the chart's reconciler.kamajiClusters"))
         }
-        None if resource.metadata.deletion_timestamp.is_none() => {
-            // Without Kamaji this fails, and so leaves no Service behind.
-            let mut request = PatchParams::apply(MANAGER).dry_run();
-            api.patch(&name, &request, &Patch::Apply(control_plane(resource, None))).await?;
-            let endpoint = match resource.spec.virtual_address() {
-                Some(address) => Some((address, reserve_node_port(context, &name).await?)),
-                None => None,
-            };
-            request.dry_run = false;
-            api.patch(&name, &request, &Patch::Apply(control_plane(resource, endpoint))).await.map(Some)
-        }
-        existing => Ok(existing),
+        Some(404) => ("Failed", format!("this cluster has no {KIND}; install Kamaji, or use type: static")),
+        Some(400..500) => ("Failed", format!("{KIND} {name} is refused: {why}")),
+        _ => ("NotReady", why),
     }
 }
 
-/// Kamaji needs to be told a free node port. Creating the Service first gets one, and Kamaji then adopts the Service.
-async fn reserve_node_port(context: &Context, name: &str) -> kube::Result<Option<i32>> {
-    let api = Api::<Service>::namespaced(context.client.clone(), &context.options.namespace);
-    let service = match api.get_opt(name).await? {
-        Some(service) => service,
-        None => {
-            let ports = json!([{ "name": "kube-apiserver", "port": 6443 }]);
-            let spec = json!({ "type": "NodePort", "ports": ports });
-            let service = json!({ "apiVersion": "v1", "kind": "Service", "metadata": { "name": name }, "spec": spec });
-            api.patch(name, &PatchParams::apply(MANAGER), &Patch::Apply(service)).await?
-        }
+/// Kamaji refuses a downgrade, and an upgrade that skips a minor version. The control plane then serves as before, and
+/// the DPUCluster's status shows that the versions differ.
+async fn upgrade(context: &Context, resource: &DPUCluster, found: DynamicObject) -> DynamicObject {
+    let name = resource.name_any();
+    let version = json!(resource.spec.version);
+    if !is_ours(&found) || found.data["spec"]["kubernetes"]["version"] == version {
+        return found;
+    }
+    let patch = json!({ "metadata": { "uid": found.uid() }, "spec": { "kubernetes": { "version": version } } });
+    api(context).patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap_or_else(|error| {
+        tracing::warn!("{KIND} {name} keeps its version: {}", cluster::explain(&error));
+        found
+    })
+}
+
+async fn create(context: &Context, resource: &DPUCluster, dpus: &Cache<DPU>) -> Result<DynamicObject, NotConnected> {
+    let name = resource.name_any();
+    // A new control plane has a new CA, which the installed cards would not trust.
+    let is_member = |dpu: &Arc<DPU>| {
+        let installed = dpu.status.as_ref().and_then(|status| status.installed.as_ref());
+        installed.is_some_and(|installed| installed.cluster.as_ref() == Some(&name))
     };
+    if dpus.all().iter().any(is_member) {
+        let remedy = "restore it, or move their sets to a DPUCluster of another name";
+        return Err(("Failed", format!("{KIND} {name} has gone, and cards are installed for it; {remedy}")));
+    }
+    let not_created = |error| explain(&name, &error);
+    let api = api(context);
+    // Without Kamaji the dry run fails, and so leaves no Service behind.
+    let request = PatchParams::apply(MANAGER);
+    api.patch(&name, &request.clone().dry_run(), &Patch::Apply(control_plane(resource, None)))
+        .await
+        .map_err(not_created)?;
+    let services = Api::<Service>::namespaced(context.client.clone(), &context.options.namespace);
+    if services.get_opt(&name).await.map_err(not_created)?.is_some_and(|service| !is_ours(&service)) {
+        return Err(("Failed", format!("Kamaji would take over the Service {name}; give the DPUCluster another name")));
+    }
+    let endpoint = match resource.spec.virtual_address() {
+        Some(address) => Some((address, reserve_node_port(&services, &name).await.map_err(not_created)?)),
+        None => None,
+    };
+    api.patch(&name, &request, &Patch::Apply(control_plane(resource, endpoint))).await.map_err(not_created)
+}
+
+/// Kamaji needs to be told a free node port. Creating the Service first gets one, and Kamaji then adopts the Service.
+async fn reserve_node_port(services: &Api<Service>, name: &str) -> kube::Result<Option<i32>> {
+    let metadata = json!({ "name": name, "labels": { MANAGED_BY: MANAGER } });
+    let spec = json!({ "type": "NodePort", "ports": [{ "name": "kube-apiserver", "port": 6443 }] });
+    let wanted = json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec });
+    let service = services.patch(name, &PatchParams::apply(MANAGER), &Patch::Apply(wanted)).await?;
     Ok(service.spec.and_then(|spec| spec.ports?.first()?.node_port))
 }
 

@@ -36,11 +36,11 @@ use crate::{
 const AT_REST: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Result<Option<Duration>> {
-    let sets = controller.sets.all();
-    let links = controller.links.refresh(&controller.clusters, context).await;
     if context.ledger().stopped {
         return Ok(None);
     }
+    let sets = controller.sets.all();
+    let links = controller.links.refresh(&controller.clusters, &controller.dpus, context).await;
     refs::report(controller, context, &links).await?;
     let recoveries = if sets.is_empty() { Vec::new() } else { context.recoveries.all() };
     let nodes: Vec<_> =
@@ -52,7 +52,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         let set = refs.with(resource);
         let members: Vec<_> = nodes
             .iter()
-            .filter(|(_, node)| set.selects(node.labels()))
+            .filter(|(_, node)| resource.selects(node.labels()))
             .map(|(recovery, node)| member(Some(recovery), node))
             .collect();
         let cluster_name = refs.cluster.clone().ok().flatten();
@@ -75,16 +75,8 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         }
         needs_polling |= status.rollout.is_under_way() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
-        for dpu in controller.dpus.all() {
-            let host = &dpu.spec.node_name;
-            if !context.recoveries.exists(host)
-                && context.nodes.get(host).is_some_and(|node| set.selects(node.labels()))
-            {
-                cards.add_unreported(&set, host);
-            }
-        }
     }
-    let is_all_written = cards.write(&controller.dpus, &links, context).await?;
+    let is_all_written = cards.write(controller, &links, context).await?;
     if !is_all_written {
         Ok(Some(Duration::ZERO))
     } else if needs_polling {

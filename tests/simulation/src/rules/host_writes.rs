@@ -188,7 +188,12 @@ pub fn after_journal_write(world: &World, state: &mut State, node: &str) {
 fn judge_success(state: &State, node: &str, event: &RecoveryEvent, written_at: Duration) -> Result<(), String> {
     let host = &state.hosts[node];
     if event.reason == EventReason::DpuInstall {
-        let lacks_system = |machine: &Machine| machine.dpus.iter().any(|dpu| dpu.config.is_empty() || !dpu.is_bridged);
+        // A card that needed no install gets its VFs back after the event, as after any other boot.
+        let affected = event.attempts.iter().flat_map(|attempt| &attempt.affected_devices);
+        let is_installed = |card| affected.clone().any(|address| Some(*address) == card);
+        let lacks_system = |machine: &Machine| {
+            machine.dpus.iter().any(|dpu| dpu.config.is_empty() || (is_installed(dpu.card) && !dpu.is_bridged))
+        };
         if host.simulator.inspect(lacks_system) {
             return Err("a DPU is not set up".into());
         }

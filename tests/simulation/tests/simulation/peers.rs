@@ -49,6 +49,28 @@ fn a_recovery_that_hangs_while_the_repair_is_being_proven_fails_the_repair() {
 }
 
 #[test]
+fn a_fault_that_follows_the_drivers_reset_at_once_fails_the_repair() {
+    for (index, fault) in
+        [(0, Injection::AmdgpuResetHangs), (1, Injection::AmdgpuResetHangs), (1, Injection::AmdgpuResetFails)]
+    {
+        let outcome = play(Settings::default(), async |world| {
+            let fleet = start(world, "flr").await;
+            let cards = fleet.cards(NODE);
+            fleet.inject(NODE, cards[0], Injection::AmdgpuResetFails);
+            while fleet.simulator(NODE).inspect(|machine| machine.get(cards[0]).unwrap().fault.is_some()) {
+                assert!(world.elapsed() < Duration::from_secs(60), "the card was never reset");
+                sleep(Duration::from_millis(1)).await;
+            }
+            fleet.inject(NODE, cards[index], fault);
+            settle(&fleet).await;
+            let attempt = fleet.events(NODE).remove(0).attempts.remove(0);
+            assert_eq!(attempt.result, Some(AttemptResult::Failed), "{fault:?} on GPU {index}");
+        });
+        assert_eq!(outcome.violation, None, "{fault:?} on GPU {index}");
+    }
+}
+
+#[test]
 fn a_peers_recovery_that_hangs_gets_its_event_though_a_repair_has_failed_meanwhile() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = start(world, "flr").await;

@@ -99,7 +99,7 @@ impl LocalGate {
             let reported_checksum = report_of(Some(status), &set.id())
                 .filter(|report| report.run == set.current_run())
                 .and_then(|report| report.checksum.clone());
-            let member = set.selects(&self.node.labels).then(|| self.member(status));
+            let member = set.resource.selects(&self.node.labels).then(|| self.member(status));
             resource.status = Some(set.advance(member.as_slice(), &Membership::default(), now));
             let checksums = &mut self.ledger.rollouts.bfb_checksums;
             if let Some(checksum) = reported_checksum {
