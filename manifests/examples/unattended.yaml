@@ -1,5 +1,6 @@
 # Repairs GPUs of any vendor with nobody asked, evicts no job that ends within a day, and ends in a new node.
 # docs/unattended.md explains it. Approve real faults by hand for a while before you apply it.
+# Plans never merge, so if you have a plan already, copy these fields into it.
 apiVersion: defib.dev/v1alpha1
 kind: GPURecoveryPlan
 metadata:

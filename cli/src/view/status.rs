@@ -82,7 +82,7 @@ pub fn status(snapshot: &Snapshot, width: Width) -> String {
             ("Node:", format!("{} (defib-agent {}, {modes})", snapshot.node_name, snapshot.version)),
             devices,
             ("Detectors:", listed(detectors)),
-            ("Hooks:", or_none(listed(&snapshot.hooks))),
+            ("Hooks:", if snapshot.dry_run { "not run in a dry run".into() } else { or_none(listed(&snapshot.hooks)) }),
         ]
     };
     if snapshot.plans.is_empty() {
