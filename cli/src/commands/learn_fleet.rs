@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::{Context, learn};
 use crate::{
-    failure::{Failure, Result, warn},
+    failure::{Failure, Result},
     log, view,
 };
 
@@ -39,10 +39,8 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>) -> 
     let baseline = Baseline::new(usual.map(|found| (found.template.clone(), found.count)));
     let report = || view::fleet_templates(&ranked, fleet.nodes());
     if destination.is_none() && !context.format.is_structured() {
-        // Standard output is the baseline's.
-        for line in report().lines() {
-            warn(line);
-        }
+        // Standard output is the baseline's. The report has rules to paste, so its lines get no prefix.
+        let _ = writeln!(io::stderr(), "{}", report().trim_end());
         return learn::write(&baseline, None);
     }
     context.print(&ranked, report)?;
