@@ -306,9 +306,8 @@ impl<T: Task> Repair<'_, T> {
             .map_err(|error| format!("writing {value:?} to {control} failed: {error}"))
     }
 
-    /// The reset method that `confirm_scope` has settled on, or until then the one that was granted.
     fn method(&self) -> crate::pci::Method {
-        self.record.progress.method.clone().unwrap_or_else(|| self.record.scope.method.clone())
+        self.record.method().clone()
     }
 
     pub fn step_limit(&self) -> Duration {

@@ -175,7 +175,7 @@ impl FaultDetector {
         {
             // A reset by the driver is over when the driver says so. Its next lines may be read before the attempt's next
             // checkpoint, and amdgpu has no probe that would find their fault later.
-            let is_reset_by_driver = matches!(record.scope.method, Method::Driver { .. });
+            let is_reset_by_driver = matches!(record.method(), Method::Driver { .. });
             if is_reset_by_driver && signal.phase == Some(Phase::RecoveryEnds) && signal.fault.is_none() {
                 record.progress.listening = true;
             }
@@ -184,7 +184,10 @@ impl FaultDetector {
             // the repair, or after the card's return, must still be seen to end.
             let ends_own_recovery = self.is_recovering(address) && signal.phase == Some(Phase::RecoveryEnds);
             match signal.phase {
-                Some(Phase::RecoveryBegins) if is_listening => self.begin_recovery(node, address, signal),
+                // amdgpu may leave the reset to a recovery of its own, and then reports success before that has ended.
+                Some(Phase::RecoveryBegins) if is_listening || is_reset_by_driver => {
+                    self.begin_recovery(node, address, signal)
+                }
                 Some(Phase::RecoveryEnds | Phase::DriverStarted) => self.end_recovery(node, address),
                 _ => {}
             }

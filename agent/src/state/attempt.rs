@@ -79,6 +79,11 @@ impl Record {
         Duration::from_secs(self.policy.timeouts.reset_seconds.into())
     }
 
+    /// The reset method that `confirm_scope` has settled on, or until then the one that was granted.
+    pub fn method(&self) -> &Method {
+        self.progress.method.as_ref().unwrap_or(&self.scope.method)
+    }
+
     /// Whether the attempt is a card's reboot or power cycle. It is false for a DPU install, though that restarts the
     /// host too.
     pub fn restarts_host(&self) -> bool {

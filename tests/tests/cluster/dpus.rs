@@ -219,11 +219,12 @@ fn kamaji_is_asked_for_a_control_plane_that_a_labelled_card_joins_and_that_goes_
     // A card that moves to another set keeps its Node, though its agent is slow to report it there.
     let template = "dpuTemplate: {spec: {bfb: {name: test}, dpuFlavor: test, cluster: {deleteNode: true}}}";
     let other = resource("DPUSet", &format!("dpuSelector: {{matchLabels: {{example.com/pool: b}}}}, {template}"));
+    cluster.apply(&other.replace("metadata: {name: test}", "metadata: {name: other}"));
+    cluster.await_success("kubectl get dpuset other -o jsonpath={.status} | grep .");
     cluster.signal("node1", "STOP");
     cluster.run("kubectl label node node1 example.com/dpu-0000-50-00-pool=b --overwrite");
-    cluster.await_success(&format!("kubectl get dpu {card} -o jsonpath={{.metadata.deletionTimestamp}} | grep ."));
-    cluster.apply(&other.replace("metadata: {name: test}", "metadata: {name: other}"));
     cluster.await_success("kubectl get noderecovery node1 -o jsonpath={.spec.assignments} | grep dpu:other");
+    cluster.await_success("kubectl get dpuset other -o jsonpath={.status} | grep node1");
     cluster.signal("node1", "CONT");
     cluster.await_success(&format!("kubectl get dpu {card} -o jsonpath={{..ownerReferences[0].name}} | grep -x other"));
     cluster.run(&format!("{theirs} get node {card}"));

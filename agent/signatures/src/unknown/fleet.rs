@@ -59,8 +59,9 @@ impl Fleet {
                 notes.severity = reported.severity;
                 notes.example = printable(&reported.example, 200);
             }
-            notes.counts.push(reported.count);
-            notes.nodes.insert(self.nodes);
+            if notes.nodes.insert(self.nodes) {
+                notes.counts.push(reported.count);
+            }
             if reported.faults > 0 {
                 notes.nodes_with_faults.insert(self.nodes);
             }
@@ -88,7 +89,7 @@ impl Fleet {
                 template: group.template.clone(),
                 example: notes.example.clone(),
                 severity: notes.severity,
-                count: counts.get(counts.len() / 2).copied().unwrap_or_default(),
+                count: counts.get(counts.len().saturating_sub(1) / 2).copied().unwrap_or_default(),
                 nodes,
                 nodes_with_faults,
                 precedes_faults,

@@ -169,7 +169,7 @@ impl Cards {
         for dpu in held.filter(|dpu| !is_undecided(dpu)).take(WRITES_PER_PASS) {
             // A card that is still selected only gets a new DPU, and its kubelet would not register again.
             let is_selected = self.cards.contains_key(&dpu.name_any());
-            if is_selected || (!is_still_reported(dpu, context) && delete_node(dpu, links).await) {
+            if is_selected || (!may_be_moving(dpu, &sets, context) && delete_node(dpu, controller, links).await) {
                 writes += usize::from(finalizers::set(&context.client, &**dpu, &[]).await?);
             }
         }
@@ -192,19 +192,27 @@ impl Cards {
     }
 }
 
-/// Whether the host's agent lists the card under any set. A card that moves to another set stays under its old one until
-/// the agent has seen the change.
-fn is_still_reported(dpu: &DPU, context: &Context) -> bool {
-    let Some(recovery) = context.recoveries.get(&dpu.spec.node_name) else { return false };
+/// Whether the card may be moving to another set. Its agent lists it under the old one until it has seen the change.
+fn may_be_moving(dpu: &DPU, sets: &[Arc<DPUSet>], context: &Context) -> bool {
+    let host = &dpu.spec.node_name;
+    let Some((node, recovery)) = context.nodes.get(host).zip(context.recoveries.get(host)) else { return false };
+    if !sets.iter().any(|set| set.selects(node.labels())) {
+        return false;
+    }
     let reports = recovery.status.iter().flat_map(|status| &status.assignments);
     reports.flat_map(|report| &report.dpus).any(|card| card.name == dpu.name_any())
 }
 
 /// Deletes the card's Node from its cluster. Returns whether nothing is left to do.
-async fn delete_node(dpu: &DPU, links: &HashMap<String, Connection>) -> bool {
+async fn delete_node(dpu: &DPU, controller: &DpuSets, links: &HashMap<String, Connection>) -> bool {
     let name = dpu.name_any();
-    let deleted = match dpu.spec.cluster.name.as_ref().and_then(|cluster| links.get(cluster)) {
+    let cluster_name = dpu.spec.cluster.name.as_deref().unwrap_or_default();
+    let is_cluster_deleted =
+        controller.clusters.get(cluster_name).is_some_and(|found| found.metadata.deletion_timestamp.is_some());
+    let deleted = match links.get(cluster_name) {
         Some(Ok(link)) => link.delete_node(&name).await.map_err(|error| cluster::explain(&error)),
+        // The DPUCluster waits for its DPUs, so neither would ever go.
+        Some(Err(_)) if is_cluster_deleted => Ok(()),
         Some(Err((_, why))) => Err(why.clone()),
         None => Ok(()),
     };

@@ -93,7 +93,7 @@ async fn create(context: &Context, resource: &DPUCluster, dpus: &Cache<DPU>) -> 
         installed.is_some_and(|installed| installed.cluster.as_ref() == Some(&name))
     };
     if dpus.all().iter().any(is_member) {
-        let remedy = "restore it, or move their sets to a DPUCluster of another name";
+        let remedy = "restore it, or delete this DPUCluster and use one of another name";
         return Err(("Failed", format!("{KIND} {name} has gone, and cards are installed for it; {remedy}")));
     }
     let not_created = |error| explain(&name, &error);

@@ -94,12 +94,11 @@ pub async fn report(controller: &DpuSets, context: &Context, links: &HashMap<Str
         note_user(format!("DPUSet {}", set.name_any()), &template.bfb.name, &template.dpu_flavor, cluster);
     }
     for dpu in controller.dpus.all() {
-        note_user(
-            format!("DPU {}", dpu.name_any()),
-            &dpu.spec.bfb,
-            &dpu.spec.dpu_flavor,
-            dpu.spec.cluster.name.clone(),
-        );
+        let user = format!("DPU {}", dpu.name_any());
+        note_user(user.clone(), &dpu.spec.bfb, &dpu.spec.dpu_flavor, dpu.spec.cluster.name.clone());
+        // A card runs in its old cluster until it is installed for the new one.
+        let installed_for = dpu.status.as_ref().and_then(|status| status.installed.as_ref()?.cluster.clone());
+        note_user(user, &dpu.spec.bfb, &dpu.spec.dpu_flavor, installed_for);
     }
     for bfb in controller.bfbs.all() {
         let user = users.get(&("BFB", bfb.name_any()));
