@@ -64,11 +64,11 @@ fn a_reboot_that_failed_and_stopped_its_update_can_be_approved_again() {
         fleet.apply("GPUFirmwareUpdate", "update", spec);
         let is_rebooting = |event: &RecoveryEvent| event.step == Some(Step::Reboot);
         let id = loop {
-            assert!(world.elapsed() < Duration::from_secs(600), "no reboot began");
+            assert!(world.elapsed() < Duration::from_secs(600), "no reboot began: {:?}", fleet.events(NODE));
             if let Some(event) = fleet.events(NODE).into_iter().find(is_rebooting) {
                 break event.id;
             }
-            sleep(Duration::from_millis(20)).await;
+            sleep(Duration::from_millis(1)).await;
         };
         fleet.truncate_journal(NODE);
         sleep(Duration::from_secs(120)).await;
