@@ -49,6 +49,10 @@ fn limit(state: &State) -> Duration {
     {
         limit += Duration::from_secs(1800);
     }
+    // An agent that dies just before it asks for a reboot does not ask again. With no plan, it waits the default time.
+    if state.record.has_lost_plan {
+        limit += Duration::from_secs(1800);
+    }
     // An agent that has yet to die may do so just as amdgpu's time for a recovery is up, which starts that time again.
     if state.hosts.values().any(|host| host.fuse.is_some()) {
         limit += Duration::from_secs(600);
