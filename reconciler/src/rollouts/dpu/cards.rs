@@ -18,6 +18,7 @@ use defib_common::{
     },
     text::printable,
 };
+use k8s_openapi::api::core::v1::Node;
 use kube::{
     Resource, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
@@ -53,6 +54,15 @@ pub struct Cards {
 
 fn owner(dpu: &DPU) -> Option<&String> {
     dpu.owner_references().first().map(|owner| &owner.uid)
+}
+
+/// The DPUCluster that the card was last installed for.
+pub fn installed_cluster(dpu: &DPU) -> Option<&String> {
+    dpu.status.as_ref()?.installed.as_ref()?.cluster.as_ref()
+}
+
+fn any_selects(sets: &[Arc<DPUSet>], host: &Node) -> bool {
+    sets.iter().any(|set| set.selects(host.labels()))
 }
 
 fn pci_device(member: &Member<'_>, address: PciAddress) -> Option<String> {
@@ -123,10 +133,10 @@ impl Cards {
     fn is_undecided(&self, dpu: &DPU, sets: &[Arc<DPUSet>], unreadable_sets: &[String], context: &Context) -> bool {
         let host = &dpu.spec.node_name;
         let Some(node) = context.nodes.get(host) else { return context.nodes.exists(host) };
-        let is_selected = || sets.iter().any(|set| set.selects(node.labels()));
+
         self.unreported.contains(host)
             || dpu.owner_references().iter().any(|owner| unreadable_sets.contains(&owner.name))
-            || (context.recoveries.get(host).is_none() && is_selected())
+            || (context.recoveries.get(host).is_none() && any_selects(sets, &node))
     }
 
     /// Deletes, creates and updates DPU objects. Returns false if `WRITES_PER_PASS` may have left some to do.
@@ -196,7 +206,7 @@ impl Cards {
 fn may_be_moving(dpu: &DPU, sets: &[Arc<DPUSet>], context: &Context) -> bool {
     let host = &dpu.spec.node_name;
     let Some((node, recovery)) = context.nodes.get(host).zip(context.recoveries.get(host)) else { return false };
-    if !sets.iter().any(|set| set.selects(node.labels())) {
+    if !any_selects(sets, &node) {
         return false;
     }
     let reports = recovery.status.iter().flat_map(|status| &status.assignments);
@@ -211,7 +221,7 @@ async fn delete_node(dpu: &DPU, controller: &DpuSets, links: &HashMap<String, Co
         controller.clusters.get(cluster_name).is_some_and(|found| found.metadata.deletion_timestamp.is_some());
     let deleted = match links.get(cluster_name) {
         Some(Ok(link)) => link.delete_node(&name).await.map_err(|error| cluster::explain(&error)),
-        // The DPUCluster waits for its DPUs, so neither would ever go.
+        // A deleted DPUCluster stays until its DPUs have gone, so waiting for an unreachable one would never end.
         Some(Err(_)) if is_cluster_deleted => Ok(()),
         Some(Err((_, why))) => Err(why.clone()),
         None => Ok(()),

@@ -2,8 +2,6 @@
 //!
 //! Objects are created by server-side apply, since only then can a right to create be limited by name.
 
-use std::sync::Arc;
-
 use defib_common::{
     cluster,
     resources::{DPU, DPUCluster},
@@ -15,7 +13,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::cluster::NotConnected;
+use super::{cards::installed_cluster, cluster::NotConnected};
 use crate::runtime::{cache::Cache, context::Context};
 
 const GROUP: &str = "kamaji.clastix.io";
@@ -88,11 +86,7 @@ async fn upgrade(context: &Context, resource: &DPUCluster, found: DynamicObject)
 async fn create(context: &Context, resource: &DPUCluster, dpus: &Cache<DPU>) -> Result<DynamicObject, NotConnected> {
     let name = resource.name_any();
     // A new control plane has a new CA, which the installed cards would not trust.
-    let is_member = |dpu: &Arc<DPU>| {
-        let installed = dpu.status.as_ref().and_then(|status| status.installed.as_ref());
-        installed.is_some_and(|installed| installed.cluster.as_ref() == Some(&name))
-    };
-    if dpus.all().iter().any(is_member) {
+    if dpus.all().iter().any(|dpu| installed_cluster(dpu) == Some(&name)) {
         let remedy = "restore it, or delete this DPUCluster and use one of another name";
         return Err(("Failed", format!("{KIND} {name} has gone, and cards are installed for it; {remedy}")));
     }

@@ -17,6 +17,7 @@ use serde::Serialize;
 use crate::{
     rollouts::dpu::{
         DpuSets,
+        cards::installed_cluster,
         cluster::Connection,
         finalizers::{self, CONTROL_PLANE, IN_USE, Object},
         kamaji,
@@ -97,8 +98,7 @@ pub async fn report(controller: &DpuSets, context: &Context, links: &HashMap<Str
         let user = format!("DPU {}", dpu.name_any());
         note_user(user.clone(), &dpu.spec.bfb, &dpu.spec.dpu_flavor, dpu.spec.cluster.name.clone());
         // A card runs in its old cluster until it is installed for the new one.
-        let installed_for = dpu.status.as_ref().and_then(|status| status.installed.as_ref()?.cluster.clone());
-        note_user(user, &dpu.spec.bfb, &dpu.spec.dpu_flavor, installed_for);
+        note_user(user, &dpu.spec.bfb, &dpu.spec.dpu_flavor, installed_cluster(&dpu).cloned());
     }
     for bfb in controller.bfbs.all() {
         let user = users.get(&("BFB", bfb.name_any()));
