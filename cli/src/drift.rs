@@ -6,6 +6,7 @@ use defib_common::{
     quantity,
     resources::{LabelExpression, LabelSelector},
     text::abridged,
+    tolerations::tolerate,
 };
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
@@ -78,23 +79,17 @@ fn unmatched_labels<'a>(spec: &'a PodSpec, node: &Node) -> Vec<&'a str> {
     selector.filter(|(key, value)| node.labels().get(*key) != Some(value)).map(|(key, _)| key.as_str()).collect()
 }
 
-fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
-    let is_unset_or =
-        |field: &Option<String>, value: &str| field.as_deref().is_none_or(|own| own.is_empty() || own == value);
+fn may_run_despite(spec: &PodSpec, taint: &Taint) -> bool {
     // Kubernetes gives every DaemonSet's pods tolerations for its own taints.
     taint.effect == "PreferNoSchedule"
         || taint.key.starts_with("node.kubernetes.io/")
-        || spec.tolerations.iter().flatten().any(|toleration| {
-            is_unset_or(&toleration.key, &taint.key)
-                && is_unset_or(&toleration.effect, &taint.effect)
-                && (toleration.operator.as_deref() == Some("Exists") || toleration.value == taint.value)
-        })
+        || tolerate(spec.tolerations.as_deref().unwrap_or_default(), taint)
 }
 
 /// Whether a taint, or the site's own node affinity, keeps the DaemonSet off the node.
 fn is_left_out(spec: &PodSpec, node: &Node) -> bool {
     let mut taints = node.spec.iter().flat_map(|own| own.taints.iter().flatten());
-    if !taints.all(|taint| tolerates(spec, taint)) {
+    if !taints.all(|taint| may_run_despite(spec, taint)) {
         return true;
     }
     let affinity = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());

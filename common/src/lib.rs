@@ -30,6 +30,7 @@ pub mod quantity;
 pub mod resources;
 pub mod socket;
 pub mod text;
+pub mod tolerations;
 
 pub use backoff::backoff;
 pub use digest::Sha256Digest;

@@ -1,6 +1,7 @@
 //! Whether a node is closed by defib's taint or by a cordon.
 
-use k8s_openapi::api::core::v1::{Pod, Toleration};
+use defib_common::tolerations::tolerate;
+use k8s_openapi::api::core::v1::{Pod, Taint, Toleration};
 use serde::{Deserialize, Serialize};
 
 use super::TAINT;
@@ -18,19 +19,11 @@ pub enum Barrier {
 
 impl Barrier {
     pub fn is_tolerated_by(self, tolerations: &[Toleration]) -> bool {
-        let taint = match self {
+        let key = match self {
             Self::Taint => TAINT,
             Self::Cordon => UNSCHEDULABLE,
         };
-        tolerations.iter().any(|toleration| {
-            let [key, operator, value, effect] =
-                [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
-                    .map(|field| field.as_deref().unwrap_or_default());
-            let exists = operator == "Exists";
-            matches!(effect, "" | "NoSchedule")
-                && (key == taint || (exists && key.is_empty()))
-                && (exists || value.is_empty())
-        })
+        tolerate(tolerations, &Taint { key: key.into(), effect: "NoSchedule".into(), ..Taint::default() })
     }
 }
 
