@@ -1,6 +1,7 @@
 //! `defib learn --fleet`: merges the agents' templates into a baseline, and ranks them.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read, Write},
     path::{Path, PathBuf},
@@ -12,7 +13,7 @@ use serde::Deserialize;
 
 use super::{Context, learn};
 use crate::{
-    failure::{Failure, Result},
+    failure::{Failure, Result, warn},
     log, view,
 };
 
@@ -26,12 +27,18 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>) -> 
             fleet.add_node(&templates);
         }
     }
+    let mut seen = BTreeSet::new();
     for path in paths {
         let remedy = "save `defib status -o json` on each standalone host";
         let hosts =
             read_statuses(path).map_err(|why| Failure::BadInput(format!("{}: {why}; {remedy}", log::name(path))))?;
         for host in hosts {
-            fleet.add_node(&host.message_templates);
+            // Hosts that were cloned from one image may share a name, but never a boot ID.
+            if host.boot_id.is_empty() || seen.insert((host.node_name.clone(), host.boot_id)) {
+                fleet.add_node(&host.message_templates);
+            } else {
+                warn(&format!("{}: {} has been counted already, and is left out", log::name(path), host.node_name));
+            }
         }
     }
     let ranked = fleet.ranked();
@@ -56,6 +63,8 @@ pub fn run(context: &Context, paths: &[PathBuf], destination: Option<&Path>) -> 
 struct HostStatus {
     /// Empty in a cluster's status, which has no templates.
     node_name: String,
+    #[serde(default)]
+    boot_id: String,
     #[serde(default)]
     message_templates: Vec<MessageTemplate>,
 }

@@ -125,6 +125,8 @@ fn a_message_that_came_before_faults_on_several_hosts_gets_a_rule_and_stays_out_
     assert_eq!(first.run("cat baseline.txt"), "defib-baseline 1");
     let on_stderr = first.run(&format!("defib learn --fleet {files} 2>&1 >/dev/null"));
     assert!(on_stderr.contains("\nkind: FaultSignatures\n"), "{on_stderr}");
+    let twice = first.run("defib learn --fleet status.json status.json 2>&1");
+    assert!(twice.contains("has been counted already") && !twice.contains("on several nodes"), "{twice}");
     first.write("rules.yaml", &report[report.find("apiVersion:").unwrap()..]);
     first.write("kern.log", "[ 1.5] xe 0000:4d:00.0: mailbox 7 is out of step with its doorbell\n");
     first.refuses("defib explain --signatures rules.yaml kern.log", 0, "watch: 0000:4d:00.0");
