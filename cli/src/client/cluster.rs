@@ -14,7 +14,7 @@ use defib_common::{
         GPURecoveryPlan, HistoryRecord, MessageTemplate, NodeRecovery, RecoveryApproval, RecoveryEvent,
         RecoveryRequest, RequestAction, RequestSpec,
     },
-    socket::{ApprovalReport, Area, Command, Component, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
+    socket::{ApprovalReport, Area, Command, DEFAULT_PATH, PlanSummary, Problem, Receipt, Snapshot},
 };
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
@@ -201,12 +201,12 @@ impl Client for Cluster {
         Ok(is_object_name(&name) && self.wait(self.api::<NodeRecovery>().get_metadata_opt(&name))?.is_some())
     }
 
-    fn components(&self) -> Result<Vec<Component>> {
-        super::components::list(self)
-    }
-
-    fn stack_drift(&self, snapshot: &Snapshot) -> Result<Vec<String>> {
-        super::stack_drift::find(self, snapshot)
+    fn add_stack(&self, snapshot: &mut Snapshot) -> Result {
+        let deployed = super::components::deployed(self)?;
+        snapshot.components = super::components::readiness(&deployed);
+        let drift = super::stack_drift::find(self, deployed, snapshot)?;
+        snapshot.problems.extend(drift.into_iter().map(|message| Problem { area: Area::Cluster, message }));
+        Ok(())
     }
 
     fn message_templates(&self) -> Result<Vec<Vec<MessageTemplate>>> {

@@ -1,5 +1,7 @@
 //! The readiness of what the chart defib-stack has deployed.
 
+use std::collections::BTreeMap;
+
 use defib_common::{cluster, socket::Component};
 use kube::{
     Api, ResourceExt,
@@ -26,16 +28,27 @@ const KINDS: [(&str, &str, &str, Count); 3] = [
     }),
 ];
 
-pub fn list(cluster: &Cluster) -> Result<Vec<Component>> {
-    let mut components = Vec::new();
-    for (group, version, kind, count) in KINDS {
+/// The chart's objects, by kind.
+pub type Deployed = BTreeMap<&'static str, Vec<DynamicObject>>;
+
+pub fn deployed(cluster: &Cluster) -> Result<Deployed> {
+    let mut deployed = Deployed::new();
+    for (group, version, kind, _) in KINDS {
         let objects = stack_objects(cluster, &ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)))?;
-        components.extend(objects.iter().flatten().map(|object| {
-            let [ready, desired] = count(&object.data["status"]).map(Option::unwrap_or_default);
-            Component { kind: kind.into(), name: object.name_any(), ready, desired }
-        }));
+        deployed.insert(kind, objects.unwrap_or_default());
     }
-    Ok(components)
+    Ok(deployed)
+}
+
+pub fn readiness(deployed: &Deployed) -> Vec<Component> {
+    let mut components = Vec::new();
+    for (_, _, kind, count) in KINDS {
+        for object in deployed.get(kind).into_iter().flatten() {
+            let [ready, desired] = count(&object.data["status"]).map(Option::unwrap_or_default);
+            components.push(Component { kind: kind.into(), name: object.name_any(), ready, desired });
+        }
+    }
+    components
 }
 
 /// The chart's objects of one kind. Absent, with a warning, if the user may not list them.

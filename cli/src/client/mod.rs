@@ -16,7 +16,7 @@ use std::path::Path;
 use defib_common::{
     gate::rollout::summary::Rollout,
     resources::{HistoryRecord, MessageTemplate, RecoveryEvent},
-    socket::{Command, Component, DEFAULT_PATH, Receipt, Snapshot},
+    socket::{Command, DEFAULT_PATH, Receipt, Snapshot},
 };
 use jiff::Timestamp;
 
@@ -44,15 +44,10 @@ pub trait Client {
     /// The time that the gate goes by, which this machine's clock may not show.
     fn now(&self) -> Result<Timestamp>;
 
-    /// The readiness of what the chart defib-stack has deployed. This is kept out of the snapshot, which `--wait` asks
-    /// for many times a second.
-    fn components(&self) -> Result<Vec<Component>> {
-        Ok(Vec::new())
-    }
-
-    /// Where the cluster has moved on from what the chart defib-stack was told.
-    fn stack_drift(&self, _: &Snapshot) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    /// Adds the readiness of what the chart defib-stack has deployed, and where the cluster has moved on from what the
+    /// chart was told. `snapshot` leaves these out, since `--wait` calls it many times a second.
+    fn add_stack(&self, _: &mut Snapshot) -> Result {
+        Ok(())
     }
 
     /// The templates of each node's unknown kernel messages.

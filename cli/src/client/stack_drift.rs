@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use defib_common::socket::Snapshot;
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    core::v1::{Node, Pod},
-};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{
     ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject},
 };
 use serde::de::DeserializeOwned;
 
-use super::{cluster::Cluster, components::stack_objects};
+use super::{
+    cluster::Cluster,
+    components::{Deployed, stack_objects},
+};
 use crate::{
     drift::{self, Stack},
     failure::Result,
@@ -21,18 +21,14 @@ use crate::{
 
 const INTEL: u16 = 0x8086;
 
-pub fn find(cluster: &Cluster, snapshot: &Snapshot) -> Result<Vec<String>> {
-    let has = |kind: &str| snapshot.components.iter().any(|component| component.kind == kind);
-    let mut stack = Stack::default();
-    if has("DaemonSet") {
-        stack.daemon_sets =
-            typed::<DaemonSet>(stack_objects(cluster, &ApiResource::erase::<DaemonSet>(&()))?.unwrap_or_default());
+pub fn find(cluster: &Cluster, mut deployed: Deployed, snapshot: &Snapshot) -> Result<Vec<String>> {
+    let mut stack = Stack { daemon_sets: typed(deployed.remove("DaemonSet").unwrap_or_default()), ..Stack::default() };
+    if !stack.daemon_sets.is_empty() {
         stack.pods = stack_objects(cluster, &ApiResource::erase::<Pod>(&()))?.map(typed);
     }
     // The totals are the whole cluster's, and under --node only one node's cards are known.
-    if has("ClusterQueue") && cluster.node.is_none() {
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("kueue.x-k8s.io", "v1beta2", "ClusterQueue"));
-        stack.queues = stack_objects(cluster, &kind)?.into_iter().flatten().map(|queue| queue.data).collect();
+    if cluster.node.is_none() {
+        stack.queues = deployed.remove("ClusterQueue").into_iter().flatten().map(|queue| queue.data).collect();
     }
     if stack.daemon_sets.is_empty() && stack.queues.is_empty() {
         return Ok(Vec::new());

@@ -72,11 +72,7 @@ impl Context {
     fn status(&self) -> Result<socket::Snapshot> {
         let client = self.client()?;
         let mut snapshot = client.snapshot()?;
-        snapshot.components = client.components()?;
-        let drift = client.stack_drift(&snapshot)?;
-        snapshot
-            .problems
-            .extend(drift.into_iter().map(|message| socket::Problem { area: socket::Area::Cluster, message }));
+        client.add_stack(&mut snapshot)?;
         snapshot.repeat_offenders = history::repeat_offenders(self, &snapshot);
         Ok(snapshot)
     }
