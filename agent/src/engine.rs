@@ -327,7 +327,7 @@ impl Engine {
         let Some(EndedAttempt { record, outcome, dismissal }) = ended else { return };
         self.detector.record_tests(&mut self.node, &record.progress.tests, &[], now);
         if outcome.touched_hardware {
-            self.detector.survey_after_repair(&mut self.node, &record, outcome.result, relapse.as_deref(), now);
+            self.detector.survey_after_repair(&mut self.node, &record, outcome.result, relapse.is_some(), now);
             if let Some(card) = record.address() {
                 self.reviewer(now).refresh_card_options(card);
             }

@@ -24,7 +24,7 @@ use tower::{BoxError, ServiceBuilder, util::MapResponseLayer};
 use crate::{clock, resources::API_VERSION, text::listed};
 
 pub const DEFAULT_NAMESPACE: &str = "defib-system";
-/// The label on what the `defib` command created, to tell it from what someone keeps in Git.
+/// The label on what defib has created, to tell it from what someone else keeps.
 pub const CREATOR: (&str, &str) = ("app.kubernetes.io/managed-by", "defib");
 /// The kinds that repairs need. The CRDs of rollouts and of the history are optional.
 pub const CORE_KINDS: [&str; 4] = ["GPURecoveryPlan", "RecoveryApproval", "RecoveryRequest", "NodeRecovery"];

@@ -113,7 +113,7 @@ impl FaultDetector {
         node: &mut NodeState,
         record: &Record,
         result: AttemptResult,
-        relapse: Option<&str>,
+        has_relapsed: bool,
         now: Timestamp,
     ) {
         let has_succeeded = result == AttemptResult::Succeeded;
@@ -133,7 +133,7 @@ impl FaultDetector {
             }
             node.devices.set_dismissed(card, None);
             // A reboot may have cured the card, unless it has had a fault since. A check would miss one that only the log shows.
-            if record.rebooted && relapse.is_none() {
+            if record.rebooted && !has_relapsed {
                 node.devices.request_recheck(card);
             } else {
                 node.devices.clear_recheck(card);

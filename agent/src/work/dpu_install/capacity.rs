@@ -34,13 +34,10 @@ fn compare(description: &str, needs: &Needs) -> Result<Vec<&'static str>, String
     };
     // Every BlueField-2 has at most eight cores, and its description does not say so.
     let cores = number_before(" Arm cores").or(description.contains("BlueField-2").then_some(8.0));
+    let memory = number_before("GB on-board DDR");
     let mut unknown = Vec::new();
-    for (&name, needed) in needs {
-        let (found, unit, factor) = if name == "cpu" {
-            (cores, "cores", 1.0)
-        } else {
-            (number_before("GB on-board DDR"), "GiB of memory", GIB)
-        };
+    for (name, found, unit, factor) in [("cpu", cores, "cores", 1.0), ("memory", memory, "GiB of memory", GIB)] {
+        let Some(needed) = needs.get(name) else { continue };
         match found {
             Some(found) if quantity::parse(needed).is_some_and(|needed| needed > found * factor) => {
                 return Err(format!("has {found} {unit}, and the flavor's dpuResources.{name} is {needed}"));

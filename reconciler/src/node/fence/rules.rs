@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use defib_common::{PciAddress, cluster};
+use defib_common::{
+    PciAddress,
+    cluster::{self, CREATOR},
+};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -22,7 +25,6 @@ const KIND: &str = "DeviceTaintRule";
 /// A cluster may be upgraded under a running reconciler.
 const REDISCOVERY: Duration = Duration::from_secs(600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 pub async fn discover(client: &Client) -> kube::Result<Option<ApiResource>> {
     let groups = client.list_api_groups().await?.groups;
@@ -63,7 +65,7 @@ pub async fn needed(
         });
         let mut rule = DynamicObject { types: None, metadata: Default::default(), data: json!({ "spec": spec }) };
         rule.metadata.name = Some(format!("defib-{name}"));
-        rule.metadata.labels = Some([(MANAGED_BY.into(), "defib".into())].into());
+        rule.metadata.labels = Some([(CREATOR.0.into(), CREATOR.1.into())].into());
         rule.metadata.owner_references = owner.owner_ref(&()).map(|reference| vec![reference]);
         (rule, address)
     };
@@ -95,7 +97,7 @@ pub async fn delete(client: &Client, kind: &ApiResource, name: &str) -> kube::Re
 /// gone, when it has timed out or comes from a former leader, and the rule would then keep a healthy device closed.
 pub async fn delete_strays(context: &Context) -> kube::Result<Option<Duration>> {
     let Some(kind) = kind(context).await? else { return Ok(Some(SWEEP_INTERVAL)) };
-    let ours = ListParams::default().labels(&format!("{MANAGED_BY}=defib"));
+    let ours = ListParams::default().labels(&format!("{}={}", CREATOR.0, CREATOR.1));
     let rules = match Api::<DynamicObject>::all_with(context.client.clone(), &kind).list(&ours).await {
         // Where rules are refused, the nodes are fenced in their place.
         Err(error) if matches!(cluster::code(&error), Some(403 | 404)) => return Ok(Some(SWEEP_INTERVAL)),

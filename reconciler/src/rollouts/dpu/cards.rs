@@ -143,15 +143,16 @@ impl Cards {
     pub async fn write(
         self,
         controller: &DpuSets,
+        sets: &[Arc<DPUSet>],
         links: &HashMap<String, Connection>,
         context: &Context,
     ) -> kube::Result<bool> {
         let dpus = &controller.dpus;
-        let sets = controller.sets.all();
+
         let unreadable_sets = controller.sets.unreadable();
         let api = context.api::<DPU>();
         let mut writes = 0;
-        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, &sets, &unreadable_sets, context);
+        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, sets, &unreadable_sets, context);
         let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
             Some(Card { wanted, may_replace, .. }) => {
                 owner(wanted) != owner(dpu)
@@ -179,7 +180,7 @@ impl Cards {
         for dpu in held.filter(|dpu| !is_undecided(dpu)).take(WRITES_PER_PASS) {
             // A card that is still selected only gets a new DPU, and its kubelet would not register again.
             let is_selected = self.cards.contains_key(&dpu.name_any());
-            if is_selected || (!may_be_moving(dpu, &sets, context) && delete_node(dpu, controller, links).await) {
+            if is_selected || (!may_be_moving(dpu, sets, context) && delete_node(dpu, controller, links).await) {
                 writes += usize::from(finalizers::set(&context.client, &**dpu, &[]).await?);
             }
         }

@@ -3,7 +3,7 @@
 //! Objects are created by server-side apply, since only then can a right to create be limited by name.
 
 use defib_common::{
-    cluster,
+    cluster::{self, CREATOR},
     resources::{DPU, DPUCluster},
 };
 use k8s_openapi::api::core::v1::Service;
@@ -19,17 +19,16 @@ use crate::runtime::{cache::Cache, context::Context};
 const GROUP: &str = "kamaji.clastix.io";
 const VERSION: &str = "v1alpha1";
 const KIND: &str = "TenantControlPlane";
-/// Marks a control plane as one that defib has created. defib changes and deletes no other.
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-const MANAGER: &str = "defib";
+const FIELD_MANAGER: &str = "defib";
 
 fn api(context: &Context) -> Api<DynamicObject> {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, KIND));
     Api::namespaced_with(context.client.clone(), &context.options.namespace, &resource)
 }
 
+/// defib changes and deletes no control plane but those that it has created.
 fn is_ours(object: &impl ResourceExt) -> bool {
-    object.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER)
+    object.labels().get(CREATOR.0).is_some_and(|creator| creator == CREATOR.1)
 }
 
 /// Creates or upgrades the control plane. Returns the name of the Secret with its kubeconfig, once it is ready.
@@ -93,7 +92,7 @@ async fn create(context: &Context, resource: &DPUCluster, dpus: &Cache<DPU>) -> 
     let not_created = |error| explain(&name, &error);
     let api = api(context);
     // Without Kamaji the dry run fails, and so leaves no Service behind.
-    let request = PatchParams::apply(MANAGER);
+    let request = PatchParams::apply(FIELD_MANAGER);
     api.patch(&name, &request.clone().dry_run(), &Patch::Apply(control_plane(resource, None)))
         .await
         .map_err(not_created)?;
@@ -110,10 +109,10 @@ async fn create(context: &Context, resource: &DPUCluster, dpus: &Cache<DPU>) -> 
 
 /// Kamaji needs to be told a free node port. Creating the Service first gets one, and Kamaji then adopts the Service.
 async fn reserve_node_port(services: &Api<Service>, name: &str) -> kube::Result<Option<i32>> {
-    let metadata = json!({ "name": name, "labels": { MANAGED_BY: MANAGER } });
+    let metadata = json!({ "name": name, "labels": { CREATOR.0: CREATOR.1 } });
     let spec = json!({ "type": "NodePort", "ports": [{ "name": "kube-apiserver", "port": 6443 }] });
     let wanted = json!({ "apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec });
-    let service = services.patch(name, &PatchParams::apply(MANAGER), &Patch::Apply(wanted)).await?;
+    let service = services.patch(name, &PatchParams::apply(FIELD_MANAGER), &Patch::Apply(wanted)).await?;
     Ok(service.spec.and_then(|spec| spec.ports?.first()?.node_port))
 }
 
@@ -128,7 +127,7 @@ fn control_plane(resource: &DPUCluster, endpoint: Option<(&str, Option<i32>)>) -
     if let Some((address, port)) = endpoint {
         spec["networkProfile"] = json!({ "address": address, "port": port });
     }
-    let metadata = json!({ "name": resource.name_any(), "labels": { MANAGED_BY: MANAGER } });
+    let metadata = json!({ "name": resource.name_any(), "labels": { CREATOR.0: CREATOR.1 } });
     json!({ "apiVersion": format!("{GROUP}/{VERSION}"), "kind": KIND, "metadata": metadata, "spec": spec })
 }
 

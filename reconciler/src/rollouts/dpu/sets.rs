@@ -76,7 +76,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         needs_polling |= status.rollout.is_under_way() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
     }
-    let is_all_written = cards.write(controller, &links, context).await?;
+    let is_all_written = cards.write(controller, &sets, &links, context).await?;
     if !is_all_written {
         Ok(Some(Duration::ZERO))
     } else if needs_polling {
