@@ -24,8 +24,11 @@ CHECKED := --locked --workspace --profile checked
 NEEDS_TEST_TOOLS := bf_cfg:: clocks:: drain3:: opencl:: packed_logs:: through_a_real_bmc_emulator the_yaml_in_the_docs
 # The cluster's namespaces need root. Nothing else is run with it.
 AS_ROOT := --config 'target."cfg(unix)".runner = "$(CURDIR)/scripts/as-root.sh"'
+# With a --target, build scripts and macros are built without the flags for profile-guided optimisation.
+SIMULATION := cargo run --locked --profile simulation --target host-tuple -p defib-simulation
+PGO_DATA := $(abspath $(TARGET))/simulation.profdata
 
-.PHONY: demo check test simulate fuzz test-upgrade bench lint advisories lint-rust manifests build install package test-package plugin clean build-tools test-tools
+.PHONY: demo check test simulate simulate-pgo fuzz test-upgrade bench lint advisories lint-rust manifests build install package test-package plugin clean build-tools test-tools
 # cargo has its own lock, and apt has too.
 .NOTPARALLEL:
 
@@ -49,8 +52,14 @@ endif
 	cargo test $(CHECKED) --test node $(AS_ROOT)
 
 simulate: build-tools
-	cargo build --locked --profile simulation -p defib-simulation
-	$(TARGET)/simulation/defib-simulation $(FIRST) $(SCHEDULES)
+	$(SIMULATION) $(if $(wildcard $(PGO_DATA)),--config 'build.rustflags = ["-Cprofile-use=$(PGO_DATA)"]') -- $(FIRST) $(SCHEDULES)
+
+# Records the profile by which `simulate` is optimised from then on.
+simulate-pgo: build-tools
+	rustup component add llvm-tools
+	rm -rf $(PGO_DATA).raw
+	$(SIMULATION) --config 'build.rustflags = ["-Cprofile-generate=$(PGO_DATA).raw"]' -- 0 150
+	"$$(rustc --print target-libdir)/../bin/llvm-profdata" merge -o $(PGO_DATA) $(PGO_DATA).raw
 
 fuzz: build-tools
 	@scripts/system-packages.sh g++

@@ -34,6 +34,8 @@ pub(super) type Files = BTreeMap<String, File>;
 pub struct Rendered {
     functions: RefCell<BTreeMap<PciAddress, Arc<Files>>>,
     parts: OnceCell<Arc<Files>>,
+    slots: OnceCell<Arc<Files>>,
+    host: OnceCell<Arc<Files>>,
 }
 
 impl Machine {
@@ -46,7 +48,10 @@ impl Machine {
             return Ok((files.clone(), rest));
         }
         if let Some(rest) = path.strip_prefix(SLOTS) {
-            return Ok((self.slot_files().into(), rest.trim_start_matches('/')));
+            return Ok((
+                self.rendered.slots.get_or_init(|| self.slot_files().into()).clone(),
+                rest.trim_start_matches('/'),
+            ));
         }
         if parts::FOLDERS.iter().any(|folder| path.starts_with(folder)) {
             return Ok((self.rendered.parts.get_or_init(|| self.part_files().into()).clone(), path));
@@ -57,7 +62,7 @@ impl Machine {
         if !self.dpus.is_empty() && (path.starts_with("/dev") || path.starts_with("/sys/class/net")) {
             return Ok((self.dpu_files().into(), path));
         }
-        Ok((self.host_files().into(), path))
+        Ok((self.rendered.host.get_or_init(|| self.host_files().into()).clone(), path))
     }
 
     /// The rshim devices and the DPUs' network bridge, by their full paths. Each reads 1500, the bridge's MTU.
@@ -96,7 +101,9 @@ impl Machine {
 
     pub fn read(&mut self, path: &str) -> io::Result<String> {
         // The kernel reads these from config space, which wakes the device.
-        if let Some((address, "current_link_speed" | "current_link_width" | "max_link_width")) = device_path(path) {
+        if ["current_link_speed", "current_link_width", "max_link_width"].iter().any(|name| path.ends_with(name))
+            && let Some((address, _)) = device_path(path)
+        {
             self.wake(address);
         }
         let (files, name) = self.locate(path)?;
@@ -117,7 +124,7 @@ impl Machine {
     pub fn list(&self, path: &str) -> io::Result<Vec<Entry>> {
         let (files, folder) = self.locate(path)?;
         let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        let inside = files.keys().filter_map(|name| name.strip_prefix(&prefix));
+        let inside = files.range(prefix.clone()..).map_while(|(name, _)| name.strip_prefix(&prefix));
         let names: BTreeMap<_, _> =
             inside.map(|rest| rest.split_once('/').map_or((rest, false), |(name, _)| (name, true))).collect();
         if names.is_empty() {

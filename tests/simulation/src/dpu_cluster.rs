@@ -13,7 +13,7 @@ use crate::{
 /// The store keeps this cluster's kinds beside the hosts' cluster's, under this prefix.
 pub const PREFIX: &str = "dpu-cluster/";
 pub const SECRETS: &str = "dpu-cluster/secrets";
-const NODES: &str = "dpu-cluster/nodes";
+pub const NODES: &str = "dpu-cluster/nodes";
 /// As the script on the card has it.
 const JOIN_INTERVAL: Duration = Duration::from_secs(5);
 

@@ -157,6 +157,11 @@ impl Fleet {
         self.world.state().store.edit(&self.world, plural, name, change);
     }
 
+    /// The object stays for as long as it has finalizers.
+    pub fn delete(&self, plural: &str, name: &str) {
+        self.world.state().store.delete(&self.world, plural, name, false);
+    }
+
     /// Starts a reconciler, in place of any other of its name.
     pub(crate) fn lead(&mut self, name: &str) {
         let (client, options) =
@@ -217,6 +222,12 @@ impl Fleet {
     /// Kills the node's agent for good.
     pub fn stop_agent(&self, node: &str) {
         self.with_host(node, |host| host.is_gone = true);
+        self.kill(node);
+    }
+
+    /// Kills the node's agent. The next starts a millisecond later.
+    pub fn restart_agent(&self, node: &str) {
+        self.with_host(node, |host| host.downtime = Duration::from_millis(1));
         self.kill(node);
     }
 
@@ -286,7 +297,9 @@ impl Fleet {
     /// Takes the API server away from these programs, and gives it back to all others.
     pub fn cut_off(&self, programs: &[&str]) {
         let weather = api::Weather { is_cut_off: true, ..api::Weather::default() };
-        self.world.state().weather = programs.iter().map(|name| (name.to_string(), weather)).collect();
+        self.world
+            .state()
+            .change_weather(|all| *all = programs.iter().map(|name| (name.to_string(), weather)).collect());
     }
 
     /// Creates the node's one pod, or changes whether a disruption budget protects it.

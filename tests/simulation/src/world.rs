@@ -56,7 +56,7 @@ pub(crate) struct State {
     pub store: Store,
     pub hosts: BTreeMap<String, Host>,
     /// By the name of the program that suffers it.
-    pub weather: BTreeMap<String, Weather>,
+    weather: BTreeMap<String, Weather>,
     pub record: Record,
     /// The version in which DeviceTaintRules are served. Without one, the cluster has no DRA.
     pub taint_rule_version: Option<&'static str>,
@@ -66,6 +66,15 @@ pub(crate) struct State {
 }
 
 impl State {
+    pub fn change_weather(&mut self, change: impl FnOnce(&mut BTreeMap<String, Weather>)) {
+        change(&mut self.weather);
+        self.store.wake_watches();
+    }
+
+    pub fn weather_of(&self, program: &str) -> Weather {
+        self.weather.get(program).copied().unwrap_or_default()
+    }
+
     pub fn count(&mut self, what: impl Into<String>) {
         *self.tally.entry(what.into()).or_default() += 1;
     }

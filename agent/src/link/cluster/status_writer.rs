@@ -1,6 +1,9 @@
 //! The one task that reads and writes the `NodeRecovery`. With a single writer, an older status cannot overwrite a claim.
 
-use std::{sync::mpsc, time::Duration};
+use std::{
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use defib_common::{
     clock, cluster,
@@ -57,7 +60,7 @@ pub struct StatusWriter {
     requests: UnboundedReceiver<Request>,
     state: watch::Sender<ClusterState>,
     /// The node's `NodeRecovery` as last seen.
-    object: Option<NodeRecovery>,
+    object: Option<Arc<NodeRecovery>>,
     /// The status that the API server should have.
     wanted: Option<NodeStatus>,
     /// When `wanted` must be written, however little has changed.
@@ -168,8 +171,8 @@ impl StatusWriter {
 
     /// Keeps an object from the watch unless it is stale: the watch lags behind the answers to this task's own writes.
     fn adopt(&mut self, object: NodeRecovery) {
-        if !self.object.as_ref().is_some_and(|known| cluster::is_stale(&object, known)) {
-            self.object = Some(object);
+        if !self.object.as_ref().is_some_and(|known| cluster::is_stale(&object, &**known)) {
+            self.object = Some(object.into());
         }
     }
 
@@ -190,13 +193,14 @@ impl StatusWriter {
             _ => None,
         };
         let state = ClusterState { spec, error: self.error.clone(), lost_state: self.lost_state() };
-        if self.state.send_replace(state.clone()) != state {
+        if *self.state.borrow() != state {
+            self.state.send_replace(state);
             (self.wake)();
         }
     }
 
     /// Reads the `NodeRecovery` from the API server, and creates it if it is not there.
-    async fn fetch(&mut self, api: &Api<NodeRecovery>) -> kube::Result<NodeRecovery> {
+    async fn fetch(&mut self, api: &Api<NodeRecovery>) -> kube::Result<Arc<NodeRecovery>> {
         let object = match cluster::with_timeout(api.get_opt(&self.name)).await? {
             Some(object) => object,
             None => {
@@ -204,7 +208,7 @@ impl StatusWriter {
                 cluster::with_timeout(api.create(&PostParams::default(), &empty)).await?
             }
         };
-        Ok(self.object.insert(object).clone())
+        Ok(self.object.insert(object.into()).clone())
     }
 
     /// Writes `wanted` if it differs from the object's status. A change that is not urgent waits for `BATCH_DELAY`.
@@ -244,7 +248,7 @@ impl StatusWriter {
     async fn write(&mut self, api: &Api<NodeRecovery>, object: &NodeRecovery, status: &NodeStatus) -> kube::Result<()> {
         let status = with_uid_and_conditions(status, object);
         if object.status.as_ref() != Some(&status) {
-            self.object = Some(cluster::with_timeout(cluster::replace_status(api, object, &status)).await?);
+            self.object = Some(cluster::with_timeout(cluster::replace_status(api, object, &status)).await?.into());
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use crate::{dpu_cluster, rules::items, world::World};
 
@@ -29,6 +30,8 @@ pub struct Store {
     pub version: u64,
     /// No watch can begin before this.
     pub floor: u64,
+    /// By kind, what its watches wait for. Waking every watch at every write would cost more than the writes do.
+    watched: BTreeMap<String, Arc<Notify>>,
 }
 
 /// The HTTP status of a refusal.
@@ -41,6 +44,16 @@ impl Store {
 
     pub fn list(&self, kind: &str) -> Vec<Arc<Object>> {
         self.objects.iter().filter(|((own, _), _)| own == kind).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// Notified at each write to an object of this kind, and by `wake_watches`.
+    pub fn changes_to(&mut self, kind: &str) -> Arc<Notify> {
+        self.watched.entry(kind.into()).or_default().clone()
+    }
+
+    /// Lets every watch find that its connection has broken, or its version is gone.
+    pub fn wake_watches(&self) {
+        self.watched.values().for_each(|changes| changes.notify_waiters());
     }
 
     /// The decisions in every version of the node's `NodeRecovery` so far.
@@ -100,6 +113,7 @@ impl Store {
         objects.extend(self.objects.extract_if(.., |(kind, _), _| kind.starts_with(dpu_cluster::PREFIX)));
         self.version += 1;
         (self.objects, self.floor) = (objects, self.version);
+        self.wake_watches();
         world.written.notify_waiters();
     }
 
@@ -115,6 +129,9 @@ impl Store {
         };
         let (version, time) = (self.version, world.elapsed());
         self.history.push(Change { version, time, kind: kind.into(), verb, object: object.clone() });
+        if let Some(changes) = self.watched.get(kind) {
+            changes.notify_waiters();
+        }
         world.written.notify_waiters();
         object
     }

@@ -9,6 +9,7 @@ use hyper::{
     body::{Bytes, Frame},
     http::request::Parts,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -71,13 +72,9 @@ fn connect(world: &Arc<World>, caller: &str, prefix: &'static str) -> kube::Clie
     kube::Client::new(tower::service_fn(serve), "default")
 }
 
-fn weather(world: &World, caller: &str) -> Weather {
-    world.state().weather.get(caller).copied().unwrap_or_default()
-}
-
 async fn carry(world: Arc<World>, call: Call) -> io::Result<Response<Body>> {
     let travel = async || {
-        let weather = weather(&world, &call.caller);
+        let weather = world.state().weather_of(&call.caller);
         sleep(some_time(weather.delay + Duration::from_millis(8))).await;
         if weather.is_cut_off || one_in(weather.loss) {
             Err(io::Error::other("the connection was lost"))
@@ -162,7 +159,7 @@ impl Call {
         let (old, version) = (state.store.get(kind, name), state.store.version);
         let new = match method.as_str() {
             "POST" if part == "eviction" => return self.evict(world, state, &*old?),
-            "DELETE" if ["dpus", "noderecoveries", "devicetaintrules"].contains(&kind.as_str()) => {
+            "DELETE" if ["dpus", "noderecoveries", "devicetaintrules", dpu_cluster::NODES].contains(&kind.as_str()) => {
                 world.tell(state, &format!("{caller} deletes {kind} {name}"), String::new);
                 state.store.delete(world, kind, name, false);
                 return Ok(old?.text.clone());
@@ -192,7 +189,7 @@ impl Call {
         match (self.method.as_str(), self.content_type.as_str()) {
             ("PUT", _) => new = self.body.clone(),
             ("PATCH", "application/json-patch+json") => {
-                let patch: json_patch::Patch = serde_json::from_value(self.body.clone()).unwrap();
+                let patch: json_patch::Patch = Deserialize::deserialize(&self.body).unwrap();
                 json_patch::patch_unsafe(&mut new, &patch).unwrap();
             }
             ("PATCH", "application/merge-patch+json") => json_patch::merge(&mut new, &self.body),
@@ -243,12 +240,14 @@ fn watch(world: Arc<World>, call: Call) -> BoxStream<'static, io::Result<Frame<B
     let end = Instant::now() + Duration::from_secs(call.query["timeoutSeconds"].parse().unwrap());
     let (call, line) =
         (Arc::new(call), |verb: &str, object: &str| format!("{{\"type\": \"{verb}\", \"object\": {object}}}\n"));
+    let changes = world.state().store.changes_to(&call.kind);
     let next = move |position: Option<u64>| {
-        let (world, call) = (world.clone(), call.clone());
+        let (world, call, changes) = (world.clone(), call.clone(), changes.clone());
         async move {
             let position = position?;
+            let mut searched = position;
             loop {
-                let weather = weather(&world, &call.caller);
+                let weather = world.state().weather_of(&call.caller);
                 if weather.silenced_at > opened {
                     sleep(SILENCE_LIMIT).await;
                 }
@@ -258,7 +257,8 @@ fn watch(world: Arc<World>, call: Call) -> BoxStream<'static, io::Result<Frame<B
                 let (floor, found) = {
                     let store = &world.state().store;
                     let mut later =
-                        store.history[store.history.partition_point(|change| change.version <= position)..].iter();
+                        store.history[store.history.partition_point(|change| change.version <= searched)..].iter();
+                    searched = store.version;
                     let found = later.find(|change| change.kind == call.kind && call.selects(&change.object));
                     (
                         store.floor,
@@ -272,7 +272,7 @@ fn watch(world: Arc<World>, call: Call) -> BoxStream<'static, io::Result<Frame<B
                     sleep((time + weather.lag + Duration::from_millis(2)).saturating_sub(world.elapsed())).await;
                     return Some((Ok(Frame::data(text.into())), Some(version)));
                 }
-                timeout_at(end, world.written.notified()).await.ok()?;
+                timeout_at(end, changes.notified()).await.ok()?;
             }
         }
     };

@@ -152,11 +152,11 @@ impl Chaos {
     fn relent(&mut self) {
         let world = self.world.clone();
         world.tell(&mut world.state(), "== the trouble stops", String::new);
-        world
-            .state()
-            .weather
-            .values_mut()
-            .for_each(|weather| *weather = Weather { silenced_at: weather.silenced_at, ..Weather::default() });
+        world.state().change_weather(|all| {
+            for weather in all.values_mut() {
+                *weather = Weather { silenced_at: weather.silenced_at, ..Weather::default() };
+            }
+        });
         self.lift_hold();
         self.fleet.apply("GPURecoveryPlan", "plan", self.plan.clone());
         self.fleet.lead_unless_led("leader0");

@@ -112,19 +112,19 @@ impl Chaos {
             Step::LeaderCrash => fleet.lead("leader0"),
             Step::Weather => {
                 let (delay, lag) = (seconds(pick(&[0, 1, 1, 12])), some_time(seconds(pick(&[0, 2, 100]))));
-                world
-                    .state()
-                    .weather
-                    .insert(victim, Weather { delay, lag, loss: pick(&[0, 4, 10]), ..Weather::default() });
+                let weather = Weather { delay, lag, loss: pick(&[0, 4, 10]), ..Weather::default() };
+                world.state().change_weather(|all| _ = all.insert(victim, weather));
             }
             Step::Outage => {
                 let everyone = fleet.nodes.iter().cloned().chain(["leader0".into(), "leader1".into()]);
                 let (is_cut_off, is_general) = (!one_in(3), fastrand::bool());
                 for name in everyone.filter(|name| is_general || *name == victim) {
-                    world.state().weather.entry(name).or_default().is_cut_off = is_cut_off;
+                    world.state().change_weather(|all| all.entry(name).or_default().is_cut_off = is_cut_off);
                 }
             }
-            Step::SilentWatch => world.state().weather.entry(victim).or_default().silenced_at = world.elapsed(),
+            Step::SilentWatch => {
+                world.state().change_weather(|all| all.entry(victim).or_default().silenced_at = world.elapsed())
+            }
             _ => {}
         }
     }

@@ -1,4 +1,5 @@
 mod crashes;
+mod dpu_objects;
 mod journals;
 mod night;
 mod outages;

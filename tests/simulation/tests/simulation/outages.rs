@@ -58,3 +58,21 @@ fn a_device_taint_rule_whose_creation_lands_after_the_repair_is_deleted() {
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_node_recovery_that_is_deleted_while_its_agent_starts_is_made_again_at_once() {
+    // The deletion has to land between the agent's first read and its first list, which are milliseconds apart.
+    for (seed, delay) in (0..3).flat_map(|seed| (0..24).map(move |delay| (seed, delay))) {
+        let outcome = play(Settings { seed, ..Settings::default() }, async |world| {
+            let fleet = Fleet::start(world, 1, 1, json!({}));
+            sleep(Duration::from_secs(10)).await;
+            fleet.restart_agent(NODE);
+            sleep(Duration::from_millis(delay)).await;
+            fleet.delete("noderecoveries", NODE);
+            sleep(Duration::from_secs(10)).await;
+            let status = fleet.object("noderecoveries", NODE)["status"].take();
+            assert!(status.is_object(), "seed {seed}, deleted after {delay} ms");
+        });
+        assert_eq!(outcome.violation, None);
+    }
+}
