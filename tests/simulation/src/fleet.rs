@@ -225,10 +225,10 @@ impl Fleet {
         self.kill(node);
     }
 
-    /// Kills the node's agent. The next starts a millisecond later.
-    pub fn restart_agent(&self, node: &str) {
-        self.with_host(node, |host| host.downtime = Duration::from_millis(1));
-        self.kill(node);
+    /// Makes every watch begin again with a list, as a compaction of etcd may.
+    pub fn expire_watches(&self) {
+        let store = &mut self.world.state().store;
+        store.roll_back(&self.world, store.objects.clone());
     }
 
     pub fn truncate_journal(&self, node: &str) {

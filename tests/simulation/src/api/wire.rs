@@ -152,7 +152,12 @@ impl Call {
                 let (version, items) = (state.store.version, items.join(","));
                 return Ok(format!(r#"{{"metadata": {{"resourceVersion": "{version}"}}, "items": [{items}]}}"#));
             }
-            ("GET", _) => return Ok(state.store.get(kind, name)?.text.clone()),
+            ("GET", _) => {
+                if caller == name {
+                    state.count("agents' reads of their own object");
+                }
+                return Ok(state.store.get(kind, name)?.text.clone());
+            }
             (_, "configmaps") if world.settings.sabotage == Some(Sabotage::Ledger) => return Ok(self.body.to_string()),
             _ => {}
         }

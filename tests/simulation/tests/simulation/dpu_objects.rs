@@ -38,7 +38,7 @@ fn exists(fleet: &Fleet, plural: &str, name: &str) -> bool {
 #[test]
 fn a_set_that_cannot_be_read_keeps_its_cards_nodes_until_it_is_deleted() {
     with_joined_cards(async |fleet| {
-        edit_set(fleet, json!({ "updateMethod": "of a later release" }));
+        edit_set(fleet, json!({ "soakSeconds": "5m" }));
         sleep(A_FEW_PASSES).await;
         assert!(exists(fleet, "dpus", CARD) && exists(fleet, CARDS_NODES, CARD));
         assert!(fleet.object("dpus", CARD)["metadata"]["deletionTimestamp"].is_null());

@@ -60,18 +60,22 @@ fn a_device_taint_rule_whose_creation_lands_after_the_repair_is_deleted() {
 }
 
 #[test]
-fn a_node_recovery_that_is_deleted_while_its_agent_starts_is_made_again_at_once() {
-    // The deletion has to land between the agent's first read and its first list, which are milliseconds apart.
-    for (seed, delay) in (0..3).flat_map(|seed| (0..24).map(move |delay| (seed, delay))) {
-        let outcome = play(Settings { seed, ..Settings::default() }, async |world| {
+fn a_node_recovery_that_is_deleted_between_its_agents_read_and_list_is_made_again_at_once() {
+    // The agent reads the object when its watch breaks, and again just before it lists.
+    for reads in [1, 2] {
+        let outcome = play(Settings::default(), async |world| {
             let fleet = Fleet::start(world, 1, 1, json!({}));
             sleep(Duration::from_secs(10)).await;
-            fleet.restart_agent(NODE);
-            sleep(Duration::from_millis(delay)).await;
+            let count = || fleet.count_of("agents' reads of their own object");
+            let before = count();
+            fleet.expire_watches();
+            while count() < before + reads {
+                assert!(world.elapsed() < Duration::from_secs(60), "read {reads} was never made");
+                sleep(Duration::from_millis(1)).await;
+            }
             fleet.delete("noderecoveries", NODE);
             sleep(Duration::from_secs(10)).await;
-            let status = fleet.object("noderecoveries", NODE)["status"].take();
-            assert!(status.is_object(), "seed {seed}, deleted after {delay} ms");
+            assert!(fleet.object("noderecoveries", NODE)["status"].is_object(), "deleted after read {reads}");
         });
         assert_eq!(outcome.violation, None);
     }
