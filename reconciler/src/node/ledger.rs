@@ -105,7 +105,8 @@ type Objection = Option<Cause>;
 #[derive(Default)]
 pub struct LedgerBatcher {
     waiting: Mutex<Vec<(String, Entry, oneshot::Sender<Objection>)>>,
-    turn: tokio::sync::Mutex<()>,
+    /// The slots as of this leader's last write. Whoever holds the lock has the turn to write.
+    last_slots: tokio::sync::Mutex<BTreeMap<String, Slot>>,
 }
 
 /// Writes an entry to the ledger. The caller that gets the batcher's turn writes the entries of all that are waiting.
@@ -114,10 +115,10 @@ pub async fn enter(context: &Context, node: &str, entry: Entry) -> kube::Result<
     let waiting = || context.ledger_batcher.waiting.lock().unwrap_or_else(PoisonError::into_inner);
     waiting().push((node.into(), entry, answer));
     let dropped = || kube::Error::Service("the write to the ledger did not go through".into());
-    let _turn = tokio::select! {
+    let mut last_slots = tokio::select! {
         biased;
         objection = &mut answered => return objection.map_err(|_| dropped()),
-        turn = context.ledger_batcher.turn.lock() => turn,
+        last_slots = context.ledger_batcher.last_slots.lock() => last_slots,
     };
     let mut batch = std::mem::take(&mut *waiting());
     // Drop the entries whose reconcile pass was cancelled.
@@ -127,11 +128,18 @@ pub async fn enter(context: &Context, node: &str, entry: Entry) -> kube::Result<
     if let (Some(read), Some(known)) = (&versioned.map, known) {
         watches::rewind_ledger(context, read, &known);
     }
+    if versioned.map.is_none() {
+        // The ledger may have been deleted while a grant was on its way, which no cache shows yet. A slot that is no
+        // longer needed is freed by its node's next pass.
+        versioned.ledger.slots = last_slots.clone();
+    }
     let objections: Vec<_> =
         batch.iter().map(|(node, entry, _)| apply(context, &mut versioned.ledger, node, entry)).collect();
+    let slots = versioned.ledger.slots.clone();
     if let Some(map) = versioned.save().await? {
         watches::learn_ledger(context, map);
     }
+    *last_slots = slots;
     for ((.., answer), objection) in batch.into_iter().zip(objections) {
         drop(answer.send(objection));
     }

@@ -302,6 +302,11 @@ impl Fleet {
             .change_weather(|all| *all = programs.iter().map(|name| (name.to_string(), weather)).collect());
     }
 
+    /// From now on each way of the program's requests takes up to `delay` longer.
+    pub fn slow_down(&self, program: &str, delay: Duration) {
+        self.world.state().change_weather(|all| all.entry(program.into()).or_default().delay = delay);
+    }
+
     /// Creates the node's one pod, or changes whether a disruption budget protects it.
     pub fn protect_pod(&self, node: &str, is_protected: bool) {
         let labels = json!({ "protected": if is_protected { "yes" } else { "no" } });

@@ -27,7 +27,7 @@ pub(crate) const CLOCK_STEP_DELAY: Duration = Duration::from_secs(60);
 pub enum Sabotage {
     /// The API server ignores the version that an agent's write carries.
     ClaimVersion,
-    /// The API server forgets every write to the ledger.
+    /// The API server keeps the ledger empty, whatever is written to it.
     Ledger,
 }
 

@@ -158,7 +158,11 @@ impl Call {
                 }
                 return Ok(state.store.get(kind, name)?.text.clone());
             }
-            (_, "configmaps") if world.settings.sabotage == Some(Sabotage::Ledger) => return Ok(self.body.to_string()),
+            (_, "configmaps") if world.settings.sabotage == Some(Sabotage::Ledger) => {
+                let name = &self.body["metadata"]["name"];
+                drop(state.store.create(world, kind, json!({ "metadata": { "name": name } })));
+                return Ok(state.store.get(kind, &rules::text(name))?.text.clone());
+            }
             _ => {}
         }
         let (old, version) = (state.store.get(kind, name), state.store.version);

@@ -80,3 +80,30 @@ fn a_node_recovery_that_is_deleted_between_its_agents_read_and_list_is_made_agai
         assert_eq!(outcome.violation, None);
     }
 }
+
+#[test]
+fn the_budget_holds_though_the_ledger_is_deleted_while_a_grant_is_on_its_way() {
+    for seed in 0..20 {
+        let outcome = play(Settings { seed, ..Settings::default() }, async |world| {
+            let fleet = Fleet::start(world, 3, 1, json!({ "maxUnavailable": "100%", "maxFaulty": "100%" }));
+            sleep(Duration::from_secs(1)).await;
+            fleet.nodes.iter().for_each(|node| fleet.inject(node, CARDS[0], Injection::Wedged));
+            sleep(Duration::from_secs(5)).await;
+            fleet.slow_down("leader0", Duration::from_millis(500));
+            fleet.apply("RecoveryApproval", "always", json!({ "selector": {}, "persistent": true }));
+            // The first write is for a drain, and the second for its grant.
+            let ledger = || fleet.object("configmaps", "defib-ledger");
+            for _ in 0..2 {
+                let before = ledger();
+                while ledger() == before {
+                    assert!(world.elapsed() < Duration::from_secs(60), "the ledger was never written");
+                    sleep(Duration::from_millis(1)).await;
+                }
+            }
+            fleet.delete("configmaps", "defib-ledger");
+            settle(&fleet).await;
+            assert!(fleet.nodes.iter().all(|node| fleet.events(node)[0].state == EventState::Succeeded));
+        });
+        assert_eq!(outcome.violation, None, "seed {seed}");
+    }
+}
