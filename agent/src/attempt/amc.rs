@@ -2,7 +2,7 @@
 
 use defib_common::resources::{StateReason, Step};
 
-use super::{Halt, Repair, saved::driver_override};
+use super::{Halt, Repair};
 use crate::{
     host::Control,
     pci::Function,
@@ -37,7 +37,7 @@ impl Repair<'_> {
 
     /// Fails if the device still has the mark that `reset_by_amc` put on it.
     pub(super) fn confirm_amc_reset(&self) -> Result<(), String> {
-        let is_marked = driver_override(self.host, self.work.device.address()).is_some();
+        let is_marked = Function::driver_override_of(self.host, self.work.device.address()).is_some();
         if is_marked { Err("the tool reported success, but the card never left the bus".into()) } else { Ok(()) }
     }
 }

@@ -5,7 +5,6 @@ use defib_common::resources::{StateReason, Step};
 use super::{
     Halt, Repair, Task,
     reset::{BusReset, LINK_TRAINING},
-    saved::driver_override,
 };
 use crate::{
     host::{Control, attribute},
@@ -86,7 +85,7 @@ impl<T: Task> Repair<'_, T> {
         if Some(address) == self.record.address() && matches!(self.method(), Method::Function { .. }) {
             result = self.restore_file(saved, "reset_method", saved.reset_methods.as_deref());
         }
-        if driver_override(self.host, address) != saved.driver_override {
+        if Function::driver_override_of(self.host, address) != saved.driver_override {
             let value = saved.driver_override.as_deref().unwrap_or("\n");
             result = result.and(self.write(Control::Device(address, "driver_override"), value));
         }

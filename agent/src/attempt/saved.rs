@@ -1,17 +1,10 @@
 //! Notes how each function is set up before a repair takes it down.
 
-use defib_common::PciAddress;
-
 use crate::{
     host::{Host, attribute},
     pci::{Function, Tree, device_nodes},
     state::{Record, Saved},
 };
-
-/// The driver that the function's `driver_override` file names, if it names one.
-pub fn driver_override(host: &dyn Host, address: PciAddress) -> Option<String> {
-    host.read(&attribute(address, "driver_override")).ok().filter(|name| !name.is_empty() && name != "(null)")
-}
 
 impl Saved {
     /// Notes the setup of every function that the attempt affects, physical functions first.
@@ -48,7 +41,7 @@ impl Saved {
         let file = |name| host.read(&attribute(function.address, name)).ok();
         Self {
             function: function.clone(),
-            driver_override: driver_override(host, function.address),
+            driver_override: Function::driver_override_of(host, function.address),
             reset_methods: file("reset_method"),
             enabled_vfs: tree.virtual_functions(function.address).count() as u16,
             vf_autoprobe: file("sriov_drivers_autoprobe"),

@@ -12,7 +12,7 @@ use crate::host::DeviceNode;
 pub struct Baseline {
     pub link_width: Option<u8>,
     pub nodes: Vec<DeviceNode>,
-    /// False only for a device that has had neither a driver nor a fault.
+    /// False only for a device that has had neither a driver nor a fault, and that no loaded driver should have taken.
     pub needs_driver: bool,
     /// The size of the device's largest memory BAR, in bytes.
     pub largest_bar: Option<u64>,

@@ -68,6 +68,20 @@ impl Function {
         host.link_name(&attribute(address, "driver")).ok()
     }
 
+    /// The driver that the function's `driver_override` file names, if it names one.
+    pub fn driver_override_of(host: &dyn Host, address: PciAddress) -> Option<String> {
+        host.read(&attribute(address, "driver_override")).ok().filter(|name| !name.is_empty() && name != "(null)")
+    }
+
+    /// Whether this is an accelerator with no driver, though its vendor's is loaded and no override keeps it away.
+    pub fn lacks_its_driver(&self, host: &dyn Host) -> bool {
+        let is_loaded = |driver: &&str| host.exists(&format!("/sys/bus/pci/drivers/{driver}"));
+        self.driver.is_none()
+            && self.is_accelerator()
+            && vendor::of(&self.ids).is_some_and(|vendor| vendor.drivers().iter().any(is_loaded))
+            && Self::driver_override_of(host, self.address).is_none()
+    }
+
     pub fn is_awake(host: &dyn Host, address: PciAddress) -> bool {
         // A kernel without runtime power management has no such file.
         let status = host.read(&attribute(address, "power/runtime_status")).unwrap_or_default();

@@ -82,11 +82,13 @@ impl CardPlan {
         format!("flash {files}{}, then {method}", caveat_suffix(warning))
     }
 
-    pub fn into_attempt(self, tracked: &TrackedEvent, device: &DeviceRecord) -> AttemptPlan {
+    pub fn into_attempt(self, node: &NodeState, tracked: &TrackedEvent, device: &DeviceRecord) -> AttemptPlan {
         let description = self.describe();
         let digest = self.flash.as_ref().map(FlashPlan::digest);
         let had_fault = tracked.remedy.is_some();
-        let baseline = device.baseline_after(had_fault, tracked.causes());
+        let mut baseline = device.baseline_after(had_fault, tracked.causes());
+        // The card may have lost its driver before the agent first ran, or in a repair whose journal was lost.
+        baseline.needs_driver |= device.info.function.lacks_its_driver(&*node.setup.host);
         let capture_before_reset = (had_fault && !tracked.event.unproven).then(|| device.names());
         let target = Target::Card(
             CardWork { device: device.info.clone(), baseline, flash: self.flash, capture_before_reset }.into(),

@@ -57,7 +57,7 @@ impl WorkKind for Recovery {
             RecoveryType::Reboot | RecoveryType::Powercycle => card_plan::restart(node, tracked, r#type),
             _ => card_plan::reset(node, device, r#type),
         };
-        Some(plan.map(|plan| plan.into_attempt(tracked, device)))
+        Some(plan.map(|plan| plan.into_attempt(node, tracked, device)))
     }
 }
 

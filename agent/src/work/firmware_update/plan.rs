@@ -22,7 +22,7 @@ pub fn plan(node: &NodeState, tracked: &TrackedEvent, r#type: RecoveryType) -> O
         (_, Some(order)) => restart_to_activate(node, tracked, r#type, device, order),
         (_, None) => return None,
     };
-    Some(plan.map(|plan| plan.into_attempt(tracked, device)))
+    Some(plan.map(|plan| plan.into_attempt(node, tracked, device)))
 }
 
 fn restart_to_activate(

@@ -114,3 +114,19 @@ fn a_card_that_dies_in_silence_while_its_result_waits_for_a_full_disk_has_not_su
         assert_eq!(outcome.violation, None);
     }
 }
+
+#[test]
+fn a_requested_repair_binds_the_driver_of_a_card_that_no_journal_remembers_with_one() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.simulator(NODE).change(|machine| machine.unbind(CARDS[1]));
+        sleep(Duration::from_secs(1)).await;
+        fleet.apply("RecoveryRequest", "revive", json!({ "action": "repair", "nodeName": NODE, "device": CARDS[1] }));
+        sleep(Duration::from_secs(1)).await;
+        fleet.apply("RecoveryApproval", "once", json!({ "eventId": fleet.events(NODE)[0].id }));
+        settle(&fleet).await;
+        assert_eq!(fleet.events(NODE)[0].state, EventState::Succeeded);
+        assert!(fleet.simulator(NODE).inspect(|machine| machine.functions[&CARDS[1]].driver.is_some()));
+    });
+    assert_eq!(outcome.violation, None);
+}
