@@ -11,7 +11,7 @@ use defib_common::{
     },
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt, core::object::HasSpec};
 use tokio::task::JoinSet;
 
 use crate::{
@@ -136,9 +136,10 @@ fn plan_changed(context: &Context, (_, before, after): Change<'_, GPURecoveryPla
 }
 
 /// Whether the object was created, deleted, had its spec changed, or was steered by `defib rollout`.
-pub fn is_edited<K: Resource>(before: Option<&K>, after: Option<&K>) -> bool {
+pub fn is_edited<K: Resource + HasSpec<Spec: PartialEq>>(before: Option<&K>, after: Option<&K>) -> bool {
     let version = |object: &K| (object.meta().uid.clone(), object.meta().generation, Overrides::of(object.meta()));
-    before.map(version) != after.map(version)
+    // After a restore of etcd, the same generation can stand for another spec.
+    before.map(version) != after.map(version) || before.map(K::spec) != after.map(K::spec)
 }
 
 fn approval_changed(context: &Context, (name, before, after): Change<'_, RecoveryApproval>) {
@@ -261,5 +262,19 @@ fn ledger_changed(context: &Context, (.., after): Change<'_, ConfigMap>) {
         enqueue_nodes(context, context.with_open_events(), |recovery| {
             recovery.spec.decisions.iter().any(|decision| decision.cause.reason == StateReason::BudgetFull)
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_spec_under_the_same_generation_is_an_edit() {
+        let before = GPURecoveryPlan::new("plan", Default::default());
+        let mut after = before.clone();
+        assert!(!is_edited(Some(&before), Some(&after)));
+        after.spec.policy.max_retries += 1;
+        assert!(is_edited(Some(&before), Some(&after)));
     }
 }

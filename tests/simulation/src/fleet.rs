@@ -225,10 +225,10 @@ impl Fleet {
         self.kill(node);
     }
 
-    /// Makes every watch begin again with a list, as a compaction of etcd may.
-    pub fn expire_watches(&self) {
-        let store = &mut self.world.state().store;
-        store.roll_back(&self.world, store.objects.clone());
+    /// Takes a snapshot of etcd. Returns a function that restores it, after which every watch begins again with a list.
+    pub fn back_up(&self) -> impl FnOnce() {
+        let objects = self.world.state().store.objects.clone();
+        move || self.world.state().store.roll_back(&self.world, objects)
     }
 
     pub fn truncate_journal(&self, node: &str) {

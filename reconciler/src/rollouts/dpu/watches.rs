@@ -4,7 +4,7 @@ use defib_common::{
     Sha256Digest, cluster,
     resources::{BFB, DPU, DPUSet},
 };
-use kube::Resource;
+use kube::{Resource, core::object::HasSpec};
 
 use super::{DpuSets, PASS};
 use crate::{
@@ -53,7 +53,7 @@ fn dpu_changed(context: &Context, (_, before, after): Change<'_, DPU>) {
 }
 
 /// Handles a change of a BFB, flavor or DPUCluster. Of its status, an assignment depends only on `checksum`.
-fn ref_changed<K: Resource>(
+fn ref_changed<K: Resource + HasSpec<Spec: PartialEq>>(
     controller: &DpuSets,
     context: &Context,
     (_, before, after): Change<'_, K>,

@@ -204,6 +204,8 @@ impl Watch {
                     Ok(watcher::Event::InitDone) => {}
                     Ok(watcher::Event::Init) => {
                         daemon_set = None;
+                        // After a restore of etcd, the same generation can stand for another template.
+                        resolved_version = None;
                         must_retry = false;
                         continue;
                     }

@@ -7,6 +7,8 @@ use tokio::sync::Notify;
 
 use crate::{dpu_cluster, rules::items, world::World};
 
+const MOST_WRITES_A_MINUTE: usize = 3000;
+
 pub struct Object {
     pub value: Value,
     pub text: String,
@@ -44,6 +46,14 @@ impl Store {
 
     pub fn list(&self, kind: &str) -> Vec<Arc<Object>> {
         self.objects.iter().filter(|((own, _), _)| own == kind).map(|(_, object)| object.clone()).collect()
+    }
+
+    /// Whether the writes come so fast that they can only be a loop, whose history would soon fill the memory.
+    pub fn is_flooded(&self, now: Duration) -> bool {
+        self.history
+            .iter()
+            .nth_back(MOST_WRITES_A_MINUTE)
+            .is_some_and(|change| now < change.time + Duration::from_secs(60))
     }
 
     /// Notified at each write to an object of this kind, and by `wake_watches`.

@@ -68,7 +68,8 @@ fn a_node_recovery_that_is_deleted_between_its_agents_read_and_list_is_made_agai
             sleep(Duration::from_secs(10)).await;
             let count = || fleet.count_of("agents' reads of their own object");
             let before = count();
-            fleet.expire_watches();
+            let restore = fleet.back_up();
+            restore();
             while count() < before + reads {
                 assert!(world.elapsed() < Duration::from_secs(60), "read {reads} was never made");
                 sleep(Duration::from_millis(1)).await;

@@ -78,3 +78,25 @@ fn a_system_that_joins_just_before_it_is_erased_does_not_stand_for_the_next_one(
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn an_upgrade_follows_a_daemon_set_whose_generation_repeats_after_a_restore_of_etcd() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.run_driver();
+        fleet.order_upgrade();
+        settle(&fleet).await;
+        let restore = fleet.back_up();
+        fleet.protect_pod(NODE, true);
+        fleet.release_driver("forgotten");
+        sleep(Duration::from_secs(5)).await;
+        let status = || fleet.object("driverupgrades", "upgrade")["status"].take();
+        let forgotten = status();
+        restore();
+        fleet.release_driver("newest");
+        settle(&fleet).await;
+        assert_ne!(status()["revision"], forgotten["revision"]);
+        assert_eq!(status()["state"], "completed");
+    });
+    assert_eq!(outcome.violation, None);
+}
