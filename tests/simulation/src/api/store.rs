@@ -7,7 +7,8 @@ use tokio::sync::Notify;
 
 use crate::{dpu_cluster, rules::items, world::World};
 
-const MOST_WRITES_A_MINUTE: usize = 3000;
+/// Two leaders undo each other's writes for as long as one has a stale cache, which must stay within this.
+const MOST_BYTES_WRITTEN: usize = 512 << 20;
 
 pub struct Object {
     pub value: Value,
@@ -32,6 +33,7 @@ pub struct Store {
     pub version: u64,
     /// No watch can begin before this.
     pub floor: u64,
+    bytes_written: usize,
     /// By kind, what its watches wait for. Waking every watch at every write would cost more than the writes do.
     watched: BTreeMap<String, Arc<Notify>>,
 }
@@ -48,12 +50,9 @@ impl Store {
         self.objects.iter().filter(|((own, _), _)| own == kind).map(|(_, object)| object.clone()).collect()
     }
 
-    /// Whether the writes come so fast that they can only be a loop, whose history would soon fill the memory.
-    pub fn is_flooded(&self, now: Duration) -> bool {
-        self.history
-            .iter()
-            .nth_back(MOST_WRITES_A_MINUTE)
-            .is_some_and(|change| now < change.time + Duration::from_secs(60))
+    /// Whether so much has been written that it can only be a loop, whose history would go on to fill the memory.
+    pub fn is_flooded(&self) -> bool {
+        self.bytes_written > MOST_BYTES_WRITTEN
     }
 
     /// Notified at each write to an object of this kind, and by `wake_watches`.
@@ -132,6 +131,7 @@ impl Store {
         value["metadata"]["resourceVersion"] = self.version.to_string().into();
         let key = (kind.into(), value["metadata"]["name"].as_str().unwrap().into());
         let object = Arc::new(Object { text: serde_json::to_string(&value).unwrap(), value });
+        self.bytes_written += object.text.len();
         if verb == "DELETED" {
             self.objects.remove(&key)
         } else {

@@ -188,7 +188,7 @@ impl Call {
             let step = format!("{caller} writes {kind} {name} {part}");
             world.tell(state, &step, || rules::describe(kind, &new.value));
             state.count("API writes");
-            if state.store.is_flooded(world.elapsed()) {
+            if state.store.is_flooded() {
                 world.violate(state, format!("the writes never stop: {step}"));
             }
             rules::judge_api_write(world, state, caller, kind, old.ok().as_ref().map(|old| &old.value), &new.value);
