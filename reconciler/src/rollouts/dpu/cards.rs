@@ -144,15 +144,14 @@ impl Cards {
         self,
         controller: &DpuSets,
         sets: &[Arc<DPUSet>],
+        unreadable_sets: &[String],
         links: &HashMap<String, Connection>,
         context: &Context,
     ) -> kube::Result<bool> {
         let dpus = &controller.dpus;
-
-        let unreadable_sets = controller.sets.unreadable();
         let api = context.api::<DPU>();
         let mut writes = 0;
-        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, sets, &unreadable_sets, context);
+        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, sets, unreadable_sets, context);
         let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
             Some(Card { wanted, may_replace, .. }) => {
                 owner(wanted) != owner(dpu)

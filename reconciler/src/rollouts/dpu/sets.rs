@@ -40,6 +40,9 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         return Ok(None);
     }
     let sets = controller.sets.all();
+    // Both lists are read at one moment. A set that is mended during the pass would otherwise be in neither, and would
+    // pass for deleted.
+    let unreadable_sets = controller.sets.unreadable();
     let links = controller.links.refresh(&controller.clusters, &controller.dpus, context).await;
     refs::report(controller, context, &links).await?;
     let recoveries = if sets.is_empty() { Vec::new() } else { context.recoveries.all() };
@@ -76,7 +79,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         needs_polling |= status.rollout.is_under_way() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
     }
-    let is_all_written = cards.write(controller, &sets, &links, context).await?;
+    let is_all_written = cards.write(controller, &sets, &unreadable_sets, &links, context).await?;
     if !is_all_written {
         Ok(Some(Duration::ZERO))
     } else if needs_polling {
