@@ -34,7 +34,7 @@ impl From<VerifyError> for Halt {
 /// Fails while the device's driver is not in the kernel at all, as after a boot until the driver's pod has built it.
 pub fn require_driver_loaded(host: &dyn Host, device: &DeviceInfo) -> Result<(), VerifyError> {
     match &device.last_driver {
-        Some(driver) if !host.exists(&format!("/sys/bus/pci/drivers/{driver}")) => {
+        Some(driver) if !Function::is_driver_loaded(host, driver) => {
             Err(VerifyError::NoDriver(format!("the {driver} driver is not loaded")))
         }
         _ => Ok(()),

@@ -73,9 +73,13 @@ impl Function {
         host.read(&attribute(address, "driver_override")).ok().filter(|name| !name.is_empty() && name != "(null)")
     }
 
-    /// Whether this is an accelerator with no driver, though its vendor's is loaded and no override keeps it away.
+    pub fn is_driver_loaded(host: &dyn Host, driver: &str) -> bool {
+        host.exists(&format!("/sys/bus/pci/drivers/{driver}"))
+    }
+
+    /// Whether this is an accelerator with no driver, though its vendor's driver is loaded and no override is set.
     pub fn lacks_its_driver(&self, host: &dyn Host) -> bool {
-        let is_loaded = |driver: &&str| host.exists(&format!("/sys/bus/pci/drivers/{driver}"));
+        let is_loaded = |driver: &&str| Self::is_driver_loaded(host, driver);
         self.driver.is_none()
             && self.is_accelerator()
             && vendor::of(&self.ids).is_some_and(|vendor| vendor.drivers().iter().any(is_loaded))

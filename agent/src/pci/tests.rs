@@ -611,7 +611,8 @@ fn an_unbound_gpu_lacks_its_driver_if_that_is_loaded_and_no_override_keeps_it_aw
     assert!(!lacks_driver());
     host.change(|machine| {
         for function in machine.functions.values_mut() {
-            (function.driver_override, function.native_driver) = (None, None);
+            function.driver_override = None;
+            function.native_driver = None;
         }
     });
     assert!(!lacks_driver());
