@@ -11,14 +11,22 @@ pub struct Spec {
     pub assignments: Vec<Assignment>,
     /// False until the gate has named the node's rollouts. Till then, a rollout that is not listed may still exist.
     pub are_rollouts_known: bool,
+    /// No reconciler has written this agent a spec yet, so a device with no policy may have a plan all the same.
+    pub is_awaiting_first_spec: bool,
 }
 
 impl Spec {
-    /// Returns whether the updates or the assignments have changed.
+    /// Returns whether the updates or the assignments have changed, or this is the gate's first spec.
     pub fn set_rollouts(&mut self, spec: &NodeSpec) -> bool {
-        if self.are_rollouts_known && self.updates == spec.updates && self.assignments == spec.assignments {
+        // Every spec that a gate writes has a UID.
+        let is_awaiting_first_spec = spec.uid.is_empty();
+        let is_same = self.updates == spec.updates
+            && self.assignments == spec.assignments
+            && self.is_awaiting_first_spec == is_awaiting_first_spec;
+        if self.are_rollouts_known && is_same {
             return false;
         }
+        self.is_awaiting_first_spec = is_awaiting_first_spec;
         self.updates = spec.updates.clone();
         self.assignments = spec.assignments.clone();
         self.are_rollouts_known = true;

@@ -327,6 +327,9 @@ impl Review<'_> {
             Some(StateReason::Rechecking.because("the card has been restarted or replaced; checking whether it works"))
         } else if event.running_attempt().is_some() {
             None
+        } else if self.node.spec.is_awaiting_first_spec {
+            // Without its plan, the event would be drained for by the defaults.
+            Some(StateReason::AwaitingGate.because("waiting for the reconciler to say which plan applies"))
         } else if let Err(error) = self.detector.listener().overruns() {
             Some(StateReason::DetectorDown.because(format!("a repair could not be proven: {error}")))
         } else if self.node.is_stopping {

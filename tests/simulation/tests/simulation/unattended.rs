@@ -199,3 +199,25 @@ fn an_agent_that_outlives_its_replaced_node_leaves_no_object_and_no_slot() {
         assert_eq!((fleet.object("noderecoveries", "node0"), slots(fleet)), (Value::Null, vec![]));
     });
 }
+
+#[test]
+fn an_agent_that_has_yet_to_learn_its_plan_gets_no_drain_without_it() {
+    scene(1, 1, json!({ "drain": { "when": "idle" } }), async |fleet| {
+        fleet.start_job("node0", "training", seconds(600));
+        fleet.lose_state("node0");
+        fleet.cut_off(&["leader0"]);
+        fleet.delete("noderecoveries", "node0");
+        fleet.inject("node0", CARDS[0], Injection::Wedged);
+        sleep(seconds(10)).await;
+        let event = latest(fleet, "node0");
+        assert_eq!(event.plan, None);
+        fleet.apply("RecoveryApproval", "once", json!({ "eventId": event.id }));
+        fleet.cut_off(&["node0"]);
+        sleep(seconds(60)).await;
+        fleet.cut_off(&[]);
+        sleep(seconds(100)).await;
+        assert_eq!(latest(fleet, "node0").state_reason, StateReason::AwaitingIdle);
+        sleep(seconds(600)).await;
+        assert_eq!(latest(fleet, "node0").state, EventState::Succeeded);
+    });
+}
