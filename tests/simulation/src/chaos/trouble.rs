@@ -94,6 +94,7 @@ impl Chaos {
         let (victim, seconds) = (pick(&[node, node, "leader0", "leader1"]).to_owned(), Duration::from_secs);
         let is_staling = matches!(step, Step::Weather | Step::SilentWatch) && victim != node;
         world.state().record.has_had_stale_leader |= is_staling || matches!(step, Step::SecondLeader | Step::Outage);
+        world.state().record.has_had_other_leader |= matches!(step, Step::SecondLeader | Step::LeaderCrash);
         match step {
             Step::Crash => {
                 fleet.with_host(node, |host| host.downtime = seconds(pick(&[1, 200])));

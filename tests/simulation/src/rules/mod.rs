@@ -34,8 +34,10 @@ pub struct Record {
     /// Since when each approval has been revoked, by name, and since when all work has been on hold.
     pub revoked: BTreeMap<String, Duration>,
     pub held_since: Option<Duration>,
-    /// Without its ledger a leader has only its cache to go by, so the budget cannot survive both being wrong.
+    /// A leader makes a lost ledger again from its own last write and its caches. So the budget cannot survive a lost
+    /// ledger, a place that another leader gave out, and a stale cache, all at once.
     pub has_lost_ledger: bool,
+    pub has_had_other_leader: bool,
     pub has_had_stale_leader: bool,
     /// By node, the attempt that has written to its hardware, until the cluster has heard of its end.
     in_hand: BTreeMap<String, AttemptKey>,
@@ -137,7 +139,8 @@ fn judge_isolation(state: &State, node: &str, devices: Option<&[PciAddress]>) ->
     let is_in_the_way = |pod: &Value| {
         pod["spec"]["nodeName"] == node && pod["metadata"]["ownerReferences"].is_null() && is_in_scope(pod)
     };
-    let has_budgets = !(state.record.has_lost_ledger && state.record.has_had_stale_leader);
+    let record = &state.record;
+    let has_budgets = !(record.has_lost_ledger && record.has_had_other_leader && record.has_had_stale_leader);
     if has_budgets && !state.record.has_lost_plan && in_zone > zone_budget {
         Err(format!("a zone's budget is {zone_budget}, and {busy:?} are under repair"))
     } else if has_budgets && busy.len() > state.record.budget {
