@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use defib_common::{
     PciAddress,
     bootstrap::Token,
-    resources::{Assignment, AttemptResult, Cause, DpuTask, NodeStatus, RecoveryType},
+    resources::{Assignment, AttemptResult, Cause, DpuTask, NodeStatus, RecoveryType, StateReason},
 };
 use jiff::Timestamp;
 
@@ -198,9 +198,9 @@ impl WorkKind for DpuInstalls {
         }
         let (mut erased, unfinished): (Vec<_>, Vec<_>) =
             work.cards.iter().partition(|card| progress.installed.contains_key(&card.device.address()));
-        // An install that did not finish has still erased its card. Cards are installed in order, so that card is the
-        // first of the unfinished ones.
-        if progress.pending.is_some() {
+        // An install that did not finish has still erased its card, and the save that said so may have been lost. Cards
+        // are installed in order, so that card is the first of the unfinished ones.
+        if progress.pending.is_some() || finished.outcome.cause.reason == StateReason::Interrupted {
             erased.extend(unfinished.first());
         }
         let has_succeeded = finished.outcome.result == AttemptResult::Succeeded;

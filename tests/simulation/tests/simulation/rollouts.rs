@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::EventState;
+use defib_common::resources::{EventState, RecoveryEvent};
 use defib_simulation::{CARDS, Fleet, Settings, play, settle};
 use serde_json::json;
 use tokio::time::sleep;
@@ -97,6 +97,29 @@ fn an_upgrade_follows_a_daemon_set_whose_generation_repeats_after_a_restore_of_e
         settle(&fleet).await;
         assert_ne!(status()["revision"], forgotten["revision"]);
         assert_eq!(status()["state"], "completed");
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_card_whose_install_a_damaged_journal_cut_short_does_not_count_as_having_its_old_system() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.plug_dpus();
+        fleet.order_dpus("first");
+        settle(&fleet).await;
+        fleet.order_dpus("second");
+        let is_installing = |event: &RecoveryEvent| event.state_message.starts_with("installing");
+        while !fleet.events(NODE).iter().any(is_installing) {
+            assert!(world.elapsed() < Duration::from_secs(600), "no install began: {:?}", fleet.events(NODE));
+            sleep(Duration::from_millis(1)).await;
+        }
+        fleet.lose_last_save(NODE);
+        sleep(Duration::from_secs(10)).await;
+        fleet.order_dpus("first");
+        settle(&fleet).await;
+        let cards = &fleet.object("noderecoveries", NODE)["status"]["assignments"][0]["dpus"];
+        assert_eq!([&cards[0]["due"], &cards[1]["due"]], [true, false], "{cards}");
     });
     assert_eq!(outcome.violation, None);
 }
