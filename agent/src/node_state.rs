@@ -110,6 +110,14 @@ impl NodeState {
         named.map(|named| named.policy.clone()).unwrap_or_default()
     }
 
+    /// To be called before a fault is recorded. A boot or a driver's start from before the card's first fault cannot
+    /// have cured that fault, and so is no reason to check the card.
+    pub fn forget_earlier_restart(&mut self, address: PciAddress) {
+        if !self.events.has_fault(address) {
+            self.devices.clear_recheck(address);
+        }
+    }
+
     /// Whether the running attempt reaches the device, whether or not it has touched it yet.
     pub fn is_under_repair(&self, address: PciAddress) -> bool {
         self.repair.as_ref().is_some_and(|record| record.scope.affected.contains(&address))

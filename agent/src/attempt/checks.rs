@@ -97,6 +97,7 @@ impl Checks {
                     }
                 }
             } else if !node.is_under_repair(address)
+                && !detector.is_recovering(address)
                 && is_due(node, address)
                 && let Err(why) = self.start(node, detector, address, None)
             {
@@ -211,6 +212,13 @@ impl Checks {
         if overruns.is_ok() && overruns_now != overruns {
             node.devices.request_recheck(address);
         }
+        // Nor does it while the driver has yet to say how a recovery has ended.
+        let at_rest = if detector.is_recovering(address) {
+            node.devices.request_recheck(address);
+            Err("the driver or the kernel is recovering the card".into())
+        } else {
+            at_rest
+        };
         let kernel_log = KernelLog::judge(detector.take_first_fault(address), &overruns, &overruns_now);
         kernel_log.apply_to(&mut tests);
         let tests: Vec<_> = tests.results.into_iter().map(|result| (address, result)).collect();

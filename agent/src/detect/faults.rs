@@ -153,6 +153,7 @@ impl FaultDetector {
         now: Timestamp,
     ) -> bool {
         let clock = node.clock();
+        node.forget_earlier_restart(address);
         if node.events.open_for(address).is_none() {
             let mut tracked = TrackedEvent::open(&node.setup.node_name, Some(address), fault.reason, now);
             for (time, signal) in std::mem::take(&mut self.monitor(address).recent) {
@@ -161,7 +162,6 @@ impl FaultDetector {
                 }
             }
             node.events.add(tracked);
-            node.devices.clear_recheck(address);
             self.unknown_messages.note_fault(node, address, now);
         }
         let has_relapsed = self.note_relapse(node, address, SeenFault { text: fault.text.clone(), is_own });

@@ -275,11 +275,14 @@ impl FaultDetector {
             self.note_relapse(node, address, SeenFault { text, is_own: false });
             return;
         }
-        // A card under repair has its fault on record already, but the repair must not take it to be cured.
+        // A boot or a driver's start from before the recovery has not cured the card.
+        node.devices.clear_recheck(address);
+        let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));
+        // The card has a fault on record already, but a check that is running must not take it to be cured.
         if node.events.has_fault(address) && !node.is_being_proven(address) {
+            self.note_relapse(node, address, SeenFault { text: fault.text, is_own: true });
             return;
         }
-        let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));
         self.record_fault(node, address, Source::first_hand("agent"), &fault, now);
         if overruns.is_none() {
             let why = "the agent restarted during the recovery, and may have missed its end";

@@ -214,6 +214,7 @@ impl FaultDetector {
 }
 
 fn add_to_card_event(node: &mut NodeState, address: PciAddress, source: &str, finding: &Finding, now: Timestamp) {
+    node.forget_earlier_restart(address);
     match node.events.open_for(address) {
         Some(tracked) if tracked.findings.contains(finding) => return,
         // The event of a request or an update becomes a repair, which the finding may forbid to selectors.
@@ -225,7 +226,6 @@ fn add_to_card_event(node: &mut NodeState, address: PciAddress, source: &str, fi
             let tracked =
                 TrackedEvent::open(&node.setup.node_name, Some(address), event_reason(finding.key.cause), now);
             node.events.add(TrackedEvent { only_findings: true, ..tracked });
-            node.devices.clear_recheck(address);
         }
     }
     node.events.apply(address, EventChange::AddFinding { source, finding }, now);

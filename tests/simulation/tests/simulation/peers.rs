@@ -102,3 +102,44 @@ fn a_card_that_fails_again_after_its_reboot_is_not_taken_to_have_recovered() {
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_boot_from_before_a_fault_is_no_reason_to_take_the_card_as_cured() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::of_hosts(world, vec![Simulator::small(Platform::Amd)], 1, json!({}));
+        let card = fleet.cards(NODE)[0];
+        sleep(Duration::from_secs(1)).await;
+        fleet.protect_pod(NODE, true);
+        fleet.apply("RecoveryRequest", "repair", json!({ "action": "repair", "nodeName": NODE, "device": card }));
+        sleep(Duration::from_secs(1)).await;
+        fleet.cut_power(NODE);
+        sleep(Duration::from_secs(5)).await;
+        assert!(fleet.events(NODE)[0].state.is_open());
+        fleet.inject(NODE, card, Injection::AmdgpuResetHangs);
+        sleep(Duration::from_mins(20)).await;
+        let events = fleet.events(NODE);
+        assert!(events.iter().all(|event| event.state_reason != StateReason::Recovered), "{events:?}");
+        assert!(events.iter().any(|event| event.state.is_open()));
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_card_does_not_pass_its_check_while_its_driver_is_recovering_it() {
+    let outcome = play(Settings::default(), async |world| {
+        let plan = json!({ "timeouts": { "settleSeconds": 30 } });
+        let fleet = Fleet::of_hosts(world, vec![Simulator::small(Platform::Amd)], 1, plan);
+        let card = fleet.cards(NODE)[0];
+        sleep(Duration::from_secs(1)).await;
+        fleet.inject(NODE, card, Injection::AmdgpuResetFails);
+        sleep(Duration::from_secs(2)).await;
+        fleet.cut_power(NODE);
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(fleet.events(NODE)[0].state_reason, StateReason::Rechecking);
+        fleet.inject(NODE, card, Injection::AmdgpuResetHangs);
+        sleep(Duration::from_mins(20)).await;
+        let events = fleet.events(NODE);
+        assert!(events.iter().all(|event| event.state.is_open()), "{events:?}");
+    });
+    assert_eq!(outcome.violation, None);
+}
