@@ -52,7 +52,7 @@ endif
 	cargo test $(CHECKED) --test node $(AS_ROOT)
 
 simulate: build-tools
-	$(SIMULATION) $(if $(wildcard $(PGO_DATA)),--config 'build.rustflags = ["-Cprofile-use=$(PGO_DATA)"]') -- $(FIRST) $(SCHEDULES)
+	$(SIMULATION) $(if $(wildcard $(PGO_DATA)),--config 'build.rustflags = ["-Cprofile-use=$(PGO_DATA)"]') -- $(FIRST) $(SCHEDULES) $(if $(DENSE),--dense)
 
 # Records the profile by which `simulate` is optimised from then on.
 simulate-pgo: build-tools

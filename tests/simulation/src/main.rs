@@ -10,6 +10,9 @@ struct Arguments {
     count: u64,
     #[arg(long)]
     sabotage: Option<Sabotage>,
+    /// Put several times as much trouble into each repair, which finds rare faults sooner
+    #[arg(long)]
+    dense: bool,
     /// Print a hash of each schedule's steps, to show that a change of the code has changed no behaviour
     #[arg(long)]
     fingerprints: bool,
@@ -18,9 +21,9 @@ struct Arguments {
 const MOST_FAILURES: usize = 20;
 
 fn main() -> ExitCode {
-    let Arguments { first, count, sabotage, fingerprints } = Arguments::parse();
+    let Arguments { first, count, sabotage, dense, fingerprints } = Arguments::parse();
     let (mut totals, mut done, mut failures) = (BTreeMap::<String, u64>::new(), 0, 0);
-    run_many(Settings { seed: first, sabotage, is_verbose: count == 1 }, count, |outcome| {
+    run_many(Settings { seed: first, sabotage, is_dense: dense, is_verbose: count == 1 }, count, |outcome| {
         if fingerprints {
             println!("seed {} {:016x}", outcome.seed, outcome.fingerprint);
         }

@@ -35,6 +35,8 @@ pub enum Sabotage {
 pub struct Settings {
     pub seed: u64,
     pub sabotage: Option<Sabotage>,
+    /// Whether each step of trouble is followed by more on the same node, within moments.
+    pub is_dense: bool,
     pub is_verbose: bool,
 }
 

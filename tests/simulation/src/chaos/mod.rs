@@ -87,7 +87,10 @@ pub async fn schedule(world: &Arc<World>) {
         chaos.backups.push(world.state().store.objects.clone());
         let node = if fastrand::bool() { chaos.await_action().await } else { None };
         sleep(some_time(if node.is_some() { Duration::from_millis(500) } else { Duration::from_secs(30) })).await;
-        chaos.take(pick(&steps), node);
+        let node = chaos.take(pick(&steps), node);
+        if world.settings.is_dense {
+            chaos.take_burst(&steps, node).await;
+        }
     }
     sleep(some_time(Duration::from_secs(200))).await;
     chaos.relent();
@@ -111,7 +114,17 @@ impl Chaos {
         timeout(Duration::from_secs(3), next).await.ok()
     }
 
-    fn take(&mut self, step: Step, node: Option<String>) {
+    /// Takes a few more steps, mostly on `node`. None is a fault, since repairs are what a schedule's time goes on.
+    async fn take_burst(&mut self, steps: &[Step], node: String) {
+        let steps: Vec<_> = steps.iter().copied().filter(|&step| step != Step::Fault).collect();
+        for _ in 0..fastrand::usize(..6) {
+            sleep(some_time(Duration::from_secs(2))).await;
+            self.take(pick(&steps), if one_in(4) { None } else { Some(node.clone()) });
+        }
+    }
+
+    /// Returns the node that the step was taken on, which is any node unless one is given.
+    fn take(&mut self, step: Step, node: Option<String>) -> String {
         let node = node.unwrap_or_else(|| pick(&self.fleet.nodes));
         self.world.tell(&mut self.world.state(), &format!("== {step:?} on {node}"), String::new);
         self.world.state().count(format!("steps: {step:?}"));
@@ -127,6 +140,7 @@ impl Chaos {
             .iter()
             .filter(|node| forgets || is_unrecorded(node))
             .for_each(|node| self.write_off_forgotten_cards(node));
+        node
     }
 
     /// A card that has left the bus is known only to the journal and to the cluster.

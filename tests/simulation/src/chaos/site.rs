@@ -46,6 +46,8 @@ impl Site {
         } else {
             (pick(&[2, 2, 2, 2, 3, 3, 3, 8]), pick(&[1, 1, 1, 2]))
         };
+        // More nodes add more to a schedule's cost than to the trouble that one repair meets.
+        let size = if world.settings.is_dense { size.min(3) } else { size };
         let plan = features.plan();
         let hosts = (0..size).map(|_| Simulator::small(platform)).collect();
         let fleet = Fleet::of_hosts(world, hosts, budget, plan.clone());

@@ -89,13 +89,15 @@ pub fn describe(kind: &str, object: &Value) -> String {
     };
     match kind {
         "noderecoveries" => format!(
-            "[{}] [{}]",
+            "[{}] [{}] [{}] [{}]",
             listed(&object["spec"]["decisions"], &["eventId", "verdict", "reason"]),
+            listed(&object["spec"]["assignments"], &["id", "run", "stage"]),
+            listed(&object["status"]["assignments"], &["id", "run"]),
             listed(&object["status"]["events"], &["id", "gpuBDF", "state", "stateMessage"])
         ),
         "nodes" => text(&object["metadata"]["annotations"]["defib.dev/marks"]),
         "configmaps" => object["data"].to_string(),
-        _ => text(&object["status"]["state"]),
+        _ => format!("{} {}", text(&object["status"]["state"]), text(&object["status"]["message"])),
     }
 }
 
