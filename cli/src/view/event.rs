@@ -31,7 +31,7 @@ pub fn describe(event: &RecoveryEvent, snapshot: &Snapshot, offenders: &[RepeatO
         ("Node", Some(event.node_name.clone())),
         ("Device", event.device.map(|address| format!("{address} {}", device.map_or("", |device| &device.model)))),
         ("Part", event.part.clone()),
-        ("Serial", event.serial.clone()),
+        ("PCIe serial", event.serial.clone()),
         ("Plan", event.place().map(|_| event.plan.clone().unwrap_or("none".into()))),
         ("Rollout", event.rollout.clone()),
         ("Reason", Some(format!("{}, {} ago ({:.0})", event.reason, age(event.detected_at), event.detected_at))),

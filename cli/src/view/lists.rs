@@ -125,7 +125,7 @@ fn event_table(events: &[RecoveryEvent], node_column: NodeColumn, width: Width, 
         ("PLAN", is_wide),
         ("APPROVAL", is_wide),
         ("ATTEMPTS", is_wide),
-        ("SERIAL", is_wide),
+        ("PCIE SERIAL", is_wide),
         ("MESSAGE", true),
     ];
     table_of_some(header, events.iter().map(row), titles)
@@ -205,7 +205,7 @@ pub fn approvals(reports: &[ApprovalReport], node_column: NodeColumn) -> String 
         "{approvals}\n\n{}",
         table_of_nodes(
             node_column,
-            ["NODE", "USED AT", "APPROVAL", "EVENT", "DEVICE", "SERIAL", "TYPE", "RESULT"],
+            ["NODE", "USED AT", "APPROVAL", "EVENT", "DEVICE", "PCIE SERIAL", "TYPE", "RESULT"],
             uses.iter().map(use_row)
         )
     )
