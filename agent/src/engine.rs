@@ -267,7 +267,7 @@ impl Engine {
         self.are_tools_barred = true;
         devices.cancel_version_reading();
         self.tests.cancel_all();
-        self.checks.postpone_tests(&mut self.node);
+        self.checks.postpone_tests(&mut self.node, &mut self.detector);
         !self.detector.cancel_gpu_reading(self.node.clock()) && !self.node.devices.is_reading_versions()
     }
 

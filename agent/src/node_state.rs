@@ -41,8 +41,8 @@ impl NodeState {
         }
         Self {
             recorder: Recorder::load(&setup.node_name, state),
+            spec: Spec { policies, is_awaiting_first_spec: !setup.standalone, ..Spec::default() },
             setup,
-            spec: Spec { policies, ..Spec::default() },
             devices: Devices::load(state, has_rebooted),
             events,
             preflights: Preflights::default(),

@@ -88,7 +88,7 @@ impl OrderHandler<'_> {
             (RequestAction::Rma, Some(address), _) => match self.returns.start(self.node, address, order, self.now) {
                 // A check that began before the card had its ticket would release it.
                 Ok(()) => {
-                    self.checks.abandon(self.node, address);
+                    self.checks.abandon(self.node, self.detector, address);
                     None
                 }
                 Err(why) => Some(Err(why)),
@@ -179,7 +179,7 @@ impl OrderHandler<'_> {
         } else {
             self.node.devices.remove(address);
             // The faults that would fail its check are forgotten with the card.
-            self.checks.abandon(self.node, address);
+            self.checks.abandon(self.node, self.detector, address);
         }
         self.detector.survey(self.node, self.now);
     }

@@ -9,7 +9,7 @@ pub struct Spec {
     pub policies: Vec<NamedPolicy>,
     pub updates: Vec<UpdateOrder>,
     pub assignments: Vec<Assignment>,
-    /// False until the gate has named the node's rollouts. Till then, a rollout that is not listed may still exist.
+    /// False until the link has given the node's rollouts. Till then, a rollout that is not listed may still exist.
     pub are_rollouts_known: bool,
     /// No reconciler has written this agent a spec yet, so a device with no policy may have a plan all the same.
     pub is_awaiting_first_spec: bool,

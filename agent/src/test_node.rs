@@ -76,7 +76,7 @@ impl TestNode {
 
     /// `spec` is a `NodeSpec`.
     pub fn set_rollouts(&mut self, spec: serde_json::Value) {
-        self.node.spec.set_rollouts(&serde_json::from_value(spec).unwrap());
+        self.node.spec.set_rollouts(&NodeSpec { uid: "uid".into(), ..serde_json::from_value(spec).unwrap() });
         self.detector.survey(&mut self.node, clock::now());
         self.kinds.on_new_rollouts(&mut self.node, clock::now());
         self.review();

@@ -176,6 +176,7 @@ impl Attempts {
         let record = node.repair.as_mut()?;
         if is_journal_damaged {
             // The save that is lost may be the one that began a flash or a reboot.
+            record.progress.has_lost_save = true;
             let why = "the journal was damaged, so it is not known how far the repair got";
             record.progress.failure = Some(StateReason::Interrupted.because(why));
         }

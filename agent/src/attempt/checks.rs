@@ -64,9 +64,10 @@ impl Checks {
         self.running.iter().find(|(_, check)| check.has_tests).map(|(address, _)| *address)
     }
 
-    /// Drops the card's check, whose result would be out of date. Another starts if one is still called for.
-    pub fn abandon(&mut self, node: &mut NodeState, address: PciAddress) {
-        if self.running.remove(&address).is_some() {
+    /// Drops the card's check, whose result would be out of date. Another starts if one is still called for, unless
+    /// the card has had a fault during this one.
+    pub fn abandon(&mut self, node: &mut NodeState, detector: &mut FaultDetector, address: PciAddress) {
+        if self.running.remove(&address).is_some() && detector.take_first_fault(address).is_none() {
             node.devices.request_recheck(address);
         }
         if let Some(tests) = node.devices.tests_mut(address) {
@@ -75,9 +76,9 @@ impl Checks {
     }
 
     /// Stops the check that has tests, for a repair that is about to begin. It starts again after the repair.
-    pub fn postpone_tests(&mut self, node: &mut NodeState) {
+    pub fn postpone_tests(&mut self, node: &mut NodeState, detector: &mut FaultDetector) {
         if let Some(address) = self.card_under_test() {
-            self.abandon(node, address);
+            self.abandon(node, detector, address);
         }
     }
 
@@ -85,6 +86,8 @@ impl Checks {
     pub fn tick(&mut self, node: &mut NodeState, detector: &mut FaultDetector, now: Timestamp) -> Vec<OrderAnswer> {
         self.running.retain(|address, _| node.devices.contains(*address));
         let mut answers = Vec::new();
+        // The card's plan says which tests it must pass.
+        let may_start = !node.spec.is_awaiting_first_spec;
         for address in node.devices.addresses() {
             if let Some(check) = self.running.get(&address) {
                 if node.clock() >= check.deadline {
@@ -96,7 +99,8 @@ impl Checks {
                         answers.push(answer);
                     }
                 }
-            } else if !node.is_under_repair(address)
+            } else if may_start
+                && !node.is_under_repair(address)
                 && !detector.is_recovering(address)
                 && is_due(node, address)
                 && let Err(why) = self.start(node, detector, address, None)
@@ -207,19 +211,21 @@ impl Checks {
                 state.earlier_figures.clear();
             }
         }
-        // The absence of a fault proves nothing if kernel messages may have been missed during the check.
+        let fault = detector.take_first_fault(address);
         let overruns_now = detector.listener().overruns();
-        if overruns.is_ok() && overruns_now != overruns {
+        let is_recovering = detector.is_recovering(address);
+        // The absence of a fault proves nothing if kernel messages may have been missed, or a recovery has yet to end.
+        if fault.is_none() && (is_recovering || (overruns.is_ok() && overruns_now != overruns)) {
             node.devices.request_recheck(address);
         }
-        // Nor does it while the driver has yet to say how a recovery has ended.
-        let at_rest = if detector.is_recovering(address) {
-            node.devices.request_recheck(address);
+        let at_rest = if is_recovering {
             Err("the driver or the kernel is recovering the card".into())
+        } else if order.is_none() && node.events.open_for(address).is_some() && !can_close_event(node, address) {
+            Err("its event has changed meanwhile, and no check can close it now".into())
         } else {
             at_rest
         };
-        let kernel_log = KernelLog::judge(detector.take_first_fault(address), &overruns, &overruns_now);
+        let kernel_log = KernelLog::judge(fault, &overruns, &overruns_now);
         kernel_log.apply_to(&mut tests);
         let tests: Vec<_> = tests.results.into_iter().map(|result| (address, result)).collect();
         let result = match (kernel_log, at_rest) {
@@ -255,21 +261,23 @@ impl Checks {
     }
 }
 
-/// Whether the card should be checked now. An event without a fault is not checked: someone who asked for a repair of a
-/// working card still wants it.
+/// Whether the card should be checked now.
 fn is_due(node: &NodeState, address: PciAddress) -> bool {
-    let Some(device) = node.devices.get(address) else { return false };
-    // A card that works is no proof that its firmware update succeeded.
-    let is_curable = |tracked: &TrackedEvent| {
-        let can_clear = tracked.event.ordered_by().is_none()
-            && tracked.event.ticket.is_none()
-            && FaultDetector::can_check_clear(node, tracked);
-        tracked.needs_proof() && (can_clear || !tracked.is_about(&device.info))
+    let is_asked_for = node.devices.get(address).is_some_and(|device| device.recheck && device.info.present);
+    is_asked_for && can_close_event(node, address) && !node.is_taken_down(address)
+}
+
+/// Whether the card has an event that a passed check would end. An event without a fault is not such: someone who asked
+/// for a repair of a working card still wants it.
+fn can_close_event(node: &NodeState, address: PciAddress) -> bool {
+    let (Some(device), Some(tracked)) = (node.devices.get(address), node.events.open_for(address)) else {
+        return false;
     };
-    device.recheck
-        && device.info.present
-        && node.events.open_for(address).is_some_and(is_curable)
-        && !node.is_taken_down(address)
+    // A card that works is no proof that its firmware update succeeded.
+    let can_clear = tracked.event.ordered_by().is_none()
+        && tracked.event.ticket.is_none()
+        && FaultDetector::can_check_clear(node, tracked);
+    tracked.needs_proof() && (can_clear || !tracked.is_about(&device.info))
 }
 
 /// Ends the event of a card that has passed its check.

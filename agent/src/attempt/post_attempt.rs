@@ -67,7 +67,8 @@ fn record_flash(node: &mut NodeState, record: &Record, card: PciAddress, plan: &
         node.preflights.repeat_all();
     }
     let is_restarted = record.progress.reset_done || record.rebooted;
-    let is_flashing = record.progress.pending.as_ref().is_some_and(|job| job.step == Step::Flash);
+    let may_have_begun = record.progress.has_lost_save && record.progress.committed;
+    let is_flashing = may_have_begun || record.progress.pending.as_ref().is_some_and(|job| job.step == Step::Flash);
     for part in plan.due().take(record.progress.flashed + usize::from(is_flashing)) {
         for &address in part.shared_with.iter().chain([&card]) {
             let Some(firmware) = node.devices.firmware_mut(address) else { continue };

@@ -266,6 +266,8 @@ impl FaultDetector {
     /// fault, unless that message may have been lost.
     pub(super) fn give_up_on_recovery(&mut self, node: &mut NodeState, address: PciAddress, now: Timestamp) {
         let Some(beginning) = node.devices.end_recovery(address) else { return };
+        // A boot or a driver's start from before the recovery has not cured the card.
+        node.devices.clear_recheck(address);
         let overruns = self.monitor(address).overruns_at_recovery.take();
         let may_have_missed =
             overruns.as_ref().is_some_and(|at_start| at_start.is_err() || *at_start != self.listener.overruns());
@@ -275,8 +277,7 @@ impl FaultDetector {
             self.note_relapse(node, address, SeenFault { text, is_own: false });
             return;
         }
-        // A boot or a driver's start from before the recovery has not cured the card.
-        node.devices.clear_recheck(address);
+
         let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));
         // The card has a fault on record already, but a check that is running must not take it to be cured.
         if node.events.has_fault(address) && !node.is_being_proven(address) {

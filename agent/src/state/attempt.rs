@@ -131,6 +131,9 @@ pub struct Progress {
     pub can_be_left: bool,
     /// Why the hardware's part failed. A restarted agent must not try that part again.
     pub failure: Option<Cause>,
+    /// The journal's last save was lost, and may have been the one that began a flash or an install.
+    #[serde(default)]
+    pub has_lost_save: bool,
     /// The card's firmware, once it has been proven.
     pub after: Option<Reading>,
     /// When the wait for a driver's pod, a token, a Node or the node's replacement began.
@@ -173,6 +176,7 @@ impl Progress {
             restart_asked_at: None,
             can_be_left: false,
             failure: None,
+            has_lost_save: false,
             after: None,
             waiting_since: None,
             installed: BTreeMap::new(),

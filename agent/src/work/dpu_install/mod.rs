@@ -16,14 +16,14 @@ use std::collections::BTreeMap;
 use defib_common::{
     PciAddress,
     bootstrap::Token,
-    resources::{Assignment, AttemptResult, Cause, DpuTask, NodeStatus, RecoveryType, StateReason},
+    resources::{Assignment, AttemptResult, Cause, DpuTask, NodeStatus, RecoveryType},
 };
 use jiff::Timestamp;
 
 use self::{
     handshake::Handshake,
     preflights::{CheckCapacity, FetchBfb, FindRshims, RestoreHostNetwork},
-    records::{Records, cards_in, set_of},
+    records::{Records, cards_in, erased_cards, set_of},
 };
 use super::{
     card_plan::BmcLogin,
@@ -189,25 +189,18 @@ impl WorkKind for DpuInstalls {
     }
 
     fn finished(&mut self, node: &mut NodeState, finished: &FinishedAttempt<'_>, now: Timestamp) {
-        let Some(Record { target: Target::Dpus(work), progress, .. }) = finished.record else { return };
+        let Some(record @ Record { target: Target::Dpus(work), progress, .. }) = finished.record else { return };
         let Some(mut state) = node.events.get(finished.event_id).and_then(|tracked| tracked.node_work.clone()) else {
             return;
         };
         if !finished.outcome.touched_hardware {
             return;
         }
-        let (mut erased, unfinished): (Vec<_>, Vec<_>) =
-            work.cards.iter().partition(|card| progress.installed.contains_key(&card.device.address()));
-        // An install that did not finish has still erased its card, and the save that said so may have been lost. Cards
-        // are installed in order, so that card is the first of the unfinished ones.
-        if progress.pending.is_some() || finished.outcome.cause.reason == StateReason::Interrupted {
-            erased.extend(unfinished.first());
-        }
         let has_succeeded = finished.outcome.result == AttemptResult::Succeeded;
         let installed = if has_succeeded { Some(work.wanted.clone()) } else { None };
-        for card in erased {
-            state.erased.insert(card.device.address());
-            self.records.set(&node.devices, &card.device, installed.clone());
+        for card in erased_cards(record) {
+            state.erased.insert(card.address());
+            self.records.set(&node.devices, card, installed.clone());
         }
         state.installed = progress.installed.clone();
         node.events.apply(finished.event_id, EventChange::SetNodeWork(state), now);

@@ -10,7 +10,7 @@ use crate::{
     devices::Devices,
     node_state::NodeState,
     pci::{DeviceInfo, Function},
-    state::DeviceRecord,
+    state::{DeviceRecord, Record, Target},
 };
 
 /// The DPU set that the card belongs to. If several sets select a card, the first by name has it.
@@ -24,6 +24,20 @@ pub fn set_of<'a>(node: &'a NodeState, function: &Function) -> Option<&'a Assign
 
 pub fn cards_in<'a>(node: &'a NodeState, assignment: &'a Assignment) -> impl Iterator<Item = &'a DeviceRecord> {
     node.devices.iter().filter(|device| set_of(node, &device.info.function).is_some_and(|set| set.id == assignment.id))
+}
+
+/// The cards whose old system the attempt has erased, or may have.
+pub fn erased_cards(record: &Record) -> Vec<&DeviceInfo> {
+    let Record { target: Target::Dpus(work), progress, .. } = record else { return Vec::new() };
+    let cards = work.cards.iter().map(|card| &card.device);
+    let (mut erased, unfinished): (Vec<_>, Vec<_>) =
+        cards.partition(|card| progress.installed.contains_key(&card.address()));
+    // An install that has not finished has still erased its card. Cards are installed in order, so that card is the
+    // first of the unfinished ones.
+    if progress.pending.is_some() || progress.has_lost_save {
+        erased.extend(unfinished.first());
+    }
+    erased
 }
 
 pub struct Records(pub Vec<DpuRecord>);

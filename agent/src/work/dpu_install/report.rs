@@ -8,7 +8,11 @@ use defib_common::{
     text::printable,
 };
 
-use super::{DpuInstalls, joins_cluster, preflights::FetchBfb, records::cards_in};
+use super::{
+    DpuInstalls, joins_cluster,
+    preflights::FetchBfb,
+    records::{cards_in, erased_cards},
+};
 use crate::node_state::NodeState;
 
 impl DpuInstalls {
@@ -22,11 +26,14 @@ impl DpuInstalls {
         let tracked = node.events.open_under(assignment);
         let event = tracked.map(|tracked| &tracked.event);
         let due = self.due_addresses(node, assignment);
+        // The records change only when an attempt ends.
+        let erased: Vec<_> = node.repair.iter().flat_map(erased_cards).map(|card| card.address()).collect();
         for card in cards_in(node, assignment) {
             let address = card.info.address();
             let record = self.records.of(&node.devices, &card.info);
-            let is_due = due.contains(&address);
-            let installed = record.and_then(|record| record.installed.clone());
+            let is_erased = erased.contains(&address);
+            let is_due = is_erased || due.contains(&address);
+            let installed = record.filter(|_| !is_erased).and_then(|record| record.installed.clone());
             let network_error = self
                 .network_to_restore(node, task, &card.info)
                 .and_then(|network| node.preflights.output(&network).err());

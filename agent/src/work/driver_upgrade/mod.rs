@@ -112,14 +112,15 @@ impl PartialEq for DriverCheck {
 }
 
 impl DriverCheck {
-    /// The check to run, if the node is unproven, has a good pod, and has no device with a fault of its own.
+    /// The check to run, if the node is unproven, has a good pod, and has no device that has a fault of its
+    /// own or is being recovered.
     fn of(node: &NodeState, detector: &FaultDetector, tracked: &TrackedEvent) -> Option<Self> {
         let assignment = node.spec.assignment_for(&tracked.event)?;
         let state = tracked.node_work.as_ref()?;
         let before = state.before.clone()?;
         let task = assignment.driver.clone().filter(|task| task.ready_current_pod().is_some())?;
-        let is_quiet =
-            node.repair.is_none() && !before.devices.iter().any(|(device, _)| has_own_fault(node, device.address()));
+        let is_in_doubt = |address| has_own_fault(node, address) || detector.is_recovering(address);
+        let is_quiet = node.repair.is_none() && !before.devices.iter().any(|(device, _)| is_in_doubt(device.address()));
         // The check looks at no service, so it cannot clear an event whose paused services did not start again.
         let is_resumed = !state.has_failed_to_resume
             && tracked.event.final_failure().is_none_or(|failure| failure.reason != Some(StateReason::ResumeFailed));

@@ -130,3 +130,24 @@ fn a_requested_repair_binds_the_driver_of_a_card_that_no_journal_remembers_with_
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn firmware_counts_as_partly_flashed_if_the_save_that_began_its_flash_is_lost() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.simulator(NODE).change(|machine| machine.tools.hangs = true);
+        let files = json!([{ "type": "GFX", "filename": "gfx.bin" }]);
+        let content = json!({ "source": { "volumeSource": { "name": "new" } }, "files": files });
+        fleet.apply("GPUFirmwareUpdate", "update", json!({ "pciDeviceID": "0xe20b", "content": content }));
+        while !fleet.events(NODE).iter().any(|event| event.state_message.starts_with("flashing")) {
+            assert!(world.elapsed() < Duration::from_secs(600), "no flash began: {:?}", fleet.events(NODE));
+            sleep(Duration::from_millis(1)).await;
+        }
+        fleet.lose_last_save(NODE);
+        fleet.simulator(NODE).change(|machine| machine.finish_job());
+        sleep(Duration::from_secs(60)).await;
+        let journal = std::fs::read_to_string(world.path("node0/journal.json")).unwrap();
+        assert!(journal.replace([' ', '\n'], "").contains(r#""torn":["GFX"]"#), "{:?}", fleet.events(NODE));
+    });
+    assert_eq!(outcome.violation, None);
+}

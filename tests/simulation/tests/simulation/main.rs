@@ -1,3 +1,4 @@
+mod checks;
 mod crashes;
 mod dpu_objects;
 mod journals;

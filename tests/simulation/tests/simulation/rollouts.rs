@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::{EventState, RecoveryEvent};
+use defib_common::resources::{EventState, RecoveryEvent, StateReason};
 use defib_simulation::{CARDS, Fleet, Settings, play, settle};
 use serde_json::json;
 use tokio::time::sleep;
@@ -114,12 +114,40 @@ fn a_card_whose_install_a_damaged_journal_cut_short_does_not_count_as_having_its
             assert!(world.elapsed() < Duration::from_secs(600), "no install began: {:?}", fleet.events(NODE));
             sleep(Duration::from_millis(1)).await;
         }
+        let cards = || fleet.object("noderecoveries", NODE)["status"]["assignments"][0]["dpus"].take();
+        assert!(cards()[0]["installed"].is_null(), "a card that is being erased has no system: {}", cards());
         fleet.lose_last_save(NODE);
         sleep(Duration::from_secs(10)).await;
         fleet.order_dpus("first");
         settle(&fleet).await;
-        let cards = &fleet.object("noderecoveries", NODE)["status"]["assignments"][0]["dpus"];
+        let cards = cards();
         assert_eq!([&cards[0]["due"], &cards[1]["due"]], [true, false], "{cards}");
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn a_failed_upgrade_does_not_heal_while_a_driver_is_recovering_a_card() {
+    let outcome = play(Settings::default(), async |world| {
+        let plan = json!({ "timeouts": { "settleSeconds": 1, "recoverySeconds": 1200 } });
+        let fleet = Fleet::start(world, 1, 1, plan);
+        fleet.run_driver();
+        fleet.order_upgrade();
+        settle(&fleet).await;
+        fleet.release_driver("bad");
+        settle(&fleet).await;
+        let upgrade = || fleet.events(NODE).into_iter().rfind(|event| event.device.is_none()).unwrap();
+        assert_eq!(upgrade().state, EventState::Failed);
+        fleet.simulator(NODE).change(|machine| {
+            CARDS.into_iter().for_each(|card| machine.probe(card));
+            machine.set_vfs(CARDS[0], 2).unwrap();
+            machine.dev_err(CARDS[0], "[drm] GT0: reset started");
+        });
+        sleep(Duration::from_secs(600)).await;
+        assert_eq!(upgrade().state, EventState::Failed, "{}", upgrade().state_message);
+        fleet.simulator(NODE).change(|machine| machine.dev_err(CARDS[0], "[drm] GT0: reset done"));
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(upgrade().state_reason, StateReason::Recovered, "{}", upgrade().state_message);
     });
     assert_eq!(outcome.violation, None);
 }
