@@ -39,6 +39,15 @@ impl NodeState {
         if !setup.dry_run {
             events.end_dry_run(state.dry_run, now);
         }
+        let mut repair = state.repair.clone();
+        // No fault in a new boot's log is a side effect of a reset that the last boot had begun.
+        if let Some(record) = &mut repair
+            && has_rebooted
+            && record.card().is_some()
+            && record.progress.committed
+        {
+            record.progress.listening = true;
+        }
         Self {
             recorder: Recorder::load(&setup.node_name, state),
             spec: Spec { policies, is_awaiting_first_spec: !setup.standalone, ..Spec::default() },
@@ -46,7 +55,7 @@ impl NodeState {
             devices: Devices::load(state, has_rebooted),
             events,
             preflights: Preflights::default(),
-            repair: state.repair.clone(),
+            repair,
             is_repair_responsive: false,
             is_stopping: false,
         }

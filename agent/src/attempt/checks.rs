@@ -157,6 +157,7 @@ impl Checks {
         node.devices.clear_recheck(address);
         if let Some(tests) = node.devices.tests_mut(address) {
             tests.is_under_check = has_tests;
+            tests.has_failed_check = false;
         }
         let deadline = node.clock() + check.limit();
         let host = node.setup.host.clone();

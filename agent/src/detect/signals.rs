@@ -279,8 +279,11 @@ impl FaultDetector {
         }
 
         let fault = Fault::wedged(format!("a recovery has not ended in time; it began with: {beginning}"));
-        // The card has a fault on record already, but a check that is running must not take it to be cured.
-        if node.events.has_fault(address) && !node.is_being_proven(address) {
+        // The card has a fault on record already, but a check that is running must not take it to be cured. A finding
+        // cannot stand for the hang, since it clears by itself.
+        let is_on_record =
+            node.events.open_for(address).is_some_and(|tracked| tracked.remedy.is_some() && !tracked.only_findings);
+        if is_on_record && !node.is_being_proven(address) {
             self.note_relapse(node, address, SeenFault { text: fault.text, is_own: true });
             return;
         }

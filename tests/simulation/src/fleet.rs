@@ -290,7 +290,8 @@ impl Fleet {
         self.with_host(node, |host| host.fuse = Some(halves));
     }
 
-    pub(crate) fn kill(&self, node: &str) {
+    /// Kills the node's agent, which is then started again.
+    pub fn kill(&self, node: &str) {
         self.with_host(node, |host| host.agent.iter().for_each(|(process, _)| process.kill()));
     }
 

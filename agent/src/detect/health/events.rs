@@ -145,10 +145,9 @@ impl FaultDetector {
     /// Whether a restart of the card or the host, and a check after it, may close the event. What only a person can
     /// cure must stay well for longer than a check takes, unless a failed repair has ended its sampling.
     pub fn can_check_clear(node: &NodeState, tracked: &TrackedEvent) -> bool {
-        let can_clear = |finding: &Finding| {
-            finding.key.cause != HealthCause::Reported && (tracked.event.unproven || !needs_person(node, finding))
-        };
-        !tracked.only_findings || tracked.findings.iter().all(can_clear)
+        let is_reported = tracked.findings.iter().any(|finding| finding.key.cause == HealthCause::Reported);
+        let can_clear = |finding: &Finding| tracked.event.unproven || !needs_person(node, finding);
+        !is_reported && (!tracked.only_findings || tracked.findings.iter().all(can_clear))
     }
 
     /// Records a fault that something outside defib has found. Returns the card's event.
@@ -159,13 +158,13 @@ impl FaultDetector {
         now: Timestamp,
     ) -> Result<EventId, String> {
         let finding = Finding { key: FindingKey { part: Part::Card(address), cause: HealthCause::Reported }, text };
-        let has_other_fault = node
-            .events
-            .open_for(address)
-            .is_some_and(|tracked| !tracked.is_idle() || (tracked.needs_proof() && !tracked.rests_on_findings()));
-        if has_other_fault {
+        let tracked = node.events.open_for(address);
+        let is_being_repaired = tracked.is_some_and(|tracked| !tracked.is_idle());
+        let has_other_fault = tracked.is_some_and(|tracked| tracked.needs_proof() && !tracked.rests_on_findings());
+        let is_only_watched = action_for(node, &finding.key) == HealthAction::Watch;
+        if is_being_repaired || (is_only_watched && has_other_fault) {
             node.events.apply(address, EventChange::AddEvidence { source: "request", message: &finding.text }, now);
-        } else if action_for(node, &finding.key) == HealthAction::Watch {
+        } else if is_only_watched {
             return Err(format!(
                 "the plan of {address} only watches reported faults; change its health.actions.reported"
             ));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use defib_agent::simulator::{Injection, Platform, Simulator};
 use defib_common::{PciAddress, resources::StateReason};
-use defib_simulation::{Fleet, Settings, play};
+use defib_simulation::{CARDS, Fleet, Settings, play};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -31,6 +31,11 @@ async fn boot(fleet: &Fleet) {
     sleep(Duration::from_secs(2)).await;
     fleet.cut_power(NODE);
     sleep(Duration::from_secs(10)).await;
+}
+
+fn report_fault(fleet: &Fleet, card: PciAddress) {
+    let report = json!({ "action": "fault", "nodeName": NODE, "device": card, "reason": "wrong sums" });
+    fleet.apply("RecoveryRequest", "report", report);
 }
 
 /// Returns while the card's check is running.
@@ -85,7 +90,71 @@ fn a_fault_that_is_reported_during_a_check_outlasts_it() {
         sleep(Duration::from_secs(300)).await;
         boot(fleet).await;
         assert_eq!(fleet.events(NODE)[0].state_reason, StateReason::Rechecking);
-        let report = json!({ "action": "fault", "nodeName": NODE, "device": card, "reason": "wrong sums" });
-        fleet.apply("RecoveryRequest", "report", report);
+        report_fault(fleet, card);
     });
+}
+
+#[test]
+fn a_reported_fault_outlasts_a_boot_that_cures_another_fault() {
+    stays_open(async |fleet, card| {
+        fail_and_boot(fleet, card).await;
+        report_fault(fleet, card);
+    });
+    stays_open(async |fleet, card| {
+        report_fault(fleet, card);
+        sleep(Duration::from_secs(2)).await;
+        fleet.inject(NODE, card, Injection::AmdgpuResetFails);
+        boot(fleet).await;
+    });
+}
+
+#[test]
+fn a_recovery_that_hangs_outlasts_the_finding_that_its_event_began_with() {
+    stays_open(async |fleet, card| {
+        fleet.inject(NODE, card, Injection::RemapPending);
+        sleep(Duration::from_secs(300)).await;
+        fleet.inject(NODE, card, Injection::AmdgpuResetHangs);
+        sleep(Duration::from_mins(11)).await;
+        fleet.edit("gpurecoveryplans", "plan", |plan| {
+            plan["spec"]["health"]["actions"]["remap-pending"] = "watch".into();
+        });
+    });
+}
+
+#[test]
+fn a_fault_during_a_check_with_tests_outlasts_a_restart_of_the_agent() {
+    stays_open(async |fleet, card| {
+        fleet.edit("gpurecoveryplans", "plan", |plan| {
+            plan["spec"]["tests"] = json!({ "afterRepair": ["quick"] });
+        });
+        fail_and_boot(fleet, card).await;
+        fleet.simulator(NODE).change(|machine| machine.dev_err(card, "amdgpu: GPU Recovery Failed: -62"));
+        sleep(Duration::from_secs(11)).await;
+        fleet.kill(NODE);
+    });
+}
+
+#[test]
+fn a_fault_in_the_boot_that_cut_a_reset_short_counts_against_the_card() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        sleep(Duration::from_secs(1)).await;
+        fleet.inject(NODE, CARDS[0], Injection::Wedged);
+        sleep(Duration::from_secs(2)).await;
+        fleet.apply("RecoveryApproval", "once", json!({ "eventId": fleet.events(NODE)[0].id }));
+        let simulator = fleet.simulator(NODE);
+        while simulator.inspect(|machine| machine.get(CARDS[0]).unwrap().driver.is_some()) {
+            assert!(world.elapsed() < Duration::from_secs(60), "the card was never unbound");
+            sleep(Duration::from_millis(1)).await;
+        }
+        fleet.kill(NODE);
+        simulator.change(|machine| {
+            machine.boot();
+            machine.dev_err(CARDS[0], "[drm] *ERROR* GT0: reset failed (-EIO)");
+        });
+        sleep(Duration::from_mins(5)).await;
+        let event = fleet.events(NODE).remove(0);
+        assert!(event.state.is_open(), "{}", event.state_message);
+    });
+    assert_eq!(outcome.violation, None);
 }
