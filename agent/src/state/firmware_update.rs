@@ -9,6 +9,8 @@ use defib_common::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::pci::Baseline;
+
 /// What has happened under one run of an update, since its last retry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -28,6 +30,11 @@ pub struct CardProgress {
     pub before: Option<Versions>,
     /// When the card was first written to in this run, perhaps before a retry.
     pub touched_at: Option<Timestamp>,
+    /// An attempt that wrote to the card or restarted it has failed, and none has proven the card since.
+    pub is_unproven: bool,
+    /// What the card was before a reboot for another card's event, if that attempt failed. The card's own baseline
+    /// follows it down, since it has no event.
+    pub baseline: Option<Baseline>,
     /// The card has had a flash of its own, which it gets once for each retry.
     pub had_flash: bool,
     pub had_activation: bool,

@@ -108,6 +108,19 @@ impl DpuInstalls {
     }
 }
 
+/// Makes the other sets' events install the cards again that `record`'s attempt has erased.
+fn forget_other_installs(node: &mut NodeState, record: &Record, now: Timestamp) {
+    let others = node.events.open().filter(|tracked| tracked.event.id != record.event_id);
+    let states: Vec<_> =
+        others.filter_map(|tracked| Some((tracked.event.id.clone(), tracked.node_work.clone()?))).collect();
+    for (id, mut state) in states {
+        for card in erased_cards(record) {
+            state.installed.remove(&card.address());
+        }
+        node.events.apply(&id, EventChange::SetNodeWork(state), now);
+    }
+}
+
 fn joins_cluster(task: &DpuTask) -> bool {
     task.wanted.as_ref().is_some_and(|wanted| wanted.cluster.is_some())
 }
@@ -204,6 +217,7 @@ impl WorkKind for DpuInstalls {
         }
         state.installed = progress.installed.clone();
         node.events.apply(finished.event_id, EventChange::SetNodeWork(state), now);
+        forget_other_installs(node, record, now);
     }
 }
 

@@ -56,8 +56,10 @@ impl FirmwareUpdates {
     fn record_verdicts(&mut self, node: &NodeState, order: &UpdateOrder) {
         let Some(progress) = self.progress.get_mut(&order.name) else { return };
         for (&address, card) in &mut progress.cards {
-            if card.verdict.is_none() {
-                card.verdict = verdict(node, address, card);
+            match (&card.verdict, verdict(node, address, card)) {
+                // A card whose event was dismissed may have been written to before, and may still fail of that.
+                (None, new) | (Some((CardState::Skipped, _)), new @ Some((CardState::Failed, _))) => card.verdict = new,
+                _ => {}
             }
         }
     }

@@ -19,9 +19,9 @@ use super::{
 use crate::{
     detect::FaultDetector,
     node_state::NodeState,
-    pci::Function,
+    pci::{Baseline, Function},
     preflight::Wanted,
-    state::{CardProgress, DeviceRecord, State, TrackedEvent, UpdateProgress},
+    state::{CardProgress, CardWork, DeviceRecord, Record, State, Target, TrackedEvent, UpdateProgress},
 };
 
 pub struct FirmwareUpdates {
@@ -48,6 +48,17 @@ impl FirmwareUpdates {
 
     fn card_mut(&mut self, update: &str, address: PciAddress) -> Option<&mut CardProgress> {
         Some(self.progress.get_mut(update)?.cards.entry(address).or_default())
+    }
+
+    /// Notes the cards that a successful attempt has proven, whether an update or a repair made it.
+    fn note_proof(&mut self, work: &CardWork) {
+        let others = work.flash.iter().flat_map(|flash| &flash.others).map(|other| other.device.address());
+        for address in others.chain([work.device.address()]) {
+            for card in self.progress.values_mut().filter_map(|progress| progress.cards.get_mut(&address)) {
+                card.is_unproven = false;
+                card.baseline = None;
+            }
+        }
     }
 
     /// Whether `order` may supersede the event. An update's event that has failed waits for a person, so only a retry
@@ -82,6 +93,15 @@ impl WorkKind for FirmwareUpdates {
         plan::plan(node, tracked, r#type)
     }
 
+    fn complete_record(&self, _: &NodeState, tracked: &TrackedEvent, record: &mut Record) {
+        if let Target::Card(work) = &mut record.target
+            && let Some(update) = tracked.event.ordered_by()
+            && let Some(earlier) = self.card(update, work.device.address()).and_then(|card| card.baseline.clone())
+        {
+            work.baseline = Baseline { causes: std::mem::take(&mut work.baseline.causes), ..earlier };
+        }
+    }
+
     fn store(&self, state: &mut State) {
         state.update_progress = self.progress.clone();
     }
@@ -91,7 +111,7 @@ impl WorkKind for FirmwareUpdates {
     }
 
     /// Resets the progress of an update that has changed. A retry keeps what each card ran before, and whether the card
-    /// was written to. A new run keeps nothing.
+    /// was written to and proven. A new run keeps nothing.
     fn on_new_rollouts(&mut self, node: &mut NodeState, now: Timestamp) {
         self.progress.retain(|name, _| node.spec.updates.iter().any(|order| order.name == *name));
         for order in &node.spec.updates {
@@ -103,8 +123,13 @@ impl WorkKind for FirmwareUpdates {
                 progress.cards.clear();
             }
             for card in progress.cards.values_mut() {
-                *card =
-                    CardProgress { before: card.before.take(), touched_at: card.touched_at, ..CardProgress::default() };
+                *card = CardProgress {
+                    before: card.before.take(),
+                    touched_at: card.touched_at,
+                    is_unproven: card.is_unproven,
+                    baseline: card.baseline.take(),
+                    ..CardProgress::default()
+                };
             }
             progress.run = order.run.clone();
             progress.retry = order.retry;
@@ -121,6 +146,10 @@ impl WorkKind for FirmwareUpdates {
     }
 
     fn finished(&mut self, node: &mut NodeState, finished: &FinishedAttempt<'_>, _: Timestamp) {
+        let has_succeeded = finished.outcome.result == AttemptResult::Succeeded;
+        if has_succeeded && let Some(work) = finished.record.and_then(Record::card) {
+            self.note_proof(work);
+        }
         let Some(TrackedEvent { event, .. }) = node.events.get(finished.event_id) else { return };
         let (Some(update), Some(address), Some(attempt)) = (&event.rollout, event.device, event.attempts.last()) else {
             return;
@@ -137,8 +166,14 @@ impl WorkKind for FirmwareUpdates {
                 for touched in written.chain(restarted).chain([address]) {
                     let Some(card) = self.card_mut(update, touched) else { continue };
                     card.touched_at.get_or_insert(event.detected_at);
+                    card.is_unproven |= !has_succeeded;
                     card.had_flash |= has_flashed && touched == address;
                     card.had_activation |= !has_flashed;
+                }
+                for other in flash.others.iter().filter(|_| !has_succeeded) {
+                    if let Some(card) = self.card_mut(update, other.device.address()) {
+                        card.baseline.get_or_insert_with(|| other.baseline.clone());
+                    }
                 }
             }
         }

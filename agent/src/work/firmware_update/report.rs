@@ -125,8 +125,8 @@ impl FirmwareUpdates {
         if statuses.contains(&VersionStatus::Staged) {
             return (CardState::Staged, Some("it runs the firmware once it is restarted".into()));
         }
-        // The card's versions are right, but the card has not been proven since a flash that failed.
-        if event.is_some_and(|event| event.unproven) {
+        // The card's versions are right, but the card has not been proven since an attempt that failed.
+        if card.is_unproven || event.is_some_and(|event| event.unproven) {
             return (CardState::Pending, None);
         }
         let state = if card.touched_at.is_some() { CardState::Updated } else { CardState::UpToDate };

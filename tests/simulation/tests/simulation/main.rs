@@ -1,6 +1,7 @@
 mod checks;
 mod crashes;
 mod dpu_objects;
+mod firmware_canaries;
 mod journals;
 mod night;
 mod outages;

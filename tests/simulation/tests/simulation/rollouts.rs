@@ -151,3 +151,40 @@ fn a_failed_upgrade_does_not_heal_while_a_driver_is_recovering_a_card() {
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_card_that_another_set_has_overwritten_is_installed_again_by_the_event_that_had_installed_it() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.plug_dpus();
+        let last_card = "0000:50:00.0".parse().unwrap();
+        fleet.simulator(NODE).inject(last_card, Injection::InstallFails).unwrap();
+        fleet.order_dpus("first");
+        settle(&fleet).await;
+        let failed = fleet.events(NODE).pop().unwrap();
+        assert_eq!(failed.state, EventState::Failed);
+
+        fleet.simulator(NODE).inject(last_card, Injection::InstallWorks).unwrap();
+        let mut other = fleet.object("dpusets", "set")["spec"].take();
+        other["dpuTemplate"]["spec"]["dpuFlavor"] = "other".into();
+        fleet.apply("DPUFlavor", "other", json!({ "bfcfgParameters": ["NAME=other"] }));
+        fleet.apply("DPUSet", "other", other);
+        sleep(Duration::from_secs(300)).await;
+        assert_eq!(fleet.object("dpusets", "other")["status"]["state"], "completed");
+        fleet.delete("dpusets", "other");
+        sleep(Duration::from_secs(10)).await;
+
+        fleet.apply("RecoveryApproval", "again", json!({ "eventId": failed.id }));
+        let first_push = loop {
+            assert!(world.elapsed() < Duration::from_secs(900), "no install began: {:?}", fleet.events(NODE));
+            let running = fleet.events(NODE).into_iter().filter(|event| event.state == EventState::InProgress);
+            let mut messages = running.map(|event| event.state_message);
+            if let Some(message) = messages.find(|message| message.starts_with("installing")) {
+                break message;
+            }
+            sleep(Duration::from_millis(1)).await;
+        };
+        assert!(first_push.contains("0000:40:00.0"), "{first_push}");
+    });
+    assert_eq!(outcome.violation, None);
+}

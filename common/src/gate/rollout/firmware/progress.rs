@@ -48,10 +48,13 @@ impl<'a> Fleet<'a> {
     }
 }
 
-/// The nodes that had a turn or had failed, and that the update no longer selects. They must not be forgotten.
+/// The nodes that had a turn, were soaking or had failed, and that the update no longer selects. They must not be
+/// forgotten.
 fn departed<'a>(status: &UpdateStatus, members: &[Member<'a>]) -> Vec<Member<'a>> {
+    let is_soaking = status.soak_started_at.is_some() && !status.canary_passed;
+    let soaking = status.canary_node.as_ref().filter(|_| is_soaking);
     let has_departed = |node: &&String| {
-        (status.turns.contains_key(*node) || status.error_nodes.contains(node))
+        (status.turns.contains_key(*node) || status.error_nodes.contains(node) || soaking == Some(node))
             && members.iter().all(|member| member.name != **node)
     };
     let absent_member = |node: &String| Member {

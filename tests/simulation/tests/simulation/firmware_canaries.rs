@@ -1,0 +1,114 @@
+//! A firmware update must not go on to a second node after a canary that is not known to work.
+
+use std::{sync::Arc, time::Duration};
+
+use defib_agent::simulator::Injection;
+use defib_common::resources::{RecoveryEvent, RecoveryType, Step};
+use defib_simulation::{CARDS, Fleet, Settings, World, play};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+const CANARY: &str = "node0";
+
+fn status(fleet: &Fleet) -> Value {
+    fleet.object("gpufirmwareupdates", "update")["status"].take()
+}
+
+async fn until(world: &World, fleet: &Fleet, is_so: impl Fn() -> bool) {
+    while !is_so() {
+        assert!(world.elapsed() < Duration::from_secs(900), "{} {:?}", status(fleet), fleet.events(CANARY));
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
+fn retry(fleet: &Fleet) {
+    fleet.edit("gpufirmwareupdates", "update", |update| update["spec"]["retry"] = 1.into());
+}
+
+fn dismiss(fleet: &Fleet, event: &RecoveryEvent) {
+    fleet.apply("RecoveryRequest", "dismiss", json!({ "action": "dismiss", "eventId": event.id }));
+}
+
+/// Plays `script` under an update of two nodes, whose firmware is activated by a reboot.
+fn scene(script: impl AsyncFnOnce(&World, &Fleet)) {
+    let outcome = play(Settings::default(), async |world: &Arc<World>| {
+        let fleet = Fleet::start(world, 2, 1, json!({ "timeouts": { "settleSeconds": 1, "resetSeconds": 10 } }));
+        let files = json!([{ "type": "GFX", "filename": "gfx.bin", "version": "BMG__21.1182" }]);
+        let content = json!({ "source": { "volumeSource": { "name": "new" } }, "files": files });
+        let spec = json!({ "pciDeviceID": "0xe20b", "content": content, "activation": "reboot", "soakSeconds": 60 });
+        fleet.apply("GPUFirmwareUpdate", "update", spec);
+        until(world, &fleet, || status(&fleet)["canaryNode"] == CANARY).await;
+        script(world, &fleet).await;
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+async fn assert_stops(fleet: &Fleet) {
+    sleep(Duration::from_secs(300)).await;
+    let messages: Vec<_> = fleet.events(CANARY).into_iter().map(|event| event.state_message).collect();
+    assert_eq!((&status(fleet)["state"], fleet.events("node1").len()), (&json!("error"), 0), "{messages:#?}");
+}
+
+/// Has the card at `index` come back from the reboot with too few lanes, which fails the update.
+async fn narrow_after_reboot(world: &World, fleet: &Fleet, index: usize) {
+    let boot_id = || fleet.simulator(CANARY).inspect(|machine| machine.boot_id.clone());
+    let first = boot_id();
+    until(world, fleet, || boot_id() != first).await;
+    fleet.inject(CANARY, CARDS[index], Injection::Narrow);
+    until(world, fleet, || status(fleet)["state"] == "error").await;
+}
+
+#[test]
+fn a_retry_checks_the_other_card_that_failed_after_the_reboot() {
+    scene(async |world, fleet| {
+        narrow_after_reboot(world, fleet, 1).await;
+        retry(fleet);
+        assert_stops(fleet).await;
+    });
+}
+
+#[test]
+fn a_retry_checks_a_card_whose_failure_was_dismissed() {
+    scene(async |world, fleet| {
+        narrow_after_reboot(world, fleet, 0).await;
+        dismiss(fleet, &fleet.events(CANARY).pop().unwrap());
+        sleep(Duration::from_secs(10)).await;
+        let known: Vec<_> = fleet.events(CANARY).into_iter().map(|event| event.id).collect();
+        retry(fleet);
+        sleep(Duration::from_secs(30)).await;
+        let is_new_attempt = |event: &RecoveryEvent| {
+            event.device == Some(CARDS[0]) && !known.contains(&event.id) && !event.attempts.is_empty()
+        };
+        assert!(fleet.events(CANARY).iter().any(is_new_attempt), "{}", status(fleet));
+    });
+}
+
+#[test]
+fn a_flashed_card_that_fails_in_the_soak_counts_though_its_reboot_was_dismissed() {
+    scene(async |world, fleet| {
+        let is_flashing_last =
+            |event: &RecoveryEvent| event.device == Some(CARDS[1]) && event.step == Some(Step::Flash);
+        until(world, fleet, || fleet.events(CANARY).iter().any(is_flashing_last)).await;
+        fleet.protect_pod(CANARY, true);
+        let reboot =
+            || fleet.events(CANARY).into_iter().find(|event| event.wanted_type() == Some(RecoveryType::Reboot));
+        until(world, fleet, || reboot().is_some()).await;
+        dismiss(fleet, &reboot().unwrap());
+        sleep(Duration::from_secs(5)).await;
+        fleet.protect_pod(CANARY, false);
+        until(world, fleet, || status(fleet)["soakStartedAt"].is_string()).await;
+        fleet.inject(CANARY, CARDS[0], Injection::Wedged);
+        assert_stops(fleet).await;
+    });
+}
+
+#[test]
+fn a_canary_that_is_deleted_in_its_soak_has_failed_until_a_retry() {
+    scene(async |world, fleet| {
+        until(world, fleet, || status(fleet)["soakStartedAt"].is_string()).await;
+        fleet.delete_node(CANARY);
+        assert_stops(fleet).await;
+        retry(fleet);
+        until(world, fleet, || status(fleet)["state"] == "completed").await;
+    });
+}
