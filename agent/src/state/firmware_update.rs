@@ -30,14 +30,21 @@ pub struct CardProgress {
     pub before: Option<Versions>,
     /// When the card was first written to in this run, perhaps before a retry.
     pub touched_at: Option<Timestamp>,
-    /// An attempt that wrote to the card or restarted it has failed, and none has proven the card since.
-    pub is_unproven: bool,
-    /// What the card was before a reboot for another card's event, if that attempt failed. The card's own baseline
-    /// follows it down, since it has no event.
-    pub baseline: Option<Baseline>,
+    pub unproven: Option<UnprovenCard>,
     /// The card has had a flash of its own, which it gets once for each retry.
     pub had_flash: bool,
     pub had_activation: bool,
     /// `Failed` or `Skipped`, which stands until a retry.
     pub verdict: Option<(CardState, String)>,
+}
+
+/// A card that an attempt wrote to or restarted before it failed, and that no attempt has proven since.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UnprovenCard {
+    /// Tells the card from one that takes its place.
+    pub serial: Option<String>,
+    /// What the card was before a reboot for another card's event. Its own baseline follows it down, since it has no
+    /// event.
+    pub baseline: Option<Baseline>,
 }

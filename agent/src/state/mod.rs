@@ -24,7 +24,7 @@ pub use self::{
     dpu_install::{DpuCard, DpuWork},
     driver_upgrade::{DriverState, DriverWork},
     event::{History, NodeWorkState, TrackedEvent},
-    firmware_update::{CardProgress, UpdateProgress},
+    firmware_update::{CardProgress, UnprovenCard, UpdateProgress},
     port::{KnownPort, KnownPorts},
     recorder::RecorderState,
 };

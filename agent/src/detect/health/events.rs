@@ -159,10 +159,13 @@ impl FaultDetector {
     ) -> Result<EventId, String> {
         let finding = Finding { key: FindingKey { part: Part::Card(address), cause: HealthCause::Reported }, text };
         let tracked = node.events.open_for(address);
-        let is_being_repaired = tracked.is_some_and(|tracked| !tracked.is_idle());
+        // A finding would turn the event of a failed update into a repair, which the update's retry could not take over.
+        let is_being_worked_on = tracked.is_some_and(|tracked| {
+            !tracked.is_idle() || (tracked.event.ordered_by().is_some() && tracked.event.unproven)
+        });
         let has_other_fault = tracked.is_some_and(|tracked| tracked.needs_proof() && !tracked.rests_on_findings());
         let is_only_watched = action_for(node, &finding.key) == HealthAction::Watch;
-        if is_being_repaired || (is_only_watched && has_other_fault) {
+        if is_being_worked_on || (is_only_watched && has_other_fault) {
             node.events.apply(address, EventChange::AddEvidence { source: "request", message: &finding.text }, now);
         } else if is_only_watched {
             return Err(format!(

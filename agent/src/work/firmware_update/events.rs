@@ -21,6 +21,7 @@ impl FirmwareUpdates {
         for order in &live {
             self.require_approval_after_update(node, order, now);
             self.record_verdicts(node, order);
+            self.forget_replaced_cards(node, order);
         }
         // A card that was written to and not proven keeps its event, and so its fence, whatever becomes of the update.
         let withdrawable = node.events.iter().filter(|tracked| tracked.is_idle() && !tracked.event.unproven);
@@ -61,6 +62,15 @@ impl FirmwareUpdates {
                 (None, new) | (Some((CardState::Skipped, _)), new @ Some((CardState::Failed, _))) => card.verdict = new,
                 _ => {}
             }
+        }
+    }
+
+    /// A card that has taken an unproven card's place owes the update no proof.
+    fn forget_replaced_cards(&mut self, node: &NodeState, order: &UpdateOrder) {
+        let Some(progress) = self.progress.get_mut(&order.name) else { return };
+        for (&address, card) in &mut progress.cards {
+            let serial = node.devices.get(address).and_then(|device| device.info.serial.as_ref());
+            card.unproven.take_if(|old| old.serial.as_ref().zip(serial).is_some_and(|(old, new)| old != new));
         }
     }
 

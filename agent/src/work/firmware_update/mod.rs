@@ -21,7 +21,7 @@ use crate::{
     node_state::NodeState,
     pci::{Baseline, Function},
     preflight::Wanted,
-    state::{CardProgress, CardWork, DeviceRecord, Record, State, Target, TrackedEvent, UpdateProgress},
+    state::{CardProgress, CardWork, DeviceRecord, Record, State, Target, TrackedEvent, UnprovenCard, UpdateProgress},
 };
 
 pub struct FirmwareUpdates {
@@ -55,8 +55,7 @@ impl FirmwareUpdates {
         let others = work.flash.iter().flat_map(|flash| &flash.others).map(|other| other.device.address());
         for address in others.chain([work.device.address()]) {
             for card in self.progress.values_mut().filter_map(|progress| progress.cards.get_mut(&address)) {
-                card.is_unproven = false;
-                card.baseline = None;
+                card.unproven = None;
             }
         }
     }
@@ -96,7 +95,8 @@ impl WorkKind for FirmwareUpdates {
     fn complete_record(&self, _: &NodeState, tracked: &TrackedEvent, record: &mut Record) {
         if let Target::Card(work) = &mut record.target
             && let Some(update) = tracked.event.ordered_by()
-            && let Some(earlier) = self.card(update, work.device.address()).and_then(|card| card.baseline.clone())
+            && let Some(earlier) =
+                self.card(update, work.device.address()).and_then(|card| card.unproven.as_ref()?.baseline.clone())
         {
             work.baseline = Baseline { causes: std::mem::take(&mut work.baseline.causes), ..earlier };
         }
@@ -126,8 +126,7 @@ impl WorkKind for FirmwareUpdates {
                 *card = CardProgress {
                     before: card.before.take(),
                     touched_at: card.touched_at,
-                    is_unproven: card.is_unproven,
-                    baseline: card.baseline.take(),
+                    unproven: card.unproven.take(),
                     ..CardProgress::default()
                 };
             }
@@ -166,14 +165,15 @@ impl WorkKind for FirmwareUpdates {
                 for touched in written.chain(restarted).chain([address]) {
                     let Some(card) = self.card_mut(update, touched) else { continue };
                     card.touched_at.get_or_insert(event.detected_at);
-                    card.is_unproven |= !has_succeeded;
+                    if !has_succeeded {
+                        let other = flash.others.iter().find(|other| other.device.address() == touched);
+                        card.unproven.get_or_insert_with(|| UnprovenCard {
+                            serial: node.devices.get(touched).and_then(|device| device.info.serial.clone()),
+                            baseline: other.map(|other| other.baseline.clone()),
+                        });
+                    }
                     card.had_flash |= has_flashed && touched == address;
                     card.had_activation |= !has_flashed;
-                }
-                for other in flash.others.iter().filter(|_| !has_succeeded) {
-                    if let Some(card) = self.card_mut(update, other.device.address()) {
-                        card.baseline.get_or_insert_with(|| other.baseline.clone());
-                    }
                 }
             }
         }

@@ -126,7 +126,7 @@ impl FirmwareUpdates {
             return (CardState::Staged, Some("it runs the firmware once it is restarted".into()));
         }
         // The card's versions are right, but the card has not been proven since an attempt that failed.
-        if card.is_unproven || event.is_some_and(|event| event.unproven) {
+        if card.unproven.is_some() || event.is_some_and(|event| event.unproven) {
             return (CardState::Pending, None);
         }
         let state = if card.touched_at.is_some() { CardState::Updated } else { CardState::UpToDate };

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::{RecoveryEvent, RecoveryType, Step};
+use defib_common::resources::{RecoveryEvent, RecoveryType, StateReason, Step};
 use defib_simulation::{CARDS, Fleet, Settings, World, play};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -110,5 +110,38 @@ fn a_canary_that_is_deleted_in_its_soak_has_failed_until_a_retry() {
         assert_stops(fleet).await;
         retry(fleet);
         until(world, fleet, || status(fleet)["state"] == "completed").await;
+    });
+}
+
+#[test]
+fn a_retry_leaves_alone_the_card_that_has_taken_an_unproven_ones_place() {
+    scene(async |world, fleet| {
+        narrow_after_reboot(world, fleet, 1).await;
+        fleet.simulator(CANARY).change(|machine| {
+            machine.update(CARDS[1], |card| card.serial = card.serial.map(|old| old + (1 << 32)));
+        });
+        fleet.cut_power(CANARY);
+        sleep(Duration::from_secs(10)).await;
+        let count = || fleet.events(CANARY).iter().filter(|event| event.device == Some(CARDS[1])).count();
+        let before = count();
+        retry(fleet);
+        until(world, fleet, || status(fleet)["state"] == "completed").await;
+        assert_eq!(count(), before);
+    });
+}
+
+#[test]
+fn a_retry_takes_over_a_failed_card_though_a_fault_was_reported_on_it() {
+    scene(async |world, fleet| {
+        narrow_after_reboot(world, fleet, 0).await;
+        let failed = fleet.events(CANARY).pop().unwrap().id;
+        let report = json!({ "action": "fault", "nodeName": CANARY, "device": CARDS[0], "reason": "wrong sums" });
+        fleet.apply("RecoveryRequest", "report", report);
+        sleep(Duration::from_secs(5)).await;
+        retry(fleet);
+        sleep(Duration::from_secs(30)).await;
+        let events = fleet.events(CANARY);
+        let is_superseded = |event: &RecoveryEvent| event.id == failed && event.state_reason == StateReason::Superseded;
+        assert!(events.iter().any(is_superseded), "{}", status(fleet));
     });
 }
