@@ -80,11 +80,14 @@ impl Gate<'_> {
         }
     }
 
-    /// The decision to abandon the drain that began under `old`, if that drain must not go on.
+    /// The decision to abandon a drain, or the wait for jobs before it, if it began under `old` and must not go on.
     ///
     /// A drain that was abandoned stays so until the agent has recorded that. A drain whose plan no longer applies is
     /// abandoned, since with other settings it could evict pods that the plan spared.
     pub(super) fn abandoned_drain(&self, event: &RecoveryEvent, old: &Decision) -> Option<Decision> {
+        if old.drain_started_at.is_none() && old.idle_wait_started_at.is_none() {
+            return None;
+        }
         let work =
             old.work.as_ref().filter(|work| work.attempt == event.attempt_number() && work.uid == self.node.uid)?;
         if old.verdict == Verdict::Abandon {

@@ -82,14 +82,13 @@ impl Gate<'_> {
         previous: &[Decision],
         drain: impl Fn(&EventId, &Work) -> DrainProgress,
     ) -> Vec<Decision> {
-        // The previous decision for an event, if a drain had begun under it. A drain from an earlier boot is void.
-        let previous_drain = |id: &EventId| {
-            previous.iter().find(|old| {
-                old.event_id == *id
-                    && old.drain_started_at.is_some()
-                    && old.work.as_ref().is_none_or(|work| work.boot_id == status.boot_id)
-            })
+        // A drain from an earlier boot is void.
+        let of_this_boot = |id: &EventId| {
+            let last = previous.iter().find(|old| old.event_id == *id);
+            last.filter(|old| old.work.as_ref().is_none_or(|work| work.boot_id == status.boot_id))
         };
+        // The previous decision for an event, if a drain had begun under it.
+        let previous_drain = |id: &EventId| of_this_boot(id).filter(|old| old.drain_started_at.is_some());
         let mut events: Vec<_> = status.open_events().collect();
         // An event whose drain has begun goes first and so keeps the node, even if an older event is approved since.
         events.sort_by_key(|event| previous_drain(&event.id).is_none());
@@ -105,7 +104,7 @@ impl Gate<'_> {
                 decisions.push(Decision { drain_started_at, ..decision(verdict, cause, None) });
                 continue;
             }
-            if let Some(abandoned) = previous_drain(&event.id).and_then(|old| self.abandoned_drain(event, old)) {
+            if let Some(abandoned) = of_this_boot(&event.id).and_then(|old| self.abandoned_drain(event, old)) {
                 decisions.push(abandoned);
                 continue;
             }

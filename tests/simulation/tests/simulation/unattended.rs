@@ -221,3 +221,22 @@ fn an_agent_that_has_yet_to_learn_its_plan_gets_no_drain_without_it() {
         assert_eq!(latest(fleet, "node0").state, EventState::Succeeded);
     });
 }
+
+#[test]
+fn a_job_that_is_waited_for_outlives_the_plan_that_said_to_wait() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({ "drain": { "when": "idle" } }));
+        fleet.start_job("node0", "training", seconds(100_000));
+        sleep(seconds(2)).await;
+        fleet.inject("node0", CARDS[0], Injection::Wedged);
+        sleep(seconds(2)).await;
+        fleet.apply("RecoveryApproval", "once", json!({ "eventId": latest(&fleet, "node0").id }));
+        sleep(seconds(60)).await;
+        assert_eq!(latest(&fleet, "node0").state_reason, StateReason::AwaitingIdle);
+        fleet.delete("gpurecoveryplans", "plan");
+        sleep(seconds(600)).await;
+        assert!(fleet.object("pods", "training").is_object());
+        assert_eq!(latest(&fleet, "node0").state_reason, StateReason::DrainFailed);
+    });
+    assert_eq!(outcome.violation, None);
+}
