@@ -82,6 +82,7 @@ pub async fn reconcile(context: &Arc<Context>, name: &str) -> kube::Result<Optio
     } else if node_context.status.open_events().next().is_some() {
         Ok(Some(WHILE_WAITING))
     } else {
+        context.remember(name, |memory| memory.dra_devices.clear());
         Ok(node_context.liveness.recheck)
     }
 }
@@ -157,7 +158,12 @@ async fn act(context: &Arc<Context>, node_context: &mut NodeContext) -> kube::Re
         ledger::enter(context, &name, Entry::Record(limits)).await?;
     }
     conditions::withdraw_handover(context, node_context, handover.as_ref()).await?;
-    write_marks(context, node_context, &wanted, drain_status.needs_cordon).await?;
+    if !drain_status.is_barrier_unknown {
+        write_marks(context, node_context, &wanted, drain_status.needs_cordon).await?;
+    } else if !wanted.quarantined.is_empty() {
+        // A quarantine must not wait. The marks name no attempt, so the next pass chooses the barrier again.
+        write_marks(context, node_context, &Wanted { attempt: None, ..wanted.clone() }, false).await?;
+    }
     if let Some(condition) = &handover {
         conditions::hand_over(context, node_context, condition).await?;
     }
@@ -191,6 +197,8 @@ async fn write_marks(
         return Ok(());
     }
     freshness::confirm(context, node_context).await?;
+    // If what follows fails half way, the marks may record a DeviceTaintRule that does not exist.
+    context.remember(node_context.name(), |memory| memory.last_asserted = None);
     if let Some(written) = fence::apply(context, &node, wanted, needs_cordon).await? {
         node_context.marks = Marks::of(&written);
         node_context.node = Some(watches::learn_node(context, written));

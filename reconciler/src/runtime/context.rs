@@ -26,7 +26,7 @@ use crate::{
     metrics::Metrics,
     node::{
         drain::{
-            Survey,
+            Published, Survey,
             pacing::{self, Refusals},
         },
         ledger::{Ledger, LedgerBatcher},
@@ -99,6 +99,8 @@ pub struct Memory {
     /// By owner, how many pods were both created and evicted during this drain.
     pub returns: HashMap<String, u32>,
     pub refusals: Refusals,
+    /// Every device that a drain has seen in the node's ResourceSlices, until the node has no open event.
+    pub dra_devices: Published,
     /// Since when passes have reached the API server without a break, and when the last of them did.
     pub working: Option<(Timestamp, Instant)>,
     pub orphaned_since: Option<Instant>,

@@ -30,7 +30,7 @@ use kube::{
 
 use self::target::Target;
 pub use self::{
-    claims::{address_of, published_devices},
+    claims::{Published, address_of, published_devices},
     eviction::evict,
     pods::is_daemon,
     preview::{BlockingBudget, DrainPreview, preview_drain},
@@ -56,11 +56,20 @@ pub struct DrainStatus {
     pub labels: Labels,
     /// A DaemonSet on the node does not tolerate defib's taint, or an autoscaler would copy it.
     pub needs_cordon: bool,
+    /// The API server refused a request by which the barrier is chosen, so `needs_cordon` says nothing.
+    pub is_barrier_unknown: bool,
 }
 
 impl DrainStatus {
     pub fn of(progress: DrainProgress) -> Self {
-        Self { progress, pods: Vec::new(), claims: Vec::new(), labels: Labels::new(), needs_cordon: false }
+        Self {
+            progress,
+            pods: Vec::new(),
+            claims: Vec::new(),
+            labels: Labels::new(),
+            needs_cordon: false,
+            is_barrier_unknown: false,
+        }
     }
 
     pub fn pending(what: &str) -> Self {
@@ -165,7 +174,10 @@ pub async fn advance(
             cluster::explain(&error)
         )))),
         // A refused request counts as a blocker, so that the drain's deadline still runs.
-        Err(error @ kube::Error::Api(_)) => Ok(DrainStatus::pending(&printable(&cluster::explain(&error), 300))),
+        Err(error @ kube::Error::Api(_)) => Ok(DrainStatus {
+            is_barrier_unknown: !is_fenced,
+            ..DrainStatus::pending(&printable(&cluster::explain(&error), 300))
+        }),
         drain_status => drain_status,
     }
 }

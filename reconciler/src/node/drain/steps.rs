@@ -68,7 +68,7 @@ impl Drainer<'_> {
     async fn evict_workloads(&self, pods: &[Pod], stuck: &[Pod]) -> kube::Result<DrainStatus> {
         let is_never_evicted =
             |pod: &Pod| pods::is_never_evicted(pod, &self.policy.drain, &self.context.options.namespace);
-        let published = published_devices(&self.context.client, self.node_context.name()).await?;
+        let published = self.known_devices().await?;
         let candidates = pods.iter().filter(|pod| !is_never_evicted(pod)).collect();
         let chosen = match self.choose(candidates, &published).await? {
             Ok(chosen) => chosen,
@@ -91,6 +91,17 @@ impl Drainer<'_> {
             claims: claims.clone(),
             ..DrainStatus::pending(&format!("waiting for the release of claim {}", listed(claims)))
         })
+    }
+
+    /// The node's DRA devices, with those that earlier passes saw. The kubelet deletes a driver's ResourceSlices 30 s
+    /// after `pause.nodeLabels` has removed the driver, and every job would then count as one that may have the card.
+    async fn known_devices(&self) -> kube::Result<Published> {
+        let node = self.node_context.name();
+        let published = published_devices(&self.context.client, node).await?;
+        Ok(self.context.remember(node, |memory| {
+            memory.dra_devices.extend(published);
+            memory.dra_devices.clone()
+        }))
     }
 
     /// The pods that are left to finish: by `waitForCompletion` until its timeout, or by `when: idle`, if the scheduler

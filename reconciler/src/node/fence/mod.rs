@@ -5,10 +5,10 @@ pub mod kmm;
 mod marks;
 mod rules;
 
-use std::fmt::Debug;
+use std::{collections::BTreeMap, fmt::Debug};
 
 use defib_common::{
-    cluster,
+    PciAddress, cluster,
     resources::{NodeRecovery, PodSet},
 };
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -62,14 +62,11 @@ pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon
     // them.
     old.device_taints_suffice =
         context.options.trust_device_taints || kind.as_ref().is_some_and(|kind| kind.version == "v1");
-    let mut marks = old.toward(wanted, device_taints.clone(), needs_cordon);
-    // A drain has looked at the node's pods already.
-    let needs_cordon = needs_cordon
-        || (marks.barrier == Some(Barrier::Taint)
-            && !wanted.is_working
-            && quarantine_needs_cordon(context, node).await);
-    if needs_cordon {
-        marks = old.toward(wanted, device_taints.clone(), needs_cordon);
+    let mut marks = next_marks(context, node, &old, wanted, &device_taints, needs_cordon).await;
+    // A closed node stays so until the rules that take the barrier's place are known to exist.
+    let keeps_barrier = marks.barrier.is_none() && old.barrier.is_some() && !rules.is_empty();
+    if keeps_barrier {
+        marks.barrier = old.barrier;
     }
     let written = replace(&context.client, node, &marks, kind.as_ref()).await?;
     // The rules are created after they are on record in the marks, so that none can be left behind.
@@ -89,13 +86,31 @@ pub async fn apply(context: &Context, node: &Node, wanted: &Wanted, needs_cordon
             }
         }
     }
-    if device_taints.len() < recorded {
-        let node = context.api::<Node>().get(&node.name_any()).await?;
-        // The refused rules do not exist, so there is none to delete.
-        let marks = Marks::of(&node).toward(wanted, device_taints, needs_cordon);
-        return Ok(replace(&context.client, &node, &marks, None).await?.or(Some(node)));
+    if !keeps_barrier && device_taints.len() == recorded {
+        return Ok(written);
     }
-    Ok(written)
+    let node = written.as_ref().unwrap_or(node);
+    let marks = next_marks(context, node, &Marks::of(node), wanted, &device_taints, needs_cordon).await;
+    // The refused rules do not exist, so there is none to delete.
+    Ok(replace(&context.client, node, &marks, None).await?.or(written))
+}
+
+/// The marks that take the place of `old`, with a cordon if the node's pods or its autoscaler call for one.
+async fn next_marks(
+    context: &Context,
+    node: &Node,
+    old: &Marks,
+    wanted: &Wanted,
+    device_taints: &BTreeMap<String, PciAddress>,
+    needs_cordon: bool,
+) -> Marks {
+    let marks = old.toward(wanted, device_taints.clone(), needs_cordon);
+    // A drain has looked at the node's pods already.
+    if marks.barrier == Some(Barrier::Taint) && !wanted.is_working && quarantine_needs_cordon(context, node).await {
+        old.toward(wanted, device_taints.clone(), true)
+    } else {
+        marks
+    }
 }
 
 /// A quarantine must not wait, so the pods come from the API server's cache, and after a failure the taint is used.

@@ -1,5 +1,6 @@
 //! Passes over one node, against an API server in memory.
 
+mod refusals;
 mod server;
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -44,7 +45,11 @@ impl Scene {
         });
         scene.add("gpurecoveryplans", "p", json!({ "spec": plan }));
         scene.add("nodes", "n1", json!({ "spec": {} }));
-        scene.add("noderecoveries", "n1", json!({ "spec": {}, "status": { "events": [event] } }));
+        let device = json!({
+            "address": GPU, "vendorId": "0x8086", "deviceId": "0xe20b", "subVendorId": "0x8086", "subDeviceId": "0x1100",
+            "model": "B580", "health": "faulty",
+        });
+        scene.add("noderecoveries", "n1", json!({ "spec": {}, "status": { "events": [event], "devices": [device] } }));
         scene.fill_caches();
         scene
     }
@@ -63,6 +68,29 @@ impl Scene {
         let mut pod = json!({ "metadata": { "namespace": "default" }, "spec": { "containers": [{ "name": "c" }] } });
         json_patch::merge(&mut pod, &fields);
         self.add("pods", name, pod);
+    }
+
+    /// Adds a pod of a DaemonSet, which does not tolerate defib's taint.
+    fn add_daemon(&self) {
+        let owner =
+            json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true });
+        self.add_pod("daemon", json!({ "metadata": { "ownerReferences": [owner] } }));
+    }
+
+    /// Adds a ResourceSlice with the wedged GPU as `on-card`, and a healthy one as `on-other`.
+    fn publish_devices(&self) {
+        let device = |name, address| json!({ "name": name, "attributes": { "pciAddress": { "string": address } } });
+        let devices = [device("on-card", GPU), device("on-other", "0000:07:00.0")];
+        let pool = json!({ "name": "n1", "generation": 1, "resourceSliceCount": 1 });
+        self.add("resourceslices", "s", json!({ "spec": { "driver": "gpu", "pool": pool, "devices": devices } }));
+    }
+
+    /// Adds a pod and its claim. The claim is allocated the device of that name, unless the name is `unallocated`.
+    fn add_pod_with_claim(&self, name: &str) {
+        let result = json!({ "request": "r", "driver": "gpu", "pool": "n1", "device": name });
+        let allocation = (name != "unallocated").then(|| json!({ "devices": { "results": [result] } }));
+        self.add("resourceclaims", name, json!({ "spec": {}, "status": { "allocation": allocation } }));
+        self.add_pod(name, json!({ "spec": { "resourceClaims": [{ "name": "c", "resourceClaimName": name }] } }));
     }
 
     fn approve(&self, spec: Value) {
@@ -182,9 +210,8 @@ async fn a_pass_sees_only_the_holds_and_approvals_that_can_apply() {
 #[tokio::test]
 async fn a_drain_spares_daemons_mirror_pods_defibs_own_skipped_namespaces_and_pods_that_have_ended() {
     let scene = Scene::new(json!({ "drain": { "namespacesToSkip": ["infra"] } }));
-    let owner = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true });
     let own_labels = json!({ "app.kubernetes.io/name": "defib" });
-    scene.add_pod("daemon", json!({ "metadata": { "ownerReferences": [owner] } }));
+    scene.add_daemon();
     scene.add_pod("mirror", json!({ "metadata": { "annotations": { "kubernetes.io/config.mirror": "x" } } }));
     scene.add_pod("own", json!({ "metadata": { "namespace": "defib-system", "labels": own_labels } }));
     scene.add_pod("impostor", json!({ "metadata": { "labels": own_labels } }));
@@ -202,15 +229,9 @@ async fn each_drain_scope_evicts_its_own_pods_and_those_that_cannot_be_told_apar
         ("device", &["init", "on-card", "unallocated"]),
     ] {
         let scene = Scene::new(json!({ "drain": { "scope": scope } }));
-        let device = |name, address| json!({ "name": name, "attributes": { "pciAddress": { "string": address } } });
-        let devices = [device("on-card", GPU), device("on-other", "0000:07:00.0")];
-        let pool = json!({ "name": "n1", "generation": 1, "resourceSliceCount": 1 });
-        scene.add("resourceslices", "s", json!({ "spec": { "driver": "gpu", "pool": pool, "devices": devices } }));
+        scene.publish_devices();
         for name in ["on-card", "on-other", "unallocated"] {
-            let result = json!({ "request": "r", "driver": "gpu", "pool": "n1", "device": name });
-            let allocation = (name != "unallocated").then(|| json!({ "devices": { "results": [result] } }));
-            scene.add("resourceclaims", name, json!({ "spec": {}, "status": { "allocation": allocation } }));
-            scene.add_pod(name, json!({ "spec": { "resourceClaims": [{ "name": "c", "resourceClaimName": name }] } }));
+            scene.add_pod_with_claim(name);
         }
         let using = |resource: &str| json!([{ "name": "c", "resources": { "limits": { resource: "1" } } }]);
         scene.add_pod("init", json!({ "spec": { "initContainers": using("nvidia.com/gpu") } }));
@@ -220,4 +241,17 @@ async fn each_drain_scope_evicts_its_own_pods_and_those_that_cannot_be_told_apar
         evicted.sort();
         assert_eq!(evicted, expected, "{scope}");
     }
+}
+
+#[tokio::test]
+async fn a_job_on_another_card_is_spared_after_the_slices_of_a_paused_dra_driver_have_gone() {
+    let scene = Scene::new(json!({ "drain": { "scope": "device" }, "pause": { "nodeLabels": { "dra": "off" } } }));
+    scene.publish_devices();
+    scene.add_pod_with_claim("on-other");
+    scene.fence().await;
+    scene.pass().await;
+    assert!(scene.marks().labels.contains_key("dra"));
+    scene.server().objects.retain(|(plural, _), _| plural != "resourceslices");
+    scene.pass().await;
+    assert_eq!((scene.decision().0, scene.server().list("pods").len()), (Verdict::Grant, 1));
 }

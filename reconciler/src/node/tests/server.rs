@@ -18,6 +18,11 @@ pub struct Server {
     /// Each as `PLURAL/NAME`, with `/SUBRESOURCE` if it has one. Kubernetes Events are left out.
     pub writes: Vec<String>,
     pub reads: usize,
+    /// Every version of the Node so far.
+    pub node_versions: Vec<Value>,
+    pub serves_taint_rules: bool,
+    /// The requests that are refused: their method, their kind's plural and the HTTP status that they get.
+    pub refused: Vec<(Method, &'static str, u16)>,
 }
 
 pub fn client(server: Arc<Mutex<Server>>) -> Client {
@@ -50,6 +55,9 @@ impl Server {
             .map_or(0, |old| old["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap());
         object["metadata"]["resourceVersion"] = (version + 1u32).to_string().into();
         object["metadata"]["uid"] = key.1.clone().into();
+        if plural == "nodes" {
+            self.node_versions.push(object.clone());
+        }
         self.objects.insert(key, object.clone());
         object
     }
@@ -58,14 +66,32 @@ impl Server {
         self.objects.iter().filter(|((kind, _), _)| kind == plural).map(|(_, object)| object.clone()).collect()
     }
 
+    /// The answer both to the list of API groups and to the list of one group's kinds.
+    fn discovery(&self) -> Value {
+        if !self.serves_taint_rules {
+            return json!({ "groups": [] });
+        }
+        let versions = json!([{ "groupVersion": "resource.k8s.io/v1", "version": "v1" }]);
+        let rules = json!({
+            "name": "devicetaintrules", "singularName": "", "kind": "DeviceTaintRule", "namespaced": false, "verbs": [],
+        });
+        let groups = json!([{ "name": "resource.k8s.io", "versions": versions }]);
+        json!({ "groups": groups, "groupVersion": "resource.k8s.io/v1", "resources": [rules] })
+    }
+
     fn answer(&mut self, method: &Method, path: &str, body: Value) -> Result<Value, (u16, &'static str)> {
         let parts: Vec<_> = path.split('/').skip(if path.starts_with("/apis") { 4 } else { 3 }).collect();
         let parts = if parts.first() == Some(&"namespaces") { &parts[2..] } else { &parts[..] };
         if method == Method::GET {
             self.reads += 1;
         }
+        for (refused_method, plural, code) in &self.refused {
+            if method == refused_method && parts.first() == Some(plural) {
+                return Err((*code, "Refused"));
+            }
+        }
         let (plural, name) = match (method, parts) {
-            (_, []) => return Ok(json!({ "groups": [] })),
+            (_, []) => return Ok(self.discovery()),
             (_, ["events"]) => return Ok(body),
             (&Method::GET, [plural]) => return Ok(json!({ "metadata": {}, "items": self.list(plural) })),
             (_, [plural]) => {
