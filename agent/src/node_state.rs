@@ -121,7 +121,7 @@ impl NodeState {
 
     /// To be called before a fault is recorded. A boot or a driver's start from before the card's first fault cannot
     /// have cured that fault, and so is no reason to check the card.
-    pub fn forget_earlier_restart(&mut self, address: PciAddress) {
+    pub fn cancel_check_on_first_fault(&mut self, address: PciAddress) {
         if !self.events.has_fault(address) {
             self.devices.clear_recheck(address);
         }

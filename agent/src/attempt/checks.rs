@@ -157,7 +157,7 @@ impl Checks {
         node.devices.clear_recheck(address);
         if let Some(tests) = node.devices.tests_mut(address) {
             tests.is_under_check = has_tests;
-            tests.has_failed_check = false;
+            tests.must_not_repeat_check = false;
         }
         let deadline = node.clock() + check.limit();
         let host = node.setup.host.clone();
@@ -203,7 +203,8 @@ impl Checks {
         CheckResult { at_rest, mut tests }: CheckResult,
         now: Timestamp,
     ) -> Option<OrderAnswer> {
-        let RunningCheck { order, overruns, are_tests_required, .. } = self.running.remove(&address)?;
+        let RunningCheck { order, overruns, are_tests_required, has_tests, deadline, .. } =
+            self.running.remove(&address)?;
         if let Some(state) = node.devices.tests_mut(address) {
             state.is_under_check = false;
             // The slot's earlier figures may be of another card, which had no serial number to show it.
@@ -216,7 +217,10 @@ impl Checks {
         let overruns_now = detector.listener().overruns();
         let is_recovering = detector.is_recovering(address);
         // The absence of a fault proves nothing if kernel messages may have been missed, or a recovery has yet to end.
-        if fault.is_none() && (is_recovering || (overruns.is_ok() && overruns_now != overruns)) {
+        let is_inconclusive = fault.is_none() && (is_recovering || (overruns.is_ok() && overruns_now != overruns));
+        // A load test may be what caused the recovery or the flood, and would cause it again at each check.
+        let may_have_loaded_card = tests.has_loaded_card || (has_tests && node.clock() >= deadline);
+        if is_inconclusive && !may_have_loaded_card {
             node.devices.request_recheck(address);
         }
         let at_rest = if is_recovering {

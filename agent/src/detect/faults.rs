@@ -153,7 +153,7 @@ impl FaultDetector {
         now: Timestamp,
     ) -> bool {
         let clock = node.clock();
-        node.forget_earlier_restart(address);
+        node.cancel_check_on_first_fault(address);
         if node.events.open_for(address).is_none() {
             let mut tracked = TrackedEvent::open(&node.setup.node_name, Some(address), fault.reason, now);
             for (time, signal) in std::mem::take(&mut self.monitor(address).recent) {

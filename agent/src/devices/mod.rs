@@ -40,8 +40,8 @@ impl Devices {
             // Cards may have been swapped while no agent was there to see it.
             device.info.identified = false;
             let was_under_check = std::mem::take(&mut device.tests.is_under_check);
-            let has_failed_check = std::mem::take(&mut device.tests.has_failed_check);
-            device.recheck |= was_under_check && !has_failed_check;
+            let must_not_repeat_check = std::mem::take(&mut device.tests.must_not_repeat_check);
+            device.recheck |= was_under_check && !must_not_repeat_check;
             if has_rebooted {
                 device.firmware.note_restart();
                 // A card that takes its host down under load would do so again at every boot.
@@ -123,11 +123,11 @@ impl Devices {
         self.change(address, |device| device.recheck = true);
     }
 
-    /// Withdraws the request for a check, also that of a check with tests which a restart would otherwise repeat.
+    /// Withdraws the request for a check. If a check with tests is running, a restarted agent does not repeat it.
     pub fn clear_recheck(&mut self, address: PciAddress) {
         self.change(address, |device| {
             device.recheck = false;
-            device.tests.has_failed_check = device.tests.is_under_check;
+            device.tests.must_not_repeat_check = device.tests.is_under_check;
         });
     }
 

@@ -251,6 +251,9 @@ impl TrackedEvent {
         successor.event.xid = None;
         successor.to_restore.clear();
         successor.requesters.clear();
+        // A report is about the old card, and no check could close an event that has one.
+        successor.findings.retain(|finding| finding.key.cause != HealthCause::Reported);
+        successor.only_findings &= !successor.findings.is_empty();
         successor
     }
 

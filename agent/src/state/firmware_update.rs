@@ -44,7 +44,7 @@ pub struct CardProgress {
 pub struct UnprovenCard {
     /// Tells the card from one that takes its place.
     pub serial: Option<String>,
-    /// What the card was before a reboot for another card's event. Its own baseline follows it down, since it has no
-    /// event.
+    /// The card's baseline from before a reboot for another card's event. The card has no open event, so its stored
+    /// baseline is overwritten by whatever it comes back with, such as a narrower link.
     pub baseline: Option<Baseline>,
 }

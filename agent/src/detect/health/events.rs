@@ -160,12 +160,12 @@ impl FaultDetector {
         let finding = Finding { key: FindingKey { part: Part::Card(address), cause: HealthCause::Reported }, text };
         let tracked = node.events.open_for(address);
         // A finding would turn the event of a failed update into a repair, which the update's retry could not take over.
-        let is_being_worked_on = tracked.is_some_and(|tracked| {
+        let takes_only_evidence = tracked.is_some_and(|tracked| {
             !tracked.is_idle() || (tracked.event.ordered_by().is_some() && tracked.event.unproven)
         });
         let has_other_fault = tracked.is_some_and(|tracked| tracked.needs_proof() && !tracked.rests_on_findings());
         let is_only_watched = action_for(node, &finding.key) == HealthAction::Watch;
-        if is_being_worked_on || (is_only_watched && has_other_fault) {
+        if takes_only_evidence || (is_only_watched && has_other_fault) {
             node.events.apply(address, EventChange::AddEvidence { source: "request", message: &finding.text }, now);
         } else if is_only_watched {
             return Err(format!(
@@ -216,7 +216,7 @@ impl FaultDetector {
 }
 
 fn add_to_card_event(node: &mut NodeState, address: PciAddress, source: &str, finding: &Finding, now: Timestamp) {
-    node.forget_earlier_restart(address);
+    node.cancel_check_on_first_fault(address);
     match node.events.open_for(address) {
         Some(tracked) if tracked.findings.contains(finding) => return,
         // The event of a request or an update becomes a repair, which the finding may forbid to selectors.

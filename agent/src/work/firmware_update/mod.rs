@@ -158,7 +158,7 @@ impl WorkKind for FirmwareUpdates {
             else {
                 return;
             };
-            if record.progress.committed {
+            if finished.outcome.touched_hardware {
                 let has_flashed = flash.due().next().is_some();
                 let written = flash.due().flat_map(|part| part.shared_with.iter().copied());
                 let restarted = flash.others.iter().map(|other| other.device.address());

@@ -135,6 +135,40 @@ fn a_fault_during_a_check_with_tests_outlasts_a_restart_of_the_agent() {
 }
 
 #[test]
+fn a_check_is_not_repeated_for_a_recovery_that_its_load_may_have_caused() {
+    stays_open(async |fleet, card| {
+        fleet.edit("gpurecoveryplans", "plan", |plan| {
+            plan["spec"]["tests"] = json!({ "afterRepair": ["quick"] });
+        });
+        fail_and_boot(fleet, card).await;
+        fleet.simulator(NODE).change(|machine| machine.dev_err(card, "amdgpu: GPU reset begin!"));
+        sleep(Duration::from_secs(60)).await;
+        fleet.simulator(NODE).change(|machine| machine.dev_err(card, "amdgpu: GPU reset(1) succeeded!"));
+    });
+}
+
+#[test]
+fn a_new_card_does_not_inherit_the_report_on_the_old_one() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        sleep(Duration::from_secs(1)).await;
+        fleet.inject(NODE, CARDS[0], Injection::Wedged);
+        sleep(Duration::from_secs(2)).await;
+        report_fault(&fleet, CARDS[0]);
+        sleep(Duration::from_secs(2)).await;
+        fleet.inject(NODE, CARDS[0], Injection::Swapped);
+        fleet.inject(NODE, CARDS[0], Injection::Wedged);
+        sleep(Duration::from_secs(120)).await;
+        let reasons = || fleet.events(NODE).into_iter().map(|event| event.state_reason).collect::<Vec<_>>();
+        assert!(reasons().len() == 2 && reasons()[0] == StateReason::Replaced, "{:?}", reasons());
+        boot(&fleet).await;
+        sleep(Duration::from_secs(120)).await;
+        assert_eq!(reasons(), [StateReason::Replaced, StateReason::Recovered]);
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
 fn a_fault_in_the_boot_that_cut_a_reset_short_counts_against_the_card() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = Fleet::start(world, 1, 1, json!({}));

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::{RecoveryEvent, RecoveryType, StateReason, Step};
+use defib_common::resources::{AttemptResult, RecoveryEvent, RecoveryType, StateReason, Step};
 use defib_simulation::{CARDS, Fleet, Settings, World, play};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -143,5 +143,19 @@ fn a_retry_takes_over_a_failed_card_though_a_fault_was_reported_on_it() {
         let events = fleet.events(CANARY);
         let is_superseded = |event: &RecoveryEvent| event.id == failed && event.state_reason == StateReason::Superseded;
         assert!(events.iter().any(is_superseded), "{}", status(fleet));
+    });
+}
+
+#[test]
+fn a_flash_that_is_withdrawn_just_before_it_begins_is_made_later() {
+    scene(async |world, fleet| {
+        let journal = || std::fs::read_to_string(world.path("node0/journal.json")).unwrap();
+        until(world, fleet, || journal().contains(r#""repair":{"#)).await;
+        fleet.fill_disk(CANARY, true);
+        sleep(Duration::from_secs(10)).await;
+        fleet.fill_disk(CANARY, false);
+        until(world, fleet, || status(fleet)["state"] == "completed").await;
+        let mut attempts = fleet.events(CANARY).into_iter().flat_map(|event| event.attempts);
+        assert!(attempts.any(|attempt| attempt.result == Some(AttemptResult::Withdrawn)));
     });
 }
