@@ -248,10 +248,14 @@ async fn a_job_on_another_card_is_spared_after_the_slices_of_a_paused_dra_driver
     let scene = Scene::new(json!({ "drain": { "scope": "device" }, "pause": { "nodeLabels": { "dra": "off" } } }));
     scene.publish_devices();
     scene.add_pod_with_claim("on-other");
+    let owner = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true });
+    let driver = json!({ "metadata": { "ownerReferences": [owner] }, "spec": { "nodeSelector": { "dra": "on" } } });
+    scene.add_pod("driver", driver);
     scene.fence().await;
     scene.pass().await;
     assert!(scene.marks().labels.contains_key("dra"));
-    scene.server().objects.retain(|(plural, _), _| plural != "resourceslices");
+    assert_eq!(scene.decision().0, Verdict::Drain);
+    scene.server().objects.retain(|(plural, name), _| plural != "resourceslices" && name != "driver");
     scene.pass().await;
     assert_eq!((scene.decision().0, scene.server().list("pods").len()), (Verdict::Grant, 1));
 }
