@@ -147,7 +147,7 @@ fn a_retry_takes_over_a_failed_card_though_a_fault_was_reported_on_it() {
 }
 
 #[test]
-fn a_flash_that_is_withdrawn_just_before_it_begins_is_made_later() {
+fn a_flash_that_a_full_disk_withdraws_is_made_later() {
     scene(async |world, fleet| {
         let journal = || std::fs::read_to_string(world.path("node0/journal.json")).unwrap();
         until(world, fleet, || journal().contains(r#""repair":{"#)).await;
