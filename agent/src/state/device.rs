@@ -49,7 +49,7 @@ pub struct TestState {
     pub last_scheduled: Option<Timestamp>,
     /// A check with tests is running. If the host goes down meanwhile, the next boot does not begin another.
     pub is_under_check: bool,
-    /// The card has had a fault during that check, so a restarted agent must not begin another.
+    /// The card has had a fault during the running check with tests, so a restarted agent must not begin another.
     pub must_not_repeat_check: bool,
     /// While a scheduled or requested test runs: the result that the next agent records if this one never does.
     pub if_interrupted: Option<TestResult>,

@@ -207,12 +207,15 @@ fn cards_of<'a>(node: &'a NodeState, order: &'a UpdateOrder) -> impl Iterator<It
 
 #[cfg(test)]
 mod tests {
+    use defib_common::{clock, resources::StateReason};
     use serde_json::json;
 
     use super::*;
     use crate::{
+        attempt::Attempts,
+        events::Outcome,
         simulator::{Injection, Platform},
-        test_node::TestNode,
+        test_node::{TestNode, grant_for},
     };
 
     fn order(stage: &str) -> serde_json::Value {
@@ -244,6 +247,34 @@ mod tests {
         assert_eq!(test.node.events.open().count(), 8);
         test.set_rollouts(order("fetch"));
         assert_eq!(test.node.events.open().count(), 0);
+    }
+
+    /// The card's progress after a flash that had been let past its point of no return, and that ended with `outcome`.
+    fn progress_after(outcome: &Outcome) -> CardProgress {
+        let mut test = ready();
+        test.set_rollouts(order("flash"));
+        let card = test.gpu(0);
+        let event = test.node.events.open_for(card).unwrap().event.clone();
+        let work = grant_for(&event, event.wanted_type().unwrap());
+        let mut record = test.kinds.record_for(&test.node, &event.id, &work).unwrap();
+        let mut attempts = Attempts::new(|_, _| unreachable!("the attempt is never launched"));
+        attempts.stage(&mut test.node, record.clone(), &work, clock::now()).unwrap();
+        record.progress.committed = true;
+        let finished = FinishedAttempt { event_id: &event.id, record: Some(&record), outcome };
+        test.kinds.finished(&mut test.node, &finished, clock::now());
+        let mut state = State::default();
+        test.kinds.store(&mut state);
+        state.update_progress["new"].cards[&card].clone()
+    }
+
+    #[test]
+    fn only_a_flash_that_touched_its_card_leaves_it_unproven() {
+        let withdrawn = Outcome::untouched(AttemptResult::Withdrawn, StateReason::Withdrawn.because("a full disk"));
+        let card = progress_after(&withdrawn);
+        assert_eq!((card.touched_at, card.unproven, card.had_flash), (None, None, false));
+
+        let card = progress_after(&Outcome { result: AttemptResult::Failed, touched_hardware: true, ..withdrawn });
+        assert!(card.touched_at.is_some() && card.unproven.is_some() && card.had_flash, "{card:?}");
     }
 
     #[test]

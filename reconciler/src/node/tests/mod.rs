@@ -25,6 +25,12 @@ const LEDGER: &str = "configmaps/defib-ledger";
 const RECOVERY: &str = "noderecoveries/n1";
 const NODE: &str = "nodes/n1";
 
+/// The metadata of a DaemonSet's pod.
+fn owned_by_daemon_set() -> Value {
+    let owner = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true });
+    json!({ "ownerReferences": [owner] })
+}
+
 struct Scene {
     server: Arc<Mutex<Server>>,
     context: Arc<Context>,
@@ -72,9 +78,7 @@ impl Scene {
 
     /// Adds a pod of a DaemonSet, which does not tolerate defib's taint.
     fn add_daemon(&self) {
-        let owner =
-            json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true });
-        self.add_pod("daemon", json!({ "metadata": { "ownerReferences": [owner] } }));
+        self.add_pod("daemon", json!({ "metadata": owned_by_daemon_set() }));
     }
 
     /// Adds a ResourceSlice with the wedged GPU as `on-card`, and a healthy one as `on-other`.
@@ -248,8 +252,7 @@ async fn a_job_on_another_card_is_spared_after_the_slices_of_a_paused_dra_driver
     let scene = Scene::new(json!({ "drain": { "scope": "device" }, "pause": { "nodeLabels": { "dra": "off" } } }));
     scene.publish_devices();
     scene.add_pod_with_claim("on-other");
-    let owner = json!({ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": true });
-    let driver = json!({ "metadata": { "ownerReferences": [owner] }, "spec": { "nodeSelector": { "dra": "on" } } });
+    let driver = json!({ "metadata": owned_by_daemon_set(), "spec": { "nodeSelector": { "dra": "on" } } });
     scene.add_pod("driver", driver);
     scene.fence().await;
     scene.pass().await;

@@ -38,6 +38,10 @@ fn report_fault(fleet: &Fleet, card: PciAddress) {
     fleet.apply("RecoveryRequest", "report", report);
 }
 
+fn test_after_repairs(fleet: &Fleet) {
+    fleet.edit("gpurecoveryplans", "plan", |plan| plan["spec"]["tests"] = json!({ "afterRepair": ["quick"] }));
+}
+
 /// Returns while the card's check is running.
 async fn fail_and_boot(fleet: &Fleet, card: PciAddress) {
     fleet.inject(NODE, card, Injection::AmdgpuResetFails);
@@ -124,9 +128,7 @@ fn a_recovery_that_hangs_outlasts_the_finding_that_its_event_began_with() {
 #[test]
 fn a_fault_during_a_check_with_tests_outlasts_a_restart_of_the_agent() {
     stays_open(async |fleet, card| {
-        fleet.edit("gpurecoveryplans", "plan", |plan| {
-            plan["spec"]["tests"] = json!({ "afterRepair": ["quick"] });
-        });
+        test_after_repairs(fleet);
         fail_and_boot(fleet, card).await;
         fleet.simulator(NODE).change(|machine| machine.dev_err(card, "amdgpu: GPU Recovery Failed: -62"));
         sleep(Duration::from_secs(11)).await;
@@ -137,9 +139,7 @@ fn a_fault_during_a_check_with_tests_outlasts_a_restart_of_the_agent() {
 #[test]
 fn a_check_is_not_repeated_for_a_recovery_that_its_load_may_have_caused() {
     stays_open(async |fleet, card| {
-        fleet.edit("gpurecoveryplans", "plan", |plan| {
-            plan["spec"]["tests"] = json!({ "afterRepair": ["quick"] });
-        });
+        test_after_repairs(fleet);
         fail_and_boot(fleet, card).await;
         fleet.simulator(NODE).change(|machine| machine.dev_err(card, "amdgpu: GPU reset begin!"));
         sleep(Duration::from_secs(60)).await;
