@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use defib_common::{
-    resources::{Cause, Firmware, Policy, RecoveryType, StateReason, UpdateFile},
+    resources::{AttemptResult, Cause, Firmware, Policy, RecoveryEvent, RecoveryType, StateReason, UpdateFile},
     text::listed,
 };
 
@@ -28,7 +28,7 @@ impl WorkKind for Recovery {
     /// Fetches the firmware and tries the BMC login that each open repair's plan names, even if the repair may never
     /// need them: there is time now, and none after the drain.
     fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
-        let repairs = node.events.open().filter(|tracked| tracked.event.ordered_by().is_none());
+        let repairs = node.events.open().filter(|tracked| may_need_repair(&tracked.event));
         for device in repairs.filter_map(|tracked| node.devices.get(tracked.event.device?)) {
             let policy = node.policy_or_default(device.info.address());
             if let Ok(files) = firmware_of_plan(device, &policy) {
@@ -53,12 +53,24 @@ impl WorkKind for Recovery {
             return None;
         }
         let plan = match r#type {
+            // These two would wait for ever for a preflight that is not run.
+            RecoveryType::Reflash | RecoveryType::Powercycle if !may_need_repair(&tracked.event) => {
+                Err(refused("the card has no fault, and its update has not failed"))
+            }
             RecoveryType::Reflash => reflash(node, device),
             RecoveryType::Reboot | RecoveryType::Powercycle => card_plan::restart(node, tracked, r#type),
             _ => card_plan::reset(node, device, r#type),
         };
         Some(plan.map(|plan| plan.into_attempt(node, tracked, device)))
     }
+}
+
+/// Whether the event is a fault's, or that of an update which has gone wrong. An update that goes well needs neither the
+/// plan's firmware nor its BMC, and a wrong password would be tried on every BMC of the fleet.
+fn may_need_repair(event: &RecoveryEvent) -> bool {
+    event.ordered_by().is_none()
+        || event.unproven
+        || event.attempts.iter().any(|attempt| attempt.result == Some(AttemptResult::Failed))
 }
 
 /// The firmware with which the card's plan would have it reflashed.

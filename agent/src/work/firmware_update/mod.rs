@@ -249,6 +249,17 @@ mod tests {
         assert_eq!(test.node.events.open().count(), 0);
     }
 
+    #[test]
+    fn an_update_that_has_not_failed_offers_no_reflash_or_power_cycle() {
+        let mut test = ready();
+        test.set_rollouts(order("flash"));
+        let event = &test.node.events.open_for(test.gpu(0)).unwrap().event;
+        for r#type in [RecoveryType::Reflash, RecoveryType::Powercycle] {
+            let refusal = event.refusal_of(r#type).unwrap();
+            assert!(refusal.message.ends_with("its update has not failed"), "{refusal:?}");
+        }
+    }
+
     /// The card's progress after a flash that had been let past its point of no return, and that ended with `outcome`.
     fn progress_after(outcome: &Outcome) -> CardProgress {
         let mut test = ready();

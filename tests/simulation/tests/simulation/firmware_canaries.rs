@@ -147,6 +147,21 @@ fn a_retry_takes_over_a_failed_card_though_a_fault_was_reported_on_it() {
 }
 
 #[test]
+fn a_card_that_has_failed_its_update_can_be_reflashed_with_its_plans_firmware() {
+    scene(async |world, fleet| {
+        let firmware = json!({ "file": "gfx.bin", "source": { "volumeSource": { "name": "new" } } });
+        fleet.edit("gpurecoveryplans", "plan", |plan| plan["spec"]["firmware"] = firmware);
+        narrow_after_reboot(world, fleet, 0).await;
+        let failed = fleet.events(CANARY).pop().unwrap();
+        assert_eq!(failed.ordered_by(), Some("update"));
+        let terms = json!({ "eventId": failed.id, "override": { "recoveryType": "reflash" } });
+        fleet.apply("RecoveryApproval", "rescue", terms);
+        let attempts = || fleet.events(CANARY).into_iter().flat_map(|event| event.attempts);
+        until(world, fleet, || attempts().any(|attempt| attempt.r#type == RecoveryType::Reflash)).await;
+    });
+}
+
+#[test]
 fn a_flash_that_a_full_disk_withdraws_is_made_later() {
     scene(async |world, fleet| {
         let journal = || std::fs::read_to_string(world.path("node0/journal.json")).unwrap();
