@@ -154,6 +154,9 @@ fn a_card_that_has_failed_its_update_can_be_reflashed_with_its_plans_firmware() 
         narrow_after_reboot(world, fleet, 0).await;
         let failed = fleet.events(CANARY).pop().unwrap();
         assert_eq!(failed.ordered_by(), Some("update"));
+        // The update names the same file, and would keep it on the node.
+        fleet.delete("gpufirmwareupdates", "update");
+        sleep(Duration::from_secs(5)).await;
         let terms = json!({ "eventId": failed.id, "override": { "recoveryType": "reflash" } });
         fleet.apply("RecoveryApproval", "rescue", terms);
         let attempts = || fleet.events(CANARY).into_iter().flat_map(|event| event.attempts);
