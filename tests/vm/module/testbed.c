@@ -220,6 +220,26 @@ static void xe_remove(struct pci_dev *pdev)
 	plain_remove(pdev);
 }
 
+/*
+ * Logs as fast as the kernel can. The log's readers are woken only at a timer tick. QEMU raises ticks from another
+ * thread, which a busy host holds up while the CPU runs on. A real CPU misses no tick, so an overdue one is waited for.
+ */
+static void flood(struct pci_dev *pdev, unsigned int count)
+{
+	static unsigned long tick;
+	static u64 tick_seen_at;
+
+	while (count--) {
+		while (jiffies == tick && ktime_get_ns() - tick_seen_at > TICK_NSEC)
+			cpu_relax();
+		if (jiffies != tick) {
+			tick = jiffies;
+			tick_seen_at = ktime_get_ns();
+		}
+		dev_info(&pdev->dev, "filler %u, to push older records out of the log buffer\n", count);
+	}
+}
+
 static const struct pci_device_id xe_ids[] = { { PCI_VDEVICE(INTEL, 0xe20b) }, {} };
 static const struct pci_device_id audio_ids[] = { { PCI_VDEVICE(INTEL, 0xe2f7) }, {} };
 static struct pci_driver xe = { .name = "xe", .id_table = xe_ids, .probe = xe_probe, .remove = xe_remove };
@@ -237,8 +257,7 @@ static int obey(struct pci_dev *pdev, const char *verb, unsigned int count)
 	} else if (!strcmp(verb, "hide-reset-subordinate")) {
 		sysfs_remove_file(&pdev->dev.kobj, &(struct attribute){ .name = "reset_subordinate" });
 	} else if (!strcmp(verb, "flood")) {
-		while (count--)
-			dev_info(&pdev->dev, "filler %u, to push older records out of the log buffer\n", count);
+		flood(pdev, count);
 	} else if (!strcmp(verb, "survivability") && disguise) {
 		disguise->survivability = count;
 	} else if (str_has_prefix(verb, "wedge") && drm) {
