@@ -1,6 +1,6 @@
-//! The cluster that the DPUs join, and the kubeadm that each card runs until it has joined.
+//! The cluster that the DPUs join, and the kubeadm and the kubelet that each card runs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -16,6 +16,8 @@ pub const SECRETS: &str = "dpu-cluster/secrets";
 pub const NODES: &str = "dpu-cluster/nodes";
 /// As the script on the card has it.
 const JOIN_INTERVAL: Duration = Duration::from_secs(5);
+/// The kubelet's default `nodeStatusReportFrequency`.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(300);
 
 /// What one card's bf.cfg tells it to join with.
 struct Joiner {
@@ -88,22 +90,33 @@ impl Fleet {
         self.world.state().store.create(&self.world, "secrets", secret).unwrap();
         self.apply("DPUCluster", "dpus", json!({ "type": "static", "kubeconfig": "dpus" }));
         for node in &self.nodes {
-            tokio::spawn(keep_joining(self.world.clone(), node.clone()));
+            tokio::spawn(run_cards(self.world.clone(), node.clone()));
         }
     }
 }
 
-async fn keep_joining(world: Arc<World>, node: String) {
+async fn run_cards(world: Arc<World>, node: String) {
+    let mut next_heartbeats = BTreeMap::new();
     loop {
         tokio::time::sleep(JOIN_INTERVAL).await;
         let state = &mut *world.state();
         for card in joiners(state, &node) {
-            if !card.has_route || card.has_joined(state) || !card.has_valid_token(state) {
+            let is_due = if card.has_joined(state) {
+                next_heartbeats.get(&card.name).is_none_or(|&next| world.elapsed() >= next)
+            } else {
+                card.has_valid_token(state)
+            };
+            if !card.has_route || !is_due {
                 continue;
             }
-            world.tell(state, &format!("{} joins its cluster", card.name), String::new);
-            state.count("DPUs joined");
-            let ready = json!([{ "type": "Ready", "status": "True" }]);
+            if !card.has_joined(state) {
+                world.tell(state, &format!("{} joins its cluster", card.name), String::new);
+                state.count("DPUs joined");
+            }
+            next_heartbeats.insert(card.name.clone(), world.elapsed() + HEARTBEAT_INTERVAL);
+            // A card's clock need not be right.
+            let time = jiff::Timestamp::UNIX_EPOCH + Duration::from_secs(world.elapsed().as_secs());
+            let ready = json!([{ "type": "Ready", "status": "True", "lastHeartbeatTime": time }]);
             let status = json!({ "conditions": ready, "nodeInfo": { "bootID": card.boot_id } });
             drop(state.store.create(&world, NODES, json!({ "metadata": { "name": card.name } })));
             state.store.edit(&world, NODES, &card.name, |node| node["status"] = status);

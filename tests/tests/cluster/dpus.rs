@@ -28,6 +28,21 @@ fn await_phases(cluster: &Cluster, phases: Value) {
         .await_success(&format!("kubectl get dpuset test -o jsonpath={{.status.dpuStatistics}} | grep -Fx '{phases}'"));
 }
 
+/// Registers the cards' Nodes with `kubectl`, and sends their heartbeats until their DPUs are Ready.
+fn join_as_kubelets(cluster: &Cluster, kubectl: &str, cards: &[&str]) {
+    for card in cards {
+        let status = json!({ "conditions": [{ "type": "Ready", "status": "True" }], "nodeInfo": { "bootID": "new" } });
+        let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": card }, "status": status });
+        cluster.run(&format!("echo '{node}' | {kubectl} create -f -"));
+    }
+    let (names, count) = (cards.join(" "), cards.len());
+    let heartbeat = r#""{status: {conditions: [{type: Ready, lastHeartbeatTime: '$(date -u +%FT%TZ)'}]}}""#;
+    cluster.await_success(&format!(
+        "{kubectl} patch node {names} --subresource status -p {heartbeat} && \
+         [ $(kubectl get dpu {names} -o jsonpath={{..phase}} | grep -o Ready | wc -l) = {count} ]"
+    ));
+}
+
 #[test]
 fn cards_join_a_real_cluster_by_a_token_that_is_in_no_status_or_log_and_ends_with_the_install() {
     let (cluster, server) = (with_cards(&["node1"]), bundle_server());
@@ -58,12 +73,8 @@ fn cards_join_a_real_cluster_by_a_token_that_is_in_no_status_or_log_and_ends_wit
     cluster.start_reconciler("reconciler", "");
     let seen = "kubectl get defib,events -A -o yaml; kubectl get dpus -o yaml; cat *.own.log node1.state/journal.json";
     assert!(!cluster.run(seen).contains(&token[7..]));
-    for name in ["node1-0000-40-00", "node1-0000-50-00"] {
-        cluster.run(&whoami);
-        let status = json!({ "conditions": [{ "type": "Ready", "status": "True" }], "nodeInfo": { "bootID": "new" } });
-        let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name }, "status": status });
-        cluster.run(&format!("echo '{node}' | {theirs} create -f -"));
-    }
+    cluster.run(&whoami);
+    join_as_kubelets(&cluster, theirs, &["node1-0000-40-00", "node1-0000-50-00"]);
     cluster.await_rollout_state(UpdateState::Completed);
     await_phases(&cluster, json!({ "Ready": 2 }));
     cluster.await_no_mark();
@@ -195,9 +206,7 @@ fn kamaji_is_asked_for_a_control_plane_that_a_labelled_card_joins_and_that_goes_
     cluster.apply(&documents(&server, "", "cluster: {deleteNode: true}").replace("dpuTemplate:", selector));
     cluster.await_on("node1", "", |event| event.step == Some(Step::Join));
     let card = "node1-0000-50-00";
-    let status = json!({ "conditions": [{ "type": "Ready", "status": "True" }], "nodeInfo": { "bootID": "new" } });
-    let node = json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": card }, "status": status });
-    cluster.run(&format!("echo '{node}' | {theirs} create -f -"));
+    join_as_kubelets(&cluster, theirs, &[card]);
     let fields = "{..phase} {..bfbVersion} {..pciDevice} {..requiredReset}";
     let is_reported =
         format!("kubectl get dpus -o jsonpath='{fields}' | grep -Fx 'Ready os {} [15b3:a2dc] false'", DPUS[1]);

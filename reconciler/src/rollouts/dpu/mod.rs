@@ -4,6 +4,8 @@ mod bootstrap;
 mod cards;
 mod cluster;
 mod finalizers;
+mod heartbeats;
+mod joins;
 mod kamaji;
 mod refs;
 mod sets;

@@ -11,7 +11,6 @@ use defib_common::{
     },
     resources::{
         AssignmentReport, DPUCluster, DpuPhase, DpuReport, DpuSetStatus, EventState, Join, NodeRecovery, RolloutKind,
-        Step,
     },
 };
 use kube::ResourceExt;
@@ -19,6 +18,7 @@ use kube::ResourceExt;
 use super::{
     DpuSets,
     cards::Cards,
+    joins::{note_erased_cards, note_former_boots, running_install},
     refs::{self, DpuSetRefs},
 };
 use crate::{
@@ -60,7 +60,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
             .collect();
         let cluster_name = refs.cluster.clone().ok().flatten();
         let cluster = cluster_name.and_then(|name| Some((controller.clusters.get(&name)?, links.get(&name)?)));
-        let mut pass = SetPass { set: &set, members: &members, absences: BTreeMap::new() };
+        let mut pass = SetPass { context, set: &set, members: &members, absences: BTreeMap::new() };
         let (status, membership) = match cluster {
             Some((cluster, connection)) => pass.advance_with(&cluster, connection, &recoveries).await,
             None => (set.advance(&members, &Membership::default(), clock::now()), Membership::default()),
@@ -93,6 +93,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
 
 /// One set's share of the pass.
 struct SetPass<'a> {
+    context: &'a Context,
     set: &'a Set<'a>,
     members: &'a [Member<'a>],
     /// Why a card is not in service in its cluster, by the card's name.
@@ -129,10 +130,13 @@ impl SetPass<'_> {
             let Some(report) = report_of(member.status, &id) else { continue };
             let mut join =
                 earlier.rollout.turns.contains_key(&member.name).then(|| joins.entry(member.name.clone()).or_default());
-            if let (Ok(link), Some(join)) = (&link, &mut join) {
-                note_former_boots(link, member, report, join);
-                problem = problem.or(self.reconcile_tokens(link, member, report, join).await.err());
+            if let Some(join) = &mut join {
                 join.joined.clear();
+            }
+            if let (Ok(link), Some(join)) = (&link, &mut join) {
+                note_former_boots(self.context, link, member, report, join).await;
+                problem = problem.or(note_erased_cards(link, member, report).await.err());
+                problem = problem.or(self.reconcile_tokens(link, member, report, join).await.err());
             }
             let is_expected =
                 |card: &&DpuReport| is_in_cluster(card) || (card.is_due && card.phase == DpuPhase::ClusterConfig);
@@ -142,11 +146,16 @@ impl SetPass<'_> {
                     Some(join) if is_new => join.former_boots.get(&card.name),
                     _ => None,
                 };
-                let admitted = match &link {
-                    Ok(link) => link.admit(&card.name, &self.set.template().cluster.node_labels, former_boot).await,
-                    Err(why) => Err(why.clone()),
+                let admitted = async {
+                    let link = link.clone()?;
+                    link.admit(&card.name, &self.set.template().cluster.node_labels, former_boot).await?;
+                    if is_new {
+                        let install = running_install(member, report).ok_or("its install has ended")?;
+                        link.heartbeats.require_new(&card.name, &install).await?;
+                    }
+                    Ok(())
                 };
-                match (admitted, &mut join) {
+                match (admitted.await, &mut join) {
                     (Err(why), _) => _ = self.absences.insert(card.name.clone(), why),
                     (Ok(()), Some(join)) if is_new => join.joined.push(card.name.clone()),
                     (Ok(()), _) => {}
@@ -206,16 +215,5 @@ impl SetPass<'_> {
         }
         let Some(key) = report.join_key.as_ref().filter(|key| **key != join.agent_key) else { return Ok(()) };
         tokens.issue(key, join).await
-    }
-}
-
-/// Notes the boot ID of each card's Node. A card's old system can join or reboot until the moment that it is erased, so
-/// the IDs are followed until the host restarts, which gives every card a new one.
-fn note_former_boots(link: &Link, member: &Member<'_>, report: &AssignmentReport, join: &mut Join) {
-    let is_before_restart = event_of(member.status, &report.id)
-        .is_some_and(|event| event.running_attempt().is_none() || event.step == Some(Step::Flash));
-    if is_before_restart {
-        join.former_boots =
-            report.dpus.iter().filter_map(|card| Some((card.name.clone(), link.boot_of(&card.name)?))).collect();
     }
 }

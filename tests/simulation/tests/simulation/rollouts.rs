@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::{EventState, RecoveryEvent, StateReason};
-use defib_simulation::{CARDS, Fleet, Settings, play, settle};
+use defib_common::resources::{EventState, RecoveryEvent, StateReason, Step};
+use defib_simulation::{CARDS, Fleet, Settings, World, play, settle};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -77,6 +77,67 @@ fn a_system_that_joins_just_before_it_is_erased_does_not_stand_for_the_next_one(
         assert_eq!(fleet.events(NODE).pop().unwrap().state, EventState::Succeeded);
     });
     assert_eq!(outcome.violation, None);
+}
+
+async fn until_step(world: &World, fleet: &Fleet, steps: &[Step]) {
+    let event = || fleet.events(NODE).pop();
+    while !event().and_then(|event| event.step).is_some_and(|step| steps.contains(&step)) {
+        assert!(world.elapsed() < Duration::from_secs(900), "{:?}", event());
+        sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// Installs the cards twice. The reconciler is away from the start of the second install until `script` has run, and the
+/// old systems reboot just before they are erased.
+fn install_unwatched(script: impl AsyncFnOnce(&World, &Fleet)) {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.plug_dpus();
+        fleet.run_dpu_cluster();
+        fleet.order_dpus("first");
+        settle(&fleet).await;
+        fleet.simulator(NODE).change(|machine| machine.tools.hangs = true);
+        fleet.order_dpus("second");
+        fleet.edit("dpusets", "set", |set| set["spec"]["dpuTemplate"]["spec"]["timeoutSeconds"] = 1800.into());
+        until_step(world, &fleet, &[Step::Flash]).await;
+        sleep(Duration::from_secs(5)).await;
+        fleet.cut_off(&["leader0"]);
+        for card in ["node0-0000-40-00", "node0-0000-50-00"] {
+            fleet.edit("dpu-cluster/nodes", card, |node| node["status"]["nodeInfo"]["bootID"] = "rebooted".into());
+        }
+        fleet.simulator(NODE).change(|machine| machine.finish_job());
+        script(world, &fleet).await;
+        settle(&fleet).await;
+        let event = fleet.events(NODE).pop().unwrap();
+        assert_eq!((event.state, event.attempts.len()), (EventState::Succeeded, 1), "{}", event.state_message);
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn an_erased_systems_node_does_not_count_though_no_reconciler_saw_its_last_boot() {
+    install_unwatched(async |world, fleet| {
+        let set_route = |is_bridged| {
+            fleet.simulator(NODE).change(|machine| machine.dpus.iter_mut().for_each(|dpu| dpu.is_bridged = is_bridged));
+        };
+        until_step(world, fleet, &[Step::Verify, Step::Join]).await;
+        set_route(false);
+        until_step(world, fleet, &[Step::Join]).await;
+        fleet.cut_off(&[]);
+        sleep(Duration::from_secs(120)).await;
+        assert_eq!(fleet.events(NODE).pop().unwrap().step, Some(Step::Join));
+        set_route(true);
+    });
+}
+
+#[test]
+fn a_card_that_joined_while_no_reconciler_ran_counts_from_its_next_heartbeat() {
+    install_unwatched(async |world, fleet| {
+        until_step(world, fleet, &[Step::Join]).await;
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!(fleet.count_of("DPUs joined"), 4);
+        fleet.cut_off(&[]);
+    });
 }
 
 #[test]
