@@ -141,6 +141,32 @@ fn a_card_that_joined_while_no_reconciler_ran_counts_from_its_next_heartbeat() {
 }
 
 #[test]
+fn a_node_that_has_failed_without_a_turn_asks_for_a_retry_when_it_is_approved() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.run_driver();
+        fleet.order_upgrade();
+        settle(&fleet).await;
+        fleet.protect_pod(NODE, true);
+        fleet.release_driver("second");
+        settle(&fleet).await;
+        let event = || fleet.events(NODE).pop().unwrap();
+        assert!(event().final_failure().is_some() && !event().unproven, "{:?}", event());
+        // So it is when the rollout stops just as the node begins, and the node fails before it is seen at work.
+        fleet.edit("driverupgrades", "upgrade", |upgrade| upgrade["status"]["turns"] = json!({}));
+        fleet.protect_pod(NODE, false);
+        sleep(Duration::from_secs(5)).await;
+        fleet.apply("RecoveryApproval", "again", json!({ "eventId": event().id }));
+        settle(&fleet).await;
+        assert!(event().state_message.contains("`defib rollout retry upgrade`"), "{:?}", event());
+        fleet.edit("driverupgrades", "upgrade", |upgrade| upgrade["spec"]["retry"] = 1.into());
+        settle(&fleet).await;
+        assert_eq!(event().state, EventState::Succeeded, "{:?}", event());
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
 fn an_upgrade_follows_a_daemon_set_whose_generation_repeats_after_a_restore_of_etcd() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = Fleet::start(world, 1, 1, json!({}));
