@@ -36,9 +36,10 @@ fn join_as_kubelets(cluster: &Cluster, kubectl: &str, cards: &[&str]) {
         cluster.run(&format!("echo '{node}' | {kubectl} create -f -"));
     }
     let (names, count) = (cards.join(" "), cards.len());
-    let heartbeat = r#""{status: {conditions: [{type: Ready, lastHeartbeatTime: '$(date -u +%FT%TZ)'}]}}""#;
+    let ready = json!({ "type": "Ready", "lastHeartbeatTime": "'$(date -u +%FT%TZ)'" });
+    let heartbeat = json!({ "status": { "conditions": [ready] } });
     cluster.await_success(&format!(
-        "{kubectl} patch node {names} --subresource status -p {heartbeat} && \
+        "{kubectl} patch node {names} --subresource status -p '{heartbeat}' && \
          [ $(kubectl get dpu {names} -o jsonpath={{..phase}} | grep -o Ready | wc -l) = {count} ]"
     ));
 }
