@@ -77,13 +77,14 @@ impl Target<'_> {
         if !matches!(scope, DrainScope::Accelerators | DrainScope::Device) || pods::uses_extended_resource(pod) {
             return Ok(true);
         }
+        // A host takes down the devices that its agent does not watch, too.
+        let is_every_device = scope == DrainScope::Accelerators || self.kind.takes_host_down();
         let api = Api::<ResourceClaim>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
         for name in pods::claim_names(pod) {
             let Some(name) = name else { return Ok(true) };
             let Some(claim) = api.get_opt(&name).await? else { return Ok(true) };
-            let is_device_in_scope = |device: Option<_>| {
-                scope == DrainScope::Accelerators || device.is_none_or(|address| self.devices.contains(&address))
-            };
+            let is_device_in_scope =
+                |device: Option<_>| is_every_device || device.is_none_or(|address| self.devices.contains(&address));
             if claims::devices_of(&claim, published).into_iter().any(is_device_in_scope) {
                 return Ok(true);
             }

@@ -223,6 +223,30 @@ fn an_agent_that_has_yet_to_learn_its_plan_gets_no_drain_without_it() {
 }
 
 #[test]
+fn a_reboot_waits_for_a_job_on_a_device_that_the_agent_does_not_know() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({ "drain": { "when": "idle", "scope": "device" } }));
+        fleet.run_dra_driver("v1alpha3");
+        let unknown = "0000:99:00.0";
+        fleet.edit("resourceslices", "node0", |slice| {
+            let device = json!({ "name": unknown, "attributes": { "pciAddress": { "string": unknown } } });
+            slice["spec"]["devices"].as_array_mut().unwrap().push(device);
+        });
+        fleet.start_job_with_claim("node0", unknown.parse().unwrap(), "training", seconds(300));
+        sleep(seconds(2)).await;
+        fleet.inject("node0", CARDS[0], Injection::Wedged);
+        sleep(seconds(2)).await;
+        let terms = json!({ "eventId": latest(&fleet, "node0").id, "override": { "recoveryType": "reboot" } });
+        fleet.apply("RecoveryApproval", "once", terms);
+        sleep(seconds(60)).await;
+        assert_eq!(latest(&fleet, "node0").pods_blocking_drain, ["default/training"]);
+        sleep(seconds(300)).await;
+        assert_eq!(latest(&fleet, "node0").state, EventState::Succeeded);
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
 fn a_job_that_is_waited_for_outlives_the_plan_that_said_to_wait() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = Fleet::start(world, 1, 1, json!({ "drain": { "when": "idle" } }));
