@@ -20,10 +20,7 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
-    rollouts::{
-        dpu::{heartbeats::Heartbeats, kamaji},
-        fleet::is_ready,
-    },
+    rollouts::{dpu::kamaji, fleet::is_ready},
     runtime::{
         cache::{Cache, Change},
         context::Context,
@@ -43,7 +40,6 @@ pub struct Link {
     pub ca_cert_hashes: Vec<String>,
     /// When each node's tokens were last prolonged.
     pub prolonged: Mutex<HashMap<String, Instant>>,
-    pub heartbeats: Heartbeats,
     nodes: Arc<Cache<Node>>,
     kubeconfig: Vec<u8>,
     /// What the API server last said its version is.
@@ -181,7 +177,6 @@ impl Link {
         };
         let watch = tokio::spawn(async move { cache.follow(api, cluster::watch_config(), changed).await });
         Ok(Self {
-            heartbeats: Heartbeats::new(Api::all(client.clone())),
             client,
             server,
             ca_cert_hashes,

@@ -11,6 +11,7 @@ use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use kube::Api;
 use tokio::sync::Mutex;
 
+use super::cluster::Link;
 use crate::rollouts::fleet::is_ready;
 
 /// An install, as its event's id and its attempt's number.
@@ -32,39 +33,34 @@ impl Heartbeat {
     }
 }
 
-pub struct Heartbeats {
-    nodes: Api<Node>,
-    /// The heartbeat that each card's Node had when this reconciler first found the card erased, by the card's name.
-    at_erasure: Mutex<HashMap<String, (Install, Option<Heartbeat>)>>,
-}
+/// The heartbeat that each card's Node had when this reconciler first found the card erased, by the card's name. It
+/// outlasts a lost connection to the card's cluster.
+#[derive(Default)]
+pub struct Heartbeats(Mutex<HashMap<String, (Install, Option<Heartbeat>)>>);
 
 impl Heartbeats {
-    pub fn new(nodes: Api<Node>) -> Self {
-        Self { nodes, at_erasure: Mutex::default() }
-    }
-
     /// Notes the card's last heartbeat, once for each install. Call this only after `install` has erased the card.
-    pub async fn note_erasure(&self, card: &str, install: &Install) -> Result<(), String> {
-        let mut at_erasure = self.at_erasure.lock().await;
+    pub async fn note_erasure(&self, link: &Link, card: &str, install: &Install) -> Result<(), String> {
+        let mut at_erasure = self.0.lock().await;
         if at_erasure.get(card).is_none_or(|(noted, _)| noted != install) {
-            let heartbeat = self.read(card).await?.as_ref().and_then(Heartbeat::of);
+            let heartbeat = read_node(link, card).await?.as_ref().and_then(Heartbeat::of);
             at_erasure.insert(card.into(), (install.clone(), heartbeat));
         }
         Ok(())
     }
 
     /// Fails unless the card's Node is Ready by a heartbeat from after `note_erasure`.
-    pub async fn require_new(&self, card: &str, install: &Install) -> Result<(), String> {
-        let latest = self.read(card).await?.filter(is_ready).as_ref().and_then(Heartbeat::of);
-        match self.at_erasure.lock().await.get(card) {
+    pub async fn require_new(&self, link: &Link, card: &str, install: &Install) -> Result<(), String> {
+        let latest = read_node(link, card).await?.filter(is_ready).as_ref().and_then(Heartbeat::of);
+        match self.0.lock().await.get(card) {
             Some((noted, old)) if noted == install && latest.is_some() && latest != *old => Ok(()),
             _ => Err("its Node has sent no heartbeat since the install".into()),
         }
     }
+}
 
-    /// Asks the API server, since the cache may lag and holds no heartbeats.
-    async fn read(&self, card: &str) -> Result<Option<Node>, String> {
-        let node = cluster::with_timeout(self.nodes.get_opt(card)).await;
-        node.map_err(|error| format!("its Node cannot be read: {}", cluster::explain(&error)))
-    }
+/// Asks the API server, since the cache may lag and holds no heartbeats.
+async fn read_node(link: &Link, card: &str) -> Result<Option<Node>, String> {
+    let node = cluster::with_timeout(Api::<Node>::all(link.client.clone()).get_opt(card)).await;
+    node.map_err(|error| format!("its Node cannot be read: {}", cluster::explain(&error)))
 }

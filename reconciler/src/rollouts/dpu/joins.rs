@@ -8,7 +8,10 @@ use defib_common::{
     resources::{AssignmentReport, DpuPhase, Join, NodeRecovery, NodeStatus, Step},
 };
 
-use super::{cluster::Link, heartbeats::Install};
+use super::{
+    cluster::Link,
+    heartbeats::{Heartbeats, Install},
+};
 use crate::runtime::context::Context;
 
 /// Notes the boot ID of each card's Node. A card's old system can join or reboot until the moment that it is erased, so
@@ -43,11 +46,16 @@ pub fn running_install(member: &Member<'_>, report: &AssignmentReport) -> Option
 
 /// Notes the last heartbeat of each card that the running install has erased. The sooner that is, the likelier it is that
 /// the new system's first heartbeat comes after it and counts.
-pub async fn note_erased_cards(link: &Link, member: &Member<'_>, report: &AssignmentReport) -> Result<(), String> {
+pub async fn note_erased_cards(
+    heartbeats: &Heartbeats,
+    link: &Link,
+    member: &Member<'_>,
+    report: &AssignmentReport,
+) -> Result<(), String> {
     let Some(install) = running_install(member, report) else { return Ok(()) };
     for card in &report.dpus {
         if matches!(card.phase, DpuPhase::Rebooting | DpuPhase::HostNetwork | DpuPhase::ClusterConfig) {
-            let noted = link.heartbeats.note_erasure(&card.name, &install).await;
+            let noted = heartbeats.note_erasure(link, &card.name, &install).await;
             noted.map_err(|why| format!("{}: {why}", card.name))?;
         }
     }

@@ -21,7 +21,7 @@ use defib_common::{
 use futures::future::{BoxFuture, FutureExt};
 
 pub use self::finalizers::release_finalizers;
-use self::{cluster::Links, refs::DpuSetRefs};
+use self::{cluster::Links, heartbeats::Heartbeats, refs::DpuSetRefs};
 use super::{
     controller::{Assignee, NodeOrders, Pending, RolloutController},
     fleet::read_steered,
@@ -38,6 +38,7 @@ pub struct DpuSets {
     flavors: Cache<DPUFlavor>,
     clusters: Cache<DPUCluster>,
     links: Links,
+    heartbeats: Heartbeats,
 }
 
 impl Default for DpuSets {
@@ -49,6 +50,7 @@ impl Default for DpuSets {
             flavors: Cache::default(),
             clusters: Cache::default(),
             links: Links::default(),
+            heartbeats: Heartbeats::default(),
         }
     }
 }

@@ -18,6 +18,7 @@ use kube::ResourceExt;
 use super::{
     DpuSets,
     cards::Cards,
+    heartbeats::Heartbeats,
     joins::{note_erased_cards, note_former_boots, running_install},
     refs::{self, DpuSetRefs},
 };
@@ -60,7 +61,13 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
             .collect();
         let cluster_name = refs.cluster.clone().ok().flatten();
         let cluster = cluster_name.and_then(|name| Some((controller.clusters.get(&name)?, links.get(&name)?)));
-        let mut pass = SetPass { context, set: &set, members: &members, absences: BTreeMap::new() };
+        let mut pass = SetPass {
+            context,
+            heartbeats: &controller.heartbeats,
+            set: &set,
+            members: &members,
+            absences: BTreeMap::new(),
+        };
         let (status, membership) = match cluster {
             Some((cluster, connection)) => pass.advance_with(&cluster, connection, &recoveries).await,
             None => (set.advance(&members, &Membership::default(), clock::now()), Membership::default()),
@@ -94,6 +101,7 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
 /// One set's share of the pass.
 struct SetPass<'a> {
     context: &'a Context,
+    heartbeats: &'a Heartbeats,
     set: &'a Set<'a>,
     members: &'a [Member<'a>],
     /// Why a card is not in service in its cluster, by the card's name.
@@ -135,7 +143,7 @@ impl SetPass<'_> {
             }
             if let (Ok(link), Some(join)) = (&link, &mut join) {
                 note_former_boots(self.context, link, member, report, join).await;
-                problem = problem.or(note_erased_cards(link, member, report).await.err());
+                problem = problem.or(note_erased_cards(self.heartbeats, link, member, report).await.err());
                 problem = problem.or(self.reconcile_tokens(link, member, report, join).await.err());
             }
             let is_expected =
@@ -151,7 +159,7 @@ impl SetPass<'_> {
                     link.admit(&card.name, &self.set.template().cluster.node_labels, former_boot).await?;
                     if is_new {
                         let install = running_install(member, report).ok_or("its install has ended")?;
-                        link.heartbeats.require_new(&card.name, &install).await?;
+                        self.heartbeats.require_new(link, &card.name, &install).await?;
                     }
                     Ok(())
                 };

@@ -141,6 +141,27 @@ fn a_card_that_joined_while_no_reconciler_ran_counts_from_its_next_heartbeat() {
 }
 
 #[test]
+fn a_join_counts_at_once_though_the_cards_cluster_was_out_of_reach_meanwhile() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({ "timeouts": { "settleSeconds": 90 } }));
+        fleet.plug_dpus();
+        fleet.run_dpu_cluster();
+        fleet.order_dpus("first");
+        until_step(world, &fleet, &[Step::Verify]).await;
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(fleet.count_of("DPUs joined"), 2);
+        fleet.edit("dpuclusters", "dpus", |cluster| cluster["spec"]["kubeconfig"] = "absent".into());
+        sleep(Duration::from_secs(40)).await;
+        assert_ne!(fleet.object("dpuclusters", "dpus")["status"]["phase"], "Ready");
+        fleet.edit("dpuclusters", "dpus", |cluster| cluster["spec"]["kubeconfig"] = "dpus".into());
+        sleep(Duration::from_secs(60)).await;
+        let event = fleet.events(NODE).pop().unwrap();
+        assert_eq!(event.state, EventState::Succeeded, "{}", event.state_message);
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
 fn a_node_that_has_failed_without_a_turn_asks_for_a_retry_when_it_is_approved() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = Fleet::start(world, 1, 1, json!({}));
