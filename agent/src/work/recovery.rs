@@ -25,8 +25,8 @@ use crate::{
 pub struct Recovery;
 
 impl WorkKind for Recovery {
-    /// Fetches the firmware and tries the BMC login that each open repair's plan names, even if the repair may never
-    /// need them: there is time now, and none after the drain.
+    /// Fetches the firmware and tries the BMC login that the plan of each faulty or failed card names, even if its
+    /// repair may never need them: there is time now, and none after the drain.
     fn preflights(&self, node: &NodeState, _: &FaultDetector, wanted: &mut Wanted) {
         let repairs = node.events.open().filter(|tracked| may_need_repair(&tracked.event));
         for device in repairs.filter_map(|tracked| node.devices.get(tracked.event.device?)) {

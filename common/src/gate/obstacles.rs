@@ -111,8 +111,7 @@ impl Gate<'_> {
             Some(assignment) if assignment.stage == AssignmentStage::Act => None,
             // A node that has failed keeps the turn that it has, but is given no new one before a retry.
             _ if event.final_failure().is_some() => Some(StateReason::Refused.because(format!(
-                "approved, but this node has failed and has no turn; run `defib rollout retry {name}`, or resume it if \
-                 it is paused"
+                "approved, but this node has failed; run `defib rollout retry {name}`, and resume {name} if it is paused"
             ))),
             _ => Some(
                 StateReason::BudgetFull.because(format!("approved; waits its turn: see `defib rollout status {name}`")),

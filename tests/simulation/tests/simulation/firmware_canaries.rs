@@ -151,7 +151,13 @@ fn a_card_that_has_failed_its_update_can_be_reflashed_with_its_plans_firmware() 
     scene(async |world, fleet| {
         let firmware = json!({ "file": "gfx.bin", "source": { "volumeSource": { "name": "new" } } });
         fleet.edit("gpurecoveryplans", "plan", |plan| plan["spec"]["firmware"] = firmware);
+        let healthy = fleet.simulator(CANARY).inspect(|machine| machine.functions.clone());
         narrow_after_reboot(world, fleet, 0).await;
+        fleet.simulator(CANARY).change(|machine| {
+            for (&address, before) in &healthy {
+                machine.update(address, |function| function.link_width = before.link_width);
+            }
+        });
         let failed = fleet.events(CANARY).pop().unwrap();
         assert_eq!(failed.ordered_by(), Some("update"));
         // The update names the same file, and would keep it on the node.
@@ -160,7 +166,9 @@ fn a_card_that_has_failed_its_update_can_be_reflashed_with_its_plans_firmware() 
         let terms = json!({ "eventId": failed.id, "override": { "recoveryType": "reflash" } });
         fleet.apply("RecoveryApproval", "rescue", terms);
         let attempts = || fleet.events(CANARY).into_iter().flat_map(|event| event.attempts);
-        until(world, fleet, || attempts().any(|attempt| attempt.r#type == RecoveryType::Reflash)).await;
+        let reflash = || attempts().find(|attempt| attempt.r#type == RecoveryType::Reflash && attempt.result.is_some());
+        until(world, fleet, || reflash().is_some()).await;
+        assert_eq!(reflash().unwrap().result, Some(AttemptResult::Succeeded), "{:?}", reflash());
     });
 }
 
