@@ -152,6 +152,12 @@ impl Guest {
         Self::launch("intel_iommu=on", &["-device", "intel-iommu"]).under(plan)
     }
 
+    /// The same, with the log buffer that this kernel has on a server with 64 CPUs: 128 KiB, and 4 KiB for each further
+    /// CPU, rounded up to a power of two.
+    pub fn with_agent_and_a_servers_log_buffer(plan: &str) -> Self {
+        Self::launch("log_buf_len=512K", &[]).under(plan)
+    }
+
     /// A guest whose slots belong to ACPI, as in QEMU's default, and not to pciehp. It has no agent yet.
     pub fn with_acpi_hot_plug() -> Self {
         Self::launch("", &["-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=on"])

@@ -164,7 +164,8 @@ fn a_bound_driver_in_survivability_mode_is_no_success() {
 #[test]
 fn corrected_errors_degrade_a_card_without_a_repair_and_a_fault_in_a_flood_of_100000_lines_is_read_with_none_lost() {
     let always = "approvals: [{selector: {}, persistent: true}]";
-    let guest = Guest::with_agent(&format!("{always}, health: {{checkIntervalSeconds: 1, correctedErrorsPerHour: 5}}"));
+    let health = "health: {checkIntervalSeconds: 1, correctedErrorsPerHour: 5}";
+    let guest = Guest::with_agent_and_a_servers_log_buffer(&format!("{always}, {health}"));
     guest.run("ip link set lo up");
     guest.await_success("wget -qO - 127.0.0.1:9474/metrics | grep defib_device_degraded");
     guest.watch();
