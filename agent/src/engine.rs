@@ -2,7 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use defib_common::resources::{Decision, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work};
+use defib_common::resources::{
+    AttemptResult, Decision, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work,
+};
 use jiff::Timestamp;
 
 use crate::{
@@ -313,6 +315,12 @@ impl Engine {
 
     /// Waits for the journal: with an earlier step on disk, a restarted agent would reset a card that is back in use.
     fn conclude_once_saved(&mut self, outcome: Outcome, now: Timestamp) {
+        // Without the failure the record may be as it was last saved, and the save would pass on a full disk.
+        if let Some(record) = &mut self.node.repair
+            && outcome.result == AttemptResult::Failed
+        {
+            record.progress.failure.get_or_insert_with(|| outcome.cause.clone());
+        }
         if !outcome.touched_hardware || self.save() {
             self.conclude(outcome, now);
         } else {

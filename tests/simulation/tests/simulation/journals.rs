@@ -54,6 +54,32 @@ fn an_event_whose_result_waits_for_a_full_disk_cannot_be_dismissed() {
 }
 
 #[test]
+fn a_failure_waits_for_a_disk_that_filled_after_the_last_checkpoint() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({ "timeouts": { "resetSeconds": 30 } }));
+        sleep(Duration::from_secs(1)).await;
+        fleet.inject(NODE, CARDS[1], Injection::AllOnes);
+        sleep(Duration::from_secs(20)).await;
+        let event = || fleet.events(NODE).remove(0);
+        fleet.apply(
+            "RecoveryApproval",
+            "once",
+            json!({ "eventId": event().id, "override": { "recoveryType": "sbr" } }),
+        );
+        sleep(Duration::from_secs(15)).await;
+        assert_eq!(event().state_message, "waiting for the card to answer");
+        fleet.fill_disk(NODE, true);
+        sleep(Duration::from_secs(60)).await;
+        assert!(event().running_attempt().is_some(), "{:?}", event());
+        fleet.kill(NODE);
+        fleet.fill_disk(NODE, false);
+        settle(&fleet).await;
+        assert!(event().final_failure().is_some(), "{:?}", event());
+    });
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
 fn a_reboot_that_failed_and_stopped_its_update_can_be_approved_again() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = Fleet::start(world, 1, 1, json!({}));
