@@ -2,9 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use defib_common::resources::{
-    AttemptResult, Decision, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work,
-};
+use defib_common::resources::{Decision, NamedPolicy, NodeSpec, NodeStatus, RecoveryEvent, Verdict, Work};
 use jiff::Timestamp;
 
 use crate::{
@@ -300,10 +298,7 @@ impl Engine {
                     self.conclude(outcome, now);
                 }
             }
-            Err(why) => {
-                tracing::warn!(event = %decision.event_id, "the grant was not claimed: {why}");
-                self.attempts.take_back(&mut self.node, before);
-            }
+            Err(why) => self.attempts.take_back(&mut self.node, before, &why),
         }
         true
     }
@@ -315,12 +310,7 @@ impl Engine {
 
     /// Waits for the journal: with an earlier step on disk, a restarted agent would reset a card that is back in use.
     fn conclude_once_saved(&mut self, outcome: Outcome, now: Timestamp) {
-        // Without the failure the record may be as it was last saved, and the save would pass on a full disk.
-        if let Some(record) = &mut self.node.repair
-            && outcome.result == AttemptResult::Failed
-        {
-            record.progress.failure.get_or_insert_with(|| outcome.cause.clone());
-        }
+        self.attempts.note_failure(&mut self.node, &outcome);
         if !outcome.touched_hardware || self.save() {
             self.conclude(outcome, now);
         } else {

@@ -143,7 +143,8 @@ impl Attempts {
     }
 
     /// Undoes `stage` when the grant was not claimed. The attempt never began, so it leaves no trace.
-    pub fn take_back(&mut self, node: &mut NodeState, before: TrackedEvent) {
+    pub fn take_back(&mut self, node: &mut NodeState, before: TrackedEvent, why: &str) {
+        tracing::warn!(event = %before.event.id, "the grant was not claimed: {why}");
         node.repair = None;
         node.events.restore(before);
         self.pause_claims(node);
@@ -345,6 +346,16 @@ impl Attempts {
         }
     }
 
+    /// Copies a failure into the record, so that there is something to save. If the record were as it was last saved,
+    /// the save would pass even on a full disk.
+    pub fn note_failure(&self, node: &mut NodeState, outcome: &Outcome) {
+        if let Some(record) = &mut node.repair
+            && outcome.result == AttemptResult::Failed
+        {
+            record.progress.failure.get_or_insert_with(|| outcome.cause.clone());
+        }
+    }
+
     /// Keeps the outcome back, and so keeps the node from being released, until the journal can be written again.
     pub fn hold_outcome(&mut self, node: &mut NodeState, outcome: Outcome, journal_error: &str, now: Timestamp) {
         self.worker = None;
@@ -426,7 +437,7 @@ mod tests {
     fn an_attempt_that_was_not_claimed_leaves_no_trace() {
         let (mut test, mut attempts, before) = staged();
         assert!(test.only_open_event().event.running_attempt().is_some());
-        attempts.take_back(&mut test.node, before.clone());
+        attempts.take_back(&mut test.node, before.clone(), "the API server is away");
         assert_eq!((test.only_open_event(), &test.node.repair), (&before, &None));
     }
 
