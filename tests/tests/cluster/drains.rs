@@ -1,5 +1,5 @@
 use defib_common::resources::{EventState::*, *};
-use defib_tests::{Cluster, Machine, plan};
+use defib_tests::{Cluster, Machine, eventually, plan};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -159,7 +159,8 @@ fn each_scope_evicts_what_it_should_and_a_reset_waits_for_claims() {
     cluster.write("rule.yaml", "{apiVersion: resource.k8s.io/v1alpha3, kind: DeviceTaintRule, metadata: {name: r}, spec: {taint: {key: k, effect: NoSchedule}}}");
     cluster.await_success("kubectl create --dry-run=server -f rule.yaml 2>&1 | grep \"Policy 'never'\"");
     cluster.inject("node1", GPU, "wedged");
-    cluster.await_taint("node1");
+    // The fence is a cordon, since the DaemonSet's pod does not tolerate the taint.
+    eventually(|| cluster.is_cordoned("node1").then_some(()).ok_or("node1 is not cordoned".into()));
 
     for (scope, left) in [("accelerators", "plain system"), ("node", "system")] {
         cluster.apply(&plan(&format!("drain: {{scope: {scope}}}")));
