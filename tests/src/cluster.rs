@@ -318,6 +318,11 @@ impl Cluster {
     }
 
     #[track_caller]
+    pub fn await_cordon(&self, node: &str) {
+        eventually(|| self.is_cordoned(node).then_some(()).ok_or(format!("{node} is not cordoned")));
+    }
+
+    #[track_caller]
     pub fn await_no_mark(&self) {
         eventually(|| {
             let objects = self.run("kubectl get nodes,noderecoveries -o json");

@@ -1,5 +1,5 @@
 use defib_common::resources::{EventState::*, *};
-use defib_tests::{Cluster, Machine, eventually, plan};
+use defib_tests::{Cluster, Machine, plan};
 use serde_json::{Value, json};
 
 use crate::*;
@@ -160,7 +160,7 @@ fn each_scope_evicts_what_it_should_and_a_reset_waits_for_claims() {
     cluster.await_success("kubectl create --dry-run=server -f rule.yaml 2>&1 | grep \"Policy 'never'\"");
     cluster.inject("node1", GPU, "wedged");
     // The fence is a cordon, since the DaemonSet's pod does not tolerate the taint.
-    eventually(|| cluster.is_cordoned("node1").then_some(()).ok_or("node1 is not cordoned".into()));
+    cluster.await_cordon("node1");
 
     for (scope, left) in [("accelerators", "plain system"), ("node", "system")] {
         cluster.apply(&plan(&format!("drain: {{scope: {scope}}}")));

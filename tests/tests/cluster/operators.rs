@@ -63,7 +63,7 @@ fn under_the_gpu_operator_the_example_plan_pauses_after_the_evictions_and_leaves
     cluster.await_success("defib devices | grep nvidia-hgx");
 
     let id = cluster.inject("node1", H100, "xid-reset").id;
-    eventually(|| cluster.is_cordoned("node1").then_some(()).ok_or("the quarantine is no cordon".into()));
+    cluster.await_cordon("node1");
     cluster.run(&format!("touch linger; defib approve {id}"));
     let watched = ["device-plugin", "dcgm-dra", "dra-driver", "dcgm", "dra-validator"];
     await_blockers(&cluster, H100, &["default/db"]);
