@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Fleet,
+    api::Object,
     world::{State, World},
 };
 
@@ -67,12 +68,12 @@ pub fn card_yet_to_join(state: &State, node: &str) -> Option<String> {
 }
 
 /// Whether the object has the secret of a token that the DPU cluster accepts.
-pub fn gives_token_away(state: &State, object: &Value) -> bool {
+pub fn gives_token_away(state: &State, object: &Object) -> bool {
     let secrets = state.store.list(SECRETS);
     secrets
         .iter()
         .filter_map(|secret| secret.value["stringData"]["token-secret"].as_str())
-        .any(|token| object.to_string().contains(token))
+        .any(|token| object.text.contains(token))
 }
 
 impl Fleet {

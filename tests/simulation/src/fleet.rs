@@ -163,7 +163,7 @@ impl Fleet {
     }
 
     /// Starts a reconciler, in place of any other of its name.
-    pub(crate) fn lead(&mut self, name: &str) {
+    pub fn lead(&mut self, name: &str) {
         let (client, options) =
             (api::client(&self.world, name), parse(&["--max-unavailable", &self.budget.to_string()]));
         let (world, caller) = (self.world.clone(), name.to_owned());
@@ -306,6 +306,14 @@ impl Fleet {
     /// From now on each way of the program's requests takes up to `delay` longer.
     pub fn slow_down(&self, program: &str, delay: Duration) {
         self.world.state().change_weather(|all| all.entry(program.into()).or_default().delay = delay);
+    }
+
+    /// The program's open watch of this kind says nothing more, until the program's limit on a read ends it.
+    pub fn silence_watch(&self, program: &str, plural: &'static str) {
+        self.world.state().change_weather(|all| {
+            let weather = all.entry(program.into()).or_default();
+            (weather.silenced_at, weather.silenced_kind) = (self.world.elapsed(), Some(plural));
+        });
     }
 
     /// Creates the node's one pod, or changes whether a disruption budget protects it.

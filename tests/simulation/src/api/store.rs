@@ -7,8 +7,9 @@ use tokio::sync::Notify;
 
 use crate::{dpu_cluster, rules::items, world::World};
 
-/// Two leaders undo each other's writes for as long as one has a stale cache, which must stay within this.
-const MOST_BYTES_WRITTEN: usize = 512 << 20;
+/// The history takes several times as much memory as was written, so no schedule may write without end.
+const FLOOD_BYTES: usize = 512 << 20;
+const LOOP_BYTES: usize = 640 << 20;
 
 pub struct Object {
     pub value: Value,
@@ -50,9 +51,14 @@ impl Store {
         self.objects.iter().filter(|((own, _), _)| own == kind).map(|(_, object)| object.clone()).collect()
     }
 
-    /// Whether so much has been written that it can only be a loop, whose history would go on to fill the memory.
+    /// Whether so much has been written that the cause is a loop, or two leaders of which one has a silent watch.
     pub fn is_flooded(&self) -> bool {
-        self.bytes_written > MOST_BYTES_WRITTEN
+        self.bytes_written > FLOOD_BYTES
+    }
+
+    /// Whether the writes have gone on well after the flood, which broke every silent watch.
+    pub fn has_loop(&self) -> bool {
+        self.bytes_written > LOOP_BYTES
     }
 
     /// Notified at each write to an object of this kind, and by `wake_watches`.

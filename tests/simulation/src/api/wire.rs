@@ -11,7 +11,7 @@ use hyper::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Object;
 use crate::{
@@ -34,6 +34,8 @@ pub struct Weather {
     pub is_cut_off: bool,
     /// The watches that were opened before this say nothing more.
     pub silenced_at: Duration,
+    /// If set, only the watches of this kind are silenced.
+    pub silenced_kind: Option<&'static str>,
 }
 
 type Body = StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>;
@@ -189,9 +191,12 @@ impl Call {
             world.tell(state, &step, || rules::describe(kind, &new.value));
             state.count("API writes");
             if state.store.is_flooded() {
+                world.flooded.notify_waiters();
+            }
+            if state.store.has_loop() {
                 world.violate(state, format!("the writes never stop: {step}"));
             }
-            rules::judge_api_write(world, state, caller, kind, old.ok().as_ref().map(|old| &old.value), &new.value);
+            rules::judge_api_write(world, state, caller, kind, old.ok().as_ref().map(|old| &old.value), &new);
         }
         Ok(new.text.clone())
     }
@@ -260,10 +265,14 @@ fn watch(world: Arc<World>, call: Call) -> BoxStream<'static, io::Result<Frame<B
             let mut searched = position;
             loop {
                 let weather = world.state().weather_of(&call.caller);
-                if weather.silenced_at > opened {
-                    sleep(SILENCE_LIMIT).await;
+                let is_silent =
+                    weather.silenced_at > opened && weather.silenced_kind.is_none_or(|kind| kind == call.kind);
+                if is_silent {
+                    // Two leaders undo each other's writes while one has a silent watch. In a cluster the election
+                    // stops one of them. Here both stay and the watch breaks, so that they must come to agree.
+                    timeout(SILENCE_LIMIT, world.flooded.notified()).await.ok();
                 }
-                if weather.is_cut_off || weather.silenced_at > opened {
+                if weather.is_cut_off || is_silent {
                     return Some((Err(io::ErrorKind::TimedOut.into()), None));
                 }
                 let (floor, found) = {

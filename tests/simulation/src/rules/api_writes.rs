@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{AttemptKey, FORGED_EVENT, is_fenced, is_handed_over, items, judge_isolation, running, text};
 use crate::{
+    api::Object,
     dpu_cluster,
     world::{State, World},
 };
@@ -14,12 +15,20 @@ use crate::{
 /// A pass ends within a minute, and its last request may be as long again on its way.
 const LONGEST_PASS: Duration = Duration::from_secs(90);
 
-pub fn judge_api_write(world: &World, state: &mut State, caller: &str, kind: &str, old: Option<&Value>, new: &Value) {
+pub fn judge_api_write(
+    world: &World,
+    state: &mut State,
+    caller: &str,
+    kind: &str,
+    old: Option<&Value>,
+    written: &Object,
+) {
+    let new = &written.value;
     let (name, old) = (text(&new["metadata"]["name"]), old.unwrap_or(&Value::Null));
     let is_agent = state.hosts.contains_key(caller);
     let verdict = match kind {
         dpu_cluster::SECRETS => Ok(()),
-        _ if dpu_cluster::gives_token_away(state, new) => Err("least power: it has a bootstrap token".into()),
+        _ if dpu_cluster::gives_token_away(state, written) => Err("least power: it has a bootstrap token".into()),
         "noderecoveries" if caller == name && (old.is_null() || old["spec"] == new["spec"]) => {
             judge_loss(state, &name, old, new).and_then(|()| judge_status(state, &name, new))
         }

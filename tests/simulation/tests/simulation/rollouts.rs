@@ -296,3 +296,31 @@ fn a_card_that_another_set_has_overwritten_is_installed_again_by_the_event_that_
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn two_leaders_that_undo_each_others_turns_install_each_node_once_and_then_agree() {
+    let outcome = play(Settings::default(), async |world| {
+        let mut fleet = Fleet::start(world, 2, 1, json!({}));
+        fleet.plug_dpus();
+        fleet.run_dpu_cluster();
+        fleet.lead("leader1");
+        sleep(Duration::from_secs(1)).await;
+        fleet.silence_watch("leader1", "dpusets");
+        // The silence lasts 123 s. The set comes near its end, because each second of disagreement is 500 writes.
+        sleep(Duration::from_secs(122)).await;
+        fleet.order_dpus("first");
+        let writes_in = async |seconds| {
+            let before = fleet.count_of("API writes");
+            sleep(Duration::from_secs(seconds)).await;
+            fleet.count_of("API writes") - before
+        };
+        assert!(writes_in(2).await > 500, "the leaders never disagreed");
+        settle(&fleet).await;
+        assert_eq!(writes_in(60).await, 0);
+        assert_eq!(fleet.count_of("attempts by dpu-install"), 2);
+        for node in &fleet.nodes {
+            assert_eq!(fleet.events(node).pop().unwrap().state, EventState::Succeeded);
+        }
+    });
+    assert_eq!(outcome.violation, None);
+}
