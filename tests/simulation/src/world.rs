@@ -43,8 +43,6 @@ pub struct Settings {
 pub struct World {
     pub settings: Settings,
     pub(crate) written: Notify,
-    /// Notified at each write to a store that is flooded.
-    pub(crate) flooded: Notify,
     started: Instant,
     clock_steps: Arc<Mutex<Vec<ClockStep>>>,
     broken: Notify,
@@ -88,8 +86,8 @@ impl World {
     pub(crate) fn new(settings: Settings) -> Arc<Self> {
         // Journals are synced, which takes no time in memory.
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        let (written, flooded, clock_steps, broken, state) = Default::default();
-        Arc::new(Self { settings, written, flooded, started: Instant::now(), clock_steps, broken, folder, state })
+        let (written, clock_steps, broken, state) = Default::default();
+        Arc::new(Self { settings, written, started: Instant::now(), clock_steps, broken, folder, state })
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

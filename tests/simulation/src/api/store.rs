@@ -51,12 +51,12 @@ impl Store {
         self.objects.iter().filter(|((own, _), _)| own == kind).map(|(_, object)| object.clone()).collect()
     }
 
-    /// Whether so much has been written that the cause is a loop, or two leaders of which one has a silent watch.
+    /// Whether so much has been written that the cause is a loop, or two leaders of which one has a stale cache.
     pub fn is_flooded(&self) -> bool {
         self.bytes_written > FLOOD_BYTES
     }
 
-    /// Whether the writes have gone on well after the flood, which broke every silent watch.
+    /// Whether much more has been written after the flood than a slowed second leader can account for.
     pub fn has_loop(&self) -> bool {
         self.bytes_written > LOOP_BYTES
     }

@@ -11,7 +11,7 @@ use hyper::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Object;
 use crate::{
@@ -84,6 +84,11 @@ async fn carry(world: Arc<World>, call: Call) -> io::Result<Response<Body>> {
             Ok(())
         }
     };
+    // Two leaders undo each other's writes while one has a stale cache. In a cluster the election stops one of them.
+    // Here the second is only slowed, so that it still has to agree with the first once both have caught up.
+    if call.caller == "leader1" && world.state().store.is_flooded() {
+        sleep(Duration::from_secs(1)).await;
+    }
     travel().await?;
     if call.query.contains_key("watch") {
         return Ok(Response::new(StreamBody::new(watch(world, call))));
@@ -190,9 +195,6 @@ impl Call {
             let step = format!("{caller} writes {kind} {name} {part}");
             world.tell(state, &step, || rules::describe(kind, &new.value));
             state.count("API writes");
-            if state.store.is_flooded() {
-                world.flooded.notify_waiters();
-            }
             if state.store.has_loop() {
                 world.violate(state, format!("the writes never stop: {step}"));
             }
@@ -268,9 +270,7 @@ fn watch(world: Arc<World>, call: Call) -> BoxStream<'static, io::Result<Frame<B
                 let is_silent =
                     weather.silenced_at > opened && weather.silenced_kind.is_none_or(|kind| kind == call.kind);
                 if is_silent {
-                    // Two leaders undo each other's writes while one has a silent watch. In a cluster the election
-                    // stops one of them. Here both stay and the watch breaks, so that they must come to agree.
-                    timeout(SILENCE_LIMIT, world.flooded.notified()).await.ok();
+                    sleep(SILENCE_LIMIT).await;
                 }
                 if weather.is_cut_off || is_silent {
                     return Some((Err(io::ErrorKind::TimedOut.into()), None));
