@@ -18,7 +18,6 @@ use defib_common::{
     },
     text::printable,
 };
-use k8s_openapi::api::core::v1::Node;
 use kube::{
     Resource, ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
@@ -27,6 +26,7 @@ use serde_json::json;
 
 use super::{
     DpuSets,
+    card_nodes::{self, any_selects},
     cluster::Connection,
     finalizers::{self, NODE},
 };
@@ -59,10 +59,6 @@ fn owner(dpu: &DPU) -> Option<&String> {
 /// The DPUCluster that the card was last installed for.
 pub fn installed_cluster(dpu: &DPU) -> Option<&String> {
     dpu.status.as_ref()?.installed.as_ref()?.cluster.as_ref()
-}
-
-fn any_selects(sets: &[Arc<DPUSet>], host: &Node) -> bool {
-    sets.iter().any(|set| set.selects(host.labels()))
 }
 
 fn pci_device(member: &Member<'_>, address: PciAddress) -> Option<String> {
@@ -179,7 +175,7 @@ impl Cards {
         for dpu in held.filter(|dpu| !is_undecided(dpu)).take(WRITES_PER_PASS) {
             // A card that is still selected only gets a new DPU, and its kubelet would not register again.
             let is_selected = self.cards.contains_key(&dpu.name_any());
-            if is_selected || (!may_be_moving(dpu, sets, context) && delete_node(dpu, controller, links).await) {
+            if is_selected || card_nodes::delete_if_deselected(dpu, sets, controller, links, context).await? {
                 writes += usize::from(finalizers::set(&context.client, &**dpu, &[]).await?);
             }
         }
@@ -200,33 +196,6 @@ impl Cards {
         }
         Ok(writes < WRITES_PER_PASS)
     }
-}
-
-/// Whether the card may be moving to another set. Its agent lists it under the old one until it has seen the change.
-fn may_be_moving(dpu: &DPU, sets: &[Arc<DPUSet>], context: &Context) -> bool {
-    let host = &dpu.spec.node_name;
-    let Some((node, recovery)) = context.nodes.get(host).zip(context.recoveries.get(host)) else { return false };
-    if !any_selects(sets, &node) {
-        return false;
-    }
-    let reports = recovery.status.iter().flat_map(|status| &status.assignments);
-    reports.flat_map(|report| &report.dpus).any(|card| card.name == dpu.name_any())
-}
-
-/// Deletes the card's Node from its cluster. Returns whether nothing is left to do.
-async fn delete_node(dpu: &DPU, controller: &DpuSets, links: &HashMap<String, Connection>) -> bool {
-    let name = dpu.name_any();
-    let cluster_name = dpu.spec.cluster.name.as_deref().unwrap_or_default();
-    let is_cluster_deleted =
-        controller.clusters.get(cluster_name).is_some_and(|found| found.metadata.deletion_timestamp.is_some());
-    let deleted = match links.get(cluster_name) {
-        Some(Ok(link)) => link.delete_node(&name).await.map_err(|error| cluster::explain(&error)),
-        // A deleted DPUCluster stays until its DPUs have gone, so waiting for an unreachable one would never end.
-        Some(Err(_)) if is_cluster_deleted => Ok(()),
-        Some(Err((_, why))) => Err(why.clone()),
-        None => Ok(()),
-    };
-    deleted.inspect_err(|why| tracing::warn!("DPU {name} stays until its Node can be deleted: {why}")).is_ok()
 }
 
 impl Card {

@@ -1,6 +1,7 @@
 //! The controller of DPU sets, and of the resources that they name.
 
 mod bootstrap;
+mod card_nodes;
 mod cards;
 mod cluster;
 mod finalizers;

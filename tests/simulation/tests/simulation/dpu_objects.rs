@@ -76,3 +76,27 @@ fn a_deleted_cluster_stays_while_cards_that_are_meant_for_another_still_run_in_i
         assert!(exists(fleet, "dpuclusters", "dpus"));
     });
 }
+
+#[test]
+fn a_card_keeps_its_node_while_a_stale_cache_makes_it_look_unselected() {
+    for stale_kind in ["dpusets", "nodes"] {
+        with_joined_cards(async |fleet| {
+            let move_to_pool = |pool: &str| {
+                fleet.edit("nodes", "node0", |node| node["metadata"]["labels"]["pool"] = pool.into());
+                edit_set(fleet, json!({ "nodeSelector": { "matchLabels": { "pool": pool } } }));
+            };
+            fleet.edit("nodes", "node0", |node| node["metadata"]["labels"]["pool"] = "old".into());
+            sleep(A_FEW_PASSES).await;
+            move_to_pool("old");
+            sleep(A_FEW_PASSES).await;
+            let node = fleet.object(CARDS_NODES, CARD);
+
+            fleet.silence_watch("leader0", stale_kind);
+            sleep(Duration::from_secs(1)).await;
+            move_to_pool("new");
+            sleep(A_FEW_PASSES * 2).await;
+            assert_eq!(fleet.object(CARDS_NODES, CARD)["metadata"]["uid"], node["metadata"]["uid"], "{stale_kind}");
+            assert_eq!(fleet.object("dpus", CARD)["status"]["phase"], "Ready", "{stale_kind}");
+        });
+    }
+}
