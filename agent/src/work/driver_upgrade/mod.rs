@@ -2,6 +2,7 @@
 //! has healed after the upgrade failed.
 
 mod modules;
+mod scope;
 mod task;
 
 use std::{sync::atomic::AtomicBool, time::Duration};
@@ -31,7 +32,7 @@ pub struct DriverUpgrades;
 pub fn devices(node: &NodeState) -> Vec<PciAddress> {
     let tree = node.devices.tree();
     let tasks = node.spec.assignments.iter().filter_map(|assignment| assignment.driver.as_ref());
-    let affected = tasks.flat_map(|task| DriverState::affected(&*node.setup.host, tree, task));
+    let affected = tasks.flat_map(|task| scope::affected(&*node.setup.host, &node.devices, task));
     affected.filter(|&address| tree.get(address).is_some_and(|function| function.physical.is_none())).collect()
 }
 
@@ -46,12 +47,11 @@ impl WorkKind for DriverUpgrades {
         let assignment = node.spec.assignment_for(&tracked.event)?;
         let task = assignment.driver.as_ref()?;
         let host = &*node.setup.host;
-        let tree = node.devices.tree();
         let before = match tracked.node_work.as_ref()?.before.clone() {
             Some(before) => before.carried_over(host, task),
-            None => DriverState::gather(host, tree, task, |address| has_own_fault(node, address)),
+            None => DriverState::gather(host, &node.devices, task, |address| has_own_fault(node, address)),
         };
-        let mut affected = DriverState::affected(host, tree, task);
+        let mut affected = scope::affected(host, &node.devices, task);
         affected.extend(before.devices.iter().map(|(device, _)| device.address()));
         let description = match task.pod.as_ref().filter(|pod| pod.revision != task.revision) {
             Some(pod) => format!("replace pod {}/{}, and prove its driver", task.namespace, pod.name),
@@ -224,6 +224,21 @@ mod tests {
         assert_eq!(test.status().assignments[0].declined.as_deref(), Some("not here"));
         test.set_rollouts(upgrade("2"));
         assert_eq!(test.node.events.open().count(), 1);
+    }
+
+    #[test]
+    fn a_card_that_has_lost_its_driver_must_prove_the_new_one_unless_an_override_keeps_it_unbound() {
+        let mut test = TestNode::new(Platform::Intel);
+        let (unbound, overridden) = (test.gpu(0), test.gpu(1));
+        test.host.change(|machine| {
+            machine.update(overridden, |gpu| gpu.driver_override = Some("none".into()));
+            machine.unbind(overridden);
+            machine.unbind(unbound);
+        });
+        test.set_rollouts(upgrade("1"));
+        assert_eq!(test.node.devices.tree().get(unbound).unwrap().driver, None);
+        let proving = devices(&test.node);
+        assert!(proving.len() == 7 && proving.contains(&unbound) && !proving.contains(&overridden), "{proving:?}");
     }
 
     #[test]

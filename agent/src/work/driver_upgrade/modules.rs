@@ -8,17 +8,15 @@ use defib_common::{
     text::listed,
 };
 
+use super::scope::{affected, sysfs_name};
 use crate::{
     attempt::inspect,
+    devices::Devices,
     host::Host,
-    pci::{Baseline, DeviceInfo, Function, Tree},
+    pci::{Baseline, DeviceInfo},
     state::{DriverState, Saved},
     vendor::{GpuStates, VerifyError},
 };
-
-fn sysfs_name(module: &KernelModule) -> String {
-    module.name.replace('-', "_")
-}
 
 /// The module's `version` and `srcversion`, as far as it has them. Returns `None` unless the module is fully loaded.
 fn loaded_versions(host: &dyn Host, module: &KernelModule) -> Option<Vec<String>> {
@@ -47,26 +45,18 @@ impl DriverState {
         self
     }
 
-    /// The PCI functions whose driver is in one of the task's modules, and their VFs.
-    pub fn affected(host: &dyn Host, tree: &Tree, task: &DriverTask) -> Vec<PciAddress> {
-        let module_of = |function: &Function| {
-            host.link_name(&format!("/sys/bus/pci/drivers/{}/module", function.driver.as_ref()?)).ok()
-        };
-        let uses_modules = |function: &Function| {
-            module_of(function).is_some_and(|name| task.modules.iter().any(|module| sysfs_name(module) == name))
-        };
-        let is_affected = |function: &&Function| {
-            uses_modules(function) || function.physical.and_then(|address| tree.get(address)).is_some_and(uses_modules)
-        };
-        tree.functions().filter(is_affected).map(|function| function.address).collect()
-    }
-
     /// Records the node's state before the first attempt. Faulty devices are left out.
-    pub fn gather(host: &dyn Host, tree: &Tree, task: &DriverTask, is_faulty: impl Fn(PciAddress) -> bool) -> Self {
-        let functions = Self::affected(host, tree, task).into_iter().filter_map(|address| tree.get(address));
+    pub fn gather(
+        host: &dyn Host,
+        devices: &Devices,
+        task: &DriverTask,
+        is_faulty: impl Fn(PciAddress) -> bool,
+    ) -> Self {
+        let tree = devices.tree();
+        let functions = affected(host, devices, task).into_iter().filter_map(|address| tree.get(address));
         let describe = |function| {
             let info = DeviceInfo::survey(host, tree, function, None);
-            let mut baseline = Baseline::default();
+            let mut baseline = Baseline { needs_driver: true, ..Baseline::default() };
             baseline.follow(&info);
             (info, baseline)
         };

@@ -324,3 +324,28 @@ fn two_leaders_that_undo_each_others_turns_install_each_node_once_and_then_agree
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_bad_driver_does_not_pass_on_a_node_whose_cards_had_lost_their_driver_before() {
+    for has_agent_seen_them_bound in [true, false] {
+        let outcome = play(Settings::default(), async |world| {
+            let fleet = Fleet::start(world, 1, 1, json!({}));
+            fleet.run_driver();
+            if has_agent_seen_them_bound {
+                sleep(Duration::from_secs(10)).await;
+            }
+            fleet.inject(NODE, CARDS[0], Injection::DriverBroken);
+            sleep(Duration::from_secs(10)).await;
+            let upgrade = || fleet.events(NODE).into_iter().rfind(|event| event.device.is_none()).unwrap();
+            fleet.release_driver("bad");
+            fleet.order_upgrade();
+            sleep(Duration::from_mins(10)).await;
+            assert_eq!(upgrade().state, EventState::Failed, "{}", upgrade().state_message);
+
+            fleet.release_driver("good");
+            settle(&fleet).await;
+            assert!(upgrade().state_message.contains("2 devices are bound"), "{}", upgrade().state_message);
+        });
+        assert_eq!(outcome.violation, None);
+    }
+}
