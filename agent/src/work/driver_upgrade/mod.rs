@@ -30,10 +30,14 @@ pub struct DriverUpgrades;
 
 /// The physical functions whose driver is in one of the upgrades' modules.
 pub fn devices(node: &NodeState) -> Vec<PciAddress> {
-    let tree = node.devices.tree();
     let tasks = node.spec.assignments.iter().filter_map(|assignment| assignment.driver.as_ref());
-    let affected = tasks.flat_map(|task| scope::affected(&*node.setup.host, &node.devices, task));
-    affected.filter(|&address| tree.get(address).is_some_and(|function| function.physical.is_none())).collect()
+    tasks.flat_map(|task| physical_functions(node, task)).collect()
+}
+
+fn physical_functions(node: &NodeState, task: &DriverTask) -> impl Iterator<Item = PciAddress> {
+    let tree = node.devices.tree();
+    let affected = scope::affected(&*node.setup.host, &node.devices, task).into_iter();
+    affected.filter(|&address| tree.get(address).is_some_and(|function| function.physical.is_none()))
 }
 
 impl WorkKind for DriverUpgrades {
@@ -47,9 +51,10 @@ impl WorkKind for DriverUpgrades {
         let assignment = node.spec.assignment_for(&tracked.event)?;
         let task = assignment.driver.as_ref()?;
         let host = &*node.setup.host;
+        let current = DriverState::gather(host, &node.devices, task, |address| has_own_fault(node, address));
         let before = match tracked.node_work.as_ref()?.before.clone() {
-            Some(before) => before.carried_over(host, task),
-            None => DriverState::gather(host, &node.devices, task, |address| has_own_fault(node, address)),
+            Some(before) => before.carried_over(current, task),
+            None => current,
         };
         let mut affected = scope::affected(host, &node.devices, task);
         affected.extend(before.devices.iter().map(|(device, _)| device.address()));
@@ -125,6 +130,10 @@ impl DriverCheck {
         let is_resumed = !state.has_failed_to_resume
             && tracked.event.final_failure().is_none_or(|failure| failure.reason != Some(StateReason::ResumeFailed));
         if !tracked.event.unproven || !is_resumed || !is_quiet || detector.listener().overruns().is_err() {
+            return None;
+        }
+        // A device that has been repaired since the attempt has no state to compare with, so it needs another attempt.
+        if physical_functions(node, &task).any(|address| !before.has_device(address) && !has_own_fault(node, address)) {
             return None;
         }
         Some(Self {

@@ -36,16 +36,24 @@ fn loaded_modules(host: &dyn Host, task: &DriverTask) -> BTreeMap<String, Vec<St
 
 impl DriverState {
     /// The state for an attempt that follows a failed one. If the pod is to be replaced again, this notes the modules
-    /// that the failed revision has left loaded.
-    pub fn carried_over(mut self, host: &dyn Host, task: &DriverTask) -> Self {
+    /// that the failed revision has left loaded. It adds the devices that have been repaired since.
+    pub fn carried_over(mut self, current: Self, task: &DriverTask) -> Self {
         if task.pod.as_ref().is_some_and(|pod| pod.revision != task.revision) {
-            let loaded = loaded_modules(host, task);
-            self.left_over = if loaded == self.modules { None } else { Some(loaded) };
+            self.left_over = if current.modules == self.modules { None } else { Some(current.modules) };
+        }
+        for (device, baseline) in current.devices {
+            if !self.has_device(device.address()) {
+                self.devices.push((device, baseline));
+            }
         }
         self
     }
 
-    /// Records the node's state before the first attempt. Faulty devices are left out.
+    pub fn has_device(&self, address: PciAddress) -> bool {
+        self.devices.iter().any(|(device, _)| device.address() == address)
+    }
+
+    /// Records the node's state before an attempt. Faulty devices are left out.
     pub fn gather(
         host: &dyn Host,
         devices: &Devices,

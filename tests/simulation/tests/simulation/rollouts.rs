@@ -349,3 +349,28 @@ fn a_bad_driver_does_not_pass_on_a_node_whose_cards_had_lost_their_driver_before
         assert_eq!(outcome.violation, None);
     }
 }
+
+#[test]
+fn a_card_that_is_repaired_between_two_attempts_must_prove_the_driver_too() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({}));
+        fleet.run_driver();
+        fleet.order_upgrade();
+        settle(&fleet).await;
+        fleet.inject(NODE, CARDS[1], Injection::Wedged);
+        sleep(Duration::from_secs(10)).await;
+        fleet.release_driver("bad");
+        sleep(Duration::from_mins(5)).await;
+        let upgrade = || fleet.events(NODE).into_iter().rfind(|event| event.device.is_none()).unwrap();
+        assert_eq!(upgrade().state, EventState::Failed, "{}", upgrade().state_message);
+
+        let fault = || fleet.events(NODE).into_iter().find(|event| event.device == Some(CARDS[1])).unwrap();
+        fleet.apply("RecoveryApproval", "once", json!({ "eventId": fault().id }));
+        sleep(Duration::from_mins(5)).await;
+        assert_eq!(fault().state, EventState::Succeeded, "{}", fault().state_message);
+        fleet.release_driver("good");
+        settle(&fleet).await;
+        assert!(upgrade().state_message.contains("2 devices are bound"), "{}", upgrade().state_message);
+    });
+    assert_eq!(outcome.violation, None);
+}
