@@ -165,7 +165,8 @@ impl Cluster {
     }
 
     pub fn add_node(&self, name: &str) {
-        let resources = json!({ "cpu": 8, "memory": "8Gi", "pods": 100, "gpu.intel.com/xe": 8 });
+        // The scheduler preempts a test's pods for the chart's own if the node has no room for both.
+        let resources = json!({ "cpu": 8, "memory": "8Gi", "pods": 250, "gpu.intel.com/xe": 8 });
         let status = json!({ "capacity": resources, "conditions": [{ "type": "Ready", "status": "True" }] });
         self.write("node.json", &json!({ "apiVersion": "v1", "kind": "Node", "metadata": { "name": name, "labels": { "kubernetes.io/os": "linux" } }, "status": status }).to_string());
         self.run("kubectl create -f node.json");
