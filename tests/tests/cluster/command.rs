@@ -132,7 +132,10 @@ fn a_rollout_is_steered_with_its_spec_left_as_git_has_it() {
     let sync = "kubectl apply --server-side --force-conflicts --field-manager argocd-controller -f git.yaml";
     cluster.add_pod("node2", "db", json!({ "labels": { "app": "db" } }), json!({}));
     cluster.run(&format!("{BUDGET}; {sync}"));
-    cluster.await_rollout_state(UpdateState::Suspended);
+    // Once both nodes have reported, the first by name becomes the canary.
+    cluster.await_rollout(|status| {
+        status.state == Some(UpdateState::Suspended) && status.counts.get("pending") == Some(&16)
+    });
 
     cluster.run(&format!("defib rollout resume test; {sync}"));
     assert_eq!(cluster.await_rollout(|status| status.held).completed_nodes, ["node1"]);

@@ -55,6 +55,14 @@ fn with_driver(nodes: &[&str]) -> Cluster {
     cluster
 }
 
+/// The first node to report gets the first turn, so `node2` is kept from reporting until `node1` has it.
+fn begin_on_node1(cluster: &Cluster, start_rollout: impl FnOnce()) {
+    cluster.signal("node2", "STOP");
+    start_rollout();
+    cluster.await_rollout(|status| status.turns.contains_key("node1"));
+    cluster.signal("node2", "CONT");
+}
+
 #[test]
 fn a_driver_that_takes_no_device_stops_the_rollout_until_a_good_pod_heals_its_node() {
     let cluster = with_driver(&["node1", "node2", "node3"]);
@@ -65,7 +73,7 @@ fn a_driver_that_takes_no_device_stops_the_rollout_until_a_good_pod_heals_its_no
     upgrade(&cluster, "modules: [{name: xe}], autoUpgrade: true, maxUnavailable: 3, podDeletion: {force: true}");
     cluster.await_rollout(|status| status.completed_nodes.len() == 3);
 
-    release(&cluster, "2");
+    begin_on_node1(&cluster, || release(&cluster, "2"));
     start_simulated_pod(&cluster, "node1", "2", "driver-broken");
     let event = cluster.await_state_on("node1", "", Failed);
     assert_eq!((event.state_reason, cluster.pods().as_str()), (StateReason::VerificationFailed, "web"));
@@ -90,7 +98,7 @@ fn a_fault_in_the_canarys_soak_stops_the_upgrade_and_the_other_node_waits_for_a_
     let fields = "modules: [{name: xe}], autoUpgrade: true, maxParallelUpgrades: 0, maxUnavailable: 100%, \
                   updateMethod: canary, holdAfterCanary: true, soakSeconds: 1";
     upgrade(&cluster, fields);
-    release(&cluster, "2");
+    begin_on_node1(&cluster, || release(&cluster, "2"));
     start_simulated_pod(&cluster, "node1", "2", "driver-replaced");
     assert_eq!(cluster.await_rollout(|status| status.held).canary_node.unwrap(), "node1");
 

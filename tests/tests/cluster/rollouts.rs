@@ -48,17 +48,20 @@ fn a_rollout_over_20_nodes_stops_at_a_bad_canary_keeps_its_budget_and_flashes_no
     let manifest = update(&format!("soakSeconds: 1, holdAfterCanary: true, maxUnavailable: 3, {content}"));
     set_ready(&cluster, "n01", "False");
     cluster.apply(&manifest);
-    cluster.refuses("defib rollout status test --wait", 1, "the canary failed: n02");
-    assert_eq!((flashes().iter().sum::<u64>(), cluster.flashes("n02"), cluster.is_tainted("n02")), (1, 1, true));
+    cluster.refuses("defib rollout status test --wait", 1, "the canary failed");
+    // Which Ready node is the canary depends on whose agent reports first.
+    let canary = cluster.await_rollout_state(UpdateState::Error).canary_node.unwrap();
+    assert_ne!(canary, "n01");
+    assert_eq!((flashes().iter().sum::<u64>(), cluster.flashes(&canary), cluster.is_tainted(&canary)), (1, 1, true));
 
-    cluster.run("kubectl delete gpufirmwareupdate test; defib inject --node n02 03:00.0 swapped");
+    cluster.run(&format!("kubectl delete gpufirmwareupdate test; defib inject --node {canary} 03:00.0 swapped"));
     cluster.await_no_mark();
     registry.push_image("b580:new", &[("gfx.bin", GOOD)]);
     cluster.run(r#"kubectl get nodes --watch -o jsonpath='{.metadata.name} {.spec.taints}{"\n"}' >taints.log 2>&1 &"#);
     cluster.await_success("grep n20 taints.log");
     cluster.apply(&manifest);
     let held = cluster.await_rollout(|status| status.held);
-    assert_eq!((held.completed_nodes, held.skipped_nodes), (vec!["n02".into()], vec!["n01".into()]));
+    assert_eq!((held.completed_nodes, held.skipped_nodes), (vec![held.canary_node.unwrap()], vec!["n01".into()]));
     cluster.await_no_mark();
     cluster.refuses(
         r#"kubectl patch gpufirmwareupdate test --type merge -p '{"spec": {"activation": "none"}}'"#,
