@@ -312,7 +312,8 @@ impl Fleet {
     pub fn silence_watch(&self, program: &str, plural: &'static str) {
         self.world.state().change_weather(|all| {
             let weather = all.entry(program.into()).or_default();
-            (weather.silenced_at, weather.silenced_kind) = (self.world.elapsed(), Some(plural));
+            weather.silenced_at = self.world.elapsed();
+            weather.silenced_kind = Some(plural);
         });
     }
 

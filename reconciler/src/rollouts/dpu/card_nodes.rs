@@ -2,58 +2,37 @@
 //!
 //! The card's kubelet does not register again, so only a new install undoes that.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
-use defib_common::{
-    cluster,
-    resources::{DPU, DPUSet},
-};
-use k8s_openapi::api::core::v1::Node;
-use kube::{ResourceExt, api::ListParams, core::DeserializeGuard};
+use defib_common::{cluster, resources::DPU};
+use kube::ResourceExt;
 
-use super::{DpuSets, cluster::Connection};
-use crate::runtime::{context::Context, freshness};
+use super::{DpuSets, cluster::Connection, selection::Selection};
+use crate::runtime::context::Context;
 
-pub fn any_selects(sets: &[Arc<DPUSet>], host: &Node) -> bool {
-    sets.iter().any(|set| set.selects(host.labels()))
-}
-
-/// For a card that none of the cached `sets` selects. Returns whether nothing is left to do.
+/// For a card that no set in `selection` selects. Returns whether nothing is left to do.
 pub async fn delete_if_deselected(
     dpu: &DPU,
-    sets: &[Arc<DPUSet>],
+    selection: &Selection<'_>,
     controller: &DpuSets,
     links: &HashMap<String, Connection>,
     context: &Context,
 ) -> kube::Result<bool> {
-    if may_be_moving(dpu, sets, context) || !is_selection_current(&dpu.spec.node_name, sets, context).await? {
+    if may_be_moving(dpu, selection, context) || !selection.is_current_for(&dpu.spec.node_name, context).await? {
         return Ok(false);
     }
     Ok(delete_node(dpu, controller, links).await)
 }
 
 /// Whether the card may be moving to another set. Its agent lists it under the old one until it has seen the change.
-fn may_be_moving(dpu: &DPU, sets: &[Arc<DPUSet>], context: &Context) -> bool {
+fn may_be_moving(dpu: &DPU, selection: &Selection<'_>, context: &Context) -> bool {
     let host = &dpu.spec.node_name;
     let Some((node, recovery)) = context.nodes.get(host).zip(context.recoveries.get(host)) else { return false };
-    if !any_selects(sets, &node) {
+    if !selection.any_set_selects(&node) {
         return false;
     }
     let reports = recovery.status.iter().flat_map(|status| &status.assignments);
     reports.flat_map(|report| &report.dpus).any(|card| card.name == dpu.name_any())
-}
-
-/// Whether the API server has the host's labels and the sets as they are cached. The two come by separate watches, so a
-/// new label and a new selector can look like a deselection while one watch is behind.
-async fn is_selection_current(host: &str, sets: &[Arc<DPUSet>], context: &Context) -> kube::Result<bool> {
-    let cached_host = context.nodes.get(host);
-    let current_host = freshness::get::<Node>(context, Some(host)).await?;
-    if cached_host.as_deref().map(Node::labels) != current_host.as_ref().map(Node::labels) {
-        return Ok(false);
-    }
-    let current_sets = context.api::<DeserializeGuard<DPUSet>>().list(&ListParams::default()).await?;
-    let is_cached = |current: &DPUSet| sets.iter().any(|set| set.uid() == current.uid() && set.spec == current.spec);
-    Ok(current_sets.iter().filter_map(|current| current.0.as_ref().ok()).all(is_cached))
 }
 
 /// Deletes the card's Node from its cluster. Returns whether nothing is left to do.

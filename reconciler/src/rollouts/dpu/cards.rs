@@ -1,9 +1,6 @@
 //! Keeps one DPU object for each card that a set has selected.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use defib_common::{
     PciAddress, clock, cluster,
@@ -13,8 +10,8 @@ use defib_common::{
         event_of, report_of,
     },
     resources::{
-        ClusterChoice, Conditions, DPU, DPUSet, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Installed, Labels,
-        UpdateState, dashed_address,
+        ClusterChoice, Conditions, DPU, DpuPhase, DpuSetStatus, DpuSpec, DpuStatus, Installed, Labels, UpdateState,
+        dashed_address,
     },
     text::printable,
 };
@@ -25,10 +22,10 @@ use kube::{
 use serde_json::json;
 
 use super::{
-    DpuSets,
-    card_nodes::{self, any_selects},
+    DpuSets, card_nodes,
     cluster::Connection,
     finalizers::{self, NODE},
+    selection::Selection,
 };
 use crate::runtime::{cache::Cache, context::Context};
 
@@ -126,28 +123,27 @@ impl Cards {
     }
 
     /// Whether it cannot be told yet if a set selects the DPU's card. Such a DPU and its Node are left as they are.
-    fn is_undecided(&self, dpu: &DPU, sets: &[Arc<DPUSet>], unreadable_sets: &[String], context: &Context) -> bool {
+    fn is_undecided(&self, dpu: &DPU, selection: &Selection<'_>, context: &Context) -> bool {
         let host = &dpu.spec.node_name;
         let Some(node) = context.nodes.get(host) else { return context.nodes.exists(host) };
 
         self.unreported.contains(host)
-            || dpu.owner_references().iter().any(|owner| unreadable_sets.contains(&owner.name))
-            || (context.recoveries.get(host).is_none() && any_selects(sets, &node))
+            || dpu.owner_references().iter().any(|owner| selection.unreadable_sets.contains(&owner.name))
+            || (context.recoveries.get(host).is_none() && selection.any_set_selects(&node))
     }
 
     /// Deletes, creates and updates DPU objects. Returns false if `WRITES_PER_PASS` may have left some to do.
     pub async fn write(
         self,
         controller: &DpuSets,
-        sets: &[Arc<DPUSet>],
-        unreadable_sets: &[String],
+        selection: &Selection<'_>,
         links: &HashMap<String, Connection>,
         context: &Context,
     ) -> kube::Result<bool> {
         let dpus = &controller.dpus;
         let api = context.api::<DPU>();
         let mut writes = 0;
-        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, sets, unreadable_sets, context);
+        let is_undecided = |dpu: &DPU| self.is_undecided(dpu, selection, context);
         let is_obsolete = |dpu: &DPU| match self.cards.get(&dpu.name_any()) {
             Some(Card { wanted, may_replace, .. }) => {
                 owner(wanted) != owner(dpu)
@@ -159,6 +155,10 @@ impl Cards {
         let cached = dpus.all();
         let obsolete = cached.iter().filter(|dpu| is_obsolete(dpu) && dpu.metadata.deletion_timestamp.is_none());
         for dpu in obsolete.take(WRITES_PER_PASS) {
+            let is_selected = self.cards.contains_key(&dpu.name_any());
+            if !is_selected && !selection.is_current_for(&dpu.spec.node_name, context).await? {
+                continue;
+            }
             let same_uid = DeleteParams {
                 preconditions: Some(Preconditions { uid: dpu.uid(), resource_version: None }),
                 ..DeleteParams::default()
@@ -175,7 +175,7 @@ impl Cards {
         for dpu in held.filter(|dpu| !is_undecided(dpu)).take(WRITES_PER_PASS) {
             // A card that is still selected only gets a new DPU, and its kubelet would not register again.
             let is_selected = self.cards.contains_key(&dpu.name_any());
-            if is_selected || card_nodes::delete_if_deselected(dpu, sets, controller, links, context).await? {
+            if is_selected || card_nodes::delete_if_deselected(dpu, selection, controller, links, context).await? {
                 writes += usize::from(finalizers::set(&context.client, &**dpu, &[]).await?);
             }
         }

@@ -9,6 +9,7 @@ mod heartbeats;
 mod joins;
 mod kamaji;
 mod refs;
+mod selection;
 mod sets;
 mod watches;
 

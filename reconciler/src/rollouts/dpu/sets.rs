@@ -21,6 +21,7 @@ use super::{
     heartbeats::Heartbeats,
     joins::{note_erased_cards, note_former_boots, running_install},
     refs::{self, DpuSetRefs},
+    selection::Selection,
 };
 use crate::{
     rollouts::{
@@ -86,7 +87,8 @@ pub async fn reconcile(controller: &DpuSets, context: &Arc<Context>) -> kube::Re
         needs_polling |= status.rollout.is_under_way() || !status.rollout.pending_nodes.is_empty();
         cards.add(&set, &status, &members, &membership, &pass.absences);
     }
-    let is_all_written = cards.write(controller, &sets, &unreadable_sets, &links, context).await?;
+    let selection = Selection { sets: &sets, unreadable_sets: &unreadable_sets, hosts: &nodes };
+    let is_all_written = cards.write(controller, &selection, &links, context).await?;
     if !is_all_written {
         Ok(Some(Duration::ZERO))
     } else if needs_polling {

@@ -77,26 +77,60 @@ fn a_deleted_cluster_stays_while_cards_that_are_meant_for_another_still_run_in_i
     });
 }
 
+/// Moves the host and its set to another pool, while the reconciler's cache of `stale_kind` does not follow.
+async fn move_pool_behind_stale_cache(fleet: &Fleet, stale_kind: &'static str) {
+    let label_host = |pool: &str| fleet.edit("nodes", "node0", |node| node["metadata"]["labels"]["pool"] = pool.into());
+    let select = |pool: &str| edit_set(fleet, json!({ "nodeSelector": { "matchLabels": { "pool": pool } } }));
+    label_host("old");
+    sleep(A_FEW_PASSES).await;
+    select("old");
+    sleep(A_FEW_PASSES).await;
+    fleet.silence_watch("leader0", stale_kind);
+    sleep(Duration::from_secs(1)).await;
+    label_host("new");
+    select("new");
+}
+
+fn uid(fleet: &Fleet, plural: &str) -> Value {
+    fleet.object(plural, CARD)["metadata"]["uid"].take()
+}
+
 #[test]
-fn a_card_keeps_its_node_while_a_stale_cache_makes_it_look_unselected() {
+fn a_card_keeps_its_dpu_and_its_node_while_a_stale_cache_makes_it_look_unselected() {
     for stale_kind in ["dpusets", "nodes"] {
         with_joined_cards(async |fleet| {
-            let move_to_pool = |pool: &str| {
-                fleet.edit("nodes", "node0", |node| node["metadata"]["labels"]["pool"] = pool.into());
-                edit_set(fleet, json!({ "nodeSelector": { "matchLabels": { "pool": pool } } }));
-            };
-            fleet.edit("nodes", "node0", |node| node["metadata"]["labels"]["pool"] = "old".into());
-            sleep(A_FEW_PASSES).await;
-            move_to_pool("old");
-            sleep(A_FEW_PASSES).await;
-            let node = fleet.object(CARDS_NODES, CARD);
-
-            fleet.silence_watch("leader0", stale_kind);
-            sleep(Duration::from_secs(1)).await;
-            move_to_pool("new");
+            let uids = || [uid(fleet, "dpus"), uid(fleet, CARDS_NODES)];
+            let before = uids();
+            move_pool_behind_stale_cache(fleet, stale_kind).await;
             sleep(A_FEW_PASSES * 2).await;
-            assert_eq!(fleet.object(CARDS_NODES, CARD)["metadata"]["uid"], node["metadata"]["uid"], "{stale_kind}");
+            assert_eq!(uids(), before, "{stale_kind}");
             assert_eq!(fleet.object("dpus", CARD)["status"]["phase"], "Ready", "{stale_kind}");
         });
     }
+}
+
+#[test]
+fn a_card_keeps_its_node_if_its_dpu_is_deleted_while_a_stale_cache_makes_it_look_unselected() {
+    for stale_kind in ["dpusets", "nodes"] {
+        with_joined_cards(async |fleet| {
+            let (dpu, node) = (uid(fleet, "dpus"), uid(fleet, CARDS_NODES));
+            move_pool_behind_stale_cache(fleet, stale_kind).await;
+            fleet.delete("dpus", CARD);
+            sleep(A_FEW_PASSES * 2).await;
+            assert_ne!(uid(fleet, "dpus"), dpu, "{stale_kind}");
+            assert_eq!(uid(fleet, CARDS_NODES), node, "{stale_kind}");
+            assert_eq!(fleet.object("dpus", CARD)["status"]["phase"], "Ready", "{stale_kind}");
+        });
+    }
+}
+
+#[test]
+fn a_set_that_a_command_has_paused_still_deletes_the_node_of_a_card_that_it_no_longer_selects() {
+    with_joined_cards(async |fleet| {
+        fleet.edit("dpusets", "set", |set| set["metadata"]["annotations"]["defib.dev/paused"] = "true".into());
+        edit_set(fleet, json!({ "dpuSelector": { "pciAddress": "0000-50-00" } }));
+        sleep(A_FEW_PASSES).await;
+        assert!(!exists(fleet, "dpus", CARD) && !exists(fleet, CARDS_NODES, CARD));
+        assert!(exists(fleet, CARDS_NODES, "node0-0000-50-00"));
+    });
 }
