@@ -79,11 +79,19 @@ impl Function {
 
     /// Whether this is an accelerator with no driver, though its vendor's driver is loaded and no override is set.
     pub fn lacks_its_driver(&self, host: &dyn Host) -> bool {
-        let is_loaded = |driver: &&str| Self::is_driver_loaded(host, driver);
-        self.driver.is_none()
-            && self.is_accelerator()
-            && vendor::of(&self.ids).is_some_and(|vendor| vendor.drivers().iter().any(is_loaded))
-            && Self::driver_override_of(host, self.address).is_none()
+        self.is_unbound_accelerator_of(host, |driver| Self::is_driver_loaded(host, driver))
+    }
+
+    /// Whether this is an accelerator that is free to bind, and one of its vendor's drivers passes `is_wanted`.
+    pub fn is_unbound_accelerator_of(&self, host: &dyn Host, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.is_accelerator()
+            && self.is_free_to_bind(host)
+            && vendor::of(&self.ids).is_some_and(|vendor| vendor.drivers().iter().any(|driver| is_wanted(driver)))
+    }
+
+    /// Whether the function has no driver, and no override keeps one away.
+    pub fn is_free_to_bind(&self, host: &dyn Host) -> bool {
+        self.driver.is_none() && Self::driver_override_of(host, self.address).is_none()
     }
 
     pub fn is_awake(host: &dyn Host, address: PciAddress) -> bool {

@@ -20,6 +20,7 @@ use crate::{
     events::EventChange,
     hooks::Hook,
     node_state::NodeState,
+    pci::Function,
     preflight::{Preflight, Wanted},
     setup::Setup,
     state::{DriverState, DriverWork, Saved, Target, TrackedEvent},
@@ -31,13 +32,13 @@ pub struct DriverUpgrades;
 /// The physical functions whose driver is in one of the upgrades' modules.
 pub fn devices(node: &NodeState) -> Vec<PciAddress> {
     let tasks = node.spec.assignments.iter().filter_map(|assignment| assignment.driver.as_ref());
-    tasks.flat_map(|task| physical_functions(node, task)).collect()
+    let affected = tasks.flat_map(|task| scope::affected(&*node.setup.host, &node.devices, task));
+    affected.filter(|function| function.physical.is_none()).map(|function| function.address).collect()
 }
 
-fn physical_functions(node: &NodeState, task: &DriverTask) -> impl Iterator<Item = PciAddress> {
-    let tree = node.devices.tree();
-    let affected = scope::affected(&*node.setup.host, &node.devices, task).into_iter();
-    affected.filter(|&address| tree.get(address).is_some_and(|function| function.physical.is_none()))
+/// Whether an affected function can show that the new driver works. A VF is checked with its physical function.
+fn can_prove_driver(node: &NodeState, function: &Function) -> bool {
+    function.physical.is_none() && !has_own_fault(node, function.address)
 }
 
 impl WorkKind for DriverUpgrades {
@@ -51,12 +52,14 @@ impl WorkKind for DriverUpgrades {
         let assignment = node.spec.assignment_for(&tracked.event)?;
         let task = assignment.driver.as_ref()?;
         let host = &*node.setup.host;
-        let current = DriverState::gather(host, &node.devices, task, |address| has_own_fault(node, address));
+        let functions = scope::affected(host, &node.devices, task);
+        let to_prove = functions.iter().copied().filter(|function| can_prove_driver(node, function));
+        let current = DriverState::gather(host, node.devices.tree(), task, to_prove);
         let before = match tracked.node_work.as_ref()?.before.clone() {
             Some(before) => before.carried_over(current, task),
             None => current,
         };
-        let mut affected = scope::affected(host, &node.devices, task);
+        let mut affected: Vec<_> = functions.iter().map(|function| function.address).collect();
         affected.extend(before.devices.iter().map(|(device, _)| device.address()));
         let description = match task.pod.as_ref().filter(|pod| pod.revision != task.revision) {
             Some(pod) => format!("replace pod {}/{}, and prove its driver", task.namespace, pod.name),
@@ -133,7 +136,9 @@ impl DriverCheck {
             return None;
         }
         // A device that has been repaired since the attempt has no state to compare with, so it needs another attempt.
-        if physical_functions(node, &task).any(|address| !before.has_device(address) && !has_own_fault(node, address)) {
+        let is_unrecorded =
+            |function: &Function| can_prove_driver(node, function) && !before.has_device(function.address);
+        if scope::affected(&*node.setup.host, &node.devices, &task).into_iter().any(is_unrecorded) {
             return None;
         }
         Some(Self {

@@ -8,12 +8,11 @@ use defib_common::{
     text::listed,
 };
 
-use super::scope::{affected, sysfs_name};
+use super::scope::sysfs_name;
 use crate::{
     attempt::inspect,
-    devices::Devices,
     host::Host,
-    pci::{Baseline, DeviceInfo},
+    pci::{Baseline, DeviceInfo, Function, Tree},
     state::{DriverState, Saved},
     vendor::{GpuStates, VerifyError},
 };
@@ -35,8 +34,8 @@ fn loaded_modules(host: &dyn Host, task: &DriverTask) -> BTreeMap<String, Vec<St
 }
 
 impl DriverState {
-    /// The state for an attempt that follows a failed one. If the pod is to be replaced again, this notes the modules
-    /// that the failed revision has left loaded. It adds the devices that have been repaired since.
+    /// The state for an attempt that follows a failed one, with the devices that have been repaired since. If the pod is
+    /// to be replaced again, the state also notes the modules that the failed revision has left loaded.
     pub fn carried_over(mut self, current: Self, task: &DriverTask) -> Self {
         if task.pod.as_ref().is_some_and(|pod| pod.revision != task.revision) {
             self.left_over = if current.modules == self.modules { None } else { Some(current.modules) };
@@ -53,15 +52,13 @@ impl DriverState {
         self.devices.iter().any(|(device, _)| device.address() == address)
     }
 
-    /// Records the node's state before an attempt. Faulty devices are left out.
-    pub fn gather(
+    /// Records the task's modules, and the functions that must prove the new ones, before an attempt.
+    pub fn gather<'a>(
         host: &dyn Host,
-        devices: &Devices,
+        tree: &Tree,
         task: &DriverTask,
-        is_faulty: impl Fn(PciAddress) -> bool,
+        functions: impl Iterator<Item = &'a Function>,
     ) -> Self {
-        let tree = devices.tree();
-        let functions = affected(host, devices, task).into_iter().filter_map(|address| tree.get(address));
         let describe = |function| {
             let info = DeviceInfo::survey(host, tree, function, None);
             let mut baseline = Baseline { needs_driver: true, ..Baseline::default() };
@@ -72,10 +69,7 @@ impl DriverState {
             revision: task.pod.as_ref().map(|pod| pod.revision.clone()),
             modules: loaded_modules(host, task),
             left_over: None,
-            devices: functions
-                .filter(|function| function.physical.is_none() && !is_faulty(function.address))
-                .map(describe)
-                .collect(),
+            devices: functions.map(describe).collect(),
         }
     }
 

@@ -1,11 +1,8 @@
 //! Finds the PCI functions that a driver upgrade takes down, and that its new modules must drive.
 
-use defib_common::{
-    PciAddress,
-    resources::{DriverTask, KernelModule},
-};
+use defib_common::resources::{DriverTask, KernelModule};
 
-use crate::{devices::Devices, host::Host, pci::Function, vendor};
+use crate::{devices::Devices, host::Host, pci::Function};
 
 pub fn sysfs_name(module: &KernelModule) -> String {
     module.name.replace('-', "_")
@@ -21,13 +18,10 @@ fn is_upgraded(host: &dyn Host, task: &DriverTask, driver: &str) -> bool {
 ///
 /// A function that has lost such a driver counts too. Otherwise a driver that binds nothing would pass on every node
 /// where a bad one was loaded before it.
-pub fn affected(host: &dyn Host, devices: &Devices, task: &DriverTask) -> Vec<PciAddress> {
+pub fn affected<'a>(host: &dyn Host, devices: &'a Devices, task: &DriverTask) -> Vec<&'a Function> {
     let tree = devices.tree();
-    let is_unclaimed = |function: &Function| {
-        function.driver.is_none() && Function::driver_override_of(host, function.address).is_none()
-    };
     let uses_modules = |function: &Function| {
-        let driver = if is_unclaimed(function) {
+        let driver = if function.is_free_to_bind(host) {
             devices.get(function.address).and_then(|device| device.info.last_driver.as_ref())
         } else {
             function.driver.as_ref()
@@ -37,15 +31,13 @@ pub fn affected(host: &dyn Host, devices: &Devices, task: &DriverTask) -> Vec<Pc
     let is_affected = |function: &&Function| {
         uses_modules(function) || function.physical.and_then(|address| tree.get(address)).is_some_and(uses_modules)
     };
-    let known: Vec<_> = tree.functions().filter(is_affected).map(|function| function.address).collect();
+    let known: Vec<_> = tree.functions().filter(is_affected).collect();
     if !known.is_empty() {
         return known;
     }
     // The agent may never have seen a working driver. Beside cards that are known to use the modules, a card that was
     // never bound is left out, since it may be a model that they do not support.
-    let awaits_modules = |function: &&Function| {
-        let drivers = vendor::of(&function.ids).map_or(&[][..], |vendor| vendor.drivers());
-        function.is_accelerator() && is_unclaimed(function) && drivers.iter().any(|name| is_upgraded(host, task, name))
-    };
-    tree.functions().filter(awaits_modules).map(|function| function.address).collect()
+    let awaits_modules =
+        |function: &&Function| function.is_unbound_accelerator_of(host, |driver| is_upgraded(host, task, driver));
+    tree.functions().filter(awaits_modules).collect()
 }

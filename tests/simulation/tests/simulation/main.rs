@@ -1,6 +1,7 @@
 mod checks;
 mod crashes;
 mod dpu_objects;
+mod driver_upgrades;
 mod firmware_canaries;
 mod journals;
 mod night;

@@ -1,9 +1,9 @@
-//! Rollouts that meet other trouble at the worst moment.
+//! Firmware updates and DPU sets that meet other trouble at the worst moment.
 
 use std::time::Duration;
 
 use defib_agent::simulator::Injection;
-use defib_common::resources::{EventState, RecoveryEvent, StateReason, Step};
+use defib_common::resources::{EventState, RecoveryEvent, Step};
 use defib_simulation::{CARDS, Fleet, Settings, World, play, settle};
 use serde_json::json;
 use tokio::time::sleep;
@@ -162,54 +162,6 @@ fn a_join_counts_at_once_though_the_cards_cluster_was_out_of_reach_meanwhile() {
 }
 
 #[test]
-fn a_node_that_has_failed_without_a_turn_asks_for_a_retry_when_it_is_approved() {
-    let outcome = play(Settings::default(), async |world| {
-        let fleet = Fleet::start(world, 1, 1, json!({}));
-        fleet.run_driver();
-        fleet.order_upgrade();
-        settle(&fleet).await;
-        fleet.protect_pod(NODE, true);
-        fleet.release_driver("second");
-        settle(&fleet).await;
-        let event = || fleet.events(NODE).pop().unwrap();
-        assert!(event().final_failure().is_some() && !event().unproven, "{:?}", event());
-        // So it is when the rollout stops just as the node begins, and the node fails before it is seen at work.
-        fleet.edit("driverupgrades", "upgrade", |upgrade| upgrade["status"]["turns"] = json!({}));
-        fleet.protect_pod(NODE, false);
-        sleep(Duration::from_secs(5)).await;
-        fleet.apply("RecoveryApproval", "again", json!({ "eventId": event().id }));
-        settle(&fleet).await;
-        assert!(event().state_message.contains("`defib rollout retry upgrade`"), "{:?}", event());
-        fleet.edit("driverupgrades", "upgrade", |upgrade| upgrade["spec"]["retry"] = 1.into());
-        settle(&fleet).await;
-        assert_eq!(event().state, EventState::Succeeded, "{:?}", event());
-    });
-    assert_eq!(outcome.violation, None);
-}
-
-#[test]
-fn an_upgrade_follows_a_daemon_set_whose_generation_repeats_after_a_restore_of_etcd() {
-    let outcome = play(Settings::default(), async |world| {
-        let fleet = Fleet::start(world, 1, 1, json!({}));
-        fleet.run_driver();
-        fleet.order_upgrade();
-        settle(&fleet).await;
-        let restore = fleet.back_up();
-        fleet.protect_pod(NODE, true);
-        fleet.release_driver("forgotten");
-        sleep(Duration::from_secs(5)).await;
-        let status = || fleet.object("driverupgrades", "upgrade")["status"].take();
-        let forgotten = status();
-        restore();
-        fleet.release_driver("newest");
-        settle(&fleet).await;
-        assert_ne!(status()["revision"], forgotten["revision"]);
-        assert_eq!(status()["state"], "completed");
-    });
-    assert_eq!(outcome.violation, None);
-}
-
-#[test]
 fn a_card_whose_install_a_damaged_journal_cut_short_does_not_count_as_having_its_old_system() {
     let outcome = play(Settings::default(), async |world| {
         let fleet = Fleet::start(world, 1, 1, json!({}));
@@ -230,32 +182,6 @@ fn a_card_whose_install_a_damaged_journal_cut_short_does_not_count_as_having_its
         settle(&fleet).await;
         let cards = cards();
         assert_eq!([&cards[0]["due"], &cards[1]["due"]], [true, false], "{cards}");
-    });
-    assert_eq!(outcome.violation, None);
-}
-
-#[test]
-fn a_failed_upgrade_does_not_heal_while_a_driver_is_recovering_a_card() {
-    let outcome = play(Settings::default(), async |world| {
-        let plan = json!({ "timeouts": { "settleSeconds": 1, "recoverySeconds": 1200 } });
-        let fleet = Fleet::start(world, 1, 1, plan);
-        fleet.run_driver();
-        fleet.order_upgrade();
-        settle(&fleet).await;
-        fleet.release_driver("bad");
-        settle(&fleet).await;
-        let upgrade = || fleet.events(NODE).into_iter().rfind(|event| event.device.is_none()).unwrap();
-        assert_eq!(upgrade().state, EventState::Failed);
-        fleet.simulator(NODE).change(|machine| {
-            CARDS.into_iter().for_each(|card| machine.probe(card));
-            machine.set_vfs(CARDS[0], 2).unwrap();
-            machine.dev_err(CARDS[0], "[drm] GT0: reset started");
-        });
-        sleep(Duration::from_secs(600)).await;
-        assert_eq!(upgrade().state, EventState::Failed, "{}", upgrade().state_message);
-        fleet.simulator(NODE).change(|machine| machine.dev_err(CARDS[0], "[drm] GT0: reset done"));
-        sleep(Duration::from_secs(60)).await;
-        assert_eq!(upgrade().state_reason, StateReason::Recovered, "{}", upgrade().state_message);
     });
     assert_eq!(outcome.violation, None);
 }
@@ -321,56 +247,6 @@ fn two_leaders_that_undo_each_others_turns_install_each_node_once_and_then_agree
         for node in &fleet.nodes {
             assert_eq!(fleet.events(node).pop().unwrap().state, EventState::Succeeded);
         }
-    });
-    assert_eq!(outcome.violation, None);
-}
-
-#[test]
-fn a_bad_driver_does_not_pass_on_a_node_whose_cards_had_lost_their_driver_before() {
-    for has_agent_seen_them_bound in [true, false] {
-        let outcome = play(Settings::default(), async |world| {
-            let fleet = Fleet::start(world, 1, 1, json!({}));
-            fleet.run_driver();
-            if has_agent_seen_them_bound {
-                sleep(Duration::from_secs(10)).await;
-            }
-            fleet.inject(NODE, CARDS[0], Injection::DriverBroken);
-            sleep(Duration::from_secs(10)).await;
-            let upgrade = || fleet.events(NODE).into_iter().rfind(|event| event.device.is_none()).unwrap();
-            fleet.release_driver("bad");
-            fleet.order_upgrade();
-            sleep(Duration::from_mins(10)).await;
-            assert_eq!(upgrade().state, EventState::Failed, "{}", upgrade().state_message);
-
-            fleet.release_driver("good");
-            settle(&fleet).await;
-            assert!(upgrade().state_message.contains("2 devices are bound"), "{}", upgrade().state_message);
-        });
-        assert_eq!(outcome.violation, None);
-    }
-}
-
-#[test]
-fn a_card_that_is_repaired_between_two_attempts_must_prove_the_driver_too() {
-    let outcome = play(Settings::default(), async |world| {
-        let fleet = Fleet::start(world, 1, 1, json!({}));
-        fleet.run_driver();
-        fleet.order_upgrade();
-        settle(&fleet).await;
-        fleet.inject(NODE, CARDS[1], Injection::Wedged);
-        sleep(Duration::from_secs(10)).await;
-        fleet.release_driver("bad");
-        sleep(Duration::from_mins(5)).await;
-        let upgrade = || fleet.events(NODE).into_iter().rfind(|event| event.device.is_none()).unwrap();
-        assert_eq!(upgrade().state, EventState::Failed, "{}", upgrade().state_message);
-
-        let fault = || fleet.events(NODE).into_iter().find(|event| event.device == Some(CARDS[1])).unwrap();
-        fleet.apply("RecoveryApproval", "once", json!({ "eventId": fault().id }));
-        sleep(Duration::from_mins(5)).await;
-        assert_eq!(fault().state, EventState::Succeeded, "{}", fault().state_message);
-        fleet.release_driver("good");
-        settle(&fleet).await;
-        assert!(upgrade().state_message.contains("2 devices are bound"), "{}", upgrade().state_message);
     });
     assert_eq!(outcome.violation, None);
 }
