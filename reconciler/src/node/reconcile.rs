@@ -239,14 +239,25 @@ async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube
             return Ok(DrainStatus::pending("the approval has changed"));
         }
         if node_context.candidate().is_some() {
-            // The write to the Node also shows that its fence stands, whatever the cache says.
             let reserve = ledger::enter(context, &name, Entry::Reserve(limits));
-            let (objection, ()) = tokio::try_join!(reserve, write_marks(context, node_context, &wanted, false))?;
+            let (objection, ()) = tokio::try_join!(reserve, confirm_fence(context, node_context, &wanted))?;
             node_context.closed = objection;
             context.remember(&name, |memory| memory.drained_at = Some(Instant::now()));
         }
     }
     Ok(drain_status)
+}
+
+/// Writes the marks of a grant. Fails with a conflict unless the fence stands, whatever the cache says.
+async fn confirm_fence(context: &Context, node_context: &mut NodeContext, wanted: &Wanted) -> kube::Result<()> {
+    let Some(cached) = node_context.node.clone() else { return Ok(()) };
+    write_marks(context, node_context, wanted, false).await?;
+    // A write carries the Node's version. There is none if the cache shows the marks already, though a restore of etcd
+    // may have undone them.
+    if node_context.node.as_ref().is_some_and(|node| node.resource_version() == cached.resource_version()) {
+        freshness::check(context, &*cached).await?;
+    }
+    Ok(())
 }
 
 /// The owner references that the `NodeRecovery` should have, if it lacks them. With them, it is deleted when its Node

@@ -37,9 +37,12 @@ pub async fn read(context: &Context, name: &str) -> kube::Result<Option<NodeCont
 }
 
 /// Fails with a conflict, as a write would, if the object has changed.
-pub async fn check(context: &Context, recovery: &NodeRecovery) -> kube::Result<()> {
-    let current = context.api::<NodeRecovery>().get_metadata_opt(&recovery.name_any()).await?;
-    if current.is_some_and(|current| current.metadata.resource_version == recovery.metadata.resource_version) {
+pub async fn check<K>(context: &Context, cached: &K) -> kube::Result<()>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    let current = context.api::<K>().get_metadata_opt(&cached.name_any()).await?;
+    if current.is_some_and(|current| current.metadata.resource_version == cached.meta().resource_version) {
         return Ok(());
     }
     Err(cache_is_behind())
@@ -58,7 +61,7 @@ fn cache_is_behind() -> kube::Error {
 /// Runs `check`, unless the `NodeRecovery` is already known to be current.
 pub async fn confirm(context: &Context, node_context: &mut NodeContext) -> kube::Result<()> {
     if !node_context.is_confirmed {
-        check(context, &node_context.recovery).await?;
+        check(context, &*node_context.recovery).await?;
     }
     node_context.is_confirmed = true;
     Ok(())

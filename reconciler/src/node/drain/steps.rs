@@ -76,7 +76,7 @@ impl Drainer<'_> {
         };
         // The cache may show a drain that another leader has long since ended.
         if !self.node_context.is_confirmed && !chosen.iter().all(|pod| pods::is_terminating(pod)) {
-            freshness::check(self.context, &self.node_context.recovery).await?;
+            freshness::check(self.context, &*self.node_context.recovery).await?;
         }
         let blockers = self.remove_all(chosen).await?;
         if !blockers.is_empty() {

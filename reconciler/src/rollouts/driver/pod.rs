@@ -23,7 +23,7 @@ pub async fn replace(context: &Context, node_context: &mut NodeContext) -> kube:
     };
     let Some(task) = node_context.status.open_events().find_map(due_task) else { return Ok(()) };
     let Some(pod) = task.pod.filter(|pod| pod.message.as_deref() != Some(TERMINATING)) else { return Ok(()) };
-    freshness::check(context, &node_context.recovery).await?;
+    freshness::check(context, &*node_context.recovery).await?;
     if pod.revision != task.revision {
         let metadata = ObjectMeta {
             name: Some(pod.name.clone()),

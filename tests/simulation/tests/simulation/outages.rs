@@ -108,3 +108,40 @@ fn the_budget_holds_though_the_ledger_is_deleted_while_a_grant_is_on_its_way() {
         assert_eq!(outcome.violation, None, "seed {seed}");
     }
 }
+
+#[test]
+fn no_grant_rests_on_a_cached_fence_that_a_restore_of_etcd_has_undone() {
+    let outcome = play(Settings::default(), async |world| {
+        let fleet = Fleet::start(world, 1, 1, json!({ "quarantine": false }));
+        sleep(Duration::from_secs(1)).await;
+        fleet.inject(NODE, CARDS[0], Injection::Wedged);
+        sleep(Duration::from_secs(5)).await;
+        fleet.cut_off(&[NODE]);
+        fleet.slow_down("leader0", Duration::from_millis(50));
+        fleet.apply("RecoveryApproval", "once", json!({ "eventId": fleet.events(NODE)[0].id }));
+        let verdict = || fleet.object("noderecoveries", NODE)["spec"]["decisions"][0]["verdict"].take();
+        let is_tainted = || fleet.object("nodes", NODE)["spec"]["taints"].to_string().contains("defib.dev/recovery");
+        let await_verdict = async |wanted: &str| {
+            while verdict() != wanted {
+                assert!(world.elapsed() < Duration::from_secs(60), "the verdict is {}", verdict());
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        await_verdict("drain").await;
+        assert!(!is_tainted());
+        let restore = fleet.back_up();
+        await_verdict("grant").await;
+        fleet.silence_watch("leader0", "nodes");
+        sleep(Duration::from_secs(1)).await;
+        restore();
+        while !is_tainted() {
+            assert_eq!(verdict(), "drain");
+            assert!(world.elapsed() < Duration::from_secs(60), "the fence was not put back");
+            sleep(Duration::from_millis(1)).await;
+        }
+        fleet.cut_off(&[]);
+        settle(&fleet).await;
+        assert_eq!(fleet.events(NODE)[0].state, EventState::Succeeded);
+    });
+    assert_eq!(outcome.violation, None);
+}
