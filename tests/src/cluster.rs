@@ -189,6 +189,18 @@ impl Cluster {
         self.start(name, &format!("defib-reconciler run {flags}"));
     }
 
+    /// A request that is made while no reconciler leads expires within seconds.
+    #[track_caller]
+    pub fn await_leader(&self) {
+        self.await_success("kubectl -n defib-system get lease defib-reconciler -o yaml | grep holderIdentity");
+    }
+
+    /// `kubectl wait` fails at once on a CRD that has no conditions yet.
+    #[track_caller]
+    pub fn await_crds(&self) {
+        self.await_success("kubectl wait crd --all --for condition=Established");
+    }
+
     /// Its `validate` hook holds a repair at its last step for as long as the file `linger` exists.
     pub fn start_agent(&self, node: &str) {
         self.start_agent_with(node, "");

@@ -14,7 +14,8 @@ fn a_fault_is_seen_approved_repaired_and_leaves_no_mark() {
     );
     cluster.run("kubectl wait node/node1 --for condition=DeviceFault --timeout 60s");
     cluster.await_success("kubectl get gpurecoveryplans | tr -s ' ' | grep 'test active 2 16'");
-    assert_eq!((cluster.is_tainted("node1"), cluster.is_tainted("node2"), cluster.resets("node1")), (true, false, 0));
+    cluster.await_taint("node1");
+    assert_eq!((cluster.is_tainted("node2"), cluster.resets("node1")), (false, 0));
 
     cluster.run("kubectl create clusterrolebinding on-call --clusterrole defib-approver --user approver; ln -s \"$(which defib)\" kubectl-defib");
     let approve = format!(

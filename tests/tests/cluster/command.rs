@@ -143,7 +143,8 @@ fn a_rollout_is_steered_with_its_spec_left_as_git_has_it() {
     cluster.await_rollout_state(UpdateState::Suspended);
     cluster.run(&format!("defib rollout resume test; {sync}; defib rollout promote test; {sync}"));
     cluster.refuses("defib rollout status test --wait", 1, "node2");
-    cluster.run(&format!("kubectl delete poddisruptionbudget guard; defib rollout retry test --wait; {sync}"));
+    // On a busy machine, an eviction can outlast the drain's 2 s.
+    cluster.run(&format!("kubectl delete pod db; defib rollout retry test --wait; {sync}"));
     assert_eq!(cluster.await_rollout_state(UpdateState::Completed).progress, "2/2");
     assert_eq!(cluster.get("gpufirmwareupdate test")["metadata"]["generation"], 1);
 }

@@ -17,7 +17,7 @@ fn repairs_need_four_crds_and_a_controller_starts_once_it_is_switched_on_and_has
     };
     let apply_crds = |selector: &str| {
         cluster.run(&format!("kubectl apply --server-side -f {}/crds {selector}", chart.display()));
-        cluster.await_success("kubectl wait crd --all --for condition=Established");
+        cluster.await_crds();
     };
     let may = |right: &str| {
         let account = "--as system:serviceaccount:defib-system:defib-reconciler -n defib-system";

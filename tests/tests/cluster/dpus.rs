@@ -156,7 +156,8 @@ fn await_cluster(cluster: &Cluster, name: &str, words: &str) {
 /// Kamaji's own CRD is not in this repository, so it is used only if `DEFIB_KAMAJI_CRD` names a copy.
 fn define_control_planes(cluster: &Cluster) {
     if let Ok(file) = std::env::var("DEFIB_KAMAJI_CRD") {
-        cluster.run(&format!("kubectl create -f {file}; kubectl wait crd --all --for condition=Established"));
+        cluster.run(&format!("kubectl create -f {file}"));
+        cluster.await_crds();
     } else {
         println!("DEFIB_KAMAJI_CRD is not set, so TenantControlPlanes are not checked against Kamaji's schema");
         let kind = ("kamaji.clastix.io", "v1alpha1", "TenantControlPlane", "tenantcontrolplanes", "Namespaced");

@@ -100,6 +100,7 @@ fn the_webhook_is_told_every_change_in_order_through_a_failure_and_pages_once() 
         cluster.await_absence("kubectl -n defib-system get lease defib-reconciler -o yaml", "holderIdentity");
         cluster.kill("reconciler");
         cluster.start_reconciler("reconciler", &format!("--webhook-secret hook --webhook-format {format}"));
+        cluster.await_leader();
     };
     cluster.write("hook/url", &format!("\u{feff}{}s3cret\r\n", server.url()));
     restart("json");

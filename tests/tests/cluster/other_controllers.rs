@@ -20,7 +20,9 @@ fn marks_of(cluster: &Cluster, node: &str) -> Value {
 fn a_fence_keeps_the_other_controllers_away_and_no_work_starts_under_one_of_them() {
     let cluster = Cluster::with(&["node1"], "nodeAnnotations: {example.com/keep: 'yes', example.com/owner: defib}");
     cluster.run(&format!("kubectl annotate node node1 {DO_NOT_DISRUPT}=false example.com/owner=storage; kubectl label node node1 {SKIP_UPGRADE}=true"));
-    cluster.await_success("kubectl get node node1 -o yaml | grep node.alpha.kubernetes.io/ttl");
+    for controller_managers_key in ["node.alpha.kubernetes.io/ttl", "beta.kubernetes.io/os"] {
+        cluster.await_success(&format!("kubectl get node node1 -o yaml | grep {controller_managers_key}"));
+    }
     let before = marks_of(&cluster, "node1");
     let id = cluster.inject("node1", GPU, "wedged").id;
     cluster.await_taint("node1");

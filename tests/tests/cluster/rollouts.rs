@@ -99,6 +99,7 @@ fn an_update_evicts_shares_the_budget_with_repairs_and_its_deletion_interrupts_n
     cluster.kill("reconciler");
     cluster.run("kubectl -n defib-system delete lease defib-reconciler");
     cluster.start_reconciler("strict", "--max-unavailable 1");
+    cluster.await_leader();
     cluster.write("firmware/new/gfx.bin", "BMG__21.1182\n");
     cluster.add_pod("n1", "work", json!({}), json!({}));
     cluster.run(&format!("defib inject --node n1 {GPU} flash-hangs"));

@@ -28,7 +28,8 @@ pub fn define(cluster: &Cluster, kinds: &[(&str, &str, &str, &str, &str)]) {
         let definition = json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec });
         cluster.apply(&definition.to_string());
     }
-    cluster.run("kubectl wait crd --all --for condition=Established; kubectl label namespace defib-system resource.kubernetes.io/admin-access=true");
+    cluster.await_crds();
+    cluster.run("kubectl label namespace defib-system resource.kubernetes.io/admin-access=true");
 }
 
 fn helm(verb: &str, flags: &str) -> String {
@@ -123,6 +124,8 @@ fn the_stack_installs_shows_in_status_and_its_monitor_leaves_a_node_for_a_repair
     let volumes = "kubectl -n defib-system get daemonset sriov-device-plugin -o jsonpath={..volumes[0].hostPath}";
     assert_eq!(cluster.run(volumes), r#"{"path":"/run/mellanox/drivers/.driver-ready","type":"File"}"#);
 
+    let placed = "kubectl -n defib-system get pods --field-selector spec.nodeName=node1 -o name";
+    cluster.await_success(&format!("{placed} | grep xpumanager"));
     cluster.run("kubectl delete gpurecoveryplan test; touch linger");
     cluster.await_success("defib devices | grep ' defib-stack '");
     cluster.run(&format!("defib approve {}", cluster.inject("node1", GPU, "wedged").id));
@@ -133,7 +136,6 @@ fn the_stack_installs_shows_in_status_and_its_monitor_leaves_a_node_for_a_repair
     cluster.await_success(&format!("{monitor} | grep T"));
     cluster.run("kubectl -n defib-system delete pods --all --force");
     cluster.await_on("node1", GPU, |event| event.step == Some(Step::Validate));
-    let placed = "kubectl -n defib-system get pods --field-selector spec.nodeName=node1 -o name";
     assert!(!cluster.await_success(&format!("{placed} | grep intel-gpu-plugin; {placed}")).contains("xpumanager"));
     cluster.run("rm linger");
     cluster.await_success(&format!("{placed} | grep xpumanager"));

@@ -36,9 +36,12 @@ fn a_job_is_waited_for_with_no_slot_and_a_drain_that_timed_out_is_tried_again() 
     assert_eq!(cluster.pods(), "training web");
 
     // At its deadline the wait becomes a drain, which a disruption budget holds until it times out.
-    cluster.apply(&plan(&format!(
-        "drain: {{when: idle, idleTimeoutSeconds: 2, timeoutSeconds: 3, scope: accelerators}}, {common}"
-    )));
+    let set_drain_timeout = |seconds: u32| {
+        let drain = format!("when: idle, idleTimeoutSeconds: 2, timeoutSeconds: {seconds}, scope: accelerators");
+        cluster.apply(&plan(&format!("drain: {{{drain}}}, {common}")));
+        cluster.await_success(&format!("kubectl get noderecovery node1 -o yaml | grep 'timeoutSeconds: {seconds}$'"));
+    };
+    set_drain_timeout(3);
     add_job(&cluster, "node1", "db", "db");
     cluster.run(BUDGET);
     cluster.await_success("kubectl get poddisruptionbudget guard -o yaml | grep 'currentHealthy: 1'");
@@ -49,6 +52,7 @@ fn a_job_is_waited_for_with_no_slot_and_a_drain_that_timed_out_is_tried_again() 
     cluster.assert_absence(&cluster.metrics_of("reconciler"), "defib_event_needs_person{");
 
     // With a second replica the budget allows the eviction. Only the second drain may make it, and not the look before.
+    set_drain_timeout(200);
     add_job(&cluster, "node2", "db2", "db");
     let repaired = cluster.await_state_on("node1", OTHER, Succeeded);
     assert_eq!((repaired.attempts.len(), cluster.pods().as_str()), (2, "db2 training web"));

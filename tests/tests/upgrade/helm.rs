@@ -27,7 +27,7 @@ fn an_upgrade_by_helm_loses_nothing_and_old_agents_work_under_the_new_reconciler
     let old_command = format!("{} --kubeconfig admin.kubeconfig", old("defib"));
     let old_chart = released("source/manifests/charts/defib");
     cluster.run(&format!("helm install defib {} -n defib-system --create-namespace", old_chart.display()));
-    cluster.await_success("kubectl wait crd --all --for condition=Established");
+    cluster.await_crds();
     cluster.apply(&plan(""));
     cluster.credentials("reconciler", "defib-reconciler", "");
     cluster.start("reconciler", &format!("{} run", old("defib-reconciler")));
