@@ -189,13 +189,13 @@ impl Cluster {
         self.start(name, &format!("defib-reconciler run {flags}"));
     }
 
-    /// A request that is made while no reconciler leads expires within seconds.
+    /// Waits until a reconciler leads. A RecoveryRequest that is made before then expires within seconds.
     #[track_caller]
     pub fn await_leader(&self) {
         self.await_success("kubectl -n defib-system get lease defib-reconciler -o yaml | grep holderIdentity");
     }
 
-    /// `kubectl wait` fails at once on a CRD that has no conditions yet.
+    /// Waits until every CRD is established. `kubectl wait` alone fails at once on a CRD that has no conditions yet.
     #[track_caller]
     pub fn await_crds(&self) {
         self.await_success("kubectl wait crd --all --for condition=Established");

@@ -252,8 +252,8 @@ async fn advance(context: &Arc<Context>, node_context: &mut NodeContext) -> kube
 async fn confirm_fence(context: &Context, node_context: &mut NodeContext, wanted: &Wanted) -> kube::Result<()> {
     let Some(cached) = node_context.node.clone() else { return Ok(()) };
     write_marks(context, node_context, wanted, false).await?;
-    // A write carries the Node's version. There is none if the cache shows the marks already, though a restore of etcd
-    // may have undone them.
+    // A write carries the Node's version. No write is made if the cache shows the marks already, though a restore of
+    // etcd may have undone them.
     if node_context.node.as_ref().is_some_and(|node| node.resource_version() == cached.resource_version()) {
         freshness::check(context, &*cached).await?;
     }

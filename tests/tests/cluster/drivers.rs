@@ -55,7 +55,7 @@ fn with_driver(nodes: &[&str]) -> Cluster {
     cluster
 }
 
-/// The first node to report gets the first turn, so `node2` is kept from reporting until `node1` has it.
+/// The first node to report gets the first turn, so `node2` is kept from reporting until `node1` has its turn.
 fn begin_on_node1(cluster: &Cluster, start_rollout: impl FnOnce()) {
     cluster.signal("node2", "STOP");
     start_rollout();

@@ -48,10 +48,10 @@ fn a_rollout_over_20_nodes_stops_at_a_bad_canary_keeps_its_budget_and_flashes_no
     let manifest = update(&format!("soakSeconds: 1, holdAfterCanary: true, maxUnavailable: 3, {content}"));
     set_ready(&cluster, "n01", "False");
     cluster.apply(&manifest);
-    cluster.refuses("defib rollout status test --wait", 1, "the canary failed");
     // Which Ready node is the canary depends on whose agent reports first.
     let canary = cluster.await_rollout_state(UpdateState::Error).canary_node.unwrap();
     assert_ne!(canary, "n01");
+    cluster.refuses("defib rollout status test --wait", 1, &format!("the canary failed: {canary}"));
     assert_eq!((flashes().iter().sum::<u64>(), cluster.flashes(&canary), cluster.is_tainted(&canary)), (1, 1, true));
 
     cluster.run(&format!("kubectl delete gpufirmwareupdate test; defib inject --node {canary} 03:00.0 swapped"));
