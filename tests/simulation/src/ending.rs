@@ -16,6 +16,8 @@ use crate::{
 const LOOK: Duration = Duration::from_secs(10);
 /// Several times what a queue of every node's repairs takes, with each running into its deadlines.
 const LIMIT: Duration = Duration::from_secs(900);
+/// How long the reconciler has to put a Node right, once a heartbeat has corrected its cache.
+const AFTER_HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// Waits until all is as it should be, and nothing is being written.
 pub async fn settle(fleet: &Fleet) {
@@ -34,7 +36,14 @@ pub async fn settle(fleet: &Fleet) {
         }
         longest = longest.max(limit(&state));
         if world.elapsed() > began + longest + world.time_repeated() {
-            return world.violate(&mut state, format!("at the end, {problem}"));
+            // A limit in safety.md: the reconciler believes a late answer until the Node is next written.
+            let late_nodes = std::mem::take(&mut state.record.late_nodes);
+            if late_nodes.is_empty() {
+                return world.violate(&mut state, format!("at the end, {problem}"));
+            }
+            drop(state);
+            late_nodes.iter().for_each(|node| fleet.send_heartbeat(node));
+            longest += AFTER_HEARTBEAT;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What shares a cluster with defib: jobs that end by themselves, and a controller that replaces nodes.
+//! What shares a cluster with defib: kubelets, jobs that end by themselves, and a controller that replaces nodes.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,6 +23,16 @@ pub enum Successor {
 }
 
 impl Fleet {
+    /// Writes the Node's status, as its kubelet does every 5 minutes.
+    pub fn send_heartbeat(&self, node: &str) {
+        self.edit("nodes", node, |node| {
+            let conditions = node["status"]["conditions"].as_array_mut().unwrap();
+            for ready in conditions.iter_mut().filter(|condition| condition["type"] == "Ready") {
+                ready["lastHeartbeatTime"] = format!("{:.0}", self.now()).into();
+            }
+        });
+    }
+
     /// Starts a job on a GPU, unless the node is closed. No disruption budget protects it. Returns whether it started.
     pub fn start_job(&self, node: &str, name: &str, length: Duration) -> bool {
         if is_fenced(&self.object("nodes", node)) {

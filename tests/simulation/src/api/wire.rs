@@ -93,8 +93,13 @@ async fn carry(world: Arc<World>, call: Call) -> io::Result<Response<Body>> {
     if call.query.contains_key("watch") {
         return Ok(Response::new(StreamBody::new(watch(world, call))));
     }
+    let floor = world.state().store.floor;
     let answer = call.serve(&world, &mut world.state());
     travel().await.inspect_err(|_| world.state().count("lost replies"))?;
+    let was_restored = world.state().store.floor != floor;
+    if was_restored && call.kind == "nodes" && !call.name.is_empty() && answer.is_ok() {
+        world.state().record.late_nodes.insert(call.name);
+    }
     let (code, text) = answer.map_or_else(|code| (code, refusal(code).to_string()), |text| (200, text));
     let body = futures::stream::iter([Ok(Frame::data(text.into()))]).boxed();
     Ok(Response::builder().status(code).body(StreamBody::new(body)).unwrap())

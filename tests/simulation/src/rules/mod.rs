@@ -39,6 +39,8 @@ pub struct Record {
     pub has_lost_ledger: bool,
     pub has_had_other_leader: bool,
     pub has_had_stale_leader: bool,
+    /// The Nodes of which an answer from before a restore of etcd arrived after the restore.
+    pub late_nodes: BTreeSet<String>,
     /// By node, the attempt that has written to its hardware, until the cluster has heard of its end.
     in_hand: BTreeMap<String, AttemptKey>,
     /// By node, the attempt that made the last write, until its end is in the journal.

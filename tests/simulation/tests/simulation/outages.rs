@@ -145,3 +145,34 @@ fn no_grant_rests_on_a_cached_fence_that_a_restore_of_etcd_has_undone() {
     });
     assert_eq!(outcome.violation, None);
 }
+
+#[test]
+fn a_quarantine_that_a_late_answer_hides_after_a_restore_of_etcd_is_back_at_the_next_heartbeat() {
+    let mut hidden = 0;
+    for seed in 0..20 {
+        let outcome = play(Settings { seed, ..Settings::default() }, async |world| {
+            let fleet = Fleet::start(world, 1, 1, json!({}));
+            sleep(Duration::from_secs(1)).await;
+            let restore = fleet.back_up();
+            fleet.slow_down("leader0", Duration::from_secs(8));
+            fleet.inject(NODE, CARDS[0], Injection::Wedged);
+            // The condition is the last write to the Node, so no later one finds that the cache is wrong.
+            while !fleet.object("nodes", NODE)["status"].to_string().contains("DeviceFaulty") {
+                assert!(world.elapsed() < Duration::from_secs(120), "the fault was never published");
+                sleep(Duration::from_millis(1)).await;
+            }
+            restore();
+            fleet.slow_down("leader0", Duration::ZERO);
+            sleep(Duration::from_secs(60)).await;
+            let is_tainted = || fleet.object("nodes", NODE)["spec"]["taints"].to_string().contains("defib.dev/");
+            if !is_tainted() {
+                hidden += 1;
+            }
+            fleet.send_heartbeat(NODE);
+            sleep(Duration::from_secs(1)).await;
+            assert!(is_tainted(), "seed {seed}");
+        });
+        assert_eq!(outcome.violation, None, "seed {seed}");
+    }
+    assert!(hidden > 0, "no answer came late enough, or safety.md's limit no longer holds");
+}
