@@ -296,9 +296,12 @@ impl Guest {
         command.args(DEVICES.iter().flat_map(|device| ["-device", device]));
         command.arg("-kernel").arg(images().join("base/vmlinuz")).arg("-initrd").arg(initramfs());
         // no_timer_check: the kernel's test of its timer can fail on a busy host.
+        // norandmaps: QEMU translates a program anew for each address that it is loaded at, and checks every write to a
+        // page against all of that page's translations. With random addresses they pile up, and the boot after a
+        // reboot, which overwrites those pages, can take minutes.
         command.args([
             "-append",
-            &format!("console=ttyS0 loglevel=4 panic=-1 no_timer_check mitigations=off {kernel_flags}"),
+            &format!("console=ttyS0 loglevel=4 panic=-1 no_timer_check norandmaps mitigations=off {kernel_flags}"),
         ]);
         command.stderr(fs::File::create(folder.path().join("qemu.log")).unwrap());
         let mut qemu = Qemu { process: command.spawn().expect("QEMU is not installed; run `make test`"), folder };
@@ -334,6 +337,8 @@ impl Guest {
 
     /// Runs a script that leads to a reboot, and returns once the guest is back. Any other reboot ends the guest.
     pub fn reboot_by(&self, script: &str) {
+        // A sysctl in the guest could undo `norandmaps`, which would show only as a rare timeout here.
+        self.run("grep -x 0 /proc/sys/kernel/randomize_va_space");
         self.qmp.borrow_mut().execute("set-action", json!({ "reboot": "reset" }));
         let mut commands = self.commands.borrow_mut();
         writeln!(commands.get_mut(), "{}", BASE64_STANDARD.encode(script)).unwrap();
