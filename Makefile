@@ -22,6 +22,8 @@ endif
 CHECKED := --locked --workspace --profile checked
 # The tests of the simulated suite that run programs from $(TOOLS) or $(TEST_PACKAGES).
 NEEDS_TEST_TOOLS := bf_cfg:: clocks:: drain3:: opencl:: packed_logs:: through_a_real_bmc_emulator the_yaml_in_the_docs
+# The cluster tests that boot a guest run by themselves: beside busy control planes, it gets too little CPU to boot in time.
+CLUSTER_WITH_GUEST := on_a_real_kernel
 # The cluster's namespaces need root. Nothing else is run with it.
 AS_ROOT := --config 'target."cfg(unix)".runner = "$(CURDIR)/scripts/as-root.sh"'
 # With a --target, build scripts and macros are built without the flags for profile-guided optimisation.
@@ -48,7 +50,8 @@ ifndef DEFIB_SHARED
 endif
 	cargo test $(CHECKED) --lib --test simulated --test sources --test redfish --test guest \
 		--test installs --test simulation -- --test-threads 3 $(if $(DEFIB_SHARED),--include-ignored)
-	cargo test $(CHECKED) --test cluster $(AS_ROOT) -- --test-threads 4 $(if $(DEFIB_SHARED),--include-ignored)
+	cargo test $(CHECKED) --test cluster $(AS_ROOT) -- --test-threads 4 --skip $(CLUSTER_WITH_GUEST) $(if $(DEFIB_SHARED),--include-ignored)
+	cargo test $(CHECKED) --test cluster $(AS_ROOT) -- --test-threads 2 $(CLUSTER_WITH_GUEST)
 	cargo test $(CHECKED) --test node $(AS_ROOT)
 
 simulate: build-tools
